@@ -1,0 +1,58 @@
+"""Turns raw text into the token arrays that a trainer reads.
+
+`run` makes a dataset and `open` reads one. Names are imported on first use, because trainers
+import this package in every loader process.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tokenloom.dataset.reader import Dataset
+    from tokenloom.dataset.reader import open_dataset as open
+    from tokenloom.driver import run
+    from tokenloom.errors import JobError, TokenloomError
+    from tokenloom.exporters.base import Exporter
+    from tokenloom.job.model import Job
+    from tokenloom.steps.api import Batch, Document, Filter, Map
+
+__all__ = [
+    "Batch",
+    "Dataset",
+    "Document",
+    "Exporter",
+    "Filter",
+    "Job",
+    "JobError",
+    "Map",
+    "TokenloomError",
+    "open",
+    "run",
+]
+
+_HOMES = {
+    "Batch": "steps.api:Batch",
+    "Dataset": "dataset.reader:Dataset",
+    "Document": "steps.api:Document",
+    "Exporter": "exporters.base:Exporter",
+    "Filter": "steps.api:Filter",
+    "Job": "job.model:Job",
+    "JobError": "errors:JobError",
+    "Map": "steps.api:Map",
+    "TokenloomError": "errors:TokenloomError",
+    "open": "dataset.reader:open_dataset",
+    "run": "driver:run",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("tokenloom")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tokenloom' has no attribute {name!r}")
+    module, attribute = _HOMES[name].split(":")
+    return getattr(importlib.import_module(f"tokenloom.{module}"), attribute)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,93 @@
+"""Moves between Arrow and NumPy without copies, and the kernels that work on runs of values."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike, NDArray
+
+Array = NDArray[Any]
+Ints = NDArray[np.int64]
+
+
+def to_arrow(values: Array) -> pa.Array:
+    """`pa.array` for plain numbers, without its import of pandas in every fresh worker."""
+    buffer = pa.py_buffer(np.ascontiguousarray(values))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
+
+
+def to_numpy(values: pa.Array | pa.ChunkedArray) -> Array:
+    """A column of plain numbers with no nulls, as a read-only array."""
+    values = one_chunk(values)
+    dtype = np.dtype(values.type.to_pandas_dtype())
+    if not len(values):
+        return np.empty(0, dtype)
+    return np.frombuffer(values.buffers()[1], dtype, len(values), values.offset * dtype.itemsize)
+
+
+def one_chunk(values: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if isinstance(values, pa.Array):
+        return values
+    return values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+
+
+def table_of(columns: Mapping[str, Any]) -> pa.Table:
+    """A table of NumPy or Arrow columns."""
+    return pa.table(
+        {name: to_arrow(c) if isinstance(c, np.ndarray) else c for name, c in columns.items()}
+    )
+
+
+def offsets_of(lengths: ArrayLike) -> Ints:
+    """Where each run starts if they are laid end to end, and then where the last one ends."""
+    return np.concatenate([np.zeros(1, np.int64), np.cumsum(lengths, dtype=np.int64)])
+
+
+def to_lists(values: Array, offsets: Ints) -> pa.LargeListArray:
+    return pa.LargeListArray.from_arrays(to_arrow(offsets), to_arrow(values))
+
+
+def from_lists(lists: pa.LargeListArray) -> tuple[Array, Ints]:
+    """The flat values of a list column, and the offsets of its rows in them."""
+    return to_numpy(lists.values), to_numpy(lists.offsets)
+
+
+def from_strings(strings: pa.LargeStringArray) -> tuple[NDArray[np.uint8], Ints]:
+    """The UTF-8 bytes of a text column, and the offsets of its rows in them, from zero."""
+    if not len(strings):
+        return np.empty(0, np.uint8), np.zeros(1, np.int64)
+    _, offset_buffer, data = strings.buffers()
+    offsets = np.frombuffer(offset_buffer, np.int64, len(strings) + 1, strings.offset * 8)
+    return np.frombuffer(data, np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0]
+
+
+def runs_of(values: Array, offsets: Ints) -> Iterator[memoryview]:
+    view, cuts = values.data, offsets.tolist()
+    return map(view.__getitem__, map(slice, cuts, cuts[1:]))
+
+
+def copy_runs(target: Array, at: Ints, values: Array, starts: Ints, lengths: Ints) -> None:
+    """For each i, copy `lengths[i]` values from `values[starts[i]]` on to `target[at[i]]`."""
+    if target.dtype != values.dtype:
+        raise TypeError(f"cannot copy {values.dtype} into {target.dtype}")
+    into, source, size = target.view(np.uint8).data, values.view(np.uint8).data, target.itemsize
+    runs = zip(
+        (at * size).tolist(), (starts * size).tolist(), (lengths * size).tolist(), strict=True
+    )
+    for to, start, length in runs:
+        into[to : to + length] = source[start : start + length]
+
+
+def groups_of(labels: Array) -> Iterator[tuple[int, Ints]]:
+    """Each distinct label in rising order, with the positions that have it."""
+    order = np.argsort(labels, kind="stable")
+    if len(order):
+        for rows in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
+            yield int(labels[rows[0]]), rows
+
+
+def rank_in_group(firsts: NDArray[np.bool_]) -> Ints:
+    """0, 1, 2, ..., starting again at each position that `firsts` marks."""
+    positions = np.arange(len(firsts))
+    return positions - np.maximum.accumulate(np.where(firsts, positions, 0))

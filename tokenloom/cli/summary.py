@@ -1,0 +1,38 @@
+"""The few lines that describe a dataset, after a run and from `info`."""
+
+from tokenloom.dataset.reader import Dataset
+from tokenloom.terminal import inert, plural
+
+
+def summary(data: Dataset) -> str:
+    info = data.info()
+    arrays = ", ".join(f"{name} ({dtype})" for name, dtype in info["arrays"].items())
+    shape = f"rows of {info['seq_len']:,}" if info["seq_len"] else "one long stream"
+    lines = [f"{data.path}: {info['tokenizer']['name']} tokens, {arrays}, {shape}"]
+    if info["limit"]:
+        lines.append(f"A trial: at most {plural(info['limit'], 'record')} of each source.")
+
+    counts = ["documents", "tokens", *(["rows", "padding"] if info["seq_len"] else []), "shards"]
+    streams = [[name, *(f"{s[key]:,}" for key in counts)] for name, s in info["streams"].items()]
+    sources, notes = [], []
+    for name, source in info["sources"].items():
+        dropped = source["dropped"]
+        sources.append(
+            [name, *(f"{n:,}" for n in (source["read"], source["kept"], sum(dropped.values())))]
+        )
+        for reason in sorted(dropped, key=dropped.get, reverse=True):
+            sources.append([f"  {reason}", "", "", f"{dropped[reason]:,}"])
+        if source["repaired"]:
+            records = plural(source["repaired"], "record")
+            notes.append(f"{name}: lone surrogates became U+FFFD in {records}.")
+    lines += ["", *_table(["source", "read", "kept", "dropped"], sources), *notes]
+    lines += ["", *_table(["stream", *counts], streams), "", f"digest {data.digest}"]
+    return inert("\n".join(lines))
+
+
+def _table(header: list[str], rows: list[list[str]]) -> list[str]:
+    first, *widths = (max(map(len, column)) for column in zip(header, *rows, strict=True))
+    return [
+        "  ".join([name.ljust(first), *map(str.rjust, cells, widths)])
+        for name, *cells in (header, *rows)
+    ]

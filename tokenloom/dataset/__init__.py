@@ -1,0 +1,1 @@
+"""A finished dataset: its format, its reader and its verification."""

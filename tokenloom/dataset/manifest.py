@@ -1,0 +1,168 @@
+"""The manifest and the digest. `docs/format.md` specifies both."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any, TypedDict
+
+import msgspec
+import numpy as np
+
+from tokenloom.errors import TokenloomError
+from tokenloom.hashing import canonical_json
+from tokenloom.storage.checksums import FileSum, is_inside
+from tokenloom.storage.location import Location, MissingFileError
+
+FORMAT, FORMAT_VERSION = "tokenloom", 1
+MANIFEST, SUMS, RUN = "manifest.json", "SHA256SUMS", "run.json"
+LOSS_MASK = "loss_mask"
+DOCUMENT_COLUMNS = ("position", "length", "content_hash", "source", "file", "record")
+
+
+class NotADatasetError(TokenloomError):
+    """The folder has no manifest that can be read."""
+
+
+class ArrayEntry(TypedDict):
+    dtype: str
+    file: str
+
+
+class ShardEntry(TypedDict):
+    name: str
+    position: int
+    size: int
+    documents: int
+    starts: str
+    lengths: str
+
+
+class StreamEntry(TypedDict):
+    documents: int
+    tokens: int
+    rows: int
+    padding: int
+    shards: list[ShardEntry]
+
+
+class SourceCounts(TypedDict):
+    read: int
+    kept: int
+    dropped: dict[str, int]
+    repaired: int
+    documents: int
+    tokens: int
+    files: int
+    bytes: int
+
+
+class Manifest(TypedDict):
+    format: str
+    format_version: int
+    digest: str
+    job: dict[str, Any]
+    versions: dict[str, str]
+    tokenizer: dict[str, Any]
+    seq_len: int | None
+    arrays: dict[str, ArrayEntry]
+    columns: list[str]
+    sources: dict[str, SourceCounts]
+    streams: dict[str, StreamEntry]
+    files: dict[str, FileSum]
+
+
+def read_manifest(folder: Location) -> Manifest:
+    file = folder / MANIFEST
+    try:
+        keys = json.loads(file.read())
+        if not isinstance(keys, dict) or keys.get("format") != FORMAT:
+            raise ValueError("tokenloom did not write it")
+        if keys["format_version"] > FORMAT_VERSION:
+            raise TokenloomError(
+                f"{folder} has format version {keys['format_version']}, and this tokenloom reads "
+                f"up to {FORMAT_VERSION}. Upgrade tokenloom."
+            )
+        manifest = msgspec.convert(keys, Manifest)
+        shards = [shard for stream in manifest["streams"].values() for shard in stream["shards"]]
+        needed = {
+            name for shard in shards for name in shard_files(shard["name"], manifest["arrays"])
+        }
+        needed |= {f"tokenizer/{name}" for name in manifest["tokenizer"]["files"]}
+        if not needed <= manifest["files"].keys() or not all(map(is_inside, manifest["files"])):
+            raise ValueError("its list of files is wrong")
+    except MissingFileError:
+        unfinished = (folder / ".parts").exists()
+        remedy = "Its run has not finished: run the job again." if unfinished else "Check the path."
+        raise NotADatasetError(
+            f"{folder} is not a dataset: it has no {MANIFEST}. {remedy}"
+        ) from None
+    except (ValueError, KeyError, TypeError) as error:
+        raise NotADatasetError(f"{file} cannot be read: {error}.") from None
+    return manifest
+
+
+def array_entries(arrays: list[tuple[str, str]]) -> dict[str, ArrayEntry]:
+    """Given names and types, the tokens first."""
+    files = {LOSS_MASK: "mask", arrays[0][0]: "tokens"}
+    entries = {name: ArrayEntry(dtype=dtype, file=files.get(name, name)) for name, dtype in arrays}
+    if len({entry["file"].lower() for entry in entries.values()}) < len(entries):
+        raise TokenloomError(
+            f"Two of the arrays {', '.join(entries)} would share a file, since the first is stored "
+            f'as "tokens" and {LOSS_MASK} as "mask". Have the step rename one.'
+        )
+    return entries
+
+
+def array_file(shard: str, array: ArrayEntry) -> str:
+    return f"{shard}.{array['file']}.npy"
+
+
+def documents_file(shard: str) -> str:
+    return f"{shard}.docs.parquet"
+
+
+def shard_files(shard: str, arrays: Mapping[str, ArrayEntry]) -> list[str]:
+    return [*(array_file(shard, array) for array in arrays.values()), documents_file(shard)]
+
+
+def kept_column(name: str) -> str:
+    """What a kept column is called in the document table."""
+    clashes = name in DOCUMENT_COLUMNS or name.startswith("kept_")
+    return f"kept_{name}" if clashes else name
+
+
+def sha256_of_ints(values: Any) -> str:
+    return hashlib.sha256(np.ascontiguousarray(values, "<i8").data).hexdigest()
+
+
+def digest_of(manifest: Manifest) -> str:
+    def entry(shard: ShardEntry) -> dict[str, Any]:
+        files = {
+            name: array_file(shard["name"], array) for name, array in manifest["arrays"].items()
+        }
+        arrays = {name: manifest["files"][file]["sha256"] for name, file in files.items()}
+        return {"arrays": arrays, "starts": shard["starts"], "lengths": shard["lengths"]}
+
+    streams = {name: list(map(entry, s["shards"])) for name, s in manifest["streams"].items()}
+    return hashlib.sha256(canonical_json(streams)).hexdigest()
+
+
+def miscounts(manifest: Manifest) -> list[str]:
+    """A sentence for each sum that does not come out."""
+    sums = {}
+    for name, source in manifest["sources"].items():
+        accounted = source["kept"] + sum(source["dropped"].values())
+        sums[f"records read from {name}, and kept or dropped"] = source["read"], accounted
+    for name, stream in manifest["streams"].items():
+        listed = sum(shard["documents"] for shard in stream["shards"])
+        sums[f"documents of {name}, and in its shards"] = stream["documents"], listed
+        size = sum(shard["size"] for shard in stream["shards"])
+        sums[f"tokens of {name}, and in its shards"] = stream["tokens"] + stream["padding"], size
+    for what in ("documents", "tokens"):
+        sums[f"{what} of the sources, and of the streams"] = (
+            sum(source[what] for source in manifest["sources"].values()),
+            sum(stream[what] for stream in manifest["streams"].values()),
+        )
+    return [
+        f"The counts differ for {what}: {a:,} and {b:,}." for what, (a, b) in sums.items() if a != b
+    ]

@@ -1,0 +1,78 @@
+"""Reads a stream's shards: through memory maps on a local disk, by ranged requests from a URL."""
+
+import bisect
+import functools
+import itertools
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenloom.dataset.manifest import Manifest, array_file, documents_file
+from tokenloom.errors import TokenloomError
+from tokenloom.storage.location import Location
+
+_OPEN_MAPS = 128
+"""Each holds a file descriptor."""
+_OPEN_TABLES = 16
+
+
+class Shards:
+    def __init__(self, folder: Location, manifest: Manifest, stream: str) -> None:
+        self._folder, self.manifest, self._stream = folder, manifest, stream
+        self._shards = manifest["streams"][stream]["shards"]
+        self.positions = list(itertools.accumulate((s["size"] for s in self._shards), initial=0))
+        self.first_documents = list(
+            itertools.accumulate((shard["documents"] for shard in self._shards), initial=0)
+        )
+        self._mapped = functools.lru_cache(_OPEN_MAPS)(self._map)
+        self.table = functools.lru_cache(_OPEN_TABLES)(self._table)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A loader's worker opens the files itself, rather than being sent their content.
+        return Shards, (self._folder, self.manifest, self._stream)
+
+    def read(self, array: str, start: int, stop: int) -> NDArray[Any]:
+        """A view if the range lies in one local shard, and otherwise a copy."""
+        pieces = []
+        while start < stop:
+            shard = bisect.bisect_right(self.positions, start) - 1
+            first, end = self.positions[shard], min(stop, self.positions[shard + 1])
+            if self._folder.is_local:
+                pieces.append(self._mapped(array, shard)[start - first : end - first])
+            else:
+                pieces.append(self._range(array, shard, start - first, end - first))
+            start = end
+        if len(pieces) == 1:
+            return pieces[0]
+        return np.concatenate(pieces or [np.empty(0, self.manifest["arrays"][array]["dtype"])])
+
+    def _map(self, array: str, shard: int) -> NDArray[Any]:
+        return self._range(array, shard, 0, self._shards[shard]["size"])
+
+    def _range(self, array: str, shard: int, start: int, stop: int) -> NDArray[Any]:
+        entry = self.manifest["arrays"][array]
+        name, dtype = array_file(self._shards[shard]["name"], entry), np.dtype(entry["dtype"])
+        header = self.manifest["files"][name]["size"] - self._shards[shard]["size"] * dtype.itemsize
+        data = (self._folder / name).view(
+            header + start * dtype.itemsize, header + stop * dtype.itemsize
+        )
+        if len(data) != (stop - start) * dtype.itemsize:
+            raise self._damaged(name)
+        return np.frombuffer(data, dtype)
+
+    def _table(self, shard: int) -> Any:
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        name = documents_file(self._shards[shard]["name"])
+        try:
+            file = pq.ParquetFile(pa.BufferReader((self._folder / name).read()))
+            return file.read(use_threads=False).combine_chunks()
+        except (pa.ArrowException, OSError):
+            raise self._damaged(name) from None
+
+    def _damaged(self, name: str) -> TokenloomError:
+        return TokenloomError(
+            f"{self._folder / name} is damaged. `tokenloom verify` lists what else is."
+        )

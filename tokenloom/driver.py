@@ -1,0 +1,93 @@
+"""Runs a job: plan, encode, order, write, seal."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+from tokenloom.dataset.manifest import Manifest
+from tokenloom.dataset.reader import Dataset, open_dataset
+from tokenloom.engines.choose import EngineChoice
+from tokenloom.job.load import JobLike, load_job
+from tokenloom.progress import Reporter
+from tokenloom.stages import preflight
+from tokenloom.stages.encode import encode
+from tokenloom.stages.order import order
+from tokenloom.stages.output import Output, claim
+from tokenloom.stages.plan import Plan, make_plan
+from tokenloom.stages.regroup import Regrouper
+from tokenloom.stages.seal import check_expectation, make_manifest, seal, warn_of_empty_streams
+from tokenloom.stages.write import write
+from tokenloom.udf.modules import own_imports
+
+T = TypeVar("T")
+
+
+def run(
+    job: JobLike,
+    *,
+    output: str | os.PathLike[str] | None = None,
+    overrides: Sequence[str] = (),
+    workers: int | None = None,
+    engine: str = "auto",
+    address: str | None = None,
+    limit: int | None = None,
+    keep_parts: bool = False,
+    overwrite: bool = False,
+    quiet: bool = False,
+    verbose: bool = False,
+) -> Dataset:
+    """Make the dataset that `job` describes, unless it is already there, and open it.
+
+    `job` is a job file's path, a dict of the same keys, or a `Job`. `overrides` are what `--set`
+    takes, and the other arguments are the command line's flags.
+    """
+    report, choice = Reporter(quiet), EngineChoice(engine, workers, address, verbose)
+    keys = load_job(job, overrides)
+    keys.output = keys.output if output is None else os.fspath(output)
+    with own_imports():
+        plan = make_plan(keys, limit, report)
+        found = Output(plan)
+        if found.manifest and found.is_finished:
+            check_expectation(plan, found.manifest)
+            report.say(f"{plan.output} is up to date.")
+            return Dataset(plan.output, found.manifest)
+        with claim(plan, overwrite, report) as folder:
+            if folder.manifest and folder.has_data:
+                manifest, record = folder.manifest, folder.run
+            else:
+                manifest, record = _make(plan, choice, folder, report)
+            seal(plan, manifest, record, folder, report)
+            folder.tidy(keep_parts)
+    warn_of_empty_streams(plan, manifest, report)
+    return open_dataset(plan.output.url, storage_options=plan.output.options)
+
+
+def _make(
+    plan: Plan, choice: EngineChoice, output: Output, report: Reporter
+) -> tuple[Manifest, dict[str, Any]]:
+    started, seconds, tuning = datetime.now(UTC), dict[str, float](), plan.job.tuning
+
+    def timed(stage: Callable[..., T], *arguments: Any) -> T:
+        start = time.monotonic()
+        result = stage(*arguments)
+        seconds[stage.__name__] = round(time.monotonic() - start, 3)
+        return result
+
+    fast = preflight.use_fast_path(plan, report)
+    with choice.start(preflight.survey(plan, fast, report), report) as engine:
+        preflight.check_nodes(plan, engine)
+        regroup = Regrouper(engine, plan.scratch, tuning.fan_out, tuning.group_bytes)
+        parts = timed(encode, plan, fast, engine, report)
+        layout = timed(order, plan, parts, regroup)
+        shards = timed(write, plan, parts, layout, regroup, output, report)
+        record = engine.describe()
+    seconds["total"] = round((datetime.now(UTC) - started).total_seconds(), 3)
+    return make_manifest(plan, parts, layout, shards, output), record | {
+        "started": started.isoformat(timespec="seconds"),
+        "seconds": seconds,
+        "backend": "fast" if fast else "reference",
+        "parts": {"made": len(plan.units) - parts.reused, "reused": parts.reused},
+        "fingerprint": plan.fingerprint,
+    }

@@ -1,0 +1,83 @@
+"""What runs in Ray's worker processes. It imports little, since each of them pays for that."""
+
+import os
+import socket
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import cloudpickle
+import ray
+from ray.experimental import internal_kv
+
+from tokenloom.errors import TokenloomError
+
+ATTEMPTS = 3
+
+
+@dataclass
+class Failure:
+    """A user's error, returned as a value: Ray would wrap it in pages of its own."""
+
+    error: TokenloomError
+    details: str
+
+
+def call(task: Callable[[], Any]) -> Any:
+    try:
+        return task()
+    except TokenloomError as error:
+        return Failure(error, "".join(traceback.format_exception(error)))
+
+
+def check_node(check: Callable[[], None]) -> None:
+    try:
+        check()
+    except TokenloomError as error:
+        node = f"{socket.gethostname()} ({ray.util.get_node_ip_address()})"
+        raise type(error)(f"The node {node} {error}") from None
+
+
+class PoolActor:
+    """Ray Data's UDF. A block is one row, which holds some items and their positions."""
+
+    def __init__(self, recipe: bytes, run: str) -> None:
+        # An actor has one core; the reference tokenizer would start a thread for each it can see.
+        os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+        self._recipe, self._run = recipe, run
+        self._worker: Any = None
+
+    def __call__(self, block: Any) -> Any:
+        results = []
+        for task in block["task"].to_pylist():
+            for position, item in cloudpickle.loads(task):
+                results.append((position, call(lambda: self._attempt(position, item))))  # noqa: B023
+                if isinstance(results[-1][1], Failure):
+                    break
+        return {"results": [cloudpickle.dumps(results).hex()]}
+
+    def _attempt(self, position: int, item: Any) -> Any:
+        """Ray Data retries a block for ever, so the cluster's key-value store counts the tries."""
+        key, node = f"tokenloom/{self._run}/{position}", ray.get_runtime_context().get_node_id()
+        tried_on = (internal_kv._internal_kv_get(key) or b"").decode().split()
+        if len(tried_on) >= ATTEMPTS:
+            # A try on a node that has since been lost says nothing about the item.
+            alive = {node["NodeID"] for node in ray.nodes() if node["Alive"]}
+            if sum(node in alive for node in tried_on) >= ATTEMPTS:
+                raise TokenloomError(
+                    f"{item}: the worker died each of the {ATTEMPTS} times that it read this. "
+                    "A record there crashes a step or needs too much memory; "
+                    "--verbose shows the workers' output."
+                )
+        internal_kv._internal_kv_put(key, " ".join([*tried_on, node]).encode())
+        try:
+            if self._worker is None:
+                # Made here, not in __init__, so that a failure is counted and keeps its message.
+                make_worker, check = cloudpickle.loads(self._recipe)
+                if check:
+                    check_node(check)
+                self._worker = make_worker()
+            return self._worker(item)
+        finally:
+            internal_kv._internal_kv_del(key)

@@ -1,0 +1,20 @@
+"""The errors that a user can mend. Each names the place, the cause and the way out."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class TokenloomError(Exception):
+    """A run or a read failed. The command line prints the message and exits with status 1."""
+
+
+class JobError(TokenloomError):
+    """The job or the command is wrong. The command line exits with status 2."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest of `choices`, or lists them if none is near."""
+    choices = list(choices)
+    if nearest := difflib.get_close_matches(word, choices, n=1):
+        return f'Did you mean "{nearest[0]}"?'
+    return f"The choices are: {', '.join(choices)}." if choices else "There are none."

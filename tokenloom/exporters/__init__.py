@@ -1,0 +1,1 @@
+"""Writes a finished dataset in the formats that trainers read."""

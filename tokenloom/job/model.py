@@ -1,0 +1,195 @@
+"""The keys of a job. `docs/job.md` is the manual."""
+
+import os
+import re
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictBool,
+    StrictInt,
+    model_validator,
+)
+
+_NAME = re.compile(r"[^\W_][\w+-]*")
+_OWN_FOLDERS = ("tokenizer", "code", "export")
+
+
+def check_name(name: str) -> str:
+    """Names become folders, so they are kept plain."""
+    if not _NAME.fullmatch(name.replace(".", "_")) or len(name.encode()) > 200:
+        raise ValueError(
+            f"{name!r} cannot be a name: start with a letter or digit, then also use . _ + -"
+        )
+    return name
+
+
+def check_split(name: str) -> str:
+    if name.lower() in _OWN_FOLDERS or "." in name:
+        raise ValueError(
+            f"{name!r} cannot name a split: it could clash with the output's own files"
+        )
+    return check_name(name)
+
+
+def _fspath(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def shorthand(key: str) -> Callable[[Any], Any]:
+    """Lets a mapping be written as just the value of its `key`."""
+    return lambda value: value if isinstance(value, dict | BaseModel) else {key: value}
+
+
+SHORTHANDS = {"tokenizer": "name", "pack": "kind", "export": "format", "steps": "use"}
+
+Name = Annotated[str, AfterValidator(check_name)]
+Split = Annotated[str, AfterValidator(check_split)]
+Path = Annotated[str, BeforeValidator(_fspath), Field(min_length=1)]
+Count = Annotated[int, Field(gt=0, lt=2**62)]
+Token = StrictBool | StrictInt | str | None
+
+
+class _Keys(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, hide_input_in_errors=True)
+
+
+class TokenizerKeys(_Keys):
+    name: Path
+    revision: str | None = None
+    bos: Token = None
+    eos: Token = None
+    pad: Token = None
+    special: Literal["text", "parse"] = "text"
+    backend: Literal["auto", "fast", "reference"] = "auto"
+
+
+class StepKeys(_Keys):
+    """One of `use`, `filter` and `map`. Every other key is a parameter of the step."""
+
+    model_config = ConfigDict(extra="allow")
+
+    use: Any = None
+    filter: Any = None
+    map: Any = None
+    batch: bool = False
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if sum(value is not None for value in (self.use, self.filter, self.map)) != 1:
+            raise ValueError('a step needs exactly one of "use", "filter" and "map"')
+        return self
+
+    @property
+    def kind(self) -> str:
+        return next(key for key in ("use", "filter", "map") if getattr(self, key) is not None)
+
+
+class SourceKeys(_Keys):
+    name: Name
+    path: Annotated[list[Path], BeforeValidator(_listed), Field(min_length=1)]
+    text: str = "text"
+    keep: Annotated[list[str], BeforeValidator(_listed)] = []
+    steps: list[Annotated[StepKeys, BeforeValidator(shorthand("use"))]] = []
+    split: Split | None = None
+    stream: Name | None = None
+    config: str | None = None
+    hub_split: str | None = None
+    storage_options: dict[str, Any] = Field({}, repr=False)
+
+
+class PackKeys(_Keys):
+    kind: Literal["stream", "concat"] = "stream"
+    seq_len: Count | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _rows_by_default_given_a_length(cls, keys: Any) -> Any:
+        if isinstance(keys, dict) and keys.get("seq_len") is not None:
+            return {"kind": "concat", **keys}
+        return keys
+
+    @model_validator(mode="after")
+    def _length_only_with_rows(self) -> Self:
+        if self.kind == "stream" and self.seq_len:
+            raise ValueError('kind "stream" has no rows: remove seq_len, or use kind "concat"')
+        if self.kind != "stream" and not self.seq_len:
+            raise ValueError(f'kind "{self.kind}" needs seq_len, the number of tokens in a row')
+        return self
+
+
+class ExportKeys(_Keys):
+    """A format, with its options beside it or under `options`."""
+
+    format: Any
+    options: dict[str, Any] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _gather_options(cls, keys: Any) -> Any:
+        if not isinstance(keys, dict) or not isinstance(keys.get("options", {}), dict):
+            return keys
+        beside = {key: value for key, value in keys.items() if key not in cls.model_fields}
+        own = {key: value for key, value in keys.items() if key in cls.model_fields}
+        return {**own, "options": keys.get("options", {}) | beside}
+
+
+class ExpectKeys(_Keys):
+    digest: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None
+
+
+class TuningKeys(_Keys):
+    """How the work is cut up. None of these changes a byte of the result."""
+
+    unit_bytes: Count | None = None
+    block_bytes: Count = 2**21
+    bucket_documents: Count = 2**20
+    group_bytes: Count = 2**28
+    gather_bytes: Annotated[int, Field(ge=0)] = 2**32
+    fan_out: Annotated[int, Field(ge=2, le=256)] = 256
+
+
+class Job(_Keys):
+    """A whole job, as in a job file."""
+
+    vars: dict[str, Any] = Field({}, repr=False)
+    output: Path | None = None
+    parts: Path | None = None
+    storage_options: dict[str, Any] = Field({}, repr=False)
+    seed: int = 0
+    tokenizer: Annotated[TokenizerKeys, BeforeValidator(shorthand("name"))]
+    sources: Annotated[list[SourceKeys], Field(min_length=1)]
+    splits: dict[Split, Annotated[float, Field(ge=0, lt=1)]] = {}
+    shuffle: bool = True
+    streams: Literal["merged", "per_source"] = "merged"
+    pack: Annotated[PackKeys, BeforeValidator(shorthand("kind"))] = PackKeys()
+    shard_tokens: Count = 2**26
+    export: Annotated[
+        list[Annotated[ExportKeys, BeforeValidator(shorthand("format"))]], BeforeValidator(_listed)
+    ] = []
+    expect: ExpectKeys = ExpectKeys()
+    tuning: TuningKeys = TuningKeys()
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        names = [source.name for source in self.sources]
+        if twice := sorted({name for name in names if names.count(name) > 1}):
+            raise ValueError(f'sources: two are named "{twice[0]}"; give each its own name')
+        if "train" in self.splits:
+            raise ValueError('splits: leave out "train", which gets whatever the others do not')
+        if sum(self.splits.values()) >= 1:
+            raise ValueError(
+                "splits: the fractions leave nothing for train; keep their sum under 1"
+            )
+        if self.pack.seq_len and self.shard_tokens < self.pack.seq_len:
+            raise ValueError("shard_tokens: a shard must hold at least one row of pack.seq_len")
+        return self

@@ -1,0 +1,61 @@
+"""What a run says on standard error: a bar on a terminal, plain lines in a log."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+from tokenloom.terminal import inert, size
+
+LOG_SECONDS = 10
+
+
+class Reporter:
+    def __init__(self, quiet: bool = False) -> None:
+        self._console = Console(
+            stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False
+        )
+
+    def say(self, message: str) -> None:
+        self._console.print(inert(message), soft_wrap=True)
+
+    def warn(self, message: str) -> None:
+        self.say(f"Warning: {message}")
+
+    @contextmanager
+    def progress(self, name: str, total: int) -> Iterator[Callable[[int], None]]:
+        """Follow a stage that works through `total` bytes. Call the result with each amount done."""
+        started = logged = time.monotonic()
+        done = 0
+        bar = Progress(
+            TextColumn(f"{name:<6}"),
+            BarColumn(),
+            TextColumn("{task.description}"),
+            console=self._console,
+            disable=not sys.stderr.isatty(),
+            transient=True,
+            redirect_stdout=False,
+        )
+        task = bar.add_task("starting", total=total)
+
+        def advance(amount: int) -> None:
+            nonlocal done, logged
+            done += amount
+            now = time.monotonic()
+            rate = done / max(now - started, 1e-3)
+            left = timedelta(seconds=round((total - done) / rate)) if rate else "?"
+            status = f"{size(done)} of {size(total)}, {rate / 1e6:.1f} MB/s, {left} left"
+            bar.update(task, completed=done, description=status)
+            if bar.disable and now - logged >= LOG_SECONDS and done < total:
+                logged = now
+                self.say(f"{name}: {status}")
+
+        with bar:
+            yield advance
+        seconds = max(time.monotonic() - started, 1e-3)
+        if done:
+            self.say(f"{name}: {size(done)} in {seconds:.1f} s, {done / seconds / 1e6:.1f} MB/s")

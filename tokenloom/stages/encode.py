@@ -1,0 +1,94 @@
+"""Turns every unit into a part, and adds up what the parts say of themselves."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial
+
+from tokenloom.dataset.manifest import LOSS_MASK, ArrayEntry, SourceCounts, array_entries
+from tokenloom.engines.base import Engine
+from tokenloom.errors import TokenloomError
+from tokenloom.progress import Reporter
+from tokenloom.stages import kept
+from tokenloom.stages.encoder import Encoder
+from tokenloom.stages.part import Summary
+from tokenloom.stages.plan import Plan
+
+
+@dataclass(frozen=True)
+class Parts:
+    summaries: list[Summary]
+    """One for each of the plan's units."""
+    reused: int
+    sources: dict[str, SourceCounts]
+    arrays: dict[str, ArrayEntry]
+    kept: dict[str, str]
+    """The type of each kept column."""
+
+
+def encode(plan: Plan, fast: bool, engine: Engine, report: Reporter) -> Parts:
+    encoder = partial(Encoder, plan.recipes, plan.tokenizer, fast, plan.job.seed, plan.parts)
+    done: dict[int, Summary] = {}
+    reused = 0
+    # A trial stops at a record, so how many bytes it reads is not known.
+    sizes = [0 if unit.unit.limit else unit.unit.size for unit in plan.units]
+    with report.progress("encode", sum(sizes)) as advance:
+        for position, (summary, existed) in engine.pool(encoder, plan.units):
+            reused += existed
+            done[position] = summary
+            advance(sizes[position])
+    summaries = [done[position] for position in range(len(plan.units))]
+
+    sources = {}
+    for number, source in enumerate(plan.job.sources):
+        own = [s for s, unit in zip(summaries, plan.units, strict=True) if unit.source == number]
+        sources[source.name] = _counts(own, [file.size for file in plan.files[number]])
+        filled = set().union(*(summary.filled for summary in own))
+        for column in sorted(set(plan.recipes[number].request.columns) - filled):
+            report.warn(
+                f'{source.name}: no record has "{column}", which a step takes or the job keeps.'
+            )
+    columns = dict.fromkeys(name for recipe in plan.recipes for name in recipe.keep)
+    kinds = {n: set().union(*(s.kinds.get(n, ()) for s in summaries)) for n in columns}
+    types = {name: kept.type_for(kinds[name]) for name in columns}
+    return Parts(summaries, reused, sources, _arrays(plan, summaries), types)
+
+
+def _counts(summaries: list[Summary], file_sizes: list[int]) -> SourceCounts:
+    dropped: Counter[str] = Counter()
+    for summary in summaries:
+        dropped.update(summary.dropped)
+    return SourceCounts(
+        read=sum(summary.read for summary in summaries),
+        kept=sum(summary.kept for summary in summaries),
+        dropped=dict(sorted(dropped.items())),
+        repaired=sum(summary.repaired for summary in summaries),
+        documents=sum(chunk.documents for summary in summaries for chunk in summary.chunks),
+        tokens=sum(summary.tokens for summary in summaries),
+        files=len(file_sizes),
+        bytes=sum(file_sizes),
+    )
+
+
+def _arrays(plan: Plan, summaries: list[Summary]) -> dict[str, ArrayEntry]:
+    """The arrays that every document has. One without a loss mask is trained on throughout."""
+    kinds: dict[tuple[tuple[str, str], ...], str] = {}
+    masked = False
+    for unit, summary in zip(plan.units, summaries, strict=True):
+        if summary.ragged:
+            raise TokenloomError(
+                f"{summary.ragged}: the document's arrays differ in length, and the packer "
+                f"{plan.job.pack.kind} cuts them together. Have the step make them equally long."
+            )
+        for chunk in summary.chunks:
+            masked |= any(name == LOSS_MASK for name, _ in chunk.arrays)
+            kinds.setdefault(tuple(a for a in chunk.arrays if a[0] != LOSS_MASK), str(unit))
+    if len(kinds) > 1:
+        seen = [
+            f"{', '.join(f'{n} ({t})' for n, t in kind)} in {unit}" for kind, unit in kinds.items()
+        ]
+        raise TokenloomError(
+            f"The documents have different arrays: {seen[0]}, but {seen[1]}. "
+            "Have the steps set the same names and types on all."
+        )
+    first, *others = next(iter(kinds), [("input_ids", plan.tokenizer.dtype.name)])
+    return array_entries([first, *sorted(others + [(LOSS_MASK, "uint8")] * masked)])

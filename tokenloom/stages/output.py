@@ -1,0 +1,161 @@
+"""The output folder: who may write to it, which files in it are tokenloom's, and what may go.
+
+A file is tokenloom's if the manifest lists it or, while there is none, the journal does. The journal
+is written before the files that it names, so a run that is killed leaves none unaccounted for.
+"""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from tokenloom.dataset.manifest import (
+    MANIFEST,
+    RUN,
+    SUMS,
+    Manifest,
+    NotADatasetError,
+    read_manifest,
+)
+from tokenloom.errors import JobError, TokenloomError
+from tokenloom.progress import Reporter
+from tokenloom.stages.plan import WORK_FOLDER, Plan
+from tokenloom.storage.location import TEMPORARY, MissingFileError
+from tokenloom.storage.lock import Confirm, lock
+from tokenloom.terminal import some
+
+_JOURNAL = f"{WORK_FOLDER}/unsealed.json"
+
+
+class Output:
+    """The folder as it was when this was made."""
+
+    def __init__(self, plan: Plan, confirm: Confirm | None = None) -> None:
+        self._plan, self._folder = plan, plan.output
+        self.confirm: Confirm = confirm or (lambda: None)
+        self.manifest: Manifest | None = None
+        with suppress(NotADatasetError):
+            self.manifest = read_manifest(self._folder)
+        self.run: dict[str, Any] = self._json(RUN, {}) if self.manifest else {}
+        self._present = self._folder.files()
+        self._own: set[str] = set(self._json(_JOURNAL, []))
+        if self.manifest:
+            self._own |= {MANIFEST, RUN, SUMS, *self.manifest["files"]}
+
+    @property
+    def has_data(self) -> bool:
+        """Whether it holds the dataset that the plan would make, exports aside."""
+        if not self.manifest or self.run.get("fingerprint") != self._plan.fingerprint:
+            return False
+        return SUMS in self._present and self._whole(lambda name: not name.startswith("export/"))
+
+    def has_export(self, name: str, fingerprint: str) -> bool:
+        made = self.has_data and self.run.get("exports", {}).get(name) == fingerprint
+        return made and self._whole(lambda file: file.startswith(f"export/{name}/"))
+
+    @property
+    def is_finished(self) -> bool:
+        exported = all(self.has_export(e.name, e.fingerprint) for e in self._plan.exports)
+        return self.has_data and exported and _JOURNAL not in self._present
+
+    def check(self, overwrite: bool, report: Reporter) -> None:
+        """Refuse to touch what the user has not asked to have replaced."""
+        if self.has_data or overwrite:
+            return
+        if self.manifest:
+            theirs, ours = dict(self.manifest["job"]), self._plan.data_keys
+            keys = sorted((theirs.keys() | ours.keys()) - {"export"})
+            differing = [key for key in keys if theirs.get(key) != ours.get(key)]
+            # A trial is there to be replaced by the real run.
+            if differing and (differing != ["limit"] or "limit" not in theirs):
+                raise JobError(
+                    f"{self._folder} holds another job's dataset (they differ in {some(differing)}). "
+                    "Choose another output, or pass --overwrite to replace it."
+                )
+        if foreign := [name for name in self._foreign() if not _is_hidden(name)]:
+            raise JobError(
+                f"{self._folder} holds other files ({some(foreign)}). Choose an empty folder, "
+                "or pass --overwrite to write beside them."
+            )
+        if self.manifest:
+            report.say(f"{self._folder} is a trial, incomplete or out of date: making it again.")
+
+    def make_way(self, names: list[str]) -> None:
+        """Remove the old dataset, manifest first, and announce the files of the new one."""
+        self.announce([MANIFEST, RUN, SUMS, *names])
+        self._folder.remove([MANIFEST])
+        self.remove([name for name in self._present if self._is_own(name)])
+        self.manifest, self.run = None, {}
+
+    def announce(self, names: list[str]) -> None:
+        """Claim files, or with a final slash whole folders, that are about to be written."""
+        files, folders = set(names), tuple(name for name in names if name.endswith("/"))
+        if clash := [name for name in self._foreign() if name in files or name.startswith(folders)]:
+            raise JobError(
+                f"{self._folder / clash[0]} is in the way, and tokenloom did not write it. "
+                "Move it, or choose another output."
+            )
+        self.confirm()
+        self._own |= files
+        (self._folder / _JOURNAL).write(json.dumps(sorted(self._own)).encode())
+
+    def remove(self, names: list[str]) -> None:
+        self._folder.remove(names)
+        for name in names:
+            self._present.pop(name, None)
+
+    def below(self, folder: str) -> list[str]:
+        return [name for name in self._present if name.startswith(folder)]
+
+    def tidy(self, keep_parts: bool) -> None:
+        """After the seal."""
+        if not keep_parts:
+            (self._folder / WORK_FOLDER).remove_tree()
+            return
+        self.clear_scratch()
+        self._folder.remove([_JOURNAL])
+
+    def clear_scratch(self) -> None:
+        (self._folder / WORK_FOLDER / "scratch").remove_tree()
+        self._folder.remove([name for name in self._folder.files() if TEMPORARY.search(name)])
+
+    def _whole(self, chosen: Any) -> bool:
+        files = self.manifest["files"] if self.manifest else {}
+        return all(self._present.get(name) == files[name]["size"] for name in filter(chosen, files))
+
+    def _is_own(self, name: str) -> bool:
+        parts = name.split("/")
+        return name in self._own or any("/".join(parts[:n]) + "/" in self._own for n in (1, 2))
+
+    def _foreign(self) -> list[str]:
+        store = self._plan.parts.url + "/"
+        others = (name for name in self._present if not self._is_own(name))
+        return sorted(name for name in others if not (self._folder / name).url.startswith(store))
+
+    def _json(self, name: str, default: Any) -> Any:
+        try:
+            return json.loads((self._folder / name).read())
+        except (MissingFileError, ValueError):
+            return default
+
+
+def _is_hidden(name: str) -> bool:
+    return any(part.startswith(".") for part in name.split("/"))
+
+
+@contextmanager
+def claim(plan: Plan, overwrite: bool, report: Reporter) -> Iterator[Output]:
+    with lock(plan.output, report.say) as confirm:
+        output = Output(plan, confirm)
+        output.check(overwrite, report)
+        output.clear_scratch()
+        try:
+            yield output
+        except BaseException:
+            with suppress(TokenloomError):
+                confirm()
+                output.clear_scratch()
+                plan.output.remove(
+                    [f"{WORK_FOLDER}/.none"]
+                )  # Takes the folder too, if it is empty.
+            raise

@@ -1,0 +1,54 @@
+"""Lays documents end to end, and cuts them where a shard ends. `concat` also pads the last row."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from tokenloom.arrays import Ints, offsets_of, rank_in_group, table_of, to_arrow, to_numpy
+
+
+@dataclass(frozen=True, slots=True)
+class Shard:
+    stream: str
+    number: int
+    position: int
+    """Of its first token in the stream."""
+    size: int
+    """In tokens, padding included."""
+
+
+def shard_size(shard_tokens: int, seq_len: int | None) -> int:
+    return shard_tokens - shard_tokens % (seq_len or 1)
+
+
+def shards_of(stream: str, tokens: int, size: int, seq_len: int | None) -> list[Shard]:
+    padded = tokens + -tokens % (seq_len or 1)
+    starts = range(0, padded, size)
+    return [Shard(stream, n, start, min(size, padded - start)) for n, start in enumerate(starts)]
+
+
+def place(table: pa.Table, before: Ints, first_shards: Ints, size: int) -> pa.Table:
+    """Cut a bucket, in its final order, into pieces that each lie in one shard.
+
+    `before` is the tokens that earlier buckets gave each stream. A piece is `count` of its
+    document's tokens after the first `skip`, to go at `position` in the stream.
+    """
+    stream, length = to_numpy(table["stream"]), to_numpy(table["length"])
+    ends = offsets_of(length)
+    start = ends[:-1] - ends[np.searchsorted(stream, stream)] + before[stream]
+    first = start // size
+    documents = np.repeat(np.arange(len(table)), (start + length - 1) // size - first + 1)
+    shard = first[documents] + rank_in_group(np.diff(documents, prepend=-1) > 0)
+    position = np.maximum(start[documents], shard * size)
+    stop = np.minimum((start + length)[documents], (shard + 1) * size)
+    pieces = table.drop_columns("stream").take(to_arrow(documents))
+    return table_of(
+        dict(zip(pieces.column_names, pieces.columns, strict=True))
+        | {
+            "shard": first_shards[stream[documents]] + shard,
+            "position": position,
+            "skip": position - start[documents],
+            "count": stop - position,
+        }
+    )

@@ -1,0 +1,107 @@
+"""A part: one unit, tokenized.
+
+The file holds chunks and then a summary. A chunk is two tables with a row for each document: a
+small one that the order stage sorts, and the payload, which only the write stage touches.
+"""
+
+import struct
+from collections import Counter
+from typing import IO
+
+import msgspec
+import pyarrow as pa
+import xxhash
+
+from tokenloom.storage.location import Location, MissingFileError
+from tokenloom.storage.segments import DamagedError, Segment, SegmentWriter
+
+ARRAY, KEPT = "array:", "kept:"
+"""What the payload's columns for arrays and for kept columns begin with."""
+_TAIL = struct.Struct("<QQ")
+
+Label = tuple[str | None, str | None]
+"""The split and the stream that a step gave a document."""
+Extent = tuple[int, int, int]
+
+
+class Chunk(msgspec.Struct, gc=False):
+    documents: int
+    table: Extent
+    payload: Extent
+    arrays: list[tuple[str, str]]
+    """Their names and types, the tokens first."""
+
+
+class Summary(msgspec.Struct):
+    read: int = 0
+    kept: int = 0
+    dropped: dict[str, int] = {}
+    repaired: int = 0
+    tokens: int = 0
+    chunks: list[Chunk] = []
+    labels: list[Label] = []
+    """The table's column `label` points into this."""
+    kinds: dict[str, set[str]] = {}
+    """Of each kept column's values."""
+    filled: set[str] = set()
+    """The columns that had a value for any document."""
+    ragged: str | None = None
+    """The first document whose arrays differ in length."""
+
+    def count_drops(self, reasons: list[str]) -> None:
+        self.dropped = dict(Counter(self.dropped) + Counter(reasons))
+
+
+class PartWriter:
+    def __init__(self, location: Location, file: IO[bytes], chunk_bytes: int) -> None:
+        self.summary = Summary()
+        self._file, self._segments = file, SegmentWriter(location, file)
+        self._chunk_bytes, self._waiting_bytes = chunk_bytes, 0
+        self._tables: list[pa.Table] = []
+        self._payloads: list[pa.Table] = []
+
+    def add(self, table: pa.Table, payload: pa.Table) -> None:
+        if self._waiting_bytes >= self._chunk_bytes or (
+            self._payloads and payload.schema != self._payloads[0].schema
+        ):
+            self._flush()
+        self._tables.append(table)
+        self._payloads.append(payload)
+        self._waiting_bytes += payload.nbytes
+
+    def finish(self) -> Summary:
+        self._flush()
+        data = msgspec.json.encode(self.summary, order="deterministic")
+        self._file.write(data + _TAIL.pack(len(data), xxhash.xxh3_64_intdigest(data)))
+        return self.summary
+
+    def _flush(self) -> None:
+        if not self._tables:
+            return
+        table, payload = (
+            pa.concat_tables(t).combine_chunks() for t in (self._tables, self._payloads)
+        )
+        self._tables, self._payloads, self._waiting_bytes = [], [], 0
+        arrays = {
+            field.name.removeprefix(ARRAY): field.type.value_type.to_pandas_dtype().__name__
+            for field in payload.schema
+            if field.name.startswith(ARRAY)
+        }
+        one, two = self._segments.add(table), self._segments.add(payload)
+        extents = (one.start, one.stop, one.checksum), (two.start, two.stop, two.checksum)
+        self.summary.chunks.append(Chunk(len(table), *extents, list(arrays.items())))
+
+
+def read_summary(location: Location, size: int) -> Summary | None:
+    """The summary of a part that is there and whole, every byte of it checked."""
+    try:
+        end = size - _TAIL.size
+        length, checksum = _TAIL.unpack(location.read(max(end, 0), size))
+        data = Segment(location, max(end - length, 0), end, checksum).check()
+        summary = msgspec.json.decode(data, type=Summary)
+        for chunk in summary.chunks:
+            Segment(location, *chunk.table).check()
+            Segment(location, *chunk.payload).check()
+    except (MissingFileError, DamagedError, struct.error):
+        return None
+    return summary

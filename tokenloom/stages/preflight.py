@@ -1,0 +1,101 @@
+"""The last checks before the work, which a run that has nothing to do never pays for."""
+
+import importlib.metadata
+import os
+import shutil
+from functools import partial
+
+from tokenloom.engines.base import Engine
+from tokenloom.errors import JobError, TokenloomError
+from tokenloom.progress import Reporter
+from tokenloom.sources.base import InputFile
+from tokenloom.sources.listing import stat
+from tokenloom.stages.plan import Plan, PlannedUnit
+from tokenloom.storage.location import Location
+from tokenloom.terminal import plural, size
+from tokenloom.tokenizers.tokenizer import DocumentTokenizer
+
+# Rough bytes of text a second on one core, only good enough to choose an engine by.
+_FAST, _REFERENCE, _STEP = 70e6, 3e6, 20e6
+_TEXT_PER_TOKEN = 3
+
+
+def use_fast_path(plan: Plan, report: Reporter) -> bool:
+    backend = plan.job.tokenizer.backend
+    if plan.tokenizer.kind == "bytes" or backend == "reference":
+        return False
+    from tokenloom.tokenizers.fast import UnsupportedError
+
+    try:
+        DocumentTokenizer(plan.tokenizer, fast=True).probe()
+    except UnsupportedError as error:
+        problem = f"The fast path cannot run {plan.tokenizer.name} ({error})"
+        if backend == "fast":
+            raise JobError(f"{problem}. Leave out tokenizer.backend.") from None
+        report.say(f"{problem}: using its own library, which is slower.")
+        return False
+    return True
+
+
+def survey(plan: Plan, fast: bool, report: Reporter) -> float:
+    """Say what lies ahead, and guess how many seconds one core would need for it."""
+    existing = plan.parts.files()
+    missing = [unit for unit in plan.units if unit.part not in existing]
+    files = [file for source in plan.files for file in source]
+    found = len(plan.units) - len(missing)
+    report.say(
+        f"plan: {plural(len(files), 'file')}, {size(sum(file.size for file in files))}, "
+        f"{plural(len(plan.units), 'unit')}" + (f", {found:,} already tokenized" if found else "")
+    )
+    _check_disk(plan, missing, report)
+    rate = _FAST if fast or plan.tokenizer.kind == "bytes" else _REFERENCE
+    seconds = [
+        u.unit.work * (1 / rate + len(plan.recipes[u.source].steps) / _STEP) for u in missing
+    ]
+    return sum(seconds) if len(seconds) > 1 else 0  # One unit cannot be shared out.
+
+
+def _check_disk(plan: Plan, missing: list[PlannedUnit], report: Reporter) -> None:
+    if not plan.output.is_local:
+        return
+    spec = plan.tokenizer
+    ratio = 1 if spec.kind == "bytes" else spec.dtype.itemsize / _TEXT_PER_TOKEN
+    tokens = ratio * sum(unit.unit.work for unit in plan.units)
+    regrouped = tokens > plan.job.tuning.gather_bytes
+    need = tokens * (1 + max(regrouped, len(plan.exports)))
+    if plan.parts.url.startswith(plan.output.url + os.sep):
+        need += ratio * sum(unit.unit.work for unit in missing)
+    if need > (free := shutil.disk_usage(plan.output.url).free):
+        report.warn(
+            f"this may need about {size(need)} in {plan.output}, which has {size(free)} free. "
+            "If the disk fills, free some space and run again: finished parts are reused."
+        )
+
+
+def check_nodes(plan: Plan, engine: Engine) -> None:
+    """Make sure that every machine sees what this one sees."""
+    marks = [plan.scratch / "visible"]
+    if plan.job.parts:
+        marks.append(plan.parts / "tokenloom-parts")
+    for mark in marks:
+        mark.write(b"Written by tokenloom.\n")
+    inputs = [file for files in plan.files for file in (*files[:1], *files[-1:])]
+    folders = dict(zip([plan.output, plan.parts], marks, strict=False))
+    engine.on_every_node(partial(_look, importlib.metadata.version("tokenloom"), inputs, folders))
+
+
+def _look(version: str, inputs: list[InputFile], folders: dict[Location, Location]) -> None:
+    """The messages complete "The node ..."."""
+    remedy = "Use a URL, or a path that is mounted on every node."
+    if (own := importlib.metadata.version("tokenloom")) != version:
+        raise TokenloomError(f"has tokenloom {own}, not {version}. Install the same on every node.")
+    for file in inputs:
+        try:
+            seen = stat(file.location)
+        except TokenloomError as error:
+            raise TokenloomError(f"cannot see the input: {error} {remedy}") from None
+        if seen != file:
+            raise TokenloomError(f"sees a different file at {file.location}. {remedy}")
+    for folder, mark in folders.items():
+        if not mark.exists():
+            raise TokenloomError(f"cannot see what is written to {folder}. {remedy}")

@@ -1,0 +1,157 @@
+"""Checks that the counts add up, runs the exports, and writes the manifest, last."""
+
+import hashlib
+import importlib.metadata
+import json
+import os
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from tokenloom.dataset import manifest as format
+from tokenloom.dataset.manifest import Manifest, StreamEntry
+from tokenloom.dataset.reader import Dataset
+from tokenloom.errors import TokenloomError
+from tokenloom.progress import Reporter
+from tokenloom.stages.encode import Parts
+from tokenloom.stages.order import Layout
+from tokenloom.stages.output import Output
+from tokenloom.stages.plan import Plan
+from tokenloom.stages.shard import WrittenShard
+from tokenloom.storage.checksums import FileSum, SummedFolder, sha256sums
+from tokenloom.storage.secrets import redact_all
+from tokenloom.terminal import plural
+
+_LIBRARIES = ("tokenloom", "tokenizers", "tiktoken", "gigatoken", "numpy", "pyarrow")
+
+
+def make_manifest(
+    plan: Plan, parts: Parts, layout: Layout, shards: list[WrittenShard], output: Output
+) -> Manifest:
+    files = {name: total for shard in shards for name, total in shard.files.items()}
+    manifest = Manifest(
+        format=format.FORMAT,
+        format_version=format.FORMAT_VERSION,
+        digest="",
+        job=plan.description,
+        versions={name: importlib.metadata.version(name) for name in _LIBRARIES},
+        tokenizer=plan.tokenizer.describe(),
+        seq_len=plan.job.pack.seq_len,
+        arrays=parts.arrays,
+        columns=list(parts.kept),
+        sources=parts.sources,
+        streams=_streams(layout, shards, plan.job.pack.seq_len),
+        files=files | _copy_ingredients(plan, output),
+    )
+    manifest["digest"] = format.digest_of(manifest)
+    if problems := format.miscounts(manifest):
+        raise TokenloomError(f"{problems[0]} This is a bug in tokenloom; nothing was sealed.")
+    return manifest
+
+
+def seal(
+    plan: Plan, manifest: Manifest, run: dict[str, Any], output: Output, report: Reporter
+) -> None:
+    """Also adds exports to a dataset that is sealed already."""
+    check_expectation(plan, manifest)
+    exports = run.setdefault("exports", {})
+    for export in plan.exports:
+        if output.has_export(export.name, export.fingerprint):
+            continue
+        export.check(manifest["arrays"], list(manifest["streams"]))
+        prefix = f"export/{export.name}/"
+        output.announce([prefix])
+        if stale := output.below(prefix):
+            manifest["files"] = {
+                n: s for n, s in manifest["files"].items() if not n.startswith(prefix)
+            }
+            exports.pop(export.name, None)
+            _publish(plan, manifest, run, output)
+            output.remove(stale)
+        folder = SummedFolder(plan.output, prefix)
+        export.write(Dataset(plan.output, manifest), folder)
+        manifest["files"] |= folder.sums
+        exports[export.name] = export.fingerprint
+        report.say(f"export: {plural(len(folder.sums), 'file')} in {plan.output / prefix}")
+    manifest["job"] = plan.description
+    _publish(plan, manifest, run, output)
+
+
+def check_expectation(plan: Plan, manifest: Manifest) -> None:
+    expected = plan.job.expect.digest
+    if expected and expected != manifest["digest"]:
+        raise TokenloomError(
+            f"expect.digest: the job expects {expected}, but its result is {manifest['digest']}. "
+            "The inputs, the steps or the tokenizer are not the ones that gave that digest."
+        )
+
+
+def warn_of_empty_streams(plan: Plan, manifest: Manifest, report: Reporter) -> None:
+    documents = sum(stream["documents"] for stream in manifest["streams"].values())
+    if not documents:
+        report.warn(
+            "no document was kept. The counts say why; check the steps and the text column."
+        )
+        return
+    for name, stream in manifest["streams"].items():
+        if stream["documents"]:
+            continue
+        split = name.partition("/")[0]
+        if fraction := plan.job.splits.get(split):
+            flag = "--valid, or " if split == "valid" else ""
+            remedy = (
+                f"a share of {fraction:g} is too small for {plural(documents, 'document')}. "
+                f"Raise it with {flag}--set splits.{split}=FRACTION, or add data"
+            )
+        else:
+            remedy = "its documents were dropped or went to other splits. Lower those, or add data"
+        report.warn(f"{name} is empty: {remedy}.")
+
+
+def _streams(
+    layout: Layout, shards: list[WrittenShard], seq_len: int | None
+) -> dict[str, StreamEntry]:
+    by_stream = defaultdict(list)
+    for planned, shard in zip(layout.shards, shards, strict=True):
+        by_stream[planned.stream].append(shard)
+    streams = {}
+    for name, (documents, tokens) in layout.totals.items():
+        own = by_stream[name]
+        size = sum(shard.entry["size"] for shard in own)
+        streams[name] = StreamEntry(
+            documents=documents,
+            # From what the shards received, so that the check of the sums can fail.
+            tokens=sum(shard.tokens for shard in own),
+            rows=size // seq_len if seq_len else 0,
+            padding=size - tokens,
+            shards=[shard.entry for shard in own],
+        )
+    return streams
+
+
+def _copy_ingredients(plan: Plan, output: Output) -> dict[str, FileSum]:
+    """The tokenizer and the job's own code."""
+    files = {f"tokenizer/{name}": data for name, data in plan.tokenizer.files.items()}
+    codes = [step.code for recipe in plan.recipes for step in recipe.steps]
+    codes += [export.code for export in plan.exports if export.code]
+    code = {path: source for each in codes for path, source in each.files.items()}
+    if code:
+        here = Path(os.getcwd())
+        inside = all(path.is_relative_to(here) for path in code)
+        root = here if inside else os.path.commonpath([path.parent for path in code])
+        files |= {f"code/{path.relative_to(root)}": source for path, source in code.items()}
+    output.announce(list(files))
+    folder = SummedFolder(plan.output)
+    for name, data in files.items():
+        folder.write(name, data)
+    return folder.sums
+
+
+def _publish(plan: Plan, manifest: Manifest, run: dict[str, Any], output: Output) -> None:
+    manifest["files"] = dict(sorted(manifest["files"].items()))
+    data = json.dumps(manifest, indent=1).encode() + b"\n"
+    own = FileSum(size=len(data), sha256=hashlib.sha256(data).hexdigest())
+    output.confirm()
+    (plan.output / format.SUMS).write(sha256sums(manifest["files"] | {format.MANIFEST: own}))
+    (plan.output / format.RUN).write(json.dumps(redact_all(run), indent=1).encode() + b"\n")
+    (plan.output / format.MANIFEST).write(data)

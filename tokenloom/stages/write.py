@@ -1,0 +1,105 @@
+"""Moves the tokens from the parts into the shards.
+
+A small job on a local disk gathers each shard straight from the mapped parts. A larger one would
+seek all over them, so its pieces go to their parts, pick up their tokens, and are regrouped by shard.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import pyarrow as pa
+
+from tokenloom.arrays import to_numpy
+from tokenloom.dataset.manifest import shard_files
+from tokenloom.progress import Reporter
+from tokenloom.stages.catalog import StoredChunk
+from tokenloom.stages.encode import Parts
+from tokenloom.stages.gather import gather, unload, with_arrays
+from tokenloom.stages.order import Layout
+from tokenloom.stages.output import Output
+from tokenloom.stages.pack import Shard
+from tokenloom.stages.plan import Plan
+from tokenloom.stages.regroup import Producer, Regrouper
+from tokenloom.stages.shard import ShardWriter, WrittenShard, shard_name
+from tokenloom.storage.segments import store
+
+Task = Callable[[], WrittenShard]
+
+
+def write(
+    plan: Plan, parts: Parts, layout: Layout, regroup: Regrouper, output: Output, report: Reporter
+) -> list[WrittenShard]:
+    for export in plan.exports:
+        export.check(parts.arrays, list(layout.totals))
+    names = [
+        {
+            "source": source.name,
+            "file": str(file.location).encode(errors="backslashreplace").decode(),
+        }
+        for source, files in zip(plan.job.sources, plan.files, strict=True)
+        for file in files
+    ]
+    files = store(plan.scratch / "files", pa.Table.from_pylist(names))
+    job, pad = plan.job, plan.tokenizer.pad
+    writer = ShardWriter(plan.output, parts.arrays, parts.kept, job.pack.seq_len, pad, files)
+    chunks = [chunk for shelf in layout.catalog.shelves for chunk in shelf]
+    small = sum(chunk.payload.size for chunk in chunks) <= job.tuning.gather_bytes
+
+    output.make_way([n for s in layout.shards for n in shard_files(shard_name(s), parts.arrays)])
+    if not layout.shards:
+        return []
+    width = sum(values.itemsize for values in writer.blank(Shard("", 0, 0, 0)).values())
+    written = {}
+    with report.progress("write", width * sum(shard.size for shard in layout.shards)) as advance:
+        tasks = _direct if small and plan.parts.is_local else _regrouped
+        for _, shard in regroup.engine.run(tasks(writer, layout, regroup)):
+            written[shard.entry["name"]] = shard
+            advance(width * shard.entry["size"])
+    return [written[shard_name(shard)] for shard in layout.shards]
+
+
+def _direct(writer: ShardWriter, layout: Layout, regroup: Regrouper) -> Iterator[Task]:
+    chunks, count = (
+        [chunk for shelf in layout.catalog.shelves for chunk in shelf],
+        len(layout.shards),
+    )
+    return (
+        partial(
+            _gather_shard, writer, layout.shards[number], pieces, chunks, slice(number, None, count)
+        )
+        for number, pieces in regroup(layout.pieces, "shard", count, "shard")
+    )
+
+
+def _regrouped(writer: ShardWriter, layout: Layout, regroup: Regrouper) -> Iterator[Task]:
+    shelves = layout.catalog.shelves
+    loaded = (
+        partial(_load_shelf, writer, pieces, shelves[number])
+        for number, pieces in regroup(layout.pieces, "shelf", len(shelves), "shelf")
+    )
+    return (
+        partial(_unload_shard, writer, layout.shards[number], pieces)
+        for number, pieces in regroup(loaded, "shard", len(layout.shards), "shard")
+    )
+
+
+def _gather_shard(
+    writer: ShardWriter, shard: Shard, producer: Producer, chunks: list[StoredChunk], share: slice
+) -> WrittenShard:
+    pieces, arrays = producer(), writer.blank(shard)
+    at = to_numpy(pieces["position"]) - shard.position
+    pieces = gather(pieces, chunks, list(writer.kept), arrays, at, checked=False)
+    # Every shard takes a little from every chunk, so they share out the checking of the chunks.
+    for chunk in chunks[share]:
+        chunk.payload.check()
+    return writer.write(shard, arrays, pieces)
+
+
+def _load_shelf(writer: ShardWriter, pieces: Producer, chunks: list[StoredChunk]) -> pa.Table:
+    types = {name: entry["dtype"] for name, entry in writer.arrays.items()}
+    return with_arrays(pieces(), chunks, list(writer.kept), types)
+
+
+def _unload_shard(writer: ShardWriter, shard: Shard, producer: Producer) -> WrittenShard:
+    arrays = writer.blank(shard)
+    return writer.write(shard, arrays, unload(producer(), arrays, shard.position))

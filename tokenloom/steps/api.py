@@ -1,0 +1,55 @@
+"""What a user's step is made of. `docs/steps.md` is the manual."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass
+class Document:
+    """What a map returns when a string is not enough. What is left out is inherited."""
+
+    text: str | None = None
+    columns: Mapping[str, Any] = field(default_factory=dict)
+    arrays: Mapping[str, Any] = field(default_factory=dict)
+    """Used as they are, in place of tokenizing the text. The first counts as the tokens."""
+    split: str | None = None
+    stream: str | None = None
+
+
+@dataclass
+class Batch:
+    """`Document`, for a batch map: each value is an Arrow array or a list, with one per document."""
+
+    text: Any = None
+    columns: Mapping[str, Any] = field(default_factory=dict)
+    arrays: Mapping[str, Any] = field(default_factory=dict)
+    split: Any = None
+    stream: Any = None
+    rows: Any = None
+    """For each document, the position of the one it was made from. By default, one to one."""
+
+
+class Step:
+    """Made once on the driver, to check its parameters, and then once in each actor."""
+
+    batch: bool = False
+    """Whether the step is called with Arrow arrays of many documents."""
+
+    files: Sequence[str | os.PathLike[str]] = ()
+    """Files and folders that the step reads. When one changes, its work is done again."""
+
+    models: Sequence[str] = ()
+    """Likewise, the Hugging Face models that it loads, as `name` or `name@revision`."""
+
+    def setup(self) -> None:
+        """Load what is costly. Called once in each actor, before its first document."""
+
+
+class Filter(Step):
+    """Define `__call__(self, text)` to return the reason to drop the document, or None."""
+
+
+class Map(Step):
+    """Define `__call__(self, text)` to return any number of strings or `Document`s."""

@@ -1,0 +1,138 @@
+"""Runs a source's steps on a block, and keeps the reason for every record that is dropped."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from tokenloom.arrays import Ints, from_strings, runs_of
+from tokenloom.errors import TokenloomError
+from tokenloom.hashing import hash_each
+from tokenloom.sources.base import as_list
+from tokenloom.sources.units import Block
+from tokenloom.steps import results
+from tokenloom.steps.documents import Documents
+from tokenloom.steps.plan import PlannedStep
+from tokenloom.tokenizers.tokenizer import Tokenizer
+from tokenloom.udf.code import failure
+
+Drops = dict[int, str]
+"""For a record's position in its block, why the last of its documents to go was dropped."""
+
+
+class Chain:
+    def __init__(self, steps: Sequence[PlannedStep], seed: int, tokenizer: Tokenizer) -> None:
+        self._steps = [_Running(step, seed, tokenizer) for step in steps]
+
+    def __call__(self, block: Block, drops: Drops, filled: set[str]) -> Documents:
+        """Adds to `drops`, and to `filled` the names that had a value for any document."""
+        records = block.records
+        documents = Documents(records.text, np.arange(len(records.text)), records.columns)
+        for step in (None, *self._steps):
+            if step and len(documents):
+                documents = step(documents, block, drops)
+            filled.update(documents.arrays)
+            for name, column in documents.columns.items():
+                if name not in filled and any(value is not None for value in as_list(column)):
+                    filled.add(name)
+            empty = (np.diff(from_strings(documents.text)[1]) == 0) & ~documents.have_arrays()
+            documents = drop(documents, empty, "empty", drops)
+        return documents
+
+
+def drop(documents: Documents, which: Any, reason: str, drops: Drops) -> Documents:
+    drops.update(dict.fromkeys(documents.records[which].tolist(), reason))
+    return documents.take(np.flatnonzero(~which))
+
+
+class _Running:
+    def __init__(self, step: PlannedStep, seed: int, tokenizer: Tokenizer) -> None:
+        self._step, self._tokenizer = step, tokenizer
+        self._salt = xxhash.xxh3_128_intdigest(f"{seed}/{step.name}".encode())
+        try:
+            self._function = step.make()
+        except (Exception, SystemExit) as error:
+            raise TokenloomError(
+                f"The step {step.name} failed to start: {failure(error)}"
+            ) from error
+
+    def __call__(self, documents: Documents, block: Block, drops: Drops) -> Documents:
+        step = self._step
+        with self._blaming(documents, block, None):
+            if step.is_filter:
+                if step.batch:
+                    reasons = results.reasons_of(self._batch(documents), len(documents))
+                else:
+                    reasons = self._each(documents, block, results.reason_of)
+                return self._filter(documents, reasons, drops)
+            if step.batch:
+                batch = results.batch_of(self._batch(documents), len(documents))
+            else:
+                batch = results.batch_of_each(self._each(documents, block, results.documents_of))
+            made, parents = results.apply(batch, documents, self._tokenizer.dtype)
+        drops.update(dict.fromkeys(np.delete(documents.records, parents).tolist(), step.name))
+        return made
+
+    def _filter(self, documents: Documents, reasons: list[str | None], drops: Drops) -> Documents:
+        name = self._step.name
+        for record, reason in zip(documents.records.tolist(), reasons, strict=True):
+            if reason is not None:
+                drops[record] = f"{name}.{reason}" if reason else name
+        kept: Ints = np.flatnonzero([reason is None for reason in reasons])
+        return documents.take(kept)
+
+    def _batch(self, documents: Documents) -> Any:
+        given = {name: self._argument(name, documents) for name in self._step.arguments}
+        for name, column in given.items():
+            if name != "rng" and isinstance(column, list):
+                try:
+                    given[name] = pa.array(column)
+                except (pa.ArrowException, OverflowError):
+                    raise results.WrongResultError(
+                        f'takes "{name}", whose values have mixed types; use the one-document form'
+                    ) from None
+        return self._function(documents.text, **given)
+
+    def _each(self, documents: Documents, block: Block, check: Callable[[Any], Any]) -> list[Any]:
+        given = {name: self._argument(name, documents) for name in self._step.arguments}
+        fixed = {"tokenizer": given.pop("tokenizer")} if "tokenizer" in given else {}
+        varying = {name: as_list(column) for name, column in given.items()}
+        done: list[Any] = []
+        with self._blaming(documents, block, done):
+            for row, text in enumerate(documents.text.to_pylist()):
+                own = {name: values[row] for name, values in varying.items()}
+                done.append(check(self._function(text, **fixed, **own)))
+        return done
+
+    def _argument(self, name: str, documents: Documents) -> Any:
+        if name == "tokenizer":
+            return self._tokenizer
+        if name == "rng":
+            hashes = hash_each(runs_of(*from_strings(documents.text))).tolist()
+            return [np.random.Generator(np.random.PCG64([self._salt, *words])) for words in hashes]
+        return documents.arrays[name] if name in documents.arrays else documents.columns[name]
+
+    @contextmanager
+    def _blaming(
+        self, documents: Documents, block: Block, done: list[Any] | None
+    ) -> Iterator[None]:
+        """Names the step, and the record after those that are `done`, or else the whole batch."""
+        try:
+            yield
+        except _StepError:
+            raise
+        except (Exception, SystemExit) as error:
+            if done is None and len(documents) > 1:
+                place = f"{block.place(documents.records[0])}, or one of the next {len(documents) - 1:,}"
+            else:
+                place = block.place(documents.records[len(done or ())])
+            wrong = isinstance(error, results.WrongResultError)
+            cause = f"{error}." if wrong else f"raised {failure(error)}"
+            raise _StepError(f"{place}: the step {self._step.name} {cause}") from error
+
+
+class _StepError(TokenloomError):
+    pass

@@ -1,0 +1,49 @@
+"""The documents of one block on their way through the steps, held column by column."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tokenloom.arrays import Ints, to_arrow
+from tokenloom.sources.base import Column
+
+
+@dataclass
+class Documents:
+    text: pa.LargeStringArray
+    records: Ints
+    """The position in the block of the record that each came from. Never falls."""
+    columns: dict[str, Column]
+    arrays: dict[str, pa.LargeListArray] = field(default_factory=dict)
+    """Null for a document that no step has given this array."""
+    labels: dict[str, list[Any]] = field(default_factory=dict)
+    """`split` and `stream`, where a step has set them."""
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def take(self, rows: Ints) -> "Documents":
+        if len(rows) == len(self) and np.array_equal(rows, np.arange(len(rows))):
+            return self
+        positions, indices = rows.tolist(), to_arrow(rows)
+
+        def take(column: Any) -> Any:
+            return (
+                [column[n] for n in positions] if isinstance(column, list) else column.take(indices)
+            )
+
+        return Documents(
+            take(self.text),
+            self.records[rows],
+            {name: take(column) for name, column in self.columns.items()},
+            {name: take(array) for name, array in self.arrays.items()},
+            {name: take(labels) for name, labels in self.labels.items()},
+        )
+
+    def have_arrays(self) -> np.ndarray[Any, np.dtype[np.bool_]]:
+        have = np.zeros(len(self), bool)
+        for array in self.arrays.values():
+            have |= np.asarray(array.is_valid())
+        return have

@@ -1,0 +1,236 @@
+"""A path or URL, with the few operations that every store has. None renames or appends remotely."""
+
+import errno
+import io
+import mmap
+import os
+import re
+import shutil
+import tempfile
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import IO, Any, Self, TypeVar
+
+from tokenloom.errors import JobError, TokenloomError
+from tokenloom.storage.retry import retrying
+from tokenloom.storage.secrets import redact
+
+T = TypeVar("T")
+
+TEMPORARY = re.compile(r"(^|/)\.[^/]*\.[0-9a-f]{32}\.tmp$")
+"""What a local write that was killed leaves behind."""
+_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
+
+
+class MissingFileError(TokenloomError):
+    """There is no such file."""
+
+
+@dataclass(frozen=True, slots=True)
+class Location:
+    url: str
+    options: dict[str, Any] = field(default_factory=dict, repr=False, hash=False)
+
+    @classmethod
+    def of(cls, path: str | os.PathLike[str], options: dict[str, Any] | None = None) -> Self:
+        """A local path is made to mean the same in every process: absolute, unless uploaded."""
+        url = os.fspath(path).removeprefix("file://")
+        if "://" in url:
+            return cls(url.rstrip("/"), options or {})
+        url = os.path.abspath(os.path.expanduser(url))
+        if (upload := upload_folder()) and Path(url).is_relative_to(upload):
+            return cls(os.path.relpath(url))
+        return cls(url)
+
+    def __truediv__(self, name: str) -> Self:
+        return replace(self, url=f"{self.url}/{name}")
+
+    def __str__(self) -> str:
+        """The name to show: no credentials, and relative if it is under the working directory."""
+        return self.url.removeprefix(os.getcwd() + "/") if self.is_local else redact(self.url)
+
+    @property
+    def is_local(self) -> bool:
+        return "://" not in self.url
+
+    @property
+    def is_uploaded(self) -> bool:
+        """Whether this is in a submitted job's working directory, of which each node has a copy."""
+        return self.is_local and not os.path.isabs(self.url)
+
+    def filesystem(self) -> tuple[Any, str]:
+        """The fsspec file system, and this location's path in it."""
+        import fsspec
+
+        try:
+            # Other processes write what this one lists, so no listing may be remembered.
+            return fsspec.core.url_to_fs(self.url, **{"use_listings_cache": False, **self.options})
+        except ImportError as error:
+            extra = _EXTRAS.get(self.url.partition("://")[0])
+            remedy = f"Install tokenloom with its [{extra}] extra." if extra else error
+            raise JobError(f"{self}: this kind of URL needs another package. {remedy}") from None
+        except (TypeError, ValueError) as error:
+            raise JobError(f"{self}: {redact(str(error))}") from None
+
+    def request(self, action: Callable[[Any, str], T]) -> T:
+        """Call `action(filesystem, path)`, with retries, and with errors that name this place."""
+        filesystem, path = self.filesystem()
+        with self._explaining(Exception):
+            return retrying(lambda: action(filesystem, path))
+
+    def exists(self) -> bool:
+        if self.is_local:
+            return os.path.exists(self.url)
+        try:
+            self.request(lambda fs, path: fs.info(path))
+        except MissingFileError:
+            return False
+        return True
+
+    def files(self) -> dict[str, int]:
+        """The size of every file below this folder, by its relative name."""
+
+        def find(fs: Any, path: str) -> dict[str, int]:
+            found = fs.find(path, detail=True).items()
+            below = path.rstrip("/") + "/"
+            return {
+                name.removeprefix(below): info["size"]
+                for name, info in found
+                if name.startswith(below) and not name.endswith("/")
+            }
+
+        try:
+            return self.request(find)
+        except MissingFileError:
+            return {}
+
+    def read(self, start: int = 0, stop: int | None = None) -> bytes:
+        if not self.is_local:
+            if stop is not None and stop <= start:
+                return b""
+            return self.request(lambda fs, path: fs.cat_file(path, start=start or None, end=stop))
+        with self._explaining(OSError), open(self.url, "rb") as file:
+            file.seek(start)
+            return file.read(-1 if stop is None else stop - start)
+
+    def view(self, start: int, stop: int) -> memoryview:
+        """Like `read`, but a local file is mapped, so only the pages that are touched are read."""
+        if not self.is_local:
+            return memoryview(self.read(start, stop))
+        with self._explaining(OSError), open(self.url, "rb") as file:
+            if not os.fstat(file.fileno()).st_size:
+                return memoryview(b"")
+            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))[start:stop]
+
+    def open(self, size: int, sequential: bool = False) -> IO[bytes]:
+        """A seekable reader of a file of a known size."""
+        if not self.is_local:
+            return io.BufferedReader(_RangedFile(self, size), 2**23 if sequential else 2**16)
+        with self._explaining(OSError):
+            return open(self.url, "rb")
+
+    def write(self, data: bytes) -> None:
+        with self.create() as file:
+            file.write(data)
+
+    @contextmanager
+    def create(self) -> Iterator[IO[bytes]]:
+        """A file to write, which appears whole when the block ends, or not at all."""
+        with self._explaining(OSError):
+            if not self.is_local:
+                # The local copy is what lets a failed upload start again.
+                with tempfile.NamedTemporaryFile(prefix="tokenloom-") as spool:
+                    yield spool
+                    spool.flush()
+                    self.request(lambda fs, path: _upload(fs, spool.name, path))
+                return
+            path = Path(self.url)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
+            try:
+                with open(temporary, "wb") as file:
+                    yield file
+                os.replace(temporary, path)
+            finally:
+                temporary.unlink(missing_ok=True)
+
+    def remove(self, names: Iterable[str]) -> None:
+        """Delete these files below this folder, if they exist, and the folders that this empties."""
+        names = list(names)
+        if not self.is_local:
+            for name in names:
+                with suppress(MissingFileError):
+                    (self / name).request(lambda fs, path: fs.rm_file(path))
+            return
+        with self._explaining(OSError):
+            for name in names:
+                Path(self.url, name).unlink(missing_ok=True)
+        folders = {folder for name in names for folder in Path(name).parents[:-1]}
+        for folder in sorted(folders, reverse=True):
+            with suppress(OSError):
+                Path(self.url, folder).rmdir()
+
+    def remove_tree(self) -> None:
+        if self.is_local:
+            shutil.rmtree(self.url, ignore_errors=True)
+        elif names := self.files():
+            # One call, so that the store's client can delete in batches.
+            self.request(lambda fs, path: fs.rm([f"{path}/{name}" for name in names]))
+
+    @contextmanager
+    def _explaining(self, kind: type[Exception]) -> Iterator[None]:
+        try:
+            yield
+        except TokenloomError:
+            raise
+        except FileNotFoundError:
+            raise MissingFileError(f"{self}: no such file.") from None
+        except kind as error:
+            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+                place = self if self.is_local else f"{tempfile.gettempdir()} (on the way to {self})"
+                raise TokenloomError(
+                    f"{place}: the disk is full. Free some space and run again: "
+                    "finished parts are reused."
+                ) from None
+            cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+            # The original may quote a signed URL, so it is not chained.
+            raise TokenloomError(f"{self}: {redact(cause).rstrip('.')}.") from None
+
+
+def upload_folder() -> Path | None:
+    """The working directory, if it is Ray's temporary copy of one. It is named for its content."""
+    here = Path.cwd()
+    return here if here.parent.name == "working_dir_files" else None
+
+
+def _upload(filesystem: Any, local: str, path: str) -> None:
+    # Object stores have no folders, and asking them for one would create a misspelt bucket.
+    if not filesystem.async_impl:
+        filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
+    filesystem.put_file(local, path)
+
+
+class _RangedFile(io.RawIOBase):
+    """A remote file in which each read is one request, so that a dropped one can be repeated."""
+
+    def __init__(self, location: Location, size: int) -> None:
+        self._location, self._size, self._position = location, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._location.read(self._position, min(self._position + len(buffer), self._size))
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)

@@ -1,0 +1,124 @@
+"""Lets one run at a time write to a folder. A dead run's lock does not block."""
+
+import fcntl
+import json
+import os
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+
+from tokenloom.errors import TokenloomError
+from tokenloom.storage.location import Location, MissingFileError
+
+LOCK = ".lock"
+LEASE_SECONDS = 15.0
+"""A lease that is not renewed for this long belongs to a dead run."""
+
+Confirm = Callable[[], None]
+
+
+def lock(folder: Location, say: Callable[[str], None]) -> AbstractContextManager[Confirm]:
+    """Hold `folder`. Calling the result raises if the hold has been lost since."""
+    return _flock(folder) if folder.is_local else _Lease(folder, say).held()
+
+
+def _busy(folder: Location) -> TokenloomError:
+    return TokenloomError(
+        f"{folder}: another run is writing here. Wait for it to end, or choose another output."
+    )
+
+
+@contextmanager
+def _flock(folder: Location) -> Iterator[Confirm]:
+    path, existed = (folder / LOCK).url, folder.exists()
+    try:
+        os.makedirs(folder.url, exist_ok=True)
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+    except OSError as error:
+        raise TokenloomError(f"{folder}: cannot write here: {error.strerror}.") from None
+
+    def confirm() -> None:
+        # The holder deletes the file as it leaves, so a lock may be on a file that is gone.
+        if not (os.path.exists(path) and os.path.samestat(os.stat(path), os.fstat(descriptor))):
+            raise _busy(folder)
+
+    with open(descriptor, "rb"):
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise _busy(folder) from None
+        confirm()
+        try:
+            yield confirm
+        finally:
+            with suppress(OSError, TokenloomError):
+                confirm()
+                os.unlink(path)
+                if not existed:
+                    os.rmdir(folder.url)  # Only succeeds if the run left nothing.
+
+
+class _Lease:
+    """A file that names its holder and changes every few seconds.
+
+    Life is judged by watching for a change, so the machines' clocks need not agree.
+    """
+
+    def __init__(self, folder: Location, say: Callable[[str], None]) -> None:
+        self._folder, self._file, self._say = folder, folder / LOCK, say
+        self._holder = uuid.uuid4().hex
+        self._released = threading.Event()
+
+    @contextmanager
+    def held(self) -> Iterator[Confirm]:
+        self._outwait()
+        self._write()
+        # Of two runs that both found the folder free, only the later writer reads itself back.
+        time.sleep(LEASE_SECONDS / 30)
+        self._confirm()
+        renewing = threading.Thread(target=self._renew, daemon=True)
+        renewing.start()
+        try:
+            yield self._confirm
+        finally:
+            self._released.set()
+            renewing.join()
+            with suppress(TokenloomError):
+                self._confirm()
+                self._folder.remove([LOCK])
+
+    def _outwait(self) -> None:
+        if (seen := self._read()) is None:
+            return
+        self._say(
+            f"{self._folder} is locked. Waiting up to {LEASE_SECONDS:.0f} s for a sign of life."
+        )
+        deadline = time.monotonic() + LEASE_SECONDS
+        while time.monotonic() < deadline:
+            time.sleep(LEASE_SECONDS / 15)
+            if (now := self._read()) is None:
+                return
+            if now != seen:
+                raise _busy(self._folder)
+
+    def _renew(self) -> None:
+        while not self._released.wait(LEASE_SECONDS / 5):
+            # A failed renewal is tried again; if it costs the lease, `_confirm` says so.
+            with suppress(TokenloomError):
+                self._confirm()
+                self._write()
+
+    def _confirm(self) -> None:
+        if self._holder.encode() not in (self._read() or b""):
+            raise _busy(self._folder)
+
+    def _read(self) -> bytes | None:
+        try:
+            return self._file.read()
+        except MissingFileError:
+            return None
+
+    def _write(self) -> None:
+        self._file.write(json.dumps({"holder": self._holder, "renewed": time.time()}).encode())

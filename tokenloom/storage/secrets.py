@@ -1,0 +1,28 @@
+"""Keeps credentials out of manifests and messages."""
+
+import re
+from typing import Any
+
+_USER = re.compile(r"(?<=://)[^/\s]*@")
+_QUERY = re.compile(r"(\w://[^\s?]*)\?[^\s'\"]*=[^\s'\"]*")
+_SECRET_KEY = re.compile(
+    r"secret|passw(or)?d|credential|(^|_)(api|access|private)_?key|(^|(auth|api|hf|access)_)token$",
+    re.IGNORECASE,
+)
+
+
+def redact(text: str) -> str:
+    """`text` with the user, password and query cut from every URL in it."""
+    return _QUERY.sub(r"\1", _USER.sub("", text))
+
+
+def redact_all(value: Any) -> Any:
+    """A JSON value with its URLs redacted, and strings under secret-sounding keys hidden."""
+    if isinstance(value, dict):
+        return {
+            key: "***" if isinstance(item, str) and _SECRET_KEY.search(key) else redact_all(item)
+            for key, item in value.items()
+        }
+    if isinstance(value, list):
+        return [redact_all(item) for item in value]
+    return redact(value) if isinstance(value, str) else value

@@ -1,0 +1,124 @@
+"""Gets a tokenizer's files from a folder, the Hugging Face cache or Hub, or tiktoken."""
+
+import base64
+import json
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from tokenloom.errors import JobError, suggest
+from tokenloom.job.model import TokenizerKeys
+from tokenloom.tokenizers.reference import MODEL, TIKTOKEN_RANKS, TIKTOKEN_RULES
+from tokenloom.tokenizers.spec import TokenizerSpec
+
+CONFIGS = ("tokenizer_config.json", "special_tokens_map.json", "config.json")
+
+
+def find(keys: TokenizerKeys) -> TokenizerSpec:
+    """The spec with its files, but none of what is read from them."""
+    name = keys.name
+    if name == "bytes":
+        return TokenizerSpec("bytes", name, {})
+    if name.startswith("tiktoken:"):
+        return TokenizerSpec("tiktoken", name, _tiktoken(name.removeprefix("tiktoken:")))
+    path = Path(name).expanduser()
+    if path.is_file() or any((path / file).is_file() for file in (MODEL, *CONFIGS)):
+        return TokenizerSpec("huggingface", name, _local(path))
+    if name.startswith(("/", ".", "~")) or name.endswith(".json") or name.count("/") > 1:
+        raise JobError(f"tokenizer: there is no tokenizer at {name}. Give a {MODEL} or its folder.")
+    files, revision = _hub(name, keys.revision)
+    return TokenizerSpec("huggingface", name, files, revision=revision)
+
+
+def _local(path: Path) -> dict[str, bytes]:
+    model = path / MODEL if path.is_dir() else path
+    # Only a file with the usual name is known to belong with the ones beside it.
+    beside = [model.with_name(name) for name in CONFIGS] if model.name == MODEL else []
+    files = {file.name: file.read_bytes() for file in beside if file.is_file()}
+    return files | {MODEL: model.read_bytes()} if model.is_file() else files | _convert(str(path))
+
+
+def _hub(name: str, revision: str | None) -> tuple[dict[str, bytes], str | None]:
+    """The cache is asked first, so a machine that has the tokenizer never waits on the network."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.errors import EntryNotFoundError, RemoteEntryNotFoundError
+
+    def cached() -> dict[str, Path]:
+        hits = [try_to_load_from_cache(name, file, revision=revision) for file in (MODEL, *CONFIGS)]
+        return {Path(hit).name: Path(hit) for hit in hits if isinstance(hit, str)}
+
+    def download(file: str) -> None:
+        hf_hub_download(name, file, revision=revision)
+
+    try:
+        if not {MODEL, "tokenizer_config.json"} <= (paths := cached()).keys() or not _settled(
+            paths
+        ):
+            for file in (MODEL, *CONFIGS):
+                # Without the model, only "the Hub has no such file" is a reason to go on.
+                with suppress(RemoteEntryNotFoundError if file == MODEL else EntryNotFoundError):
+                    download(file)
+    except Exception as error:
+        raise JobError(f'tokenizer: cannot get "{name}": {_remedy(error)}') from None
+    paths = cached()
+    files = {file: path.read_bytes() for file, path in paths.items()}
+    commit = next((path.parent.name for path in paths.values()), revision)
+    return (files if MODEL in files else files | _convert(name, revision)), commit
+
+
+def _settled(paths: dict[str, Path]) -> bool:
+    """Whether the cached files are all that is needed to know the end-of-text token."""
+    return "config.json" in paths or b'"eos_token"' in paths["tokenizer_config.json"].read_bytes()
+
+
+def _remedy(error: Exception) -> str:
+    kind = type(error).__name__
+    if kind == "GatedRepoError":
+        return "it is gated, so accept its terms on huggingface.co and run `hf auth login`."
+    if kind == "RevisionNotFoundError":
+        return "it has no such revision, so check tokenizer.revision."
+    if kind in ("RepositoryNotFoundError", "HFValidationError"):
+        return "the Hub has no such name, so check the spelling, or log in if it is private."
+    return (
+        "it is not cached and the Hub did not serve it. Check the spelling and the network, "
+        f"or give the path of a {MODEL}."
+    )
+
+
+def _convert(name: str, revision: str | None = None) -> dict[str, bytes]:
+    """Have transformers build the files for a tokenizer that was saved without a tokenizer.json."""
+    from transformers import AutoTokenizer
+
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=False)
+        # Given only a configuration, transformers makes a tokenizer of just its special tokens.
+        if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
+            raise ValueError("there is no vocabulary file")
+        with tempfile.TemporaryDirectory() as folder:
+            tokenizer.save_pretrained(folder)
+            return {file: Path(folder, file).read_bytes() for file in (MODEL, CONFIGS[0])}
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise JobError(
+            f"tokenizer: {name} has no {MODEL}, and none can be built: {cause}."
+        ) from None
+
+
+def _tiktoken(name: str) -> dict[str, bytes]:
+    import tiktoken
+
+    if name not in (names := tiktoken.list_encoding_names()):
+        raise JobError(f'tokenizer: tiktoken has no encoding "{name}". {suggest(name, names)}')
+    try:
+        encoding = tiktoken.get_encoding(name)
+    except Exception as error:
+        raise JobError(
+            f'tokenizer: tiktoken cannot download "{name}" ({type(error).__name__}). '
+            "Check the network, or point TIKTOKEN_CACHE_DIR at a cache that has it."
+        ) from None
+    ranks = sorted(encoding._mergeable_ranks.items(), key=lambda item: item[1])
+    rules = {"pattern": encoding._pat_str, "special_tokens": encoding._special_tokens}
+    return {
+        TIKTOKEN_RANKS: b"".join(b"%s %d\n" % (base64.b64encode(t), rank) for t, rank in ranks),
+        TIKTOKEN_RULES: json.dumps(rules, sort_keys=True).encode(),
+    }

@@ -1,0 +1,87 @@
+"""A loaded tokenizer, as steps, the encode stage and the reader use it."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import ArrayLike
+
+from tokenloom.arrays import Array, Ints, from_strings, to_arrow
+from tokenloom.tokenizers.reference import Reference, Tokens, reference_for
+from tokenloom.tokenizers.spec import TokenizerSpec
+
+if TYPE_CHECKING:
+    from tokenloom.tokenizers.checked import Checked
+
+
+class Tokenizer:
+    """What a step gets as its `tokenizer` argument.
+
+    `bos`, `eos` and `pad` are ids, or None where the job has none.
+    """
+
+    def __init__(self, spec: TokenizerSpec, fast: bool = False) -> None:
+        self.bos, self.eos, self.pad = spec.bos, spec.eos, spec.pad
+        self.vocab_size, self.dtype = spec.vocab_size, spec.dtype
+        self._spec, self._is_fast = spec, fast
+
+    def encode(self, text: str) -> Array:
+        """The text's own tokens, without BOS or EOS."""
+        return self._backend.encode(pa.array([text], pa.large_string()))[0].astype(self.dtype)
+
+    def decode(self, ids: ArrayLike) -> str:
+        return self._reference.decode(np.asarray(ids, np.int64).ravel().tolist())
+
+    @cached_property
+    def _reference(self) -> Reference:
+        return reference_for(self._spec)
+
+    @cached_property
+    def _backend(self) -> "Reference | Checked":
+        if not self._is_fast:
+            return self._reference
+        from tokenloom.tokenizers.checked import Checked
+        from tokenloom.tokenizers.fast import Fast
+
+        return Checked(Fast(self._spec), self._reference)
+
+
+class DocumentTokenizer(Tokenizer):
+    """The tokenizer's other half, for the encode stage alone: many documents at a time."""
+
+    def probe(self) -> None:
+        """Raises if the fast path cannot run this tokenizer, or gets a test text wrong."""
+        from tokenloom.tokenizers.checked import Checked
+
+        if isinstance(self._backend, Checked):
+            self._backend.probe()
+
+    def encode_documents(self, texts: pa.LargeStringArray) -> Tokens:
+        """The tokens of each text between BOS and EOS."""
+        ids, offsets = self._backend.encode(texts)
+        ids, size = ids.astype(self.dtype, copy=False), self.dtype.itemsize
+        # Seen as byte strings, the documents are joined to their ends by one compiled pass.
+        buffers = [None, pa.py_buffer(offsets * size), pa.py_buffer(ids)]
+        bodies = pa.Array.from_buffers(pa.large_binary(), len(texts), buffers)
+        bos, eos, nothing = (
+            pa.scalar(b"" if id is None else self.dtype.type(id).tobytes(), pa.large_binary())
+            for id in (self.bos, self.eos, None)
+        )
+        data, offsets = from_strings(pc.binary_join_element_wise(bos, bodies, eos, nothing))
+        return data.view(self.dtype), offsets // size
+
+    def first_mismatch(self, texts: pa.LargeStringArray, tokens: Tokens, rows: Ints) -> int | None:
+        """The first of `rows` whose tokens from `encode_documents` are not the reference's."""
+        if not self._is_fast or not len(rows):
+            return None
+        ids, offsets = tokens
+        expected, cuts = self._reference.encode(texts.take(to_arrow(rows)))
+        for n, row in enumerate(rows.tolist()):
+            body = ids[
+                offsets[row] + (self.bos is not None) : offsets[row + 1] - (self.eos is not None)
+            ]
+            if not np.array_equal(body, expected[cuts[n] : cuts[n + 1]]):
+                return row
+        return None

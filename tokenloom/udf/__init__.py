@@ -1,0 +1,1 @@
+"""Users' code: finding it, fingerprinting it, and getting it to the workers."""
