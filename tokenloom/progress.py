@@ -31,6 +31,7 @@ class Reporter:
         """Follow a stage that works through `total` bytes. Call the result with each amount done."""
         started = logged = time.monotonic()
         done = 0
+        first: tuple[float, int] | None = None
         bar = Progress(
             TextColumn(f"{name:<6}"),
             BarColumn(),
@@ -43,12 +44,16 @@ class Reporter:
         task = bar.add_task("starting", total=total)
 
         def advance(amount: int) -> None:
-            nonlocal done, logged
+            nonlocal done, logged, first
             done += amount
             now = time.monotonic()
-            rate = done / max(now - started, 1e-3)
-            left = timedelta(seconds=round((total - done) / rate)) if rate else "?"
-            status = f"{size(done)} of {size(total)}, {rate / 1e6:.1f} MB/s, {left} left"
+            # The first result has waited for the workers to start, which says nothing of the rest.
+            first = first or (now, done)
+            rate = (done - first[1]) / (now - first[0]) if now - first[0] > 1 else 0
+            status = f"{size(done)} of {size(total)}"
+            if rate:
+                left = timedelta(seconds=round((total - done) / rate))
+                status += f", {rate / 1e6:.1f} MB/s, {left} left"
             bar.update(task, completed=done, description=status)
             if bar.disable and now - logged >= LOG_SECONDS and done < total:
                 logged = now

@@ -1,71 +1,57 @@
-"""Joins a Ray cluster, or starts a private, silent one that talks to nothing but loopback."""
+"""Starts or joins Ray without its chatter, and leaves the process as it found it."""
 
 import logging
 import os
-import secrets
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest import mock
 
+from tokenloom.engines import private
 from tokenloom.engines.base import Engine
 from tokenloom.errors import TokenloomError
 from tokenloom.progress import Reporter
 from tokenloom.storage.secrets import redact
-
-# Ray reads its token once in a process, so every Ray that this process starts has the same one.
-_TOKEN = secrets.token_hex(32)
-_PRIVATE = {
-    "RAY_USAGE_STATS_ENABLED": "0",
-    # Despite the name, this is what keeps Ray on loopback. It is read when Ray is imported.
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    # Under `uv run`, Ray would upload the working directory and build an environment per worker.
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-}
-_QUIET = {"RAY_BACKEND_LOG_LEVEL": "fatal"}
-SKIPPED_SERVICES = ("start_api_server", "start_monitor", "start_log_monitor")
-"""Private methods of Ray's `Node`. The first starts the dashboard, which asks the clouds' metadata
-addresses who they are even when it is turned off; no setting prevents that. The others start the
-autoscaler and the forwarding of workers' output, which cost a second or two and are not needed."""
 
 
 @contextmanager
 def ray_engine(
     address: str | None, workers: int | None, verbose: bool, report: Reporter
 ) -> Iterator[Engine]:
+    """A Ray that the caller has already started or joined is used as it is, and left running."""
+    running = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    own = not running and address is None
     with ExitStack() as stack:
-        running = "ray" in sys.modules and sys.modules["ray"].is_initialized()
-        private = not running and address is None
         if not running:
-            settings = {} if verbose else _QUIET
-            if private:
-                settings = settings | _PRIVATE | {"RAY_AUTH_TOKEN": _TOKEN}
-            stack.enter_context(_environment(settings))
+            # Every new actor pool logs a harmless error from C++, which only this silences.
+            settings = {} if verbose else {"RAY_BACKEND_LOG_LEVEL": "fatal"}
+            stack.enter_context(
+                mock.patch.dict(os.environ, settings | (private.ENVIRONMENT if own else {}))
+            )
             import ray
 
             stack.callback(ray.shutdown)
             options = {"log_to_driver": verbose, "logging_level": "INFO" if verbose else "CRITICAL"}
-            if private:
-                _start(workers, verbose, options)
-            else:
-                _join(str(address), options)
+            with ExitStack() if verbose else _without_stderr():
+                if own:
+                    _start(workers, verbose, options)
+                else:
+                    _join(str(address), options)
         from tokenloom.engines.ray import RayEngine
 
-        if not verbose:
-            stack.enter_context(_silenced("ray", "ray.data"))
-        yield RayEngine(workers, private, verbose, report)
+        stack.enter_context(private.replaced(private.WHILE_RUNNING if own else {}))
+        for logger in () if verbose else map(logging.getLogger, ("ray", "ray.data")):
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
+        yield RayEngine(workers, own, verbose, report)
 
 
 def _start(workers: int | None, verbose: bool, options: dict[str, Any]) -> None:
     import ray
 
-    node = getattr(sys.modules.get("ray._private.node"), "Node", None)
-    with ExitStack() as stack:
-        for name in SKIPPED_SERVICES[:2] if verbose else SKIPPED_SERVICES:
-            if hasattr(node, name):
-                stack.enter_context(mock.patch.object(node, name, lambda *args, **keys: None))
-        try:
+    try:
+        with private.replaced(private.WHILE_STARTING | ({} if verbose else private.UNLESS_VERBOSE)):
             # Tokens never pass through the object store, so it can be small.
             ray.init(
                 "local",
@@ -74,8 +60,8 @@ def _start(workers: int | None, verbose: bool, options: dict[str, Any]) -> None:
                 object_store_memory=2**29,
                 **options,
             )
-        except Exception as error:
-            raise TokenloomError(f"Ray did not start: {error}\nTry --engine inline.") from error
+    except Exception as error:
+        raise TokenloomError(f"Ray did not start: {error}\nTry --engine inline.") from error
 
 
 def _join(address: str, options: dict[str, Any]) -> None:
@@ -85,31 +71,19 @@ def _join(address: str, options: dict[str, Any]) -> None:
         ray.init(address, **options)
     except Exception as error:
         cause = str(error).strip().partition("\n")[0].rstrip(".")
-        raise TokenloomError(
-            redact(f"Cannot join the Ray cluster at {address}: {cause}.")
-        ) from error
+        message = f"Cannot join the Ray cluster at {address}: {cause}."
+        raise TokenloomError(redact(message)) from error
 
 
 @contextmanager
-def _environment(settings: dict[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in settings}
-    os.environ.update(settings)
+def _without_stderr() -> Iterator[None]:
+    """Ray's C++ side writes to the descriptor itself, if only to say that it will be quiet."""
+    sys.stderr.flush()
+    saved = os.dup(2)
     try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
         yield
     finally:
-        for name, value in before.items():
-            os.environ.pop(name, None)
-            if value is not None:
-                os.environ[name] = value
-
-
-@contextmanager
-def _silenced(*names: str) -> Iterator[None]:
-    loggers = {logger: logger.level for logger in map(logging.getLogger, names)}
-    for logger in loggers:
-        logger.setLevel(logging.CRITICAL)
-    try:
-        yield
-    finally:
-        for logger, level in loggers.items():
-            logger.setLevel(level)
+        os.dup2(saved, 2)
+        os.close(saved)

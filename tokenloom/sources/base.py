@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +10,7 @@ import pyarrow as pa
 from tokenloom.arrays import Ints
 from tokenloom.storage.location import Location
 
-Column = list[Any] | pa.Array
+Column: TypeAlias = list[Any] | pa.Array
 """JSON's values stay Python objects, because their types may differ from record to record."""
 
 

@@ -29,7 +29,8 @@ def list_files(paths: list[Location], exclude: list[Location]) -> Listing:
     own = tuple(f"{location.url}/" for location in exclude)
     for path in paths:
         found, base = _expand(path)
-        data, others = [], []
+        data: list[InputFile] = []
+        others: list[InputFile] = []
         # A glob is taken at its word unless it has caught both data and other things.
         choosy = base == path.url or any(formats.by_name(f.location.url) for f in found)
         for file in found:

@@ -35,9 +35,7 @@ def reason_of(result: Any) -> str | None:
 def reasons_of(result: Any, count: int) -> list[str | None]:
     column = _column(result, count, "verdicts")
     if not isinstance(column, list) and column.type == pa.bool_() and column.null_count:
-        raise WrongResultError(
-            "returned bools with nulls among them; say what those mean with fill_null"
-        )
+        raise WrongResultError("returned bools with nulls among them; decide those with fill_null")
     return list(map(reason_of, as_list(column)))
 
 
@@ -160,7 +158,9 @@ def _column(values: Any, count: int, what: str) -> Column:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         column = one_chunk(values)
     elif isinstance(values, Iterable) and not isinstance(values, str | bytes | Mapping):
-        column = values.tolist() if getattr(values, "ndim", None) == 1 else list(values)
+        column = (
+            values.tolist() if isinstance(values, np.ndarray) and values.ndim == 1 else [*values]
+        )
     else:
         raise WrongResultError(f"returned {type(values).__name__} where a batch of {what} was due")
     if len(column) != count:

@@ -5,6 +5,7 @@ import tempfile
 
 import awkward as ak
 import gigatoken
+import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -41,7 +42,7 @@ def _huggingface(spec: TokenizerSpec) -> gigatoken.Tokenizer:
         raise UnsupportedError(f"it is not BPE{f' but {kind}' if kind != 'BPE' else ''}")
     if spec.special == "text":
         model["added_tokens"] = [t for t in model.get("added_tokens") or [] if not t["special"]]
-    return gigatoken.Tokenizer.from_json(json.dumps(model))
+    return gigatoken.Tokenizer.from_json(msgspec.json.encode(model))
 
 
 def _tiktoken(spec: TokenizerSpec) -> gigatoken.Tokenizer:

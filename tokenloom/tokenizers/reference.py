@@ -5,6 +5,7 @@ import itertools
 import json
 from typing import Any, Protocol
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -42,11 +43,22 @@ def reference_for(spec: TokenizerSpec) -> Reference:
 
 
 def plain_model(spec: TokenizerSpec) -> dict[str, Any]:
-    """The tokenizer.json without what would cut, pad or randomise a text, or let it forge a token."""
-    model: dict[str, Any] = json.loads(spec.files[MODEL])
+    """The tokenizer.json without what would cut, pad or randomise a text.
+
+    The large values under "model" are left as JSON, since every actor does this as it starts.
+    """
+    raw = msgspec.json.decode(spec.files[MODEL], type=dict[str, msgspec.Raw])
+    inner = msgspec.json.decode(raw.pop("model"), type=dict[str, msgspec.Raw])
+    model = {key: msgspec.json.decode(value) for key, value in raw.items()}
+    model["model"] = {
+        key: None
+        if key == "dropout"
+        else value
+        if len(value) > 1000
+        else msgspec.json.decode(value)
+        for key, value in inner.items()
+    }
     model["truncation"] = model["padding"] = None
-    if "dropout" in model["model"]:
-        model["model"]["dropout"] = None
     for token in model.get("added_tokens") or []:
         token["special"] = token.get("special") or token["id"] in (spec.bos, spec.eos)
     return model
@@ -56,7 +68,7 @@ class _HuggingFace:
     def __init__(self, spec: TokenizerSpec) -> None:
         import tokenizers
 
-        self._tokenizer = tokenizers.Tokenizer.from_str(json.dumps(plain_model(spec)))
+        self._tokenizer = tokenizers.Tokenizer.from_buffer(msgspec.json.encode(plain_model(spec)))
         self._tokenizer.encode_special_tokens = spec.special == "text"
         self.vocab_size = spec.vocab_size or max(self._tokenizer.get_vocab().values()) + 1
 

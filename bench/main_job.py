@@ -1,0 +1,115 @@
+"""The main job against the usual script and datatrove, with bare gigatoken as the ceiling."""
+
+import argparse
+import itertools
+import os
+import statistics
+import sys
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+from huggingface_hub import hf_hub_download
+from measure import TOKENLOOM, Result, machine, measure, median_seconds, print_table
+
+import tokenloom
+
+HERE = Path(__file__).parent
+SLICE_BYTES = 50e6
+"""datatrove gets this much of the corpus, spread evenly over it."""
+
+
+def make_slice(files: list[Path], folder: Path) -> int:
+    step = max(round(sum(file.stat().st_size for file in files) / SLICE_BYTES), 1)
+    folder.mkdir()
+    for file in files:
+        with file.open("rb") as lines, (folder / file.name).open("wb") as out:
+            out.writelines(itertools.islice(lines, 0, None, step))
+    return sum(file.stat().st_size for file in folder.iterdir())
+
+
+def count_tokens(out: Path) -> int:
+    return sum(stream["tokens"] for stream in tokenloom.open(out).info()["streams"].values())
+
+
+def main(corpus: Path, peers: Path, repeats: int, scratch: Path) -> None:
+    files, out = sorted(corpus.glob("*.jsonl")), scratch / "out"
+    size, sliced = sum(file.stat().st_size for file in files), make_slice(files, scratch / "slice")
+    gpt2 = hf_hub_download("gpt2", "tokenizer.json")
+
+    def build(folder: Path, engine: str) -> list[str | Path]:
+        flags = [
+            "--tokenizer",
+            "gpt2",
+            "--valid",
+            "0.0005",
+            "--seq-len",
+            "2048",
+            "--engine",
+            engine,
+        ]
+        return [*TOKENLOOM, "build", folder, "-o", out, *flags]
+
+    ours, script, datatrove, ceiling = (
+        "tokenloom on Ray",
+        "usual script",
+        "datatrove",
+        "bare gigatoken",
+    )
+    commands: dict[str, list[str | Path]] = {
+        ours: build(corpus, "ray"),
+        "tokenloom inline, one core": build(corpus, "inline"),
+        script: [peers, HERE / "peers/usual_script.py", corpus, out, gpt2],
+        datatrove: [peers, HERE / "peers/datatrove_tokenize.py", scratch / "slice", out, gpt2],
+        ceiling: [sys.executable, HERE / "ceiling.py", corpus, gpt2],
+    }
+    measure(build(scratch / "slice", "ray"), out)  # Also compiles whatever has not been.
+    in_slice = count_tokens(out)
+    results: dict[str, list[Result]] = defaultdict(list)
+    tokens: dict[str, set[int]] = defaultdict(set)
+    # In turns, so that a slow spell of the machine falls on all alike.
+    for _, (name, command) in itertools.product(range(repeats), commands.items()):
+        result = measure(command, out)
+        own = name.startswith("tokenloom")
+        tokens[name].add(count_tokens(out) if own else int(result.output.split()[-1]))
+        results[name].append(result)
+        print(f"{name}: {result.seconds:.1f} s", file=sys.stderr)
+
+    seconds = {name: median_seconds(own) for name, own in results.items()}
+    seconds[ceiling] = statistics.median(float(r.output.split()[0]) for r in results[ceiling])
+    rates = {name: (sliced if name == datatrove else size) / seconds[name] for name in seconds}
+    print(
+        f"{machine()}; {size / 1e6:.0f} MB (datatrove: {sliced / 1e6:.0f} MB); median of {repeats}"
+    )
+    print_table(
+        ["", "seconds", "MB/s", "tokenloom on Ray is", "peak memory", "tokens"],
+        [
+            [
+                name,
+                f"{seconds[name]:.1f}",
+                f"{rates[name] / 1e6:.1f}",
+                f"{rates[ours] / rates[name]:.2f}×",
+                "" if name == ceiling else f"{max(r.memory for r in results[name]) / 1e9:.2f} GB",
+                ", ".join(f"{count:,}" for count in tokens[name]),
+            ]
+            for name in commands
+        ],
+    )
+    print(f"\ntokenloom on datatrove's slice: {in_slice:,} tokens")
+    if tokens[ours] != tokens[script]:
+        sys.exit("tokenloom and the usual script made different numbers of tokens.")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path, help="a folder of .jsonl files with a field `text`")
+    parser.add_argument("--peers", type=Path, required=True, help="the Python that has the peers")
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory(prefix="tokenloom-bench-") as folder:
+        main(
+            arguments.corpus,
+            Path(os.path.abspath(arguments.peers)),
+            arguments.repeats,
+            Path(folder),
+        )

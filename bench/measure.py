@@ -1,0 +1,79 @@
+"""Runs a command as a whole process, and reports its time and the memory of all that it starts."""
+
+import os
+import platform
+import re
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+TOKENLOOM = [sys.executable, "-m", "tokenloom"]
+_SAMPLE_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Result:
+    seconds: float
+    memory: int
+    """The peak of the private memory of all its processes together."""
+    driver_memory: int
+    """The peak of the first process alone."""
+    output: str
+
+
+def measure(command: Sequence[str | Path], out: Path) -> Result:
+    """`out` is where the command writes. It is emptied first, so nothing is ever reused."""
+    shutil.rmtree(out, ignore_errors=True)
+    os.sync()
+    # Without cached bytecode, every process compiles its imports again.
+    environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
+    memory = driver_memory = 0
+    with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
+        started = time.monotonic()
+        process = psutil.Popen(command, stdout=stdout, stderr=stderr, env=environment)
+        while process.poll() is None:
+            with suppress(psutil.Error, subprocess.TimeoutExpired):
+                each = [_private(one.pid) for one in (process, *process.children(recursive=True))]
+                memory, driver_memory = max(memory, sum(each)), max(driver_memory, each[0])
+            time.sleep(_SAMPLE_SECONDS)
+        seconds = time.monotonic() - started
+        stdout.seek(0)
+        stderr.seek(0)
+        if process.returncode:
+            sys.exit(f"{command} failed:\n{stderr.read()[-3000:]}")
+        return Result(seconds, memory, driver_memory, stdout.read())
+
+
+def median_seconds(results: Sequence[Result]) -> float:
+    return statistics.median(result.seconds for result in results)
+
+
+def machine() -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    cores, memory = len(os.sched_getaffinity(0)), psutil.virtual_memory().total / 2**30
+    name = model[1] if model else platform.machine()
+    return f"{name}, {cores} cores, {memory:.0f} GiB, Python {platform.python_version()}"
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    print()
+    for row in (header, ["---"] * len(header), *rows):
+        print(f"| {' | '.join(row)} |")
+
+
+def _private(pid: int) -> int:
+    """Anonymous and shared memory. Mapped files are left out, since the kernel can drop them."""
+    try:
+        status = Path(f"/proc/{pid}/status").read_text()
+    except OSError:
+        return 0
+    return 1024 * sum(map(int, re.findall(r"Rss(?:Anon|Shmem):\s*(\d+)", status)))
