@@ -1,6 +1,7 @@
 """The commands and their flags. Each imports what it needs when it runs, so `--help` is quick."""
 
 import json
+import signal
 import sys
 import traceback
 from enum import StrEnum
@@ -150,6 +151,8 @@ def _run(
 ) -> None:
     from tokenloom.cli.summary import summary
 
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _stop)
     data = tokenloom.run(
         job,
         output=output,
@@ -163,6 +166,14 @@ def _run(
         verbose=verbose,
     )
     print(summary(data))
+
+
+class _Stopped(BaseException):
+    """Unwinds the run, so that Ray is shut down and the output's lock released."""
+
+
+def _stop(number: int, frame: Any) -> None:
+    raise _Stopped(number)
 
 
 @app.command()
@@ -221,6 +232,9 @@ def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="tokenloom")
+    except _Stopped as stopped:
+        print("Stopped. Run the same command again to resume.", file=sys.stderr)
+        sys.exit(128 + stopped.args[0])
     except TokenloomError as error:
         if "--verbose" in sys.argv:
             print(inert(redact(traceback.format_exc())), file=sys.stderr)

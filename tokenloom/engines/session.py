@@ -2,7 +2,9 @@
 
 import logging
 import os
+import signal
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -33,7 +35,7 @@ def ray_engine(
 
             stack.callback(ray.shutdown)
             options = {"log_to_driver": verbose, "logging_level": "INFO" if verbose else "CRITICAL"}
-            with ExitStack() if verbose else _without_stderr():
+            with _keeping_sigterm(), ExitStack() if verbose else _without_stderr():
                 if own:
                     _start(workers, verbose, options)
                 else:
@@ -73,6 +75,17 @@ def _join(address: str, options: dict[str, Any]) -> None:
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         message = f"Cannot join the Ray cluster at {address}: {cause}."
         raise TokenloomError(redact(message)) from error
+
+
+@contextmanager
+def _keeping_sigterm() -> Iterator[None]:
+    """Ray installs a handler of its own as it starts."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
 
 
 @contextmanager

@@ -32,7 +32,9 @@ def override(keys: dict[str, Any], setting: str) -> None:
             raise JobError(f'--set {dotted}: "{part}" is a single value, with no keys below it.')
         node[slot] = child
         node, above = child, part
-    node[_slot(node, last, dotted)] = _parse(text)
+    # A token such as [SEP] is not a list.
+    is_token = parents == ["tokenizer"] and text.startswith("[")
+    node[_slot(node, last, dotted)] = text if is_token else _parse(text)
 
 
 def _slot(node: dict[str, Any] | list[Any], part: str, dotted: str) -> Any:

@@ -3,6 +3,7 @@
 import glob
 import os
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -51,12 +52,20 @@ def list_files(paths: list[Location], exclude: list[Location]) -> Listing:
     return Listing([chosen[url] for url in sorted(chosen)], skipped)
 
 
+def is_unchanged(file: InputFile) -> bool:
+    if file.location.is_local:
+        return stat(file.location) == file
+    # A store may say more about one file than its listings do.
+    info = file.location.request(lambda fs, path: fs.info(path))
+    return info.get("size") == file.size and file.version in (*_versions(info), "")
+
+
 def check_unchanged(file: InputFile) -> None:
     try:
-        now = stat(file.location)
+        unchanged = is_unchanged(file)
     except MissingFileError:
-        now = None
-    if now is None or (now.size, now.version) != (file.size, file.version):
+        unchanged = False
+    if not unchanged:
         raise TokenloomError(
             f"{file.location} changed during the run. Run again once nothing is writing to it."
         )
@@ -163,5 +172,9 @@ def _sibling(origin: Location, path: str) -> Location:
 def _remote(location: Location, info: dict[str, Any]) -> InputFile:
     if info.get("size") is None:
         raise JobError(f"{location}: the server does not give the file's size. Download it first.")
-    version = next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), "")
-    return InputFile(location, info["size"], version.strip('"'))
+    return InputFile(location, info["size"], next(iter(_versions(info)), ""))
+
+
+def _versions(info: dict[str, Any]) -> list[str]:
+    values = (info[key] for key in _VERSION_KEYS if info.get(key))
+    return [str(v.timestamp() if isinstance(v, datetime) else v).strip('"') for v in values]

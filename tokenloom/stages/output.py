@@ -5,7 +5,7 @@ is written before the files that it names, so a run that is killed leaves none u
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -21,10 +21,10 @@ from tokenloom.errors import JobError, TokenloomError
 from tokenloom.progress import Reporter
 from tokenloom.stages.plan import WORK_FOLDER, Plan
 from tokenloom.storage.location import TEMPORARY, MissingFileError
-from tokenloom.storage.lock import Confirm, lock
+from tokenloom.storage.lock import LOCK, Confirm, lock
 from tokenloom.terminal import some
 
-_JOURNAL = f"{WORK_FOLDER}/unsealed.json"
+_JOURNAL = ".unsealed.json"
 
 
 class Output:
@@ -56,7 +56,7 @@ class Output:
     @property
     def is_finished(self) -> bool:
         exported = all(self.has_export(e.name, e.fingerprint) for e in self._plan.exports)
-        return self.has_data and exported and _JOURNAL not in self._present
+        return self.has_data and exported and not {_JOURNAL, LOCK} & self._present.keys()
 
     def check(self, overwrite: bool, report: Reporter) -> None:
         """Refuse to touch what the user has not asked to have replaced."""
@@ -111,7 +111,6 @@ class Output:
         """After the seal."""
         if not keep_parts:
             (self._folder / WORK_FOLDER).remove_tree()
-            return
         self.clear_scratch()
         self._folder.remove([_JOURNAL])
 
@@ -119,7 +118,7 @@ class Output:
         (self._folder / WORK_FOLDER / "scratch").remove_tree()
         self._folder.remove([name for name in self._folder.files() if TEMPORARY.search(name)])
 
-    def _whole(self, chosen: Any) -> bool:
+    def _whole(self, chosen: Callable[[str], bool]) -> bool:
         files = self.manifest["files"] if self.manifest else {}
         return all(self._present.get(name) == files[name]["size"] for name in filter(chosen, files))
 

@@ -19,7 +19,6 @@ from tokenloom.sources.listing import list_files
 from tokenloom.sources.units import Unit, cut_units
 from tokenloom.steps.plan import SERVICES, PlannedStep, plan_step
 from tokenloom.storage.location import Location
-from tokenloom.storage.secrets import redact
 from tokenloom.terminal import plural, some
 from tokenloom.tokenizers.resolve import resolve
 from tokenloom.tokenizers.spec import TokenizerSpec
@@ -144,7 +143,7 @@ def _part_name(unit: Unit, made_by: str) -> str:
     spans = [
         # A store that gives no version cannot show that a file is unchanged.
         (
-            redact(s.file.location.url),
+            s.file.location.url,
             s.file.size,
             s.file.version or uuid.uuid4().hex,
             s.start,

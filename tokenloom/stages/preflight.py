@@ -9,7 +9,7 @@ from tokenloom.engines.base import Engine
 from tokenloom.errors import JobError, TokenloomError
 from tokenloom.progress import Reporter
 from tokenloom.sources.base import InputFile
-from tokenloom.sources.listing import stat
+from tokenloom.sources.listing import is_unchanged
 from tokenloom.stages.plan import Plan, PlannedUnit
 from tokenloom.storage.location import Location
 from tokenloom.terminal import plural, size
@@ -91,10 +91,10 @@ def _look(version: str, inputs: list[InputFile], folders: dict[Location, Locatio
         raise TokenloomError(f"has tokenloom {own}, not {version}. Install the same on every node.")
     for file in inputs:
         try:
-            seen = stat(file.location)
+            same = is_unchanged(file)
         except TokenloomError as error:
             raise TokenloomError(f"cannot see the input: {error} {remedy}") from None
-        if seen != file:
+        if not same:
             raise TokenloomError(f"sees a different file at {file.location}. {remedy}")
     for folder, mark in folders.items():
         if not mark.exists():

@@ -73,7 +73,7 @@ class Location:
             remedy = f"Install tokenloom with its [{extra}] extra." if extra else error
             raise JobError(f"{self}: this kind of URL needs another package. {remedy}") from None
         except (TypeError, ValueError) as error:
-            raise JobError(f"{self}: {redact(str(error))}") from None
+            raise JobError(f"{self}: {redact(str(error), self.url)}") from None
 
     def request(self, action: Callable[[Any, str], T]) -> T:
         """Call `action(filesystem, path)`, with retries, and with errors that name this place."""
@@ -197,7 +197,7 @@ class Location:
                 ) from None
             cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
             # The original may quote a signed URL, so it is not chained.
-            raise TokenloomError(f"{self}: {redact(cause).rstrip('.')}.") from None
+            raise TokenloomError(f"{self}: {redact(cause, self.url).rstrip('.')}.") from None
 
 
 def upload_folder() -> Path | None:

@@ -3,7 +3,8 @@
 import re
 from typing import Any
 
-_USER = re.compile(r"(?<=://)[^/\s]*@")
+# A password may hold a slash, as AWS's do, but digits between a colon and a slash are a port.
+_USER = re.compile(r"(?<=://)([^/\s]*|[^/\s:]+:(?!\d+/)[^\s@]*)@")
 _QUERY = re.compile(r"(\w://[^\s?]*)\?[^\s'\"]*=[^\s'\"]*")
 _SECRET_KEY = re.compile(
     r"secret|passw(or)?d|credential|(^|_)(api|access|private)_?key|(^|(auth|api|hf|access)_)token$",
@@ -11,8 +12,13 @@ _SECRET_KEY = re.compile(
 )
 
 
-def redact(text: str) -> str:
-    """`text` with the user, password and query cut from every URL in it."""
+def redact(text: str, url: str = "") -> str:
+    """`text` with the user, password and query cut from every URL in it.
+
+    A store's client may also quote pieces of the `url` that it was given.
+    """
+    if (user := _USER.search(url)) and (password := user[1].partition(":")[2]):
+        text = text.replace(password, "***")
     return _QUERY.sub(r"\1", _USER.sub("", text))
 
 

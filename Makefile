@@ -1,0 +1,51 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+CORPUS ?= corpus
+ISOLATED := $(BIN)/python tests/isolate.py
+
+# Without cached bytecode, each of Ray's processes compiles its imports again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: install demo test lint wheel bench bench-scale
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev,cluster,s3]'
+	touch $@
+
+demo: $(INSTALLED)
+	$(BIN)/python examples/write_sample.py out/sample
+	$(BIN)/tokenloom build out/sample -o out/demo --tokenizer gpt2 --valid 0.02 --seq-len 2048 \
+		--engine ray --overwrite
+	$(BIN)/tokenloom show out/demo --count 2
+	$(BIN)/tokenloom verify out/demo
+
+test: $(INSTALLED)
+	$(BIN)/python tests/download.py
+	$(ISOLATED) $(BIN)/pytest $(ARGS)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+wheel: $(INSTALLED)
+	rm -rf dist
+	$(BIN)/python -m build --wheel
+
+.venv-peers/.installed: bench/peers/requirements.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet -r $<
+	touch $@
+
+bench: $(INSTALLED) .venv-peers/.installed
+	$(BIN)/python tests/download.py
+	$(ISOLATED) $(BIN)/python bench/main_job.py $(CORPUS) --peers .venv-peers/bin/python $(ARGS)
+
+bench-scale: $(INSTALLED)
+	$(BIN)/python tests/download.py
+	$(ISOLATED) $(BIN)/python bench/scale.py $(CORPUS) $(ARGS)

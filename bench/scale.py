@@ -1,0 +1,131 @@
+"""How time, memory and requests grow with the input. Each part runs at two sizes or more."""
+
+import argparse
+import itertools
+import json
+import re
+import shutil
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from measure import TOKENLOOM, machine, measure, print_table
+
+import tokenloom
+
+FORCED = ["--set", "tuning={gather_bytes: 0, bucket_documents: 20000}"]
+HEADER = ["input", "seconds", "ratio", "encode", "order", "write", "driver", "all processes"]
+
+
+def lines(corpus: Path) -> Iterator[bytes]:
+    for file in sorted(corpus.glob("*.jsonl")):
+        with file.open("rb") as own:
+            yield from own
+
+
+def compare(inputs: dict[str, Path], scratch: Path, *flags: str) -> list[str]:
+    """Runs the main job on Ray on each input, prints a table, and returns the digests."""
+    rows, digests, first, out = [], [], None, scratch / "out"
+    for name, folder in inputs.items():
+        main = ["--tokenizer", "gpt2", "--valid", "0.0005", "--seq-len", "2048", "--engine", "ray"]
+        result = measure([*TOKENLOOM, "build", folder, "-o", out, *main, *flags], out)
+        stages = json.loads((out / "run.json").read_text())["seconds"]
+        first = first or result.seconds
+        times = [f"{stages[stage]:.1f}" for stage in ("encode", "order", "write")]
+        memory = [f"{size / 1e9:.2f} GB" for size in (result.driver_memory, result.memory)]
+        rows.append(
+            [name, f"{result.seconds:.1f}", f"{result.seconds / first:.2f}×", *times, *memory]
+        )
+        digests.append(tokenloom.open(out).digest)
+    print_table(HEADER, rows)
+    return digests
+
+
+def documents(corpus: Path, scratch: Path) -> None:
+    """Each document is a number and a line of the corpus."""
+    texts = (json.loads(line)["text"] for line in lines(corpus))
+    short = (line for text in texts for line in text.split("\n") if 20 < len(line) < 200)
+    pool = itertools.cycle([json.dumps(line)[1:] for line in itertools.islice(short, 10**7)])
+    for folder in ("few", "many"):
+        (scratch / folder).mkdir()
+    for part in range(10):
+        with open(scratch / f"many/{part}.jsonl", "w") as out:
+            numbers = range(part * 3_000_000, (part + 1) * 3_000_000)
+            out.writelines(f'{{"text": "{n} {next(pool)}}}\n' for n in numbers)
+    del pool
+    shutil.copy(scratch / "many/0.jsonl", scratch / "few")
+    compare({"3 million documents": scratch / "few", "30 million": scratch / "many"}, scratch)
+
+
+def text(corpus: Path, scratch: Path) -> None:
+    """The added text is repeated, which flatters the tokenizer's cache but not the regrouping."""
+    for copy in range(10):
+        shutil.copytree(corpus, scratch / f"ten/{copy}")
+    compare(
+        {"the corpus, regrouped": corpus, "ten copies, regrouped": scratch / "ten"},
+        scratch,
+        *FORCED,
+    )
+
+
+def files(corpus: Path, scratch: Path) -> None:
+    records = list(lines(corpus))
+    (scratch / "cut").mkdir()
+    for number in range(20_000):
+        (scratch / f"cut/{number:05d}.jsonl").write_bytes(b"".join(records[number::20_000]))
+    del records
+    if len(set(compare({"the corpus": corpus, "in 20,000 files": scratch / "cut"}, scratch))) > 1:
+        sys.exit("The digests differ.")
+
+
+def requests(corpus: Path, scratch: Path) -> None:
+    """Counted by an S3 server. Groups are small and split four ways, so a small job is like a vast one."""
+    sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+    import s3fs
+    from s3_server import serving
+
+    tuning = {"bucket_documents": 256, "group_bytes": 2**17, "unit_bytes": 2**16, "fan_out": 4}
+    starts = (
+        json.loads(line)["text"].encode("ascii", "ignore")[:300].decode() for line in lines(corpus)
+    )
+    records = [json.dumps({"text": f"{n:06d}{start:300}"}) + "\n" for n, start in enumerate(starts)]
+    counted: dict[int, Counter[str]] = {}
+    with serving() as store:
+        s3fs.S3FileSystem(**store.options).mkdir("bench")
+        for count in (4096, 16384, 65536):
+            (scratch / "in.jsonl").write_text("".join(records[:count]))
+            job = {
+                "tokenizer": "bytes",
+                "sources": [{"name": "main", "path": scratch / "in.jsonl"}],
+            }
+            job |= {"tuning": tuning, "shard_tokens": 256 * 307, "storage_options": store.options}
+            store.requests.clear()
+            tokenloom.run(job, output=f"s3://bench/{count}", engine="inline", quiet=True)
+            passes = (
+                re.search(r"/scratch/\w+/([a-z]+)/(\d+)/", path) for _, path in store.requests
+            )
+            counted[count] = Counter(
+                f"by {p[1]}, pass {int(p[2]) + 1}" if p else "other" for p in passes
+            )
+    names = sorted(set().union(*counted.values()))
+    print_table(
+        ["requests", *(f"{count:,} documents" for count in counted)],
+        [
+            [name, *(f"{own[name]:,}" if own[name] else "" for own in counted.values())]
+            for name in names
+        ],
+    )
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (documents, text, files, requests)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path, help="a folder of .jsonl files with a field `text`")
+    parser.add_argument("--only", choices=parts, action="append")
+    arguments = parser.parse_args()
+    print(machine())
+    for name in arguments.only or parts:
+        with tempfile.TemporaryDirectory(prefix="tokenloom-bench-") as folder:
+            parts[name](arguments.corpus, Path(folder))

@@ -1,0 +1,18 @@
+# From the project's root:  docker build -f cluster/Dockerfile -t REGISTRY/tokenloom .
+FROM python:3.11-slim
+
+# Ray's launcher needs ssh and rsync on the head, and KubeRay's probes use wget.
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends openssh-client procps rsync wget \
+    && rm -rf /var/lib/apt/lists/*
+
+WORKDIR /app
+COPY pyproject.toml constraints.txt README.md LICENSE /src/
+COPY tokenloom /src/tokenloom
+# The last three are for the autoscaler, which calls the cloud's API from the head.
+RUN pip install --no-cache-dir -c /src/constraints.txt '/src[cluster,s3,gcs]' \
+    boto3 google-api-python-client cryptography
+COPY jobs /app/jobs
+COPY udfs /app/udfs
+
+ENV RAY_USAGE_STATS_ENABLED=0

@@ -1,0 +1,56 @@
+"""moto's S3 on loopback, behind a layer that logs requests and can be made to misbehave."""
+
+import logging
+import socket
+import threading
+from contextlib import contextmanager
+
+from moto.server import create_backend_app
+from werkzeug.serving import make_server
+
+KEY, SECRET = "test-key-id", "test-secret-value"
+SLOW_DOWN = b"<Error><Code>SlowDown</Code><Message>Reduce your request rate.</Message></Error>"
+
+
+class Store:
+    def __init__(self):
+        self.requests = []
+        self.fault = lambda method, path: None
+        """May return "throttle" or "drop"."""
+        self.options = {}
+        self._app = create_backend_app("s3")
+        self._one_at_a_time = threading.Lock()  # moto's objects are not safe to share.
+
+    def __call__(self, environ, start_response):
+        request = environ["REQUEST_METHOD"], environ["PATH_INFO"]
+        self.requests.append(request)
+        fault = self.fault(*request)
+        if fault == "throttle":
+            start_response("503 Slow Down", [("Content-Length", str(len(SLOW_DOWN)))])
+            yield SLOW_DOWN
+            return
+        with self._one_at_a_time:
+            body = b"".join(self._app(environ, start_response))
+        if fault == "drop":
+            if body:
+                yield body[: len(body) // 2]
+            environ["werkzeug.socket"].shutdown(socket.SHUT_RDWR)
+            return
+        yield body
+
+
+@contextmanager
+def serving():
+    logging.getLogger("werkzeug").setLevel(logging.CRITICAL)
+    store = Store()
+    server = make_server("127.0.0.1", 0, store, threaded=True)
+    store.options = {
+        "key": KEY,
+        "secret": SECRET,
+        "endpoint_url": f"http://127.0.0.1:{server.port}",
+    }
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    try:
+        yield store
+    finally:
+        server.shutdown()

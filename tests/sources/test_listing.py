@@ -1,0 +1,84 @@
+import os
+from pathlib import Path
+
+import pytest
+from support import build, run_record, stored, write_jsonl
+
+from tokenloom import JobError, TokenloomError
+
+
+def test_a_folder_passes_over_what_is_not_data_and_says_so(capsys):
+    write_jsonl("in/a.jsonl", ["a"])
+    for name, content in {
+        "README.md": "x",
+        "_SUCCESS": "",
+        ".DS_Store": "x",
+        "e.jsonl": "",
+    }.items():
+        Path("in", name).write_text(content)
+    for _ in range(2):  # The second time, the folder also holds the output.
+        assert stored(build("in", "in/out")) == ["a"]
+    assert (
+        "skipping 4 files: in/.DS_Store, in/README.md, in/_SUCCESS, in/e.jsonl"
+        in capsys.readouterr().err
+    )
+
+
+def test_globs_and_lists_name_each_file_once():
+    for name in ("x/1", "x/y/2", "z/3"):
+        write_jsonl(f"in/{name}.jsonl", [name])
+    assert stored(build(["in/x/**/*.jsonl", "in/x/1.jsonl"], shuffle=False)) == ["x/1", "x/y/2"]
+    assert stored(build("in/[z]", shuffle=False)) == ["z/3"]
+
+
+def test_a_name_that_looks_like_a_glob_is_taken_as_it_is_first():
+    assert stored(build(write_jsonl("a [1].jsonl", ["a"]))) == ["a"]
+
+
+def test_links_are_followed_but_not_in_a_circle():
+    write_jsonl("elsewhere/a.jsonl", ["a"])
+    Path("in").mkdir()
+    Path("in/link").symlink_to("../elsewhere")
+    Path("in/circle").symlink_to(".")
+    assert stored(build("in")) == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("path", "message"),
+    [
+        ("nope.jsonl", "sources.main.path: nope.jsonl: no such file or folder"),
+        ("in/*.jsonl", "in/*.jsonl: the pattern matches no file"),
+        ("in", "files, only in/notes.md"),
+        ("nosuchstore://x", "nosuchstore"),
+    ],
+)
+def test_a_missing_input_is_named_and_nothing_is_written(path, message):
+    write_jsonl("in/notes.md", ["a"])
+    with pytest.raises(JobError) as error:
+        build(path)
+    assert message in str(error.value)
+    assert not Path("out").exists()
+
+
+def test_a_git_lfs_pointer_is_recognised():
+    Path("in.parquet").write_text("version https://git-lfs.github.com/spec/v1\noid sha256:00\n")
+    with pytest.raises(TokenloomError, match="Git LFS pointer"):
+        build("in.parquet")
+
+
+def test_small_files_share_a_unit():
+    for number in range(50):
+        write_jsonl(f"in/{number:02d}.jsonl", [f"{number}a", f"{number}b"])
+    data = build("in", shuffle=False)
+    assert run_record()["parts"]["made"] == 1
+    places = [(document.file, document.record) for document in data["train"].documents]
+    assert places == [(f"in/{n:02d}.jsonl", record) for n in range(50) for record in (0, 1)]
+
+
+def test_an_edit_that_keeps_the_size_and_the_date_is_still_seen():
+    file = write_jsonl("in.jsonl", ["old"])
+    build(file, run={"keep_parts": True})
+    before = file.stat()
+    write_jsonl(file, ["new"])
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert stored(build(file, run={"overwrite": False})) == ["new"]
