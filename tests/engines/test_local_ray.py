@@ -92,7 +92,7 @@ class Run(subprocess.Popen):
 
     def processes(self):
         for process in psutil.process_iter():
-            with suppress(psutil.Error):
+            with suppress(psutil.Error, ProcessLookupError):
                 if (
                     os.getsid(process.pid) == self.pid
                     or process.environ().get("TEST_RUN") == self.mark

@@ -1,8 +1,9 @@
 """What the readers of all formats take and give."""
 
+import io
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeAlias
+from typing import IO, Any, Protocol, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +21,17 @@ class InputFile:
     size: int
     version: str
     """Changes whenever the content may have."""
+    content: bytes | None = field(default=None, repr=False)
+    """Set if the file has been fetched ahead of its turn."""
+
+    def head(self, count: int) -> bytes:
+        count = min(count, self.size)
+        return self.location.read(0, count) if self.content is None else self.content[:count]
+
+    def open(self, sequential: bool = False) -> IO[bytes]:
+        if self.content is None:
+            return self.location.open(self.size, sequential)
+        return io.BytesIO(self.content)
 
 
 @dataclass(frozen=True, slots=True)

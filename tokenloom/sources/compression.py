@@ -44,7 +44,7 @@ def is_plain(head: bytes) -> bool:
 def open_text(file: InputFile, head: bytes) -> Iterator[IO[bytes]]:
     """Positioned after any byte order mark."""
     try:
-        with file.location.open(file.size, sequential=True) as raw:
+        with file.open(sequential=True) as raw:
             opener = _opener(head)
             stream: Any = opener(raw) if opener else raw
             start = stream.peek(3) if opener else head

@@ -61,6 +61,8 @@ def is_unchanged(file: InputFile) -> bool:
 
 
 def check_unchanged(file: InputFile) -> None:
+    if file.content is not None:
+        return  # It was checked when it was fetched.
     try:
         unchanged = is_unchanged(file)
     except MissingFileError:

@@ -24,7 +24,7 @@ def read(span: Span, head: bytes, request: Request) -> Iterator[Records]:
     """Marks are row numbers in the file."""
     location = span.file.location
     try:
-        with location.open(span.file.size) as raw:
+        with span.file.open() as raw:
             file = pq.ParquetFile(
                 raw,
                 buffer_size=2**23,

@@ -1,7 +1,8 @@
 """Cuts files into units, and reads a unit. Units depend on the files alone."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -107,10 +108,10 @@ def _pieces(
 ) -> Iterator[tuple[Records, int, int]]:
     """Records, with the position of their span and the number of the first in it."""
     left = unit.limit or 2**63
-    for position, span in enumerate(unit.spans):
+    for position, span in enumerate(_fetched(unit)):
         number = 0
         try:
-            head = span.file.location.read(0, min(formats.HEAD_BYTES, span.file.size))
+            head = span.file.head(formats.HEAD_BYTES)
             readers.append(formats.reader_for(span.file, head))
             for records in readers[-1].read(span, head, request):
                 records = records.head(left) if len(records.text) > left else records
@@ -126,6 +127,21 @@ def _pieces(
         check_unchanged(span.file)
         if not left:
             return
+
+
+def _fetched(unit: Unit) -> Sequence[Span]:
+    """A run of small remote files is fetched at once, since each costs a wait and little else."""
+    if len(unit.spans) == 1 or unit.limit or all(s.file.location.is_local for s in unit.spans):
+        return unit.spans
+
+    def fetch(span: Span) -> Span:
+        try:
+            return replace(span, file=replace(span.file, content=span.file.location.read()))
+        finally:
+            check_unchanged(span.file)
+
+    with ThreadPoolExecutor(16) as threads:
+        return list(threads.map(fetch, unit.spans))
 
 
 def _block(pieces: list[tuple[Records, int, int]], unit: Unit, readers: list[Reader]) -> Block:

@@ -210,7 +210,10 @@ def _upload(filesystem: Any, local: str, path: str) -> None:
     # Object stores have no folders, and asking them for one would create a misspelt bucket.
     if not filesystem.async_impl:
         filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
-    filesystem.put_file(local, path)
+    try:
+        filesystem.put_file(local, path)
+    except FileNotFoundError:
+        raise OSError("cannot write here: check that the bucket or folder exists") from None
 
 
 class _RangedFile(io.RawIOBase):
