@@ -62,7 +62,11 @@ class Cluster:
             'mount -t tmpfs tmpfs "$0" && exec "$@"',
             self.hidden,
         ]
-        return self._start(hide, f"--address={self.address}", "--num-cpus=1")
+        # `ray start` lets a second node join only in the mode that is meant for real networks.
+        hide += ["env", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=1"]
+        return self._start(
+            hide, f"--address={self.address}", "--num-cpus=1", "--node-ip-address=127.0.0.2"
+        )
 
     def remove(self, node):
         self.nodes.remove(node)
@@ -104,7 +108,7 @@ class Cluster:
                 stdout=out,
                 stderr=subprocess.STDOUT,
             )
-        self.nodes.append(node)
         wait_for(lambda: "--block" in log.read_text() or node.poll() is not None)
         assert node.poll() is None, log.read_text()
+        self.nodes.append(node)
         return node
