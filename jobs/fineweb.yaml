@@ -1,12 +1,13 @@
 # Web pretraining data for GPT-2, as nanoGPT reads it. See docs/fineweb.md.
 vars:
-  data: hf://datasets/HuggingFaceFW/fineweb/sample/10BT   # or a folder of Parquet or JSON Lines
+  data: hf://datasets/HuggingFaceFW/fineweb   # or a folder of Parquet or JSON Lines
 output: out/fineweb
 seed: 2357
 tokenizer: gpt2
 sources:
   - name: fineweb
     path: ${vars.data}
+    config: sample-10BT
     text: text
 splits: {valid: 0.0005}
 export:

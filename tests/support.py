@@ -97,6 +97,10 @@ def run_record(out="out"):
     return json.loads(Path(out, "run.json").read_text())
 
 
+def skipped(out="out"):
+    return list(map(json.loads, Path(out, "skipped.jsonl").read_text().splitlines()))
+
+
 def cli(*arguments, status=0, **options):
     done = subprocess.run(
         [*TOKENLOOM, *map(str, arguments)], capture_output=True, text=True, check=False, **options

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from tokenloom.errors import JobError, TokenloomError
     from tokenloom.exporters.base import Exporter
     from tokenloom.job.model import Job
-    from tokenloom.steps.api import Batch, Document, Filter, Map
+    from tokenloom.udf.api import Batch, Document, Filter, Map, Source
 
 __all__ = [
     "Batch",
@@ -25,20 +25,22 @@ __all__ = [
     "Job",
     "JobError",
     "Map",
+    "Source",
     "TokenloomError",
     "open",
     "run",
 ]
 
 _HOMES = {
-    "Batch": "steps.api:Batch",
+    "Batch": "udf.api:Batch",
     "Dataset": "dataset.reader:Dataset",
-    "Document": "steps.api:Document",
+    "Document": "udf.api:Document",
     "Exporter": "exporters.base:Exporter",
-    "Filter": "steps.api:Filter",
+    "Filter": "udf.api:Filter",
     "Job": "job.model:Job",
     "JobError": "errors:JobError",
-    "Map": "steps.api:Map",
+    "Source": "udf.api:Source",
+    "Map": "udf.api:Map",
     "TokenloomError": "errors:TokenloomError",
     "open": "dataset.reader:open_dataset",
     "run": "driver:run",

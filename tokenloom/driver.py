@@ -48,7 +48,7 @@ def run(
     keys.output = keys.output if output is None else os.fspath(output)
     with own_imports():
         plan = make_plan(keys, limit, report)
-        found = Output(plan)
+        found = Output(plan, overwrite)
         if found.manifest and found.is_finished:
             check_expectation(plan, found.manifest)
             report.say(f"{plan.output} is up to date.")
@@ -90,4 +90,5 @@ def _make(
         "backend": "fast" if fast else "reference",
         "parts": {"made": len(plan.units) - parts.reused, "reused": parts.reused},
         "fingerprint": plan.fingerprint,
+        "places": plan.places,
     }

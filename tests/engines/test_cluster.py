@@ -126,8 +126,8 @@ def test_an_output_that_would_vanish_with_a_submitted_job_is_refused(cluster, pr
 @pytest.mark.parametrize(
     ("setting", "message"),
     [
-        ("sources.main.path=in", "cannot see the input: "),
-        ("output=out", "cannot see what is written to "),
+        ("sources.main.path=in", "cannot see the input: in/0.jsonl"),
+        ("output=out", "cannot see what is written to out."),
     ],
 )
 def test_a_path_that_a_node_cannot_see_is_refused_before_any_work(
@@ -136,7 +136,7 @@ def test_a_path_that_a_node_cannot_see_is_refused_before_any_work(
     shutil.copytree("in", project / "in")
     said = join(cluster, project, "--set", setting, status=1).stderr.splitlines()[-1]
     assert said.startswith("The node ")
-    assert f"{message}{project}" in said
+    assert message in said
     assert not os.listdir("log")
 
 

@@ -100,6 +100,11 @@ class Run(subprocess.Popen):
                     self.seen.add(process)
         return [process for process in self.seen if is_alive(process)]
 
+    def has_stopped_working(self):
+        """After SIGKILL, Ray's two idle agents take a minute to notice."""
+        with suppress(psutil.Error):
+            return all("Agent" in "".join(process.cmdline()) for process in self.processes())
+
     def __exit__(self, *failure):
         for process in self.processes():
             with suppress(psutil.Error):
@@ -236,7 +241,7 @@ def test_a_driver_that_is_stopped_in_encode_leaves_no_process_and_resumes(undist
         else:
             run.send_signal(getattr(signal, how.upper()))
         _, said = run.communicate(timeout=60)
-        wait_for(lambda: not run.processes(), 15)
+        wait_for(run.has_stopped_working if how == "sigkill" else lambda: not run.processes(), 15)
     assert "Traceback" not in said
     if how != "sigkill":
         assert run.returncode == {"ctrl-c": 130, "sigterm": 143}[how]
@@ -255,7 +260,7 @@ def test_a_driver_that_is_killed_in_a_later_stage_resumes_with_all_its_parts(und
     with Run([*TOKENLOOM, "run", write_job(job_for("in", **keys)), *ON_RAY]) as run:
         wait_for(lambda: any(Path("out").glob(sign)))
         run.kill()
-        wait_for(lambda: not run.processes(), 15)
+        wait_for(run.has_stopped_working, 15)
     assert not Path("out/manifest.json").exists()
     assert (
         build("in", run={"overwrite": False}, **keys).digest == build("in", "inline", **keys).digest

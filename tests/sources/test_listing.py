@@ -19,7 +19,7 @@ def test_a_folder_passes_over_what_is_not_data_and_says_so(capsys):
     for _ in range(2):  # The second time, the folder also holds the output.
         assert stored(build("in", "in/out")) == ["a"]
     assert (
-        "skipping 4 files: in/.DS_Store, in/README.md, in/_SUCCESS, in/e.jsonl"
+        "skipping in/out (the output), in/.DS_Store, in/README.md, in/_SUCCESS, in/e.jsonl"
         in capsys.readouterr().err
     )
 
@@ -48,7 +48,7 @@ def test_links_are_followed_but_not_in_a_circle():
     [
         ("nope.jsonl", "sources.main.path: nope.jsonl: no such file or folder"),
         ("in/*.jsonl", "in/*.jsonl: the pattern matches no file"),
-        ("in", "files, only in/notes.md"),
+        ("in", "found no data, only in/notes.md"),
         ("nosuchstore://x", "nosuchstore"),
     ],
 )

@@ -75,3 +75,42 @@ def test_a_disk_that_looks_too_small_is_warned_of_before_the_work(corpus, monkey
     build("in")
     said = capsys.readouterr().err
     assert said.index("which has 1.0 kB free") < said.index("encode:")
+
+
+def test_overwrite_mends_a_flipped_bit_and_a_damaged_manifest(corpus):
+    digest = build("in").digest
+    shard = Path("out/train/00000.tokens.npy")
+    shard.write_bytes(shard.read_bytes()[:-1] + b"!")
+    build("in")
+    assert digest in cli("verify", "out").stdout
+    Path("out/manifest.json").write_text('{"form')
+    assert build("in").digest == digest
+
+
+def test_a_dataset_with_the_expected_digest_outlives_a_change_to_its_input(corpus):
+    digest = build("in").digest
+    write_jsonl("in/more.jsonl", ["more"])
+    with pytest.raises(JobError, match="has the digest that the job expects"):
+        build("in", expect={"digest": digest}, run=CAREFUL)
+    assert tokenloom.open("out").digest == digest
+
+
+def test_the_same_relative_path_from_another_folder_is_another_job(corpus, monkeypatch):
+    build("in")
+    write_jsonl("other/in/a.jsonl", ["a"])
+    monkeypatch.chdir("other")
+    with pytest.raises(JobError, match="where the sources are"):
+        build("in", "../out", run=CAREFUL)
+
+
+def test_tidying_up_leaves_what_is_not_a_part(corpus):
+    write_jsonl("out/.parts/mine", ["mine"])
+    build("in")
+    assert [name for name in files() if name.startswith(".")] == [".parts/mine"]
+
+
+def test_a_stream_may_be_moved_and_linked_back(corpus):
+    build("in")
+    Path("out/train").rename("elsewhere")
+    Path("out/train").symlink_to("../elsewhere")
+    cli("verify", "out")

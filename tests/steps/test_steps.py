@@ -280,3 +280,13 @@ def test_a_wrong_step_is_refused_before_any_work(step, message):
         run(["a"], step)
     assert message in str(error.value)
     assert not Path("out").exists()
+
+
+def test_a_document_with_no_tokens_has_no_say_in_which_arrays_there_are():
+    step = {"map": lambda t: Document(arrays={"input_ids": [], "loss_mask": []}) if t == "a" else t}
+    assert run(["a", "b"], step).digest == run(["b"]).digest
+
+
+def test_an_id_that_is_not_in_the_vocabulary_is_refused():
+    with pytest.raises(TokenloomError, match="the id 60000"):
+        run(["a"], with_arrays(input_ids=[60_000]), tokenizer="gpt2")

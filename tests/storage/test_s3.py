@@ -90,7 +90,7 @@ def test_verify_names_a_changed_object(s3):
 def test_a_rerun_returns_at_once_until_an_object_changes(s3):
     build_on(s3, "in/*.jsonl")
     s3.requests.clear()
-    build_on(s3, "in/*.jsonl")
+    build_on(s3, "in/*.jsonl", run={"overwrite": False})
     assert {method for method, _ in s3.requests} <= {"GET", "HEAD"}
     s3.fs.pipe(f"{s3.url}/in/0.jsonl", Path("in/0.jsonl").read_bytes().replace(b"loom", b"LOOM"))
     assert "LOOM" in "".join(stored(build_on(s3, "in/*.jsonl", run={"overwrite": False})))

@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import tiktoken
+from gpt2_encoding import gpt2_encoding
 from huggingface_hub import hf_hub_download
 from hypothesis import given
 from hypothesis import strategies as st
 from support import EOS, build, reference, reference_ids, run_record, texts, write_jsonl
-from tiktoken_ext.openai_public import r50k_pat_str
 
 from tokenloom import JobError, TokenloomError
 from tokenloom.job.model import TokenizerKeys
@@ -39,22 +39,6 @@ def gpt2_folder(config=None):
     return "own"
 
 
-@pytest.fixture(scope="module")
-def gpt2_encoding():
-    """tiktoken's GPT-2, made from the vocabulary, so that nothing is downloaded."""
-    printable = [*range(33, 127), *range(161, 173), *range(174, 256)]
-    others = [byte for byte in range(256) if byte not in printable]
-    byte_of = {chr(b): b for b in printable} | {chr(256 + n): b for n, b in enumerate(others)}
-    vocab = reference().get_vocab()
-    ranks = {bytes(map(byte_of.get, token)): n for token, n in vocab.items() if n != EOS}
-    return {
-        "name": "made",
-        "pat_str": r50k_pat_str,
-        "mergeable_ranks": ranks,
-        "special_tokens": {"<|endoftext|>": EOS},
-    }
-
-
 @pytest.mark.parametrize(
     ("keys", "before", "after", "backend"),
     [
@@ -66,7 +50,7 @@ def gpt2_encoding():
         ({"name": "FacebookAI/xlm-roberta-base"}, [0], [2], "reference"),
         ({"name": "google-t5/t5-small"}, [], [1], "reference"),
         ({"name": "google-bert/bert-base-uncased", "eos": "[SEP]"}, [101], [102], "reference"),
-        ({"name": "HuggingFaceTB/SmolLM2-135M-Instruct"}, [], [2], None),
+        ({"name": "HuggingFaceTB/SmolLM2-135M-Instruct"}, [], [2], "fast"),
     ],
     ids=str,
 )
@@ -74,14 +58,12 @@ def test_documents_have_their_own_librarys_tokens(keys, before, after, backend):
     samples = [text for text in SAMPLES if "<|" not in text or keys["name"] == "gpt2"]
     expected = [[*before, *reference_ids(text, keys["name"]), *after] for text in samples]
     assert documents(samples, keys) == expected
-    assert backend in (None, run_record()["backend"])
+    assert run_record()["backend"] == backend
 
 
 @pytest.mark.parametrize("backend", ["fast", "reference"])
-def test_a_tiktoken_encoding_gives_encode_ordinary(gpt2_encoding, backend, monkeypatch):
-    tiktoken.list_encoding_names()
-    monkeypatch.setitem(tiktoken.registry.ENCODING_CONSTRUCTORS, "made", lambda: gpt2_encoding)
-    encoding = tiktoken.Encoding(**gpt2_encoding)
+def test_a_tiktoken_encoding_gives_encode_ordinary(backend):
+    encoding = tiktoken.Encoding(**gpt2_encoding())
     expected = [[*encoding.encode_ordinary(text), EOS] for text in SAMPLES]
     assert documents(SAMPLES, {"name": "tiktoken:made", "backend": backend}) == expected
     assert documents(SAMPLES, "gpt2") == expected

@@ -1,9 +1,13 @@
+import subprocess
 import sys
 import threading
 from pathlib import Path
 
 import pytest
 from support import build, run_record, stored, write_jsonl
+
+import tokenloom
+from tokenloom import JobError
 
 
 def run(step):
@@ -64,3 +68,49 @@ def test_a_function_that_cannot_be_fingerprinted_never_reuses_parts():
             return text + next(marks)
 
     assert [run(step), run(step)] == ["t1", "t2"]
+
+
+def test_the_order_of_a_mapping_parameter_matters():
+    Path("udfs/a.py").write_text("def f(text, marks): return text + ''.join(marks)\n")
+    for marks in ({"a": 1, "b": 2}, {"b": 2, "a": 1}):
+        source = {"steps": [{"map": "udfs/a.py:f", "marks": marks}]}
+        assert stored(build("in.jsonl", source=source, parts="store")) == ["t" + "".join(marks)]
+
+
+def test_two_helpers_of_one_name_are_refused():
+    for folder in ("one", "two"):
+        Path(folder).mkdir()
+        Path(folder, "helper.py").write_text("")
+        Path(folder, "a.py").write_text("def f(text):\n    import helper\n")
+    with pytest.raises(JobError, match="both imported as helper"):
+        build("in.jsonl", source={"steps": [{"map": "one/a.py:f"}, {"map": "two/a.py:f"}]})
+
+
+SCRIPT = """
+import functools, sys, tokenloom
+sys.path.insert(0, "lib")
+STOP = set("abcdefgh")
+
+@functools.cache
+def mark(): return {!r}
+
+class Step(tokenloom.Map):
+    def __call__(self, text):
+        import far
+        return text if text in STOP else text + mark() + far.MARK
+
+job = dict(tokenizer="bytes", sources=[dict(name="main", path="in.jsonl", steps=[Step()])])
+tokenloom.run(job, output="out", overwrite=True, keep_parts=True)
+"""
+
+
+def test_a_script_reuses_parts_across_processes_until_any_code_that_it_reaches_changes():
+    Path("lib").mkdir()
+    reused = []
+    for own, far in (("a", "x"), ("a", "x"), ("bb", "x"), ("bb", "yy")):
+        Path("script.py").write_text(SCRIPT.format(own))
+        Path("lib/far.py").write_text(f"MARK = {far!r}\n")
+        subprocess.run([sys.executable, "script.py"], check=True)
+        assert stored(tokenloom.open("out")) == [f"t{own}{far}"]
+        reused.append(run_record()["parts"]["reused"])
+    assert reused == [0, 1, 0, 0]

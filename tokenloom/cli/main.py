@@ -50,7 +50,7 @@ KeepParts = Annotated[
     bool, Option("--keep-parts", help="Keep the tokenized parts, to pack them again.")
 ]
 Overwrite = Annotated[
-    bool, Option("--overwrite", help="Replace another job's dataset in the output.")
+    bool, Option("--overwrite", help="Replace whatever dataset the output holds.")
 ]
 Verbose = Annotated[
     bool, Option("--verbose", help="Show Ray's and the workers' output, and tracebacks.")
@@ -76,7 +76,10 @@ def _tokenloom(
 def build(
     inputs: Annotated[
         list[str],
-        Argument(metavar="INPUT...", help="JSON Lines or Parquet: files, folders, globs or URLs."),
+        Argument(
+            metavar="INPUT...",
+            help="Files, folders, globs or URLs of JSON, Parquet, Arrow, CSV or text.",
+        ),
     ],
     output: Annotated[
         str, Option("--output", "-o", metavar="OUT", help="The folder or URL to write.")
@@ -96,7 +99,10 @@ def build(
     valid: Annotated[
         float, Option(metavar="FRACTION", help="The share of records to hold out as `valid`.")
     ] = 0,
-    text: Annotated[str, Option(metavar="COLUMN", help="The column that holds the text.")] = "text",
+    text: Annotated[
+        str,
+        Option(metavar="COLUMN", help="The field that holds the text, or a template of several."),
+    ] = "text",
     settings: Settings = None,
     workers: Workers = None,
     engine: Engine = EngineName.auto,
@@ -185,7 +191,10 @@ def verify(out: Out) -> None:
     data = tokenloom.open(out)
     if found := problems(Location.of(out), data.manifest):
         print(inert("\n".join(found)))
-        raise TokenloomError(f"{data.path} failed verification: {plural(len(found), 'problem')}.")
+        raise TokenloomError(
+            f"{data.path} failed verification: {plural(len(found), 'problem')}. "
+            "Copy it again, or run its job with --overwrite."
+        )
     files = data.manifest["files"].values()
     total = size(sum(file["size"] for file in files))
     print(

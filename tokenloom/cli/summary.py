@@ -22,6 +22,13 @@ def summary(data: Dataset) -> str:
         )
         for reason in sorted(dropped, key=dropped.get, reverse=True):
             sources.append([f"  {reason}", "", "", f"{dropped[reason]:,}"])
+        if bad := dropped.get("bad_record"):
+            notes.append(
+                f"{name}: {plural(bad, 'bad record')}, listed in {data.path}/skipped.jsonl."
+            )
+        notes += [
+            f"{name}: {dataset} at commit {sha}." for dataset, sha in source["revisions"].items()
+        ]
         if source["repaired"]:
             records = plural(source["repaired"], "record")
             notes.append(f"{name}: lone surrogates became U+FFFD in {records}.")

@@ -54,6 +54,7 @@ class SourceCounts(TypedDict):
     tokens: int
     files: int
     bytes: int
+    revisions: dict[str, str]
 
 
 class Manifest(TypedDict):

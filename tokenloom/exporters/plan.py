@@ -10,11 +10,10 @@ from tokenloom.errors import JobError, TokenloomError, suggest
 from tokenloom.exporters.base import Exporter
 from tokenloom.exporters.bin import Bin
 from tokenloom.hashing import fingerprint
-from tokenloom.job.describe import jsonable
 from tokenloom.job.model import ExportKeys
 from tokenloom.storage.checksums import SummedFolder
 from tokenloom.udf.code import Code, code_of, failure
-from tokenloom.udf.construct import construct
+from tokenloom.udf.construct import construct, parameters_fingerprint
 
 _BUILT_IN: dict[str, type[Exporter]] = {"bin": Bin}
 
@@ -52,7 +51,7 @@ def plan_exports(exports: list[ExportKeys]) -> list[PlannedExport]:
         if name in planned:
             raise JobError(f"export: {name} is there twice.")
         with _naming(name):
-            identity = fingerprint(jsonable(keys.options), code and code.fingerprint)
+            identity = fingerprint(parameters_fingerprint(keys.options), code and code.fingerprint)
             planned[name] = PlannedExport(name, construct(kind, keys.options), code, identity)
     return list(planned.values())
 

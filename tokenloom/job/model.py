@@ -1,8 +1,9 @@
 """The keys of a job. `docs/job.md` is the manual."""
 
+import codecs
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -45,12 +46,21 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def _gather(keys: Any, own: Container[str], under: str) -> Any:
+    """Moves the keys that are not a model's own into the mapping `under`."""
+    if not isinstance(keys, dict) or not isinstance(keys.get(under, {}), dict):
+        return keys
+    beside = {key: value for key, value in keys.items() if key not in own}
+    return {key: keys[key] for key in keys if key in own} | {under: keys.get(under, {}) | beside}
+
+
 def shorthand(key: str) -> Callable[[Any], Any]:
     """Lets a mapping be written as just the value of its `key`."""
     return lambda value: value if isinstance(value, dict | BaseModel) else {key: value}
 
 
-SHORTHANDS = {"tokenizer": "name", "pack": "kind", "export": "format", "steps": "use"}
+SHORTHANDS = {"tokenizer": "name", "export": "format", "steps": "use"}
+SHORTHANDS |= dict.fromkeys(["pack", "format", "on_error"], "kind")
 
 Name = Annotated[str, AfterValidator(check_name)]
 Split = Annotated[str, AfterValidator(check_split)]
@@ -94,10 +104,44 @@ class StepKeys(_Keys):
         return next(key for key in ("use", "filter", "map") if getattr(self, key) is not None)
 
 
+def _encoding(name: str) -> str:
+    try:
+        b"".decode(name)
+        "a".encode(name)
+    except LookupError:
+        raise ValueError(
+            f"{name!r} is not an encoding; Python's names are used, such as cp1252"
+        ) from None
+    return codecs.lookup(name).name
+
+
+def _kind(name: Any) -> Any:
+    return (
+        {"jsonl": "json", "tsv": "csv", "txt": "text"}.get(name, name)
+        if isinstance(name, str)
+        else name
+    )
+
+
+class FormatKeys(_Keys):
+    kind: Annotated[
+        Literal["auto", "json", "parquet", "arrow", "csv", "text"], BeforeValidator(_kind)
+    ] = "auto"
+    per: Literal["file", "line", "paragraph"] | None = None
+    encoding: Annotated[str, AfterValidator(_encoding)] | None = None
+    delimiter: Annotated[str, Field(pattern='^[^"\r\n]$')] | None = None
+    quoted: bool = True
+
+
 class SourceKeys(_Keys):
+    """Files at `path`, or with `use` a source of the user's, which gets `path` and all other keys."""
+
     name: Name
-    path: Annotated[list[Path], BeforeValidator(_listed), Field(min_length=1)]
-    text: str = "text"
+    path: Annotated[list[Path], BeforeValidator(_listed)] = []
+    use: Any = None
+    parameters: dict[str, Any] = {}
+    format: Annotated[FormatKeys, BeforeValidator(shorthand("kind"))] = FormatKeys()
+    text: Annotated[str, Field(min_length=1)] = "text"
     keep: Annotated[list[str], BeforeValidator(_listed)] = []
     steps: list[Annotated[StepKeys, BeforeValidator(shorthand("use"))]] = []
     split: Split | None = None
@@ -105,6 +149,30 @@ class SourceKeys(_Keys):
     config: str | None = None
     hub_split: str | None = None
     storage_options: dict[str, Any] = Field({}, repr=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _gather_parameters(cls, keys: Any) -> Any:
+        if not isinstance(keys, dict) or keys.get("use") is None:
+            return keys
+        keys = {key: value for key, value in keys.items() if key != "path" or value != []}
+        return _gather(keys, cls.model_fields.keys() - {"path"}, "parameters")
+
+    @model_validator(mode="after")
+    def _has_input(self) -> Self:
+        if self.use is None and (self.parameters or not self.path):
+            raise ValueError('a source needs "path", or else "use" with its parameters')
+        return self
+
+
+class OnErrorKeys(_Keys):
+    kind: Literal["fail", "skip"] = "fail"
+    max_share: Annotated[float, Field(ge=0, le=1)] = 0.5
+
+    @model_validator(mode="before")
+    @classmethod
+    def _skip_given_a_ceiling(cls, keys: Any) -> Any:
+        return {"kind": "skip", **keys} if isinstance(keys, dict) and "max_share" in keys else keys
 
 
 class PackKeys(_Keys):
@@ -136,11 +204,7 @@ class ExportKeys(_Keys):
     @model_validator(mode="before")
     @classmethod
     def _gather_options(cls, keys: Any) -> Any:
-        if not isinstance(keys, dict) or not isinstance(keys.get("options", {}), dict):
-            return keys
-        beside = {key: value for key, value in keys.items() if key not in cls.model_fields}
-        own = {key: value for key, value in keys.items() if key in cls.model_fields}
-        return {**own, "options": keys.get("options", {}) | beside}
+        return _gather(keys, cls.model_fields, "options")
 
 
 class ExpectKeys(_Keys):
@@ -169,6 +233,7 @@ class Job(_Keys):
     tokenizer: Annotated[TokenizerKeys, BeforeValidator(shorthand("name"))]
     sources: Annotated[list[SourceKeys], Field(min_length=1)]
     splits: dict[Split, Annotated[float, Field(ge=0, lt=1)]] = {}
+    on_error: Annotated[OnErrorKeys, BeforeValidator(shorthand("kind"))] = OnErrorKeys()
     shuffle: bool = True
     streams: Literal["merged", "per_source"] = "merged"
     pack: Annotated[PackKeys, BeforeValidator(shorthand("kind"))] = PackKeys()

@@ -1,53 +1,59 @@
-"""What the readers of all formats take and give."""
+"""What every kind of source takes and gives."""
 
-import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import IO, Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from tokenloom.arrays import Ints
-from tokenloom.storage.location import Location
+from tokenloom.job.model import FormatKeys
+from tokenloom.terminal import some
+
+LARGEST_RECORD = 2**27
+"""In bytes. Well above any book, and small enough that a worker can hold a few."""
+EXCERPT = 10_000
+"""How much of a bad record is saved."""
 
 Column: TypeAlias = list[Any] | pa.Array
 """JSON's values stay Python objects, because their types may differ from record to record."""
 
 
-@dataclass(frozen=True, slots=True)
-class InputFile:
-    location: Location
-    size: int
-    version: str
-    """Changes whenever the content may have."""
-    content: bytes | None = field(default=None, repr=False)
-    """Set if the file has been fetched ahead of its turn."""
+@dataclass(frozen=True)
+class Request:
+    """What to read of each record."""
 
-    def head(self, count: int) -> bytes:
-        count = min(count, self.size)
-        return self.location.read(0, count) if self.content is None else self.content[:count]
+    text: str | None
+    """None if the text is put together from `columns` afterwards."""
+    columns: tuple[str, ...]
+    block_bytes: int
+    format: FormatKeys
 
-    def open(self, sequential: bool = False) -> IO[bytes]:
-        if self.content is None:
-            return self.location.open(self.size, sequential)
-        return io.BytesIO(self.content)
-
-
-@dataclass(frozen=True, slots=True)
-class Span:
-    """The records of a file that begin in a range of its bytes."""
-
-    file: InputFile
-    start: int
-    stop: int
+    @property
+    def wanted(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((*([self.text] if self.text else []), *self.columns)))
 
 
 @dataclass(frozen=True)
-class Request:
-    text: str
-    columns: tuple[str, ...]
-    block_bytes: int
+class Bad:
+    """Why a record cannot be used."""
+
+    cause: str
+    excerpt: str = ""
+    remedy: str = "Fix the record"
+
+    @classmethod
+    def of(cls, cause: str, content: bytes | str, remedy: str = "Fix the record") -> "Bad":
+        start = content[:EXCERPT]
+        raw = start if isinstance(start, bytes) else start.encode(errors="backslashreplace")
+        return cls(cause, raw.decode(errors="backslashreplace"), remedy)
+
+    @classmethod
+    def lacking(cls, name: str, fields: Sequence[str], content: bytes | str = "") -> "Bad":
+        has = some([f'"{field}"' for field in fields], 12) or "no fields"
+        remedy = "Fix the record, choose another field with --text or the source's key `text`"
+        return cls.of(f'there is no "{name}"; the record has {has}', content, remedy)
 
 
 @dataclass
@@ -57,10 +63,18 @@ class Records:
     text: pa.LargeStringArray
     columns: dict[str, Column]
     marks: Ints
-    """What the reader needs to say where each record is."""
-    bad: dict[int, str] = field(default_factory=dict)
+    """Where each record is, from 0: its line counted from its span's first, or its row."""
+    bad: dict[int, Bad] = field(default_factory=dict)
     repaired: list[int] = field(default_factory=list)
-    """The records in whose text a lone surrogate became U+FFFD."""
+    """The records in which a lone surrogate became U+FFFD."""
+    labels: dict[str, list[Any]] = field(default_factory=dict)
+    """`split` and `stream`, if the source sets them."""
+    lines: int = 0
+    """How many marks these cover, where marks count from the start of a span."""
+    noun: str = "line"
+    """What the marks count."""
+    fields: Callable[[int], Sequence[str]] = lambda row: ()
+    """The names that a record has, for a message. Lost in a `join`."""
 
     @classmethod
     def join(cls, pieces: Sequence["Records"]) -> "Records":
@@ -69,9 +83,11 @@ class Records:
         text = pa.concat_arrays([piece.text for piece in pieces])
         columns = {name: _join([p.columns[name] for p in pieces]) for name in pieces[0].columns}
         joined, start = cls(text, columns, np.concatenate([piece.marks for piece in pieces])), 0
+        joined.labels = {name: _join([p.labels[name] for p in pieces]) for name in pieces[0].labels}
         for piece in pieces:
-            joined.bad |= {start + row: cause for row, cause in piece.bad.items()}
+            joined.bad |= {start + row: bad for row, bad in piece.bad.items()}
             joined.repaired += [start + row for row in piece.repaired]
+            joined.lines += piece.lines
             start += len(piece.text)
         return joined
 
@@ -80,23 +96,55 @@ class Records:
             self.text[:count],
             {name: column[:count] for name, column in self.columns.items()},
             self.marks[:count],
-            {row: cause for row, cause in self.bad.items() if row < count},
+            {row: bad for row, bad in self.bad.items() if row < count},
             [row for row in self.repaired if row < count],
+            {name: labels[:count] for name, labels in self.labels.items()},
+            noun=self.noun,
         )
 
 
-class Reader(Protocol):
-    """A module that reads one format."""
+class Span(Protocol):
+    """A run of records that can be read on its own: part of a file, or a unit of a user's source."""
 
-    def read(self, span: Span, head: bytes, request: Request) -> Iterator[Records]:
-        """The span's records in order. `head` is the start of the file."""
+    @property
+    def name(self) -> str:
+        """Of its file, as the document table records it."""
 
-    def locate(self, span: Span, mark: int) -> str:
-        """Where a record is in its file, such as "line 812"."""
+    @property
+    def continues(self) -> bool:
+        """Whether the span before it is of the same file."""
+
+    @property
+    def size(self) -> int:
+        """Its bytes in the store, or 0 if that is not known."""
+
+    @property
+    def work(self) -> int:
+        """A guess at its bytes of text."""
+
+    @property
+    def identity(self) -> Any:
+        """A JSON value that changes whenever its records may have."""
+
+    def read(self, request: Request) -> Iterator[Records]: ...
+
+    def marks_before(self, request: Request) -> int:
+        """What makes its marks count from the start of the file. Slow, and only for an error."""
 
 
 def as_list(column: Column) -> list[Any]:
     return column if isinstance(column, list) else column.to_pylist()
+
+
+def kind_of(value: Any) -> str:
+    """A value's type, in JSON's words."""
+    kinds = {dict: "an object", list: "an array", bool: "true or false", str: "a string"}
+    kinds |= {int: "a number", float: "a number", type(None): "null"}
+    return kinds.get(type(value), f"a {type(value).__name__}")
+
+
+def not_text(name: str, value: Any) -> str:
+    return f'"{name}" is {kind_of(value)}' + ("" if value is None else ", not a string")
 
 
 def _join(columns: list[Column]) -> Column:

@@ -61,7 +61,7 @@ def make_catalog(plan: Plan, parts: Parts) -> Catalog:
     documents = next_file = next_record = 0
     for unit, summary in zip(plan.units, parts.summaries, strict=True):
         # Only a unit that is a piece of one file can begin in the middle of it.
-        continues = unit.unit.spans[0].start > 0
+        continues = unit.unit.spans[0].continues
         first_file, first_record = next_file - continues, next_record * continues
         next_file, next_record = first_file + len(unit.unit.spans), first_record + summary.read
         location, rank = plan.parts / unit.part, ranks.index(job.sources[unit.source].name)

@@ -8,10 +8,12 @@ from tokenloom.dataset.manifest import LOSS_MASK, ArrayEntry, SourceCounts, arra
 from tokenloom.engines.base import Engine
 from tokenloom.errors import TokenloomError
 from tokenloom.progress import Reporter
+from tokenloom.sources.plan import Inputs
 from tokenloom.stages import kept
 from tokenloom.stages.encoder import Encoder
 from tokenloom.stages.part import Summary
 from tokenloom.stages.plan import Plan
+from tokenloom.stages.skipped import Ceiling
 
 
 @dataclass(frozen=True)
@@ -26,24 +28,29 @@ class Parts:
 
 
 def encode(plan: Plan, fast: bool, engine: Engine, report: Reporter) -> Parts:
-    encoder = partial(Encoder, plan.recipes, plan.tokenizer, fast, plan.job.seed, plan.parts)
+    skip, ceiling = plan.job.on_error.kind == "skip", Ceiling(plan)
+    encoder = partial(Encoder, plan.recipes, plan.tokenizer, fast, plan.job.seed, skip, plan.parts)
     done: dict[int, Summary] = {}
     reused = 0
     # A trial stops at a record, so how many bytes it reads is not known.
     sizes = [0 if unit.unit.limit else unit.unit.size for unit in plan.units]
     with report.progress("encode", sum(sizes)) as advance:
-        for position, (summary, existed) in engine.pool(encoder, plan.units):
+        for position, (summary, existed) in engine.pool(encoder, plan.units) if sizes else ():
             reused += existed
             done[position] = summary
+            ceiling.add(position, summary)
             advance(sizes[position])
     summaries = [done[position] for position in range(len(plan.units))]
 
     sources = {}
     for number, source in enumerate(plan.job.sources):
         own = [s for s, unit in zip(summaries, plan.units, strict=True) if unit.source == number]
-        sources[source.name] = _counts(own, [file.size for file in plan.files[number]])
+        sources[source.name] = _counts(own, plan.inputs[number])
+        if bad := [tally for summary in own for tally in summary.spans.values() if tally.bad]:
+            read = sources[source.name]["read"]
+            ceiling.check(source.name, read, sum(tally.bad for tally in bad), bad[0].cause)
         filled = set().union(*(summary.filled for summary in own))
-        for column in sorted(set(plan.recipes[number].request.columns) - filled):
+        for column in sorted(set(plan.recipes[number].fields.columns) - filled):
             report.warn(
                 f'{source.name}: no record has "{column}", which a step takes or the job keeps.'
             )
@@ -53,7 +60,7 @@ def encode(plan: Plan, fast: bool, engine: Engine, report: Reporter) -> Parts:
     return Parts(summaries, reused, sources, _arrays(plan, summaries), types)
 
 
-def _counts(summaries: list[Summary], file_sizes: list[int]) -> SourceCounts:
+def _counts(summaries: list[Summary], inputs: Inputs) -> SourceCounts:
     dropped: Counter[str] = Counter()
     for summary in summaries:
         dropped.update(summary.dropped)
@@ -64,8 +71,9 @@ def _counts(summaries: list[Summary], file_sizes: list[int]) -> SourceCounts:
         repaired=sum(summary.repaired for summary in summaries),
         documents=sum(chunk.documents for summary in summaries for chunk in summary.chunks),
         tokens=sum(summary.tokens for summary in summaries),
-        files=len(file_sizes),
-        bytes=sum(file_sizes),
+        files=len(inputs.files),
+        bytes=sum(file.size for file in inputs.files),
+        revisions=inputs.listing.revisions,
     )
 
 

@@ -1,25 +1,35 @@
 """What each actor of the encode stage does: read a unit, run the steps, tokenize, write its part."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokenloom.arrays import Ints, from_lists, from_strings, offsets_of, runs_of, table_of, to_lists
-from tokenloom.dataset.manifest import LOSS_MASK
+from tokenloom.arrays import (
+    Ints,
+    from_strings,
+    groups_of,
+    runs_of,
+    table_of,
+    to_lists,
+)
 from tokenloom.errors import TokenloomError
 from tokenloom.hashing import Words, hash_each, mix
-from tokenloom.sources.listing import stat
+from tokenloom.sources.base import Bad
+from tokenloom.sources.file import stat
 from tokenloom.sources.units import Block, read_unit
 from tokenloom.stages import kept
-from tokenloom.stages.part import ARRAY, KEPT, PartWriter, Summary, read_summary
+from tokenloom.stages.named_arrays import are_empty, arrays_hash, complete, lengths_of
+from tokenloom.stages.part import ARRAY, KEPT, PartWriter, Summary, Tally, read_summary
 from tokenloom.stages.plan import PlannedUnit, Recipe
 from tokenloom.steps.chain import Chain, Drops, drop
 from tokenloom.steps.documents import Documents
 from tokenloom.storage.location import Location, MissingFileError
+from tokenloom.terminal import inert
+from tokenloom.tokenizers.reference import MismatchError, NoTokensError
 from tokenloom.tokenizers.spec import TokenizerSpec
 from tokenloom.tokenizers.tokenizer import DocumentTokenizer
 
@@ -34,20 +44,23 @@ class Encoder:
     spec: TokenizerSpec
     fast: bool
     seed: int
+    skip: bool
+    """Whether bad records are skipped, rather than errors."""
     parts: Location
 
     def __call__(self, unit: PlannedUnit) -> tuple[Summary, bool]:
         """The part's summary, and whether the part was already there."""
         location = self.parts / unit.part
-        if summary := _existing(location):
+        if (summary := _existing(location)) and (self.skip or not summary.skipped):
             return summary, True
         recipe = self.recipes[unit.source]
         if unit.source not in self._chains:
             self._chains[unit.source] = Chain(recipe.steps, self.seed, self._tokenizer)
         with location.create() as file:
             part = PartWriter(location, file, recipe.request.block_bytes * _BLOCKS_PER_CHUNK)
-            for block in read_unit(unit.unit, recipe.request):
+            for block in read_unit(unit.unit, recipe.fields, recipe.request):
                 self._encode(block, self._chains[unit.source], recipe, part)
+                _tally(block, part)
             return part.finish(), False
 
     @cached_property
@@ -60,72 +73,80 @@ class Encoder:
 
     def _encode(self, block: Block, chain: Chain, recipe: Recipe, part: PartWriter) -> None:
         records, summary = block.records, part.summary
-        if records.bad:
-            row = min(records.bad)
-            remedy = "Fix the record"
-            if records.bad[row].startswith("there is no"):
-                remedy += ", or choose another field with --text or the source's key `text`"
-            raise TokenloomError(f"{block.place(row)}: {records.bad[row]}.\n{remedy}.")
+        if records.bad and not self.skip:
+            row, bad = min(records.bad.items())
+            raise TokenloomError(
+                f"{block.place(row)}: {bad.cause}.\n"
+                f"{bad.remedy}, or pass --set on_error=skip to count it and go on."
+            )
         drops: Drops = {}
         documents = chain(block, drops, summary.filled)
+        if documents.arrays:  # First, so that such a document has no say in what arrays there are.
+            documents = drop(documents, are_empty(documents), "empty", drops)
         origins = _hashes(records.text)
         content = origins if documents.text is records.text else _hashes(documents.text)
-        own = _arrays_hash(documents)
+        own = arrays_hash(documents)
         if len(documents):
-            documents.arrays = self._arrays(documents, content, block)
-            tokenless = _lengths(next(iter(documents.arrays.values()))) == 0
+            try:
+                tokenize = partial(self._tokenize, documents, content, block)
+                documents.arrays = complete(documents, tokenize, block)
+            except _BadRecordError:
+                self._encode(block, chain, recipe, part)  # Again, without that record.
+                return
+            tokenless = are_empty(documents)
             documents = drop(documents, tokenless, "empty", drops)
             content, own = content[~tokenless], own[~tokenless]
 
         survivors = np.unique(documents.records)
         for record in survivors.tolist() if drops else ():
             drops.pop(record, None)
-        summary.read += len(records.text)
         summary.kept += len(survivors)
-        summary.repaired += len(records.repaired)
         summary.count_drops(list(drops.values()))
         if len(documents):
             hashes = {"content_high": content[:, 0], "content_low": content[:, 1]}
             origins = origins[documents.records]
             table = hashes | {"origin_high": origins[:, 0], "origin_low": origins[:, 1]}
             table |= {"arrays_hash": own, **_shape(documents, block, summary)}
-            part.add(
-                table_of(table), table_of(hashes | _payload(documents, block, recipe, summary))
-            )
+            payload = hashes | _payload(documents, block, recipe, summary)
+            part.add(table_of(table), table_of(payload))
 
-    def _arrays(self, documents: Documents, content: Words, block: Block) -> dict[str, Any]:
-        """Every array of every document: those that steps set, and the others' tokens."""
-        arrays, plain = dict(documents.arrays), np.flatnonzero(~documents.have_arrays())
-        if len(plain) == len(documents):
-            return {"input_ids": self._tokenize(documents, content, block)}
-        first = next(iter(arrays))
-        if len(plain):
-            if first != "input_ids":
-                raise _lacking(block, documents.records[plain[0]], first)
-            tokens = self._tokenize(documents.take(plain), content[plain], block)
-            arrays[first] = _fill_nulls(arrays[first], plain, tokens)
-        for name, lists in arrays.items():
-            if not len(rows := np.flatnonzero(np.asarray(lists.is_null()))):
-                continue
-            if len(rows) == len(lists) and name != first:
-                continue  # Only documents that a later filter dropped had it.
-            if name != LOSS_MASK:
-                raise _lacking(block, documents.records[rows[0]], name)
-            offsets = offsets_of(_lengths(arrays[first])[rows])
-            arrays[name] = _fill_nulls(
-                lists, rows, to_lists(np.ones(offsets[-1], np.uint8), offsets)
-            )
-        others = sorted(n for n in arrays if n != first and not arrays[n].null_count)
-        return {name: arrays[name] for name in (first, *others)}
-
-    def _tokenize(self, documents: Documents, content: Words, block: Block) -> pa.LargeListArray:
-        tokens = self._tokenizer.encode_documents(documents.text)
-        sample = np.flatnonzero(mix("check", *content.T) % np.uint64(CHECK_ONE_IN) == 0)
-        if (row := self._tokenizer.first_mismatch(documents.text, tokens, sample)) is not None:
-            from tokenloom.tokenizers.checked import MismatchError
-
-            raise MismatchError.on(block.place(documents.records[row]))
+    def _tokenize(
+        self, documents: Documents, content: Words, block: Block, rows: Ints
+    ) -> pa.LargeListArray:
+        documents = documents.take(rows)
+        sample = np.flatnonzero(mix("check", *content[rows].T) % np.uint64(CHECK_ONE_IN) == 0)
+        try:
+            tokens = self._tokenizer.encode_documents(documents.text)
+            wrong = self._tokenizer.first_mismatch(documents.text, tokens, sample)
+        except NoTokensError as error:
+            for row in np.flatnonzero(pc.equal(documents.text, error.text)):
+                block.records.bad[int(documents.records[row])] = Bad.of(str(error), error.text)
+            raise _BadRecordError from error
+        if wrong is not None:
+            raise MismatchError.on(block.place(documents.records[wrong]))
         return to_lists(*tokens)
+
+
+class _BadRecordError(Exception):
+    pass
+
+
+def _tally(block: Block, part: PartWriter) -> None:
+    """Count the block's records by their span, and save the bad ones."""
+    records, summary = block.records, part.summary
+    summary.read += len(records.text)
+    summary.lines += records.lines
+    summary.repaired += len(records.repaired)
+    for span, rows in groups_of(block.spans):
+        summary.spans.setdefault(span, Tally(block.nouns[span] == "file")).read += len(rows)
+    skipped = []
+    for row, bad in sorted(records.bad.items()):
+        tally = summary.spans[span := int(block.spans[row])]
+        tally.bad, tally.cause = tally.bad + 1, tally.cause or inert(bad.cause)
+        place = {"span": span, "mark": records.marks[row], "record": block.numbers[row]}
+        skipped.append(place | {"cause": inert(bad.cause), "excerpt": bad.excerpt})
+    if skipped:
+        part.add_skipped(pa.Table.from_pylist(skipped))
 
 
 def _existing(location: Location) -> Summary | None:
@@ -140,35 +161,9 @@ def _hashes(text: pa.LargeStringArray) -> Words:
     return hash_each(runs_of(*from_strings(text)))
 
 
-def _lengths(lists: pa.LargeListArray) -> Ints:
-    return np.diff(from_lists(lists)[1])
-
-
-def _arrays_hash(documents: Documents) -> Words:
-    """Tells apart documents of equal text. Tokens that come from the text alone add nothing."""
-    total = np.zeros(len(documents), np.uint64)
-    for name, lists in documents.arrays.items():
-        hashes = mix(name, *hash_each(runs_of(*from_lists(lists))).T)
-        total += np.where(np.asarray(lists.is_valid()), hashes, np.uint64(0))
-    return total
-
-
-def _fill_nulls(lists: pa.LargeListArray, rows: Ints, others: pa.Array) -> pa.LargeListArray:
-    positions = np.arange(len(lists))
-    positions[rows] = len(lists) + np.arange(len(rows))
-    return pc.take(pa.concat_arrays([lists, others]), positions)
-
-
-def _lacking(block: Block, record: int, name: str) -> TokenloomError:
-    return TokenloomError(
-        f'{block.place(record)}: the document has no array "{name}", though others do. '
-        f"Have the step set the same arrays on all; only {LOSS_MASK} may be left out."
-    )
-
-
 def _shape(documents: Documents, block: Block, summary: Summary) -> dict[str, Any]:
     """The columns `length` and `label`."""
-    lengths, *others = map(_lengths, documents.arrays.values())
+    lengths, *others = map(lengths_of, documents.arrays.values())
     summary.tokens += int(lengths.sum())
     for other in others:
         if summary.ragged is None and len(rows := np.flatnonzero(other != lengths)):

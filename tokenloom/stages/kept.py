@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokenloom.sources.base import Column, as_list
+from tokenloom.sources.values import room_to_recurse
 
 _TYPES = {"bool": pa.bool_(), "int64": pa.int64(), "float64": pa.float64(), "string": pa.string()}
 
@@ -20,7 +21,8 @@ def to_text(column: Column) -> tuple[pa.LargeStringArray, set[str]]:
     if not isinstance(column, list) and column.type == pa.large_string():
         return column, {"string"} if column.null_count < len(column) else set()
     values = [value.item() if isinstance(value, np.generic) else value for value in as_list(column)]
-    texts = [None if value is None else _text(value) for value in values]
+    with room_to_recurse():
+        texts = [None if value is None else _text(value) for value in values]
     return pa.array(texts, pa.large_string()), {_kind(v) for v in values if v is not None}
 
 
@@ -37,7 +39,7 @@ def from_text(column: pa.ChunkedArray, kind: str) -> pa.ChunkedArray:
 def _text(value: Any) -> str:
     if isinstance(value, dict | list | tuple | bool | int | float):
         return json.dumps(value, ensure_ascii=False, default=str)
-    return str(value)
+    return value.hex() if isinstance(value, bytes) else str(value)
 
 
 def _kind(value: Any) -> str:

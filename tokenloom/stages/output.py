@@ -5,6 +5,7 @@ is written before the files that it names, so a run that is killed leaves none u
 """
 
 import json
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -30,8 +31,8 @@ _JOURNAL = ".unsealed.json"
 class Output:
     """The folder as it was when this was made."""
 
-    def __init__(self, plan: Plan, confirm: Confirm | None = None) -> None:
-        self._plan, self._folder = plan, plan.output
+    def __init__(self, plan: Plan, overwrite: bool, confirm: Confirm | None = None) -> None:
+        self._plan, self._folder, self._overwrite = plan, plan.output, overwrite
         self.confirm: Confirm = confirm or (lambda: None)
         self.manifest: Manifest | None = None
         with suppress(NotADatasetError):
@@ -41,11 +42,19 @@ class Output:
         self._own: set[str] = set(self._json(_JOURNAL, []))
         if self.manifest:
             self._own |= {MANIFEST, RUN, SUMS, *self.manifest["files"]}
+        elif overwrite and SUMS in self._present and "fingerprint" in self._json(RUN, {}):
+            # The manifest is damaged, but the list of sums says what belonged to it.
+            lines = (self._folder / SUMS).read().decode(errors="replace").splitlines()
+            self._own |= {MANIFEST, RUN, SUMS, *(line.partition("  ")[2] for line in lines)}
 
     @property
     def has_data(self) -> bool:
         """Whether it holds the dataset that the plan would make, exports aside."""
-        if not self.manifest or self.run.get("fingerprint") != self._plan.fingerprint:
+        if (
+            self._overwrite
+            or not self.manifest
+            or self.run.get("fingerprint") != self._plan.fingerprint
+        ):
             return False
         return SUMS in self._present and self._whole(lambda name: not name.startswith("export/"))
 
@@ -58,19 +67,28 @@ class Output:
         exported = all(self.has_export(e.name, e.fingerprint) for e in self._plan.exports)
         return self.has_data and exported and not {_JOURNAL, LOCK} & self._present.keys()
 
-    def check(self, overwrite: bool, report: Reporter) -> None:
+    def check(self, report: Reporter) -> None:
         """Refuse to touch what the user has not asked to have replaced."""
-        if self.has_data or overwrite:
+        if self._overwrite:
+            self._refuse_clash([MANIFEST, RUN, SUMS])
+        if self.has_data or self._overwrite:
             return
         if self.manifest:
             theirs, ours = dict(self.manifest["job"]), self._plan.data_keys
             keys = sorted((theirs.keys() | ours.keys()) - {"export"})
             differing = [key for key in keys if theirs.get(key) != ours.get(key)]
+            if not differing and self.run.get("places", self._plan.places) != self._plan.places:
+                differing = ["where the sources are"]
             # A trial is there to be replaced by the real run.
             if differing and (differing != ["limit"] or "limit" not in theirs):
                 raise JobError(
                     f"{self._folder} holds another job's dataset (they differ in {some(differing)}). "
                     "Choose another output, or pass --overwrite to replace it."
+                )
+            if self.manifest["digest"] == self._plan.job.expect.digest:
+                raise JobError(
+                    f"{self._folder} has the digest that the job expects, but something that it was "
+                    "made from has changed. Pass --overwrite to make it again all the same."
                 )
         if foreign := [name for name in self._foreign() if not _is_hidden(name)]:
             raise JobError(
@@ -89,15 +107,18 @@ class Output:
 
     def announce(self, names: list[str]) -> None:
         """Claim files, or with a final slash whole folders, that are about to be written."""
+        self._refuse_clash(names)
+        self.confirm()
+        self._own |= set(names)
+        (self._folder / _JOURNAL).write(json.dumps(sorted(self._own)).encode())
+
+    def _refuse_clash(self, names: list[str]) -> None:
         files, folders = set(names), tuple(name for name in names if name.endswith("/"))
         if clash := [name for name in self._foreign() if name in files or name.startswith(folders)]:
             raise JobError(
                 f"{self._folder / clash[0]} is in the way, and tokenloom did not write it. "
                 "Move it, or choose another output."
             )
-        self.confirm()
-        self._own |= files
-        (self._folder / _JOURNAL).write(json.dumps(sorted(self._own)).encode())
 
     def remove(self, names: list[str]) -> None:
         self._folder.remove(names)
@@ -109,14 +130,18 @@ class Output:
 
     def tidy(self, keep_parts: bool) -> None:
         """After the seal."""
-        if not keep_parts:
-            (self._folder / WORK_FOLDER).remove_tree()
+        if not keep_parts and not self._plan.job.parts:
+            names = (name for name in self._plan.parts.files() if name.endswith(".part"))
+            self._folder.remove(f"{WORK_FOLDER}/{name}" for name in names)
         self.clear_scratch()
         self._folder.remove([_JOURNAL])
 
     def clear_scratch(self) -> None:
         (self._folder / WORK_FOLDER / "scratch").remove_tree()
         self._folder.remove([name for name in self._folder.files() if TEMPORARY.search(name)])
+        if self._folder.is_local:
+            with suppress(OSError):
+                os.rmdir((self._folder / WORK_FOLDER).url)
 
     def _whole(self, chosen: Callable[[str], bool]) -> bool:
         files = self.manifest["files"] if self.manifest else {}
@@ -145,8 +170,8 @@ def _is_hidden(name: str) -> bool:
 @contextmanager
 def claim(plan: Plan, overwrite: bool, report: Reporter) -> Iterator[Output]:
     with lock(plan.output, report.say) as confirm:
-        output = Output(plan, confirm)
-        output.check(overwrite, report)
+        output = Output(plan, overwrite, confirm)
+        output.check(report)
         output.clear_scratch()
         try:
             yield output
@@ -154,7 +179,4 @@ def claim(plan: Plan, overwrite: bool, report: Reporter) -> Iterator[Output]:
             with suppress(TokenloomError):
                 confirm()
                 output.clear_scratch()
-                plan.output.remove(
-                    [f"{WORK_FOLDER}/.none"]
-                )  # Takes the folder too, if it is empty.
             raise

@@ -32,11 +32,26 @@ class Chunk(msgspec.Struct, gc=False):
     """Their names and types, the tokens first."""
 
 
+class Tally(msgspec.Struct, gc=False):
+    """One span's records."""
+
+    is_one_record: bool
+    read: int = 0
+    bad: int = 0
+    cause: str = ""
+    """Of the first bad one."""
+
+
 class Summary(msgspec.Struct):
     read: int = 0
     kept: int = 0
     dropped: dict[str, int] = {}
     repaired: int = 0
+    lines: int = 0
+    spans: dict[int, Tally] = {}
+    """By position in the unit."""
+    skipped: list[Extent] = []
+    """Tables of the bad records."""
     tokens: int = 0
     chunks: list[Chunk] = []
     labels: list[Label] = []
@@ -69,9 +84,13 @@ class PartWriter:
         self._payloads.append(payload)
         self._waiting_bytes += payload.nbytes
 
+    def add_skipped(self, table: pa.Table) -> None:
+        segment = self._segments.add(table)
+        self.summary.skipped.append((segment.start, segment.stop, segment.checksum))
+
     def finish(self) -> Summary:
         self._flush()
-        data = msgspec.json.encode(self.summary, order="deterministic")
+        data = msgspec.json.encode(self.summary)
         self._file.write(data + _TAIL.pack(len(data), xxhash.xxh3_64_intdigest(data)))
         return self.summary
 
@@ -102,6 +121,8 @@ def read_summary(location: Location, size: int) -> Summary | None:
         for chunk in summary.chunks:
             Segment(location, *chunk.table).check()
             Segment(location, *chunk.payload).check()
+        for extent in summary.skipped:
+            Segment(location, *extent).check()
     except (MissingFileError, DamagedError, struct.error):
         return None
     return summary

@@ -14,12 +14,14 @@ from tokenloom.hashing import fingerprint
 from tokenloom.job.describe import describe
 from tokenloom.job.model import Job, SourceKeys
 from tokenloom.progress import Reporter
-from tokenloom.sources.base import InputFile, Request
-from tokenloom.sources.listing import list_files
-from tokenloom.sources.units import Unit, cut_units
+from tokenloom.sources.base import Request
+from tokenloom.sources.fields import Fields
+from tokenloom.sources.plan import Inputs, plan_inputs
+from tokenloom.sources.units import Unit
 from tokenloom.steps.plan import SERVICES, PlannedStep, plan_step
 from tokenloom.storage.location import Location
-from tokenloom.terminal import plural, some
+from tokenloom.storage.secrets import redact
+from tokenloom.terminal import some
 from tokenloom.tokenizers.resolve import resolve
 from tokenloom.tokenizers.spec import TokenizerSpec
 
@@ -32,9 +34,15 @@ WORK_FOLDER = ".parts"
 class Recipe:
     """How one source's records become documents: all that an actor needs to know of it."""
 
+    fields: Fields
     request: Request
     steps: tuple[PlannedStep, ...]
     keep: tuple[str, ...]
+
+    @property
+    def fingerprint(self) -> str:
+        reading = vars(self.fields), self.request.block_bytes, self.request.format.model_dump()
+        return fingerprint(reading, [step.fingerprint for step in self.steps], self.keep)
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +66,7 @@ class Plan:
     """For this run alone."""
     tokenizer: TokenizerSpec
     recipes: list[Recipe]
-    files: list[list[InputFile]]
+    inputs: list[Inputs]
     """For each source."""
     units: list[PlannedUnit]
     """In input order."""
@@ -74,6 +82,12 @@ class Plan:
         """Equal for two runs only if they would make the same dataset."""
         return fingerprint(self.data_keys, self.tokenizer.pad, [unit.part for unit in self.units])
 
+    @property
+    def places(self) -> str:
+        """Tells apart two jobs whose relative paths are the same, and lead elsewhere."""
+        paths = [Location.of(path) for source in self.job.sources for path in source.path]
+        return fingerprint([redact(path.url) for path in paths])
+
 
 def make_plan(job: Job, limit: int | None, report: Reporter) -> Plan:
     if job.output is None:
@@ -88,9 +102,14 @@ def make_plan(job: Job, limit: int | None, report: Reporter) -> Plan:
                 f"{key}: {place} is in the submitted job's temporary folder, and would vanish with "
                 "it. Give a URL, or an absolute path that every node shares."
             )
-    recipes = [_recipe(source, job) for source in job.sources]
+    steps = [_steps(source, job) for source in job.sources]
     exports = plan_exports(job.export)
-    files = [_files(source, [output, parts], report) for source in job.sources]
+    recipes, inputs = [], []
+    for source, own in zip(job.sources, steps, strict=True):
+        asked = {name for step in own for name in step.arguments if name not in SERVICES}
+        fields = Fields(source.text, tuple(sorted({*asked, *source.keep})))
+        inputs.append(_inputs(source, fields, job, limit, output, report))
+        recipes.append(Recipe(fields, inputs[-1].request, own, tuple(dict.fromkeys(source.keep))))
     tokenizer = resolve(job.tokenizer)
     if job.pack.seq_len and tokenizer.pad is None:
         raise JobError(
@@ -99,36 +118,41 @@ def make_plan(job: Job, limit: int | None, report: Reporter) -> Plan:
 
     encoding = _encoding_fingerprint(job, tokenizer)
     units = []
-    for source, recipe in enumerate(recipes):
-        steps = [step.fingerprint for step in recipe.steps]
-        made_by = fingerprint(encoding, vars(recipe.request), steps, recipe.keep)
-        units += [
-            PlannedUnit(source, unit, _part_name(unit, made_by))
-            for unit in cut_units(files[source], job.tuning.unit_bytes, limit)
-        ]
+    for number, recipe in enumerate(recipes):
+        made_by = fingerprint(encoding, recipe.fingerprint)
+        for unit in inputs[number].units:
+            name = fingerprint(made_by, [span.identity for span in unit.spans], unit.limit)
+            units.append(PlannedUnit(number, unit, f"{name}.part"))
     scratch = output / WORK_FOLDER / "scratch" / uuid.uuid4().hex
     description = describe(job, limit)
-    return Plan(job, description, output, parts, scratch, tokenizer, recipes, files, units, exports)
+    return Plan(
+        job, description, output, parts, scratch, tokenizer, recipes, inputs, units, exports
+    )
 
 
-def _recipe(source: SourceKeys, job: Job) -> Recipe:
+def _steps(source: SourceKeys, job: Job) -> tuple[PlannedStep, ...]:
     steps = []
     for number, keys in enumerate(source.steps):
         with _at(f"sources.{source.name}.steps.{number}"):
             steps.append(plan_step(keys, job.seed))
-    asked = {name for step in steps for name in step.arguments if name not in SERVICES}
-    request = Request(source.text, tuple(sorted({*asked, *source.keep})), job.tuning.block_bytes)
-    return Recipe(request, tuple(steps), tuple(dict.fromkeys(source.keep)))
+    return tuple(steps)
 
 
-def _files(source: SourceKeys, own: list[Location], report: Reporter) -> list[InputFile]:
-    with _at(f"sources.{source.name}.path"):
-        listing = list_files(
-            [Location.of(path, source.storage_options) for path in source.path], own
-        )
-    if skipped := listing.skipped:
-        report.say(f"{source.name}: skipping {plural(len(skipped), 'file')}: {some(skipped, 5)}")
-    return listing.files
+def _inputs(
+    source: SourceKeys,
+    fields: Fields,
+    job: Job,
+    limit: int | None,
+    output: Location,
+    report: Reporter,
+) -> Inputs:
+    with _at(f"sources.{source.name}.text"):
+        request = fields.request(job.tuning.block_bytes, source.format)
+    with _at(f"sources.{source.name}.{'path' if source.use is None else 'use'}"):
+        inputs = plan_inputs(source, request, job.tuning, limit, output)
+    if skipped := inputs.listing.skipped:
+        report.say(f"{source.name}: skipping {some(skipped, 5)}")
+    return inputs
 
 
 def _encoding_fingerprint(job: Job, tokenizer: TokenizerSpec) -> str:
@@ -137,21 +161,6 @@ def _encoding_fingerprint(job: Job, tokenizer: TokenizerSpec) -> str:
     distrust = job.tokenizer.backend == "reference"
     version = library and importlib.metadata.version(library)
     return fingerprint(ENCODING_VERSION, tokenizer.fingerprint, version, distrust)
-
-
-def _part_name(unit: Unit, made_by: str) -> str:
-    spans = [
-        # A store that gives no version cannot show that a file is unchanged.
-        (
-            s.file.location.url,
-            s.file.size,
-            s.file.version or uuid.uuid4().hex,
-            s.start,
-            s.stop,
-        )
-        for s in unit.spans
-    ]
-    return f"{fingerprint(made_by, spans, unit.limit)}.part"
 
 
 @contextmanager

@@ -8,8 +8,7 @@ from functools import partial
 from tokenloom.engines.base import Engine
 from tokenloom.errors import JobError, TokenloomError
 from tokenloom.progress import Reporter
-from tokenloom.sources.base import InputFile
-from tokenloom.sources.listing import is_unchanged
+from tokenloom.sources.file import InputFile
 from tokenloom.stages.plan import Plan, PlannedUnit
 from tokenloom.storage.location import Location
 from tokenloom.terminal import plural, size
@@ -41,12 +40,13 @@ def survey(plan: Plan, fast: bool, report: Reporter) -> float:
     """Say what lies ahead, and guess how many seconds one core would need for it."""
     existing = plan.parts.files()
     missing = [unit for unit in plan.units if unit.part not in existing]
-    files = [file for source in plan.files for file in source]
+    files = [file for inputs in plan.inputs for file in inputs.files]
     found = len(plan.units) - len(missing)
-    report.say(
-        f"plan: {plural(len(files), 'file')}, {size(sum(file.size for file in files))}, "
-        f"{plural(len(plan.units), 'unit')}" + (f", {found:,} already tokenized" if found else "")
+    amount = f"{plural(len(files), 'file')}, {size(sum(file.size for file in files))}, " * bool(
+        files
     )
+    done = f", {found:,} already tokenized" if found else ""
+    report.say(f"plan: {amount}{plural(len(plan.units), 'unit')}{done}")
     _check_disk(plan, missing, report)
     rate = _FAST if fast or plan.tokenizer.kind == "bytes" else _REFERENCE
     seconds = [
@@ -79,7 +79,7 @@ def check_nodes(plan: Plan, engine: Engine) -> None:
         marks.append(plan.parts / "tokenloom-parts")
     for mark in marks:
         mark.write(b"Written by tokenloom.\n")
-    inputs = [file for files in plan.files for file in (*files[:1], *files[-1:])]
+    inputs = [file for own in plan.inputs for file in (*own.files[:1], *own.files[-1:])]
     folders = dict(zip([plan.output, plan.parts], marks, strict=False))
     engine.on_every_node(partial(_look, importlib.metadata.version("tokenloom"), inputs, folders))
 
@@ -91,7 +91,7 @@ def _look(version: str, inputs: list[InputFile], folders: dict[Location, Locatio
         raise TokenloomError(f"has tokenloom {own}, not {version}. Install the same on every node.")
     for file in inputs:
         try:
-            same = is_unchanged(file)
+            same = file.is_unchanged()
         except TokenloomError as error:
             raise TokenloomError(f"cannot see the input: {error} {remedy}") from None
         if not same:

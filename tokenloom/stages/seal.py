@@ -18,9 +18,12 @@ from tokenloom.stages.order import Layout
 from tokenloom.stages.output import Output
 from tokenloom.stages.plan import Plan
 from tokenloom.stages.shard import WrittenShard
+from tokenloom.stages.skipped import SKIPPED, lines_of
 from tokenloom.storage.checksums import FileSum, SummedFolder, sha256sums
 from tokenloom.storage.secrets import redact_all
+from tokenloom.storage.working_directory import working_directory
 from tokenloom.terminal import plural
+from tokenloom.udf.code import Code
 
 _LIBRARIES = ("tokenloom", "tokenizers", "tiktoken", "gigatoken", "numpy", "pyarrow")
 
@@ -41,7 +44,7 @@ def make_manifest(
         columns=list(parts.kept),
         sources=parts.sources,
         streams=_streams(layout, shards, plan.job.pack.seq_len),
-        files=files | _copy_ingredients(plan, output),
+        files=files | _write_extras(plan, parts, output),
     )
     manifest["digest"] = format.digest_of(manifest)
     if problems := format.miscounts(manifest):
@@ -70,9 +73,11 @@ def seal(
             output.remove(stale)
         folder = SummedFolder(plan.output, prefix)
         export.write(Dataset(plan.output, manifest), folder)
+        report.say(f"export: {plural(len(folder.sums), 'file')} in {plan.output / prefix}")
+        for name, source in _code_files([export.code]).items():
+            folder.write(name, source)
         manifest["files"] |= folder.sums
         exports[export.name] = export.fingerprint
-        report.say(f"export: {plural(len(folder.sums), 'file')} in {plan.output / prefix}")
     manifest["job"] = plan.description
     _publish(plan, manifest, run, output)
 
@@ -129,22 +134,30 @@ def _streams(
     return streams
 
 
-def _copy_ingredients(plan: Plan, output: Output) -> dict[str, FileSum]:
-    """The tokenizer and the job's own code."""
+def _write_extras(plan: Plan, parts: Parts, output: Output) -> dict[str, FileSum]:
+    """The tokenizer, the code that made the documents, and the list of skipped records."""
     files = {f"tokenizer/{name}": data for name, data in plan.tokenizer.files.items()}
-    codes = [step.code for recipe in plan.recipes for step in recipe.steps]
-    codes += [export.code for export in plan.exports if export.code]
-    code = {path: source for each in codes for path, source in each.files.items()}
-    if code:
-        here = Path(os.getcwd())
-        inside = all(path.is_relative_to(here) for path in code)
-        root = here if inside else os.path.commonpath([path.parent for path in code])
-        files |= {f"code/{path.relative_to(root)}": source for path, source in code.items()}
-    output.announce(list(files))
+    steps = [step.code for recipe in plan.recipes for step in recipe.steps]
+    files |= _code_files([*steps, *(inputs.code for inputs in plan.inputs)])
+    any_skipped = any(summary.skipped for summary in parts.summaries)
+    output.announce([*files, *[SKIPPED] * any_skipped])
     folder = SummedFolder(plan.output)
     for name, data in files.items():
         folder.write(name, data)
+    if any_skipped:
+        with folder.create(SKIPPED) as file:
+            for line in lines_of(plan, parts.summaries):
+                file.write(line)
     return folder.sums
+
+
+def _code_files(codes: list[Code | None]) -> dict[str, bytes]:
+    """Named as from the working directory, or else from the folder that holds them all."""
+    code = {path: source for each in codes if each for path, source in each.files.items()}
+    root = Path(working_directory())
+    if not all(path.is_relative_to(root) for path in code):
+        root = Path(os.path.commonpath([path.parent for path in code]))
+    return {f"code/{path.relative_to(root)}": source for path, source in code.items()}
 
 
 def _publish(plan: Plan, manifest: Manifest, run: dict[str, Any], output: Output) -> None:

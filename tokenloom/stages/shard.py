@@ -17,6 +17,7 @@ from tokenloom.dataset.manifest import (
     kept_column,
     sha256_of_ints,
 )
+from tokenloom.errors import TokenloomError
 from tokenloom.stages import kept
 from tokenloom.stages.pack import Shard
 from tokenloom.stages.part import KEPT
@@ -48,7 +49,14 @@ class ShardWriter:
 
     def blank(self, shard: Shard) -> dict[str, Array]:
         """The shard's arrays, padded wherever no document will be."""
-        arrays = {name: np.zeros(shard.size, entry["dtype"]) for name, entry in self.arrays.items()}
+        try:
+            arrays = {
+                name: np.zeros(shard.size, array["dtype"]) for name, array in self.arrays.items()
+            }
+        except MemoryError:
+            raise TokenloomError(
+                f"A shard of {shard.size:,} tokens does not fit in memory. Lower shard_tokens."
+            ) from None
         if self.seq_len:
             next(iter(arrays.values()))[-self.seq_len :] = self.pad
         return arrays

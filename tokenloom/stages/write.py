@@ -32,12 +32,9 @@ def write(
     for export in plan.exports:
         export.check(parts.arrays, list(layout.totals))
     names = [
-        {
-            "source": source.name,
-            "file": str(file.location).encode(errors="backslashreplace").decode(),
-        }
-        for source, files in zip(plan.job.sources, plan.files, strict=True)
-        for file in files
+        {"source": source.name, "file": name.encode(errors="backslashreplace").decode()}
+        for source, inputs in zip(plan.job.sources, plan.inputs, strict=True)
+        for name in inputs.names
     ]
     files = store(plan.scratch / "files", pa.Table.from_pylist(names))
     job, pad = plan.job, plan.tokenizer.pad

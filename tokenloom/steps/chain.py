@@ -19,6 +19,7 @@ from tokenloom.steps.plan import PlannedStep
 from tokenloom.tokenizers.tokenizer import Tokenizer
 from tokenloom.udf.code import failure
 
+BAD_RECORD = "bad_record"
 Drops = dict[int, str]
 """For a record's position in its block, why the last of its documents to go was dropped."""
 
@@ -30,7 +31,10 @@ class Chain:
     def __call__(self, block: Block, drops: Drops, filled: set[str]) -> Documents:
         """Adds to `drops`, and to `filled` the names that had a value for any document."""
         records = block.records
-        documents = Documents(records.text, np.arange(len(records.text)), records.columns)
+        rows = np.arange(len(records.text))
+        documents = Documents(records.text, rows, records.columns, labels=records.labels)
+        if records.bad:
+            documents = drop(documents, np.isin(rows, list(records.bad)), BAD_RECORD, drops)
         for step in (None, *self._steps):
             if step and len(documents):
                 documents = step(documents, block, drops)
@@ -72,7 +76,7 @@ class _Running:
                 batch = results.batch_of(self._batch(documents), len(documents))
             else:
                 batch = results.batch_of_each(self._each(documents, block, results.documents_of))
-            made, parents = results.apply(batch, documents, self._tokenizer.dtype)
+            made, parents = results.apply(batch, documents, self._tokenizer)
         drops.update(dict.fromkeys(np.delete(documents.records, parents).tolist(), step.name))
         return made
 

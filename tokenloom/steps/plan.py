@@ -13,9 +13,9 @@ from typing import Any
 from tokenloom.errors import JobError
 from tokenloom.hashing import fingerprint
 from tokenloom.job.model import StepKeys
-from tokenloom.steps.api import Filter, Map, Step
-from tokenloom.udf.code import Code, ObjectCode, code_of
-from tokenloom.udf.construct import check_parameters, construct
+from tokenloom.udf.api import Filter, Map, Step
+from tokenloom.udf.code import Code, code_of, failure
+from tokenloom.udf.construct import check_parameters, construct, parameters_fingerprint
 
 SERVICES = ("rng", "tokenizer")
 """Arguments that a step is given by name, and that are not columns."""
@@ -55,7 +55,7 @@ def plan_step(keys: StepKeys, seed: int) -> PlannedStep:
     arguments = _arguments(step, name)
     inputs = [_hash_path(name, path) for path in _declared(step, "files") or ()]
     inputs += [_model_version(name, model) for model in _declared(step, "models") or ()]
-    made_of = (code.fingerprint, _parameters_fingerprint(parameters), inputs)
+    made_of = (code.fingerprint, parameters_fingerprint(parameters), inputs)
     drawn = seed if "rng" in arguments else None
     identity = fingerprint(name, is_filter, bool(batch), made_of, drawn)
     return PlannedStep(name, is_filter, bool(batch), code, parameters, arguments, identity)
@@ -72,7 +72,15 @@ def _instantiate(target: Any, parameters: dict[str, Any]) -> Any:
 
 
 def _declared(step: Any, attribute: str) -> Any:
-    value = getattr(step, attribute) if isinstance(step, Step) else None
+    try:
+        # Not `getattr` with a default, which would hide an AttributeError inside a property.
+        value = getattr(step, attribute) if attribute in dir(step) else None
+    except Exception as error:
+        raise JobError(f"{type(step).__name__}.{attribute} raised {failure(error)}") from error
+    if not isinstance(step, Step) and not isinstance(
+        value, bool | str | os.PathLike | list | tuple
+    ):
+        return None  # Another library's object, which means something else by the word.
     return [value] if isinstance(value, str | os.PathLike) else value
 
 
@@ -102,13 +110,6 @@ def _arguments(step: Any, name: str) -> tuple[str, ...]:
         for p in named
         if p.default is p.empty or (p.name in SERVICES and p.name not in bound)
     )
-
-
-def _parameters_fingerprint(parameters: dict[str, Any]) -> str:
-    try:
-        return fingerprint(parameters)
-    except TypeError:
-        return ObjectCode(parameters).fingerprint
 
 
 def _hash_path(step: str, path: str | os.PathLike[str]) -> str:

@@ -8,11 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokenloom.arrays import Ints, offsets_of, one_chunk, to_lists
+from tokenloom.arrays import Ints, offsets_of, one_chunk, to_lists, to_numpy
 from tokenloom.job.model import check_name, check_split
 from tokenloom.sources.base import Column, as_list
-from tokenloom.steps.api import Batch, Document
 from tokenloom.steps.documents import Documents
+from tokenloom.tokenizers.tokenizer import Tokenizer
+from tokenloom.udf.api import Batch, Document
 
 _INHERIT = object()
 
@@ -81,7 +82,7 @@ def batch_of(result: Any, count: int) -> Batch:
     return Batch(text.drop_null(), rows=np.flatnonzero(np.asarray(text.is_valid())))
 
 
-def apply(batch: Batch, before: Documents, tokens: np.dtype[Any]) -> tuple[Documents, Ints]:
+def apply(batch: Batch, before: Documents, tokenizer: Tokenizer) -> tuple[Documents, Ints]:
     """The documents after the map, and for each the position of the one that it came from."""
     rows = np.arange(len(before)) if batch.rows is None else _rows(batch.rows, len(before))
     old, count = before.take(rows), len(rows)
@@ -100,13 +101,13 @@ def apply(batch: Batch, before: Documents, tokens: np.dtype[Any]) -> tuple[Docum
             for label in set(labels) - {None}:
                 _check_label(check, label, name)
             new.labels[name] = _inherit(labels, None, old.labels.get(name))
-    new.arrays = _arrays(batch.arrays, old, new.text, tokens)
+    new.arrays = _arrays(batch.arrays, old, new.text, tokenizer)
     order = np.argsort(rows, kind="stable")
     return new.take(order), rows[order]
 
 
 def _arrays(
-    given: Mapping[str, Any], old: Documents, text: pa.Array, tokens: np.dtype[Any]
+    given: Mapping[str, Any], old: Documents, text: pa.Array, tokenizer: Tokenizer
 ) -> dict[str, pa.LargeListArray]:
     arrays = dict(old.arrays)
     stale = old.have_arrays() & np.asarray(pc.not_equal(text, old.text)) if old.arrays else None
@@ -115,8 +116,14 @@ def _arrays(
         is_first = name == next(iter(arrays), name)
         if is_first and name.endswith("mask"):
             raise WrongResultError(f'gave "{name}" first; the first array must be the tokens')
-        dtype = tokens if is_first else np.dtype(np.uint8) if name.endswith("mask") else None
+        dtype = (
+            tokenizer.dtype if is_first else np.dtype(np.uint8) if name.endswith("mask") else None
+        )
         lists = _lists(name, _column(values, len(old), f'arrays "{name}"'), dtype)
+        if is_first and (largest := to_numpy(lists.values).max(initial=0)) >= tokenizer.vocab_size:
+            raise WrongResultError(
+                f'returned the id {largest} in "{name}", which is not in the vocabulary'
+            )
         if stale is not None and is_first:
             stale &= np.asarray(lists.is_null())
         inherits = name in arrays and lists.null_count

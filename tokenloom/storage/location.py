@@ -1,6 +1,7 @@
 """A path or URL, with the few operations that every store has. None renames or appends remotely."""
 
 import errno
+import glob
 import io
 import mmap
 import os
@@ -17,6 +18,7 @@ from typing import IO, Any, Self, TypeVar
 from tokenloom.errors import JobError, TokenloomError
 from tokenloom.storage.retry import retrying
 from tokenloom.storage.secrets import redact
+from tokenloom.storage.working_directory import is_upload, working_directory
 
 T = TypeVar("T")
 
@@ -33,6 +35,8 @@ class MissingFileError(TokenloomError):
 class Location:
     url: str
     options: dict[str, Any] = field(default_factory=dict, repr=False, hash=False)
+    here: str = field(default_factory=working_directory, repr=False, compare=False)
+    """The user's working directory, so that a worker names a path as the user would."""
 
     @classmethod
     def of(cls, path: str | os.PathLike[str], options: dict[str, Any] | None = None) -> Self:
@@ -40,9 +44,10 @@ class Location:
         url = os.fspath(path).removeprefix("file://")
         if "://" in url:
             return cls(url.rstrip("/"), options or {})
-        url = os.path.abspath(os.path.expanduser(url))
-        if (upload := upload_folder()) and Path(url).is_relative_to(upload):
-            return cls(os.path.relpath(url))
+        here = working_directory()
+        url = os.path.normpath(os.path.join(here, os.path.expanduser(url)))
+        if is_upload(here) and Path(url).is_relative_to(here):
+            return cls(os.path.relpath(url, here))
         return cls(url)
 
     def __truediv__(self, name: str) -> Self:
@@ -50,7 +55,7 @@ class Location:
 
     def __str__(self) -> str:
         """The name to show: no credentials, and relative if it is under the working directory."""
-        return self.url.removeprefix(os.getcwd() + "/") if self.is_local else redact(self.url)
+        return self.url.removeprefix(self.here + "/") if self.is_local else redact(self.url)
 
     @property
     def is_local(self) -> bool:
@@ -92,6 +97,13 @@ class Location:
 
     def files(self) -> dict[str, int]:
         """The size of every file below this folder, by its relative name."""
+
+        if self.is_local:
+            sizes = {}
+            for path in walk(self.url):
+                with suppress(OSError):  # A broken link, or a file that has just gone.
+                    sizes[path.removeprefix(f"{self.url}/")] = os.path.getsize(path)
+            return sizes
 
         def find(fs: Any, path: str) -> dict[str, int]:
             found = fs.find(path, detail=True).items()
@@ -161,9 +173,9 @@ class Location:
         """Delete these files below this folder, if they exist, and the folders that this empties."""
         names = list(names)
         if not self.is_local:
-            for name in names:
-                with suppress(MissingFileError):
-                    (self / name).request(lambda fs, path: fs.rm_file(path))
+            with suppress(MissingFileError):
+                if names:  # One call, so that the store's client can delete in batches.
+                    self.request(lambda fs, path: _delete(fs, [f"{path}/{name}" for name in names]))
             return
         with self._explaining(OSError):
             for name in names:
@@ -176,9 +188,8 @@ class Location:
     def remove_tree(self) -> None:
         if self.is_local:
             shutil.rmtree(self.url, ignore_errors=True)
-        elif names := self.files():
-            # One call, so that the store's client can delete in batches.
-            self.request(lambda fs, path: fs.rm([f"{path}/{name}" for name in names]))
+        else:
+            self.remove(self.files())
 
     @contextmanager
     def _explaining(self, kind: type[Exception]) -> Iterator[None]:
@@ -200,10 +211,26 @@ class Location:
             raise TokenloomError(f"{self}: {redact(cause, self.url).rstrip('.')}.") from None
 
 
-def upload_folder() -> Path | None:
-    """The working directory, if it is Ray's temporary copy of one. It is named for its content."""
-    here = Path.cwd()
-    return here if here.parent.name == "working_dir_files" else None
+def walk(folder: str, on_error: Callable[[OSError], None] | None = None) -> Iterator[str]:
+    """The files below a local folder. Links are followed, but no folder is entered twice."""
+    seen = set()
+    for root, folders, names in os.walk(folder, onerror=on_error, followlinks=True):
+        if (real := os.path.realpath(root)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders.sort()
+        yield from (os.path.join(root, name) for name in names)
+
+
+def _delete(filesystem: Any, paths: list[str]) -> None:
+    # `rm` would take a name with a bracket in it for a glob, and some stores' stop at a missing file.
+    together = [path for path in paths if filesystem.async_impl and not glob.has_magic(path)]
+    if together:
+        filesystem.rm(together)
+    for path in set(paths) - set(together):
+        with suppress(FileNotFoundError):
+            filesystem.rm_file(path)
 
 
 def _upload(filesystem: Any, local: str, path: str) -> None:

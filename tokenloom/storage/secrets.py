@@ -5,9 +5,10 @@ from typing import Any
 
 # A password may hold a slash, as AWS's do, but digits between a colon and a slash are a port.
 _USER = re.compile(r"(?<=://)([^/\s]*|[^/\s:]+:(?!\d+/)[^\s@]*)@")
-_QUERY = re.compile(r"(\w://[^\s?]*)\?[^\s'\"]*=[^\s'\"]*")
+_QUERY = re.compile(r"(https?://[^\s?]*)\?[^\s'\"]*|(\w://[^\s?]*)\?[^\s'\"]*=[^\s'\"]*")
 _SECRET_KEY = re.compile(
-    r"secret|passw(or)?d|credential|(^|_)(api|access|private)_?key|(^|(auth|api|hf|access)_)token$",
+    r"secret|passw(or)?d|credential|authorization|cookie|api.?key|\w[_-]key$"
+    r"|(?<!bos.)(?<!eos.)(?<!pad.)(?<!sep.)(?<!unk.)(?<!mask.)token$",
     re.IGNORECASE,
 )
 
@@ -19,14 +20,16 @@ def redact(text: str, url: str = "") -> str:
     """
     if (user := _USER.search(url)) and (password := user[1].partition(":")[2]):
         text = text.replace(password, "***")
-    return _QUERY.sub(r"\1", _USER.sub("", text))
+    return _QUERY.sub(r"\1\2", _USER.sub("", text))
 
 
 def redact_all(value: Any) -> Any:
-    """A JSON value with its URLs redacted, and strings under secret-sounding keys hidden."""
+    """A JSON value with its URLs redacted, and values under secret-sounding keys hidden."""
     if isinstance(value, dict):
         return {
-            key: "***" if isinstance(item, str) and _SECRET_KEY.search(key) else redact_all(item)
+            key: "***"
+            if _SECRET_KEY.search(key) and not isinstance(item, bool | float)
+            else redact_all(item)
             for key, item in value.items()
         }
     if isinstance(value, list):

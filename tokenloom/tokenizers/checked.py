@@ -12,9 +12,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenloom.arrays import Ints, copy_runs, from_strings, offsets_of, runs_of, to_arrow
-from tokenloom.errors import TokenloomError
 from tokenloom.tokenizers.fast import Fast
-from tokenloom.tokenizers.reference import Reference, Tokens
+from tokenloom.tokenizers.reference import MismatchError, Reference, Tokens
 
 # Between them these show whether a character counts as a letter, a capital, a digit, a space or a
 # symbol, and how normalisation orders it among combining marks.
@@ -30,17 +29,6 @@ _PROBE = (
     *(_CONTEXTS.format(chr(code)) for code in range(128)),
 )
 _UNSEEN, _AGREES, _DIFFERS = 0, 1, 2
-
-
-class MismatchError(TokenloomError):
-    """The fast path gave other tokens than the reference."""
-
-    @classmethod
-    def on(cls, what: str) -> "MismatchError":
-        return cls(
-            f"The fast tokenizer and the reference give different tokens for {what}. "
-            "Run with --set tokenizer.backend=reference."
-        )
 
 
 class Checked:
@@ -59,7 +47,7 @@ class Checked:
 
     def encode(self, texts: pa.LargeStringArray) -> Tokens:
         tokens = self._fast.encode(texts)
-        if len(rows := self._untrusted(texts)):
+        if len(rows := np.union1d(self._untrusted(texts), self._fast.cannot(texts, tokens))):
             return _replace(tokens, rows, self._reference.encode(texts.take(to_arrow(rows))))
         return tokens
 

@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+from typing import Any
 
 import awkward as ak
 import gigatoken
@@ -9,9 +10,11 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.arrays import from_strings
+from tokenloom.arrays import Array, Ints, from_strings
 from tokenloom.tokenizers.reference import TIKTOKEN_RANKS, TIKTOKEN_RULES, Tokens, plain_model
 from tokenloom.tokenizers.spec import TokenizerSpec
+
+_WINDOW = 2**16
 
 
 class UnsupportedError(Exception):
@@ -20,6 +23,7 @@ class UnsupportedError(Exception):
 
 class Fast:
     def __init__(self, spec: TokenizerSpec) -> None:
+        self._spec = spec
         try:
             self._tokenizer = _huggingface(spec) if spec.kind == "huggingface" else _tiktoken(spec)
         except (ValueError, RuntimeError, OSError) as error:
@@ -35,14 +39,83 @@ class Fast:
         ids = self._tokenizer.encode_batch(ak.Array(strings), parallel=False).layout
         return np.asarray(ids.content.data), np.asarray(ids.offsets.data)
 
+    def cannot(self, texts: pa.LargeStringArray, tokens: Tokens) -> Ints:
+        """The texts whose `tokens` cannot stand, and which only the reference can answer for."""
+        ids, cuts = tokens
+        rows = np.empty(0, np.int64)
+        if ids.max(initial=0) >= self._spec.vocab_size:  # See `_add_missing_bytes`.
+            rows = np.searchsorted(cuts, np.flatnonzero(ids >= self._spec.vocab_size), "right") - 1
+        if self._spec.kind != "tiktoken":
+            return rows
+        # tiktoken gives up on some runs of a million characters, and then there is no right answer.
+        data, offsets = from_strings(texts)
+        large = np.flatnonzero(np.diff(offsets) > 8 * _WINDOW)
+        return np.union1d(
+            rows, large[[_has_long_run(data[offsets[n] : offsets[n + 1]]) for n in large]]
+        )
+
+
+def _has_long_run(data: Array) -> bool:
+    spaces = (data[: len(data) - len(data) % _WINDOW] <= ord(" ")).reshape(-1, _WINDOW)
+    return bool((spaces.all(axis=1) | ~spaces.any(axis=1)).any())
+
 
 def _huggingface(spec: TokenizerSpec) -> gigatoken.Tokenizer:
     model = plain_model(spec)
-    if (kind := model["model"].get("type", "BPE")) != "BPE" or "merges" not in model["model"]:
-        raise UnsupportedError(f"it is not BPE{f' but {kind}' if kind != 'BPE' else ''}")
-    if spec.special == "text":
-        model["added_tokens"] = [t for t in model.get("added_tokens") or [] if not t["special"]]
+    if "merges" not in model["model"]:
+        raise UnsupportedError("it is not BPE")
+    added = model.get("added_tokens") or []
+    model["added_tokens"] = [
+        token for token in added if spec.special == "parse" or not token["special"]
+    ]
+    _split_digits_as_added_tokens(model)
+    try:
+        return gigatoken.Tokenizer.from_json(msgspec.json.encode(model))
+    except (ValueError, RuntimeError):
+        if not _add_missing_bytes(model, spec.vocab_size):
+            raise
     return gigatoken.Tokenizer.from_json(msgspec.json.encode(model))
+
+
+def _split_digits_as_added_tokens(model: dict[str, Any]) -> None:
+    """gigatoken has no pre-tokenizer that parts every digit from its neighbours, as SmolLM's does.
+
+    An added token is cut out of the text in just the same way. Digits outside ASCII are found to
+    differ, as any character would be, and go to the reference.
+    """
+    first, *rest = (model.get("pre_tokenizer") or {}).get("pretokenizers") or [None]
+    if first != {"type": "Digits", "individual_digits": True} or len(rest) != 1:
+        return
+    if rest[0]["type"] != "ByteLevel" or rest[0].get("add_prefix_space") or model.get("normalizer"):
+        return
+    vocab = _vocab(model)
+    # A digit must not be able to cut a longer added token short.
+    if vocab.keys() >= set("0123456789") and not any(
+        t["normalized"] for t in model["added_tokens"]
+    ):
+        flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized", "special"), False)
+        model["added_tokens"] += [{"id": vocab[d], "content": d, **flags} for d in "0123456789"]
+        model["pre_tokenizer"] = rest[0]
+
+
+def _add_missing_bytes(model: dict[str, Any], vocab_size: int) -> bool:
+    """gigatoken needs a token for every byte. Those that are missing get ids past the vocabulary,
+    so that a text which has one is recognised, and sent to the reference."""
+    from tokenizers.pre_tokenizers import ByteLevel
+
+    if b'"ByteLevel"' not in msgspec.json.encode(model.get("pre_tokenizer")):
+        return False
+    vocab = _vocab(model)
+    missing = sorted(set(ByteLevel.alphabet()) - vocab.keys())
+    vocab.update({byte: vocab_size + number for number, byte in enumerate(missing)})
+    return bool(missing)
+
+
+def _vocab(model: dict[str, Any]) -> dict[str, int]:
+    inner = model["model"]
+    if isinstance(inner["vocab"], msgspec.Raw):
+        inner["vocab"] = msgspec.json.decode(inner["vocab"])
+    return inner["vocab"]
 
 
 def _tiktoken(spec: TokenizerSpec) -> gigatoken.Tokenizer:

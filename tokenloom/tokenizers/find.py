@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tokenloom.errors import JobError, suggest
 from tokenloom.job.model import TokenizerKeys
+from tokenloom.storage.hub import remedy
 from tokenloom.tokenizers.reference import MODEL, TIKTOKEN_RANKS, TIKTOKEN_RULES
 from tokenloom.tokenizers.spec import TokenizerSpec
 
@@ -59,7 +60,7 @@ def _hub(name: str, revision: str | None) -> tuple[dict[str, bytes], str | None]
                 with suppress(RemoteEntryNotFoundError if file == MODEL else EntryNotFoundError):
                     download(file)
     except Exception as error:
-        raise JobError(f'tokenizer: cannot get "{name}": {_remedy(error)}') from None
+        raise JobError(f'tokenizer: cannot get "{name}": {remedy(error)}') from None
     paths = cached()
     files = {file: path.read_bytes() for file, path in paths.items()}
     commit = next((path.parent.name for path in paths.values()), revision)
@@ -69,20 +70,6 @@ def _hub(name: str, revision: str | None) -> tuple[dict[str, bytes], str | None]
 def _settled(paths: dict[str, Path]) -> bool:
     """Whether the cached files are all that is needed to know the end-of-text token."""
     return "config.json" in paths or b'"eos_token"' in paths["tokenizer_config.json"].read_bytes()
-
-
-def _remedy(error: Exception) -> str:
-    kind = type(error).__name__
-    if kind == "GatedRepoError":
-        return "it is gated, so accept its terms on huggingface.co and run `hf auth login`."
-    if kind == "RevisionNotFoundError":
-        return "it has no such revision, so check tokenizer.revision."
-    if kind in ("RepositoryNotFoundError", "HFValidationError"):
-        return "the Hub has no such name, so check the spelling, or log in if it is private."
-    return (
-        "it is not cached and the Hub did not serve it. Check the spelling and the network, "
-        f"or give the path of a {MODEL}."
-    )
 
 
 def _convert(name: str, revision: str | None = None) -> dict[str, bytes]:

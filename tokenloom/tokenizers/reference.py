@@ -3,14 +3,21 @@
 import base64
 import itertools
 import json
-from typing import Any, Protocol
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, partial
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 
 from tokenloom.arrays import Array, Ints, from_strings, offsets_of
+from tokenloom.errors import TokenloomError
 from tokenloom.tokenizers.spec import TokenizerSpec
+
+T = TypeVar("T")
 
 MODEL = "tokenizer.json"
 TIKTOKEN_RANKS = "ranks.tiktoken"
@@ -20,8 +27,38 @@ Tokens = tuple[Array, Ints]
 """The ids of several texts end to end, and the offsets of each text's."""
 
 
+class MismatchError(TokenloomError):
+    """The fast path gave other tokens than the reference."""
+
+    @classmethod
+    def on(cls, what: str) -> "MismatchError":
+        return cls(
+            f"The fast tokenizer and the reference give different tokens for {what}. "
+            "Run with --set tokenizer.backend=reference."
+        )
+
+
+class NoTokensError(TokenloomError):
+    """The tokenizer's own library fails on a text."""
+
+    def __init__(self, message: str, text: str = "") -> None:
+        super().__init__(message)
+        self.text = text
+
+
+def _each(encode: Callable[[str], T], text: str) -> T:
+    try:
+        return encode(text)
+    except BaseException as error:
+        # A panic in Rust arrives as an exception that is not an Exception.
+        if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+            raise
+        raise NoTokensError(f"the tokenizer fails on it ({str(error)[:200]})", text) from None
+
+
 class Reference(Protocol):
-    vocab_size: int
+    @property
+    def vocab_size(self) -> int: ...
 
     def encode(self, texts: pa.LargeStringArray) -> Tokens:
         """The texts' own tokens, with nothing added around them."""
@@ -64,16 +101,57 @@ def plain_model(spec: TokenizerSpec) -> dict[str, Any]:
     return model
 
 
+def _hide_special_pieces(model: dict[str, Any]) -> bool:
+    """A Unigram model has its special tokens among its pieces, and so finds them in any text.
+
+    They are respelt with a space, which no word holds by the time that it reaches the model.
+    """
+    inner = model["model"]
+    if inner.get("type", "Unigram" if "unk_id" in inner else None) != "Unigram":
+        return False
+    pieces = inner["vocab"] = msgspec.json.decode(msgspec.json.encode(inner["vocab"]))
+    added = model.get("added_tokens") or []
+    hidden = [token for token in added if token["special"] and token["id"] < len(pieces)]
+    for token in hidden:
+        pieces[token["id"]][0] = f" \0{token['id']}"
+    model["added_tokens"] = [token for token in added if token not in hidden]
+    return bool(hidden)
+
+
 class _HuggingFace:
     def __init__(self, spec: TokenizerSpec) -> None:
         import tokenizers
 
-        self._tokenizer = tokenizers.Tokenizer.from_buffer(msgspec.json.encode(plain_model(spec)))
-        self._tokenizer.encode_special_tokens = spec.special == "text"
-        self.vocab_size = spec.vocab_size or max(self._tokenizer.get_vocab().values()) + 1
+        def load(model: dict[str, Any]) -> Any:
+            tokenizer = tokenizers.Tokenizer.from_buffer(msgspec.json.encode(model))
+            tokenizer.encode_special_tokens = spec.special == "text"
+            return tokenizer
+
+        self._load, self._spec = load, spec
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        return self._load(plain_model(self._spec))
+
+    @cached_property
+    def _encoder(self) -> Any:
+        model = plain_model(self._spec)
+        guarded = self._spec.special == "text" and _hide_special_pieces(model)
+        return self._load(model) if guarded else self._tokenizer
+
+    @property
+    def vocab_size(self) -> int:
+        return self._spec.vocab_size or max(self._tokenizer.get_vocab().values()) + 1
 
     def encode(self, texts: pa.LargeStringArray) -> Tokens:
-        encodings = self._tokenizer.encode_batch_fast(texts.to_pylist(), add_special_tokens=False)
+        encode, strings = (
+            partial(self._encoder.encode_batch_fast, add_special_tokens=False),
+            texts.to_pylist(),
+        )
+        try:
+            encodings = _each(encode, strings)
+        except NoTokensError:
+            encodings = [_each(lambda text: encode([text])[0], text) for text in strings]
         offsets = offsets_of([len(encoding) for encoding in encodings])
         ids = itertools.chain.from_iterable(encoding.ids for encoding in encodings)
         return np.fromiter(ids, np.uint32, offsets[-1]), offsets
@@ -111,12 +189,20 @@ class _Tiktoken:
         self.vocab_size = self._encoding.n_vocab
 
     def encode(self, texts: pa.LargeStringArray) -> Tokens:
-        each = [
-            self._encoding.encode_to_numpy(
-                text, allowed_special=self._allowed, disallowed_special=()
-            )
-            for text in texts.to_pylist()
-        ]
+        options = {"allowed_special": self._allowed, "disallowed_special": ()}
+        encode = partial(_each, partial(self._encoding.encode_to_numpy, **options))  # type: ignore[arg-type]
+        strings = texts.to_pylist()
+        # The same switch as for Hugging Face's: an actor has one core, and the inline engine all.
+        if len(strings) < 2 or os.environ.get("TOKENIZERS_PARALLELISM") == "false":
+            each = list(map(encode, strings))
+        else:
+            runs = [strings[start : start + 16] for start in range(0, len(strings), 16)]
+            with ThreadPoolExecutor(os.cpu_count()) as threads:
+                each = [
+                    ids
+                    for run in threads.map(lambda run: list(map(encode, run)), runs)
+                    for ids in run
+                ]
         return np.concatenate([np.empty(0, np.uint32), *each]), offsets_of(list(map(len, each)))
 
     def decode(self, ids: list[int]) -> str:

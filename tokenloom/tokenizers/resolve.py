@@ -18,6 +18,7 @@ def resolve(keys: TokenizerKeys) -> TokenizerSpec:
     spec = replace(find(keys), special=keys.special)
     try:
         reference = reference_for(spec)
+        vocab_size = reference.vocab_size
         declared = {role: _declared(spec, role) for role in ("bos", "eos")}
     except Exception as error:
         raise JobError(f"tokenizer: {keys.name} is not a valid tokenizer: {error}.") from None
@@ -39,7 +40,7 @@ def resolve(keys: TokenizerKeys) -> TokenizerSpec:
     bos = settle("bos", bool(added) if keys.bos is None else keys.bos, added or declared["bos"])
     eos = settle("eos", keys.eos, declared["eos"])
     pad = eos if keys.pad is None else settle("pad", keys.pad, [])
-    return replace(spec, vocab_size=reference.vocab_size, bos=bos, eos=eos, pad=pad)
+    return replace(spec, vocab_size=vocab_size, bos=bos, eos=eos, pad=pad)
 
 
 def _declared(spec: TokenizerSpec, role: str) -> list[Any]:

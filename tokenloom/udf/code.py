@@ -3,21 +3,18 @@
 import hashlib
 import inspect
 import pickle
-import sys
 import traceback
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
-
 from tokenloom.errors import JobError, TokenloomError, suggest
 from tokenloom.hashing import fingerprint
 from tokenloom.storage.location import Location
-from tokenloom.udf import modules
+from tokenloom.storage.working_directory import working_directory
+from tokenloom.udf import modules, pickling
 
 
 @dataclass(frozen=True)
@@ -25,33 +22,32 @@ class FileCode:
     module: str
     attribute: str
     modules: modules.Modules
+    fingerprint: str
 
     @classmethod
     def read(cls, reference: str) -> "FileCode":
         file, _, attribute = reference.rpartition(":")
         if not file.endswith(".py") or not attribute:
             raise JobError(f'"{reference}" should have the form file.py:name.')
-        path = Path(Location.of(file).url).absolute()
+        path = Path(working_directory(), Location.of(file).url)
         if not path.is_file():
             raise JobError(f"{file}: no such file. Paths are relative to the working directory.")
         # A package of its own, so that relative imports work and `json.py` hides nothing.
         module = f"tokenloom_udf_{fingerprint(str(path.parent))[:8]}.{path.stem.replace('.', '_')}"
         try:
-            code = cls(module, attribute, modules.collect(module, path))
-            loaded = modules.load(module, code.modules)
+            carried = modules.collect(module, path)
+            loaded = modules.load(module, carried)
+            # After loading, since the file may have added to the import path.
+            identity = fingerprint(attribute, _sums(carried), _sums(modules.watched(path)))
         except Exception as error:
             raise JobError(f"{file} cannot be loaded: {failure(error)}") from error
         if not hasattr(loaded, attribute):
             own = [n for n, v in vars(loaded).items() if getattr(v, "__module__", "") == module]
             raise JobError(f'{file} has nothing named "{attribute}". {suggest(attribute, own)}')
-        return code
+        return cls(module, attribute, carried, identity)
 
     def load(self) -> Any:
         return getattr(modules.load(self.module, self.modules), self.attribute)
-
-    @property
-    def fingerprint(self) -> str:
-        return fingerprint(self.attribute, _sums(self.modules))
 
     @property
     def files(self) -> dict[Path, bytes]:
@@ -65,8 +61,7 @@ class ObjectCode:
         self._value = value
         self.files: dict[Path, bytes] = {}
         try:
-            with _local_modules_by_value():
-                pickled = cloudpickle.dumps(value)
+            pickled = pickling.stable_dumps(value)
             self.fingerprint = fingerprint(hashlib.sha256(pickled).hexdigest(), _imported_by(value))
         except Exception:
             self.fingerprint = uuid.uuid4().hex  # Matches no part.
@@ -76,8 +71,7 @@ class ObjectCode:
 
     def __reduce__(self) -> tuple[Any, ...]:
         try:
-            with _local_modules_by_value():
-                return _Pickled, (cloudpickle.dumps(self._value),)
+            return _Pickled, (pickling.dumps(self._value),)
         except Exception as error:
             raise JobError(
                 f"A step given as a Python object cannot be sent to Ray's workers: {error}. "
@@ -103,15 +97,11 @@ def code_of(reference: Any) -> Code:
 def failure(error: BaseException) -> str:
     """An exception from a user's code in one line, with the last line of theirs that it passed."""
     frames = traceback.extract_tb(error.__traceback__)
-    own = [f for f in frames if f.filename.endswith(".py") and _is_users(f.filename)]
+    own = [f for f in frames if f.filename.endswith(".py") and modules.is_users(f.filename)]
     place = f" (at {Location(own[-1].filename)}, line {own[-1].lineno})" if own else ""
     if isinstance(error, TokenloomError):
         return f"{str(error).rstrip('.')}{place}."
     return f"{type(error).__name__}: {str(error)[:500].rstrip('.')}{place}."
-
-
-def _is_users(file: str) -> bool:
-    return Path(file).is_file() and modules.is_local(Path(file))
 
 
 def _sums(found: modules.Modules) -> list[tuple[str, str]]:
@@ -127,30 +117,9 @@ def _imported_by(value: Any) -> list[tuple[str, str]]:
     with suppress(TypeError, OSError):
         path = Path(inspect.getfile(value if inspect.isroutine(value) else _class_of(value)))
         if path.suffix == ".py" and modules.is_local(path):
-            found = modules.collect("own", path)
-            return _sums({name: module for name, module in found.items() if name != "own"})
+            return _sums(modules.watched(path))
     return []
 
 
 def _class_of(value: Any) -> type:
     return value if isinstance(value, type) else type(value)
-
-
-@contextmanager
-def _local_modules_by_value() -> Iterator[None]:
-    registered = cloudpickle.list_registry_pickle_by_value()
-    local = [
-        module
-        for name, module in list(sys.modules.items())
-        if inspect.ismodule(module)
-        and module.__name__ == name
-        and name not in registered
-        and _is_users(vars(module).get("__file__") or "")
-    ]
-    for module in local:
-        cloudpickle.register_pickle_by_value(module)
-    try:
-        yield
-    finally:
-        for module in local:
-            cloudpickle.unregister_pickle_by_value(module)

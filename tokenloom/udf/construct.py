@@ -1,11 +1,13 @@
 """Calls a user's class with the parameters that a job gives it."""
 
 import inspect
+import json
 from collections.abc import Iterable
 from typing import Any
 
 from tokenloom.errors import JobError, suggest
-from tokenloom.udf.code import failure
+from tokenloom.hashing import fingerprint
+from tokenloom.udf.code import ObjectCode, failure
 
 
 def construct(kind: type, parameters: dict[str, Any]) -> Any:
@@ -14,6 +16,14 @@ def construct(kind: type, parameters: dict[str, Any]) -> Any:
         return kind(**parameters)
     except Exception as error:
         raise JobError(f"{kind.__name__} cannot be made: {failure(error)}") from error
+
+
+def parameters_fingerprint(parameters: dict[str, Any]) -> str:
+    try:
+        json.dumps(parameters)
+        return fingerprint(repr(parameters))  # The order and the types of keys may matter.
+    except TypeError:
+        return ObjectCode(parameters).fingerprint
 
 
 def check_parameters(name: str, takes: Iterable[inspect.Parameter], given: Iterable[str]) -> None:

@@ -14,7 +14,7 @@ import shutil
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
@@ -22,6 +22,8 @@ from pathlib import Path
 from types import ModuleType
 
 import tokenloom
+from tokenloom.errors import JobError
+from tokenloom.storage.working_directory import working_directory
 
 _INSTALLED = (
     Path(sysconfig.get_path("stdlib")).resolve(),
@@ -46,10 +48,14 @@ def is_local(path: Path) -> bool:
     return not packaged and not any(path.is_relative_to(folder) for folder in _INSTALLED)
 
 
-def collect(name: str, path: Path) -> Modules:
+def is_users(file: str) -> bool:
+    return Path(file).is_file() and is_local(Path(file))
+
+
+def collect(name: str, path: Path, also: Sequence[Path] = ()) -> Modules:
     """The file as module `name`, and all it imports from its folder or the working directory."""
     modules = {name: Module(path, path.read_bytes())}
-    roots = [path.parent, Path.cwd()]
+    roots = [path.parent, Path(working_directory()), *also]
     package = name.rpartition(".")[0]
     if package:
         modules[package] = Module(path.parent, None)
@@ -71,6 +77,13 @@ def collect(name: str, path: Path) -> Modules:
         if module.source is not None
         or any(other.startswith(f"{name}.") and modules[other].source for other in modules)
     }
+
+
+def watched(path: Path) -> Modules:
+    """All of the user's own that a file imports, through any folder that is on the import path now."""
+    folders = [Path(working_directory(), folder) for folder in sys.path]
+    found = collect("own.file", path, [folder for folder in folders if is_local(folder)])
+    return {name: module for name, module in found.items() if name != "own.file"}
 
 
 def _imports(name: str, module: Module) -> Iterator[str]:
@@ -106,6 +119,10 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             return None
         is_package = module.source is None or module.path.name == "__init__.py"
         spec = ModuleSpec(name, self, is_package=is_package)
+        if is_package:  # For what is imported by a name that is only known at run time.
+            spec.submodule_search_locations = [
+                str(module.path.parent if module.source is not None else module.path)
+            ]
         if module.source is not None:
             spec.origin, spec.has_location = str(_on_disk(module.path, module.source)), True
         return spec
@@ -132,6 +149,9 @@ _IMPORTER = _Importer()
 
 def load(name: str, modules: Modules) -> ModuleType:
     """Import `name` from `modules`."""
+    for key, module in modules.items():
+        if (other := _IMPORTER.modules.get(key, module)).path != module.path:
+            raise JobError(f"{other.path} and {module.path} are both imported as {key}. Rename one")
     if _IMPORTER not in sys.meta_path:
         sys.meta_path.insert(0, _IMPORTER)
     if any(_IMPORTER.modules.get(key) != module for key, module in modules.items()):

@@ -9,10 +9,11 @@ import pytest
 from support import build, counts, run_record, stored, texts, write_jsonl
 
 from tokenloom import TokenloomError
-from tokenloom.sources.compression import zstd
+from tokenloom.sources.readers.streams import zstd
 
 TEXTS = [*texts(40), "raw \u2028 \u0085 \f \r separators"]
 LINES = [json.dumps({"text": text}, ensure_ascii=False).encode() + b"\n" for text in TEXTS]
+RECORDS = [{"a": [{"b": '],}"\\'}, []], "text": text} for text in TEXTS]
 CLEAN = b"".join(LINES)
 
 
@@ -38,6 +39,9 @@ FORMS = {
     "a.jsonl.zst": pa.compress(CLEAN, "zstd", asbytes=True),
     "frames.jsonl.zst": b"".join(pa.compress(line, "zstd", asbytes=True) for line in LINES),
     "long.jsonl.zst": long_window(CLEAN),
+    "array.json": json.dumps(RECORDS, ensure_ascii=False).encode(),
+    "pretty.json": b"\xef\xbb\xbf\n " + json.dumps(RECORDS, indent=2).encode() + b"\n",
+    "array.json.gz": gzip.compress(json.dumps(RECORDS).encode("utf-16")),
     "a.jsonl.bz2": bz2.compress(CLEAN),
     "a.jsonl.xz": lzma.compress(CLEAN),
 }
@@ -75,9 +79,12 @@ def test_a_compressed_file_that_stops_halfway_is_an_error(name, missing):
         (b'{"body": "x", "id": 1}', 'there is no "text"; the record has "body", "id"'),
         (b'{"text": "cut', "not valid JSON"),
         (b'{"text": "a"} {"text": "b"}', "not valid JSON"),
-        (b'["text"]', "the line holds an array"),
-        (b'{"text": "\xff"}', "byte 11 of the line is not valid UTF-8"),
-        (b'{"text": "a", "deep": ' + b"[" * 100_000, "the record is nested too deeply"),
+        (b'["text"]', "the record is an array"),
+        (b'{"text": "\xff"}', "byte 11 of the record is not valid UTF-8"),
+        (
+            b'{"text": "a", "deep": ' + b"[" * 100_000,
+            "the record is nested deeper than the limit of 1,000",
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -105,3 +112,48 @@ def test_a_lone_surrogate_is_replaced_and_counted():
 
 def test_an_empty_text_is_dropped_and_counted():
     assert counts(build(write_jsonl("in.jsonl", ["", " ", "a"]))) == (3, 2, {"empty": 1})
+
+
+def test_text_that_looks_like_a_date_or_a_number_stays_as_written():
+    values = ["2024-01-02", "2024-01-02T03:04:05Z", "007", "null"]
+    data = build(
+        write_jsonl("in.jsonl", [{"text": v, "x": v} for v in values]),
+        source={"keep": ["x"]},
+        shuffle=False,
+    )
+    assert stored(data) == [document.columns["x"] for document in data["train"].documents] == values
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('[{"text": "a"}, {"text": 1}]', 'in.json, item 2: "text" is a number'),
+        ('[{"text": "a"}, {"text": "b"', "in.json: the array stops halfway, in item 2"),
+        ('[{"text": "a"},]', "in.json, item 2: not valid JSON"),
+        ('[{"text": "a"}] [{"text": "b"}]', "in.json: more follows the array, after item 1"),
+        ('{\n  "text": "a"\n}\n', "in.json, line 1: an object is spread over several lines"),
+    ],
+)
+def test_a_broken_array_is_named(content, message):
+    Path("in.json").write_text(content)
+    with pytest.raises(TokenloomError, match=message):
+        build("in.json")
+
+
+def test_an_empty_array_has_no_records():
+    Path("in.json").write_text(" [ ]\n")
+    assert counts(build("in.json")) == (0, 0, {})
+
+
+def test_the_limit_on_nesting_is_exact_even_for_a_column_that_is_kept():
+    lines = [
+        f'{{"text": "{depth}", "x": {"[" * (depth - 1)}{"]" * (depth - 1)}}}\n'
+        for depth in (900, 999, 1000, 1001)
+    ]
+    Path("in.jsonl").write_text("".join(lines))
+    for source in ({}, {"keep": ["x"]}):
+        assert stored(build("in.jsonl", source=source, on_error="skip", shuffle=False)) == [
+            "900",
+            "999",
+            "1000",
+        ]

@@ -1,7 +1,7 @@
-"""What a user's step is made of. `docs/steps.md` is the manual."""
+"""What users' steps and sources are made of. `docs/steps.md` and `docs/sources.md` are the manual."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -53,3 +53,19 @@ class Filter(Step):
 
 class Map(Step):
     """Define `__call__(self, text)` to return any number of strings or `Document`s."""
+
+
+class Source:
+    """Records from anywhere. Made on the driver and on the workers, so keep the constructor cheap."""
+
+    files: Sequence[str | os.PathLike[str]] | None = None
+    """The files, folders or globs that it reads, or `()` for none. Its work is reused while they are
+    unchanged; if it does not say, nothing is reused."""
+
+    def units(self) -> Iterable[Any]:
+        """JSON values, in order, each naming a few seconds of work. Called on the driver."""
+        raise NotImplementedError
+
+    def read(self, unit: Any) -> Iterable[str | Mapping[str, Any] | Document]:
+        """A unit's records, the same ones in the same order every time. Called on a worker."""
+        raise NotImplementedError

@@ -1,0 +1,95 @@
+"""An input file, and how to tell that it has changed."""
+
+import io
+import os
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import IO, Any
+
+from tokenloom.errors import JobError, TokenloomError
+from tokenloom.storage.location import Location, MissingFileError
+from tokenloom.storage.working_directory import working_directory
+
+# What stores call a file's version, best first.
+_VERSION_KEYS = ("ETag", "etag", "generation", "blob_id", "mtime", "LastModified", "created")
+
+
+@dataclass(frozen=True, slots=True)
+class InputFile:
+    location: Location
+    size: int
+    version: str
+    """Changes whenever the content may have. Empty if the store does not say."""
+    content: bytes | None = field(default=None, repr=False)
+    """Set if the file has been fetched ahead of its turn."""
+
+    def head(self, count: int) -> bytes:
+        count = min(count, self.size)
+        return self.location.read(0, count) if self.content is None else self.content[:count]
+
+    def open(self, sequential: bool = False) -> IO[bytes]:
+        if self.content is None:
+            return self.location.open(self.size, sequential)
+        return io.BytesIO(self.content)
+
+    def is_unchanged(self) -> bool:
+        if self.location.is_local:
+            return stat(self.location) == self
+        # A store may say more about one file than its listings do.
+        info = self.location.request(lambda fs, path: fs.info(path))
+        return info.get("size") == self.size and self.version in (*_versions(info), "")
+
+    def check_unchanged(self) -> None:
+        try:
+            # One that has been fetched was checked then.
+            unchanged = self.content is not None or self.is_unchanged()
+        except MissingFileError:
+            unchanged = False
+        if not unchanged:
+            raise TokenloomError(
+                f"{self.location} changed during the run. Run again once nothing is writing to it."
+            )
+
+
+@dataclass(frozen=True, slots=True)
+class Range:
+    """The records of a file that begin in a range of its bytes. This is what a reader is given."""
+
+    file: InputFile
+    start: int
+    stop: int
+    head: bytes
+    """The start of the whole file."""
+
+
+def stat(location: Location) -> InputFile | None:
+    """The file at `location`, or None if that is a folder."""
+    if not location.is_local:
+        info = location.request(lambda fs, path: fs.info(path))
+        return remote_file(location, info) if info["type"] == "file" else None
+    here = working_directory()
+    try:
+        status = os.stat(location.url)
+    except (FileNotFoundError, NotADirectoryError):
+        raise MissingFileError(f"{location}: no such file or folder.") from None
+    except OSError as error:
+        raise TokenloomError(f"{location}: {error.strerror}.") from None
+    if os.path.isdir(location.url):
+        return None
+    if not os.path.isfile(location.url):
+        raise JobError(f"{location} is a pipe or a device. Save its content to a file first.")
+    # Tools that restore a file's modification time cannot restore its change time.
+    version = f"{status.st_mtime_ns}-{status.st_ctime_ns}"
+    return InputFile(location, status.st_size, Path(here).name if location.is_uploaded else version)
+
+
+def remote_file(location: Location, info: dict[str, Any]) -> InputFile:
+    if info.get("size") is None:
+        raise JobError(f"{location}: the server does not give the file's size. Download it first.")
+    return InputFile(location, info["size"], next(iter(_versions(info)), ""))
+
+
+def _versions(info: dict[str, Any]) -> list[str]:
+    values = (info[key] for key in _VERSION_KEYS if info.get(key))
+    return [str(v.timestamp() if isinstance(v, datetime) else v).strip('"') for v in values]

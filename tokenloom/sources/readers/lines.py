@@ -1,0 +1,58 @@
+"""Cuts a range of a file into lines. Only a newline ends one."""
+
+from collections.abc import Iterator
+from typing import IO
+
+from tokenloom.errors import TokenloomError
+from tokenloom.sources.base import LARGEST_RECORD, Request
+from tokenloom.sources.file import InputFile, Range
+from tokenloom.sources.readers.streams import is_plain
+from tokenloom.terminal import size
+
+
+def blocks_of_lines(
+    stream: IO[bytes], where: Range, request: Request, start: bytes = b""
+) -> Iterator[tuple[list[bytes], int]]:
+    """Yields lines, without their newlines, and how many lines they stand for.
+
+    `start` is what has already been read from a range that begins the file. A block that is blank
+    throughout is only counted.
+    """
+    plain, step = is_plain(where.head, request.format.encoding), request.block_bytes
+    if where.start:
+        stream.seek(where.start - 1)
+        while stream.tell() < where.stop and (piece := stream.readline(step)):
+            if piece.endswith(b"\n"):
+                break
+    number = 0
+    while True:
+        left = where.stop - stream.tell() if plain else step
+        if not (block := start + stream.read(max(min(left, step), 0))):
+            return
+        start = b""
+        blank = block.isspace()
+        *lines, unfinished = block.rsplit(b"\n", 1) if blank else block.split(b"\n")
+        lines, count = ([], block.count(b"\n")) if blank else (lines, len(lines))
+        if unfinished:
+            line = unfinished + stream.readline(LARGEST_RECORD + 2 - len(unfinished))
+            if len(line.removesuffix(b"\n")) > LARGEST_RECORD:
+                raise too_large(where.file, f"line {lines_before(where) + number + count + 1}")
+            lines.append(line.removesuffix(b"\n"))
+            count += 1
+        number += count
+        yield lines, count
+
+
+def lines_before(where: Range) -> int:
+    if not where.start:
+        return 0
+    cuts = [*range(0, where.start - 1, 2**24), where.start - 1]
+    return 1 + sum(block.count(b"\n") for block in map(where.file.location.read, cuts, cuts[1:]))
+
+
+def too_large(file: InputFile, place: str) -> TokenloomError:
+    """Never skipped: the record may have no end."""
+    return TokenloomError(
+        f"{file.location}, {place}: the record is larger than the limit of {size(LARGEST_RECORD)}. "
+        "Check the file's format, or split the record."
+    )

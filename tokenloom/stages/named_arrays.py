@@ -1,0 +1,73 @@
+"""Brings together the arrays that steps have set and the tokens of the documents that have none."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tokenloom.arrays import Ints, from_lists, offsets_of, runs_of, to_lists
+from tokenloom.dataset.manifest import LOSS_MASK
+from tokenloom.errors import TokenloomError
+from tokenloom.hashing import Words, hash_each, mix
+from tokenloom.sources.units import Block
+from tokenloom.steps.documents import Documents
+
+
+def complete(
+    documents: Documents, tokenize: Callable[[Ints], pa.LargeListArray], block: Block
+) -> dict[str, Any]:
+    """Every array of every document: those that steps set, and the others' tokens."""
+    arrays, plain = dict(documents.arrays), np.flatnonzero(~documents.have_arrays())
+    if len(plain) == len(documents):
+        return {"input_ids": tokenize(plain)}
+    first = next(iter(arrays))
+    if len(plain):
+        if first != "input_ids":
+            raise _lacking(block, documents.records[plain[0]], first)
+        tokens = tokenize(plain)
+        arrays[first] = _fill_nulls(arrays[first], plain, tokens)
+    for name, lists in arrays.items():
+        if not len(rows := np.flatnonzero(np.asarray(lists.is_null()))):
+            continue
+        if len(rows) == len(lists) and name != first:
+            continue  # Only documents that a later filter dropped had it.
+        if name != LOSS_MASK:
+            raise _lacking(block, documents.records[rows[0]], name)
+        offsets = offsets_of(lengths_of(arrays[first])[rows])
+        arrays[name] = _fill_nulls(lists, rows, to_lists(np.ones(offsets[-1], np.uint8), offsets))
+    others = sorted(n for n in arrays if n != first and not arrays[n].null_count)
+    return {name: arrays[name] for name in (first, *others)}
+
+
+def lengths_of(lists: pa.LargeListArray) -> Ints:
+    return np.diff(from_lists(lists)[1])
+
+
+def arrays_hash(documents: Documents) -> Words:
+    """Tells apart documents of equal text. Tokens that come from the text alone add nothing."""
+    total = np.zeros(len(documents), np.uint64)
+    for name, lists in documents.arrays.items():
+        hashes = mix(name, *hash_each(runs_of(*from_lists(lists))).T)
+        total += np.where(np.asarray(lists.is_valid()), hashes, np.uint64(0))
+    return total
+
+
+def _fill_nulls(lists: pa.LargeListArray, rows: Ints, others: pa.Array) -> pa.LargeListArray:
+    positions = np.arange(len(lists))
+    positions[rows] = len(lists) + np.arange(len(rows))
+    return pc.take(pa.concat_arrays([lists, others]), positions)
+
+
+def _lacking(block: Block, record: int, name: str) -> TokenloomError:
+    return TokenloomError(
+        f'{block.place(record)}: the document has no array "{name}", though others do. '
+        f"Have the step set the same arrays on all; only {LOSS_MASK} may be left out."
+    )
+
+
+def are_empty(documents: Documents) -> Any:
+    """Which documents a step has given no tokens."""
+    first = next(iter(documents.arrays.values()))
+    return (lengths_of(first) == 0) & np.asarray(first.is_valid())

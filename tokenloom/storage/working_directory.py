@@ -1,0 +1,22 @@
+"""The working directory, which in a submitted Ray job is a temporary copy of the user's."""
+
+import os
+import sys
+from contextlib import suppress
+
+
+def working_directory() -> str:
+    try:
+        return sys.intern(os.getcwd())
+    except FileNotFoundError:
+        # Where nodes share a temporary folder, Ray deletes a job's copy and unpacks it again for
+        # each node that gets work, leaving this process in the deleted one.
+        path = os.readlink("/proc/self/cwd").removesuffix(" (deleted)")
+        with suppress(FileNotFoundError):
+            os.chdir(path)
+        return path
+
+
+def is_upload(folder: str) -> bool:
+    """Whether this is Ray's copy of a submitted folder. Each node has one, named for its content."""
+    return os.path.basename(os.path.dirname(folder)) == "working_dir_files"
