@@ -28,6 +28,12 @@ def test_a_record_is_a_file_a_line_or_a_paragraph(per, expected, tuning):
         )
 
 
+def test_lines_that_end_in_carriage_returns_alone_are_not_taken_for_one():
+    Path("in.txt").write_bytes(b"one\rtwo\r")
+    with pytest.raises(TokenloomError, match="carriage returns alone"):
+        build("in.txt", source={"format": {"per": "line"}})
+
+
 def test_a_tree_of_code_is_read_as_text_and_its_binary_files_can_be_skipped():
     Path("in/.git").mkdir(parents=True)
     for name, content in {

@@ -42,7 +42,7 @@ def read(where: Range, request: Request) -> Iterator[Records]:
         lines = _Lines(stream, where.file)
         top = list(itertools.islice(lines, _HEADER_LINES))
         header = _find_header(top, where.file, request)
-        csv.field_size_limit(max(csv.field_size_limit(), LARGEST_RECORD))
+        csv.field_size_limit(max(csv.field_size_limit(), 2 * LARGEST_RECORD))
         quoting: Any = csv.QUOTE_MINIMAL if request.format.quoted else csv.QUOTE_NONE
         below = itertools.chain(top[header.line + 1 :], lines)
         reader = csv.reader(below, delimiter=header.delimiter, quoting=quoting, strict=True)

@@ -37,6 +37,12 @@ def blocks_of_lines(
             line = unfinished + stream.readline(LARGEST_RECORD + 2 - len(unfinished))
             if len(line.removesuffix(b"\n")) > LARGEST_RECORD:
                 raise too_large(where.file, f"line {lines_before(where) + number + count + 1}")
+            is_whole_file = not (where.start or number or count or line.endswith(b"\n"))
+            if is_whole_file and b"\r" in line.strip():
+                raise TokenloomError(
+                    f"{where.file.location}: its lines end in carriage returns alone. "
+                    "Convert them to newlines, as `tr '\\r' '\\n'` does."
+                )
             lines.append(line.removesuffix(b"\n"))
             count += 1
         number += count
