@@ -8,7 +8,7 @@ ISOLATED := $(BIN)/python tests/isolate.py
 # Without cached bytecode, each of Ray's processes compiles its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test lint wheel bench bench-scale
+.PHONY: install demo test test-unicode lint wheel bench bench-scale bench-backends
 
 install: $(INSTALLED)
 
@@ -26,7 +26,10 @@ demo: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/python tests/download.py
-	$(ISOLATED) $(BIN)/pytest $(ARGS)
+	$(ISOLATED) $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+test-unicode:
+	TOKENLOOM_TEST_EVERY_CODE_POINT=1 $(MAKE) test ARGS='-k several_contexts --timeout 3600'
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -49,3 +52,7 @@ bench: $(INSTALLED) .venv-peers/.installed
 bench-scale: $(INSTALLED)
 	$(BIN)/python tests/download.py
 	$(ISOLATED) $(BIN)/python bench/scale.py $(CORPUS) $(ARGS)
+
+bench-backends: $(INSTALLED)
+	$(BIN)/python tests/download.py
+	$(ISOLATED) $(BIN)/python bench/backends.py $(CORPUS) $(ARGS)

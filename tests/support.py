@@ -110,6 +110,12 @@ def cli(*arguments, status=0, **options):
     return done
 
 
+def foreign_lines(said):
+    """What a run printed that is not its own progress."""
+    own = ("plan:", "encode:", "order:", "regroup:", "write:")
+    return [line for line in said.splitlines() if not line.startswith(own)]
+
+
 def write_job(job, path="job.yaml"):
     Path(path).write_text(json.dumps(job, default=str))
     return path

@@ -78,7 +78,7 @@ def _make(
     fast = preflight.use_fast_path(plan, report)
     with choice.start(preflight.survey(plan, fast, report), report) as engine:
         preflight.check_nodes(plan, engine)
-        regroup = Regrouper(engine, plan.scratch, tuning.fan_out, tuning.group_bytes)
+        regroup = Regrouper(engine, plan.scratch, tuning.fan_out, tuning.group_bytes, report)
         parts = timed(encode, plan, fast, engine, report)
         layout = timed(order, plan, parts, regroup)
         shards = timed(write, plan, parts, layout, regroup, output, report)

@@ -2,15 +2,17 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from tokenloom.terminal import inert, size
 
+T = TypeVar("T")
 LOG_SECONDS = 10
 
 
@@ -25,6 +27,15 @@ class Reporter:
 
     def warn(self, message: str) -> None:
         self.say(f"Warning: {message}")
+
+    def counting(self, name: str, results: Iterable[T]) -> Iterator[T]:
+        """Pass on the results of tasks, and show a sign of life if they take long."""
+        logged = time.monotonic()
+        for count, result in enumerate(results, 1):
+            if time.monotonic() - logged >= LOG_SECONDS:
+                logged = time.monotonic()
+                self.say(f"{name}, {count:,} tasks done")
+            yield result
 
     @contextmanager
     def progress(self, name: str, total: int) -> Iterator[Callable[[int], None]]:

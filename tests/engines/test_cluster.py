@@ -14,6 +14,7 @@ from support import (
     TOKENLOOM,
     build,
     cli,
+    foreign_lines,
     isolated,
     job_for,
     run_record,
@@ -102,11 +103,7 @@ def test_joining_a_cluster_gives_the_laptops_digest_on_both_workers(cluster, pro
     done = join(cluster, project)
     assert expected in done.stdout
     assert len(os.listdir("log")) == run_record()["workers"] == 2
-    assert {line.partition(":")[0] for line in done.stderr.splitlines()} == {
-        "plan",
-        "encode",
-        "write",
-    }
+    assert foreign_lines(done.stderr) == []
 
 
 def test_a_submitted_job_gives_that_digest_even_with_its_input_uploaded(cluster, project, expected):

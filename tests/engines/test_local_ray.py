@@ -19,6 +19,7 @@ from support import (
     TOKENLOOM,
     build,
     cli,
+    foreign_lines,
     isolated,
     job_for,
     run_record,
@@ -135,11 +136,7 @@ def test_two_actors_share_one_file_set_up_once_each_and_ray_says_nothing(undistu
     assert undisturbed in done.stdout
     setups = Path("setups").read_text().split()
     assert len(setups) == len(set(setups)) == 2
-    assert {line.partition(":")[0] for line in done.stderr.splitlines()} == {
-        "plan",
-        "encode",
-        "write",
-    }
+    assert foreign_lines(done.stderr) == []
     assert [run_record()[key] for key in ("engine", "workers")] == ["ray", 2]
 
 

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tokenloom.engines.inline import InlineEngine
+from tokenloom.progress import Reporter
 from tokenloom.stages.regroup import Regrouper
 from tokenloom.storage.location import Location
 
@@ -34,7 +35,7 @@ def test_every_row_reaches_its_group_once(data, groups, fan_out, task_bytes):
     rows = [{"group": group, "id": n} for n, group in enumerate(labels)]
     producers = [partial(table_of, rows[start : start + 7]) for start in range(0, 50, 7)]
     with tempfile.TemporaryDirectory() as folder:
-        regroup = Regrouper(Unruly(), Location(folder), fan_out, task_bytes)
+        regroup = Regrouper(Unruly(), Location(folder), fan_out, task_bytes, Reporter())
         found = [
             (group, read().to_pylist()) for group, read in regroup(producers, "group", groups, "x")
         ]
@@ -48,7 +49,7 @@ def test_requests_in_each_pass_grow_with_the_tasks_and_not_their_square(monkeypa
     )
     for tasks in (16, 64):
         rows = [{"group": n % tasks, "id": n} for n in range(1024)]
-        regroup = Regrouper(InlineEngine(), Location.of("."), 4, 20_000)
+        regroup = Regrouper(InlineEngine(), Location.of("."), 4, 20_000, Reporter())
         for _, read in regroup([partial(table_of, rows)] * tasks, "group", tasks, str(tasks)):
             read()
         passes = {url.split("/")[-2] for url in reads}

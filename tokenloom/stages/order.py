@@ -46,7 +46,7 @@ def order(plan: Plan, parts: Parts, regroup: Regrouper) -> Layout:
         partial(_sort, bucket, len(catalog.streams), plan.scratch / "sorted" / str(number))
         for number, bucket in by_key
     )
-    ordered = in_order(regroup.engine.run(sorting))
+    ordered = in_order(regroup.report.counting("order: sorting", regroup.engine.run(sorting)))
     if count > 1:
         regroup.discard("content")
         regroup.discard("key")

@@ -18,6 +18,7 @@ import pyarrow as pa
 from tokenloom.arrays import groups_of, to_arrow, to_numpy
 from tokenloom.engines.base import Engine, in_order
 from tokenloom.hashing import Words
+from tokenloom.progress import Reporter
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import Segment, SegmentWriter
 
@@ -33,6 +34,7 @@ class Regrouper:
     scratch: Location
     fan_out: int
     task_bytes: int
+    report: Reporter
 
     def __call__(
         self, producers: Iterable[Producer], column: str, groups: int, name: str
@@ -50,7 +52,8 @@ class Regrouper:
         work: Groups = ((0, producer) for producer in producers)
         for level in range(passes):
             folder = self.scratch / name / str(level)
-            files = self._spread(work, column, ways ** (passes - 1 - level), ways, folder)
+            label = f"regroup: by {name}, pass {level + 1} of {passes}"
+            files = self._spread(work, column, ways ** (passes - 1 - level), ways, folder, label)
             if level:
                 self.discard(f"{name}/{level - 1}")
             last = level == passes - 1
@@ -61,7 +64,7 @@ class Regrouper:
         (self.scratch / name).remove_tree()
 
     def _spread(
-        self, work: Groups, column: str, divisor: int, ways: int, folder: Location
+        self, work: Groups, column: str, divisor: int, ways: int, folder: Location, label: str
     ) -> list[tuple[int, Words]]:
         """For each task, the group of the pass before that it read, and its file's index."""
         parents = []
@@ -71,7 +74,7 @@ class Regrouper:
                 parents.append(parent)
                 yield partial(_partition, producer, column, divisor, ways, folder / str(number))
 
-        indexes = in_order(self.engine.run(tasks()))
+        indexes = in_order(self.report.counting(label, self.engine.run(tasks())))
         return list(zip(parents, indexes, strict=True))
 
 
