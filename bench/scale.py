@@ -7,13 +7,20 @@ import re
 import shutil
 import sys
 import tempfile
+import time
+import tracemalloc
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from measure import TOKENLOOM, machine, measure, print_table
 
 import tokenloom
+from tokenloom.engines.choose import EngineChoice
+from tokenloom.progress import Reporter
+from tokenloom.storage.location import Location
+from tokenloom.storage.segments import Segment
 
 FORCED = ["--set", "tuning={gather_bytes: 0, bucket_documents: 20000}"]
 HEADER = ["input", "seconds", "ratio", "encode", "order", "write", "driver", "all processes"]
@@ -119,8 +126,36 @@ def requests(corpus: Path, scratch: Path) -> None:
     )
 
 
+def driver(corpus: Path, scratch: Path) -> None:
+    """What the driver spends on each unit, shard and task, for planning jobs too large to run."""
+    count = 2000
+    (scratch / "in.jsonl").write_text("".join(f'{{"text": "{n:07d}"}}\n' for n in range(count)))
+    job = {"tokenizer": "bytes", "sources": [{"name": "main", "path": scratch / "in.jsonl"}]}
+    run = partial(
+        tokenloom.run, output=scratch / "out", engine="inline", overwrite=True, quiet=True
+    )
+    run(job)  # Imports everything.
+    rows = []
+    for name, keys in (("unit", {"tuning": {"unit_bytes": 20}}), ("shard", {"shard_tokens": 8})):
+        tracemalloc.start()
+        run(job | keys)
+        rows.append(
+            [f"memory for a {name}", f"{tracemalloc.get_traced_memory()[1] / count / 1e3:.1f} kB"]
+        )
+        tracemalloc.stop()
+    with EngineChoice("ray").start(0, Reporter()) as engine:
+        files = [Location.of(scratch / str(number)) for number in range(64)]
+        tasks = (partial(len, [Segment(file, n, n, n) for file in files]) for n in range(count))
+        started = time.process_time()
+        list(engine.run(tasks))
+        each = (time.process_time() - started) / count
+    print_table(
+        ["the driver's", ""], [*rows, ["time for a task of 64 segments", f"{each * 1e3:.1f} ms"]]
+    )
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (documents, text, files, requests)}
+    parts = {part.__name__: part for part in (documents, text, files, requests, driver)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path, help="a folder of .jsonl files with a field `text`")
     parser.add_argument("--only", choices=parts, action="append")

@@ -77,7 +77,7 @@ def build(
     inputs: Annotated[
         list[str],
         Argument(
-            metavar="INPUT...",
+            metavar="INPUT",
             help="Files, folders, globs or URLs of JSON, Parquet, Arrow, CSV or text.",
         ),
     ],

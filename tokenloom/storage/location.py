@@ -11,7 +11,7 @@ import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any, Self, TypeVar
 
@@ -50,8 +50,11 @@ class Location:
             return cls(os.path.relpath(url, here))
         return cls(url)
 
-    def __truediv__(self, name: str) -> Self:
-        return replace(self, url=f"{self.url}/{name}")
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Location, (self.url, self.options, self.here)
+
+    def __truediv__(self, name: str) -> "Location":
+        return Location(f"{self.url}/{name}", self.options, self.here)
 
     def __str__(self) -> str:
         """The name to show: no credentials, and relative if it is under the working directory."""

@@ -1,7 +1,7 @@
 """Arrow tables stored end to end in one file, each checksummed and readable on its own."""
 
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, Any
 
 import pyarrow as pa
 import xxhash
@@ -26,6 +26,10 @@ class Segment:
     start: int
     stop: int
     checksum: int
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The driver sends millions, and a dataclass's own way is several times slower.
+        return Segment, (self.location, self.start, self.stop, self.checksum)
 
     @property
     def size(self) -> int:
