@@ -14,7 +14,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev,cluster,s3]'
+	$(BIN)/pip install --quiet --no-compile -c constraints.txt -e '.[dev,cluster,s3]'
 	touch $@
 
 demo: $(INSTALLED)

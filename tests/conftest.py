@@ -1,6 +1,11 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 from support import texts, write_jsonl
+
+# Ray lowers its workers' priority, and a busy test beside them would leave them no time at all.
+os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
 
 settings.register_profile(
     "seeded",

@@ -103,6 +103,7 @@ def test_any_texts_in_any_form_cut_any_way_give_one_digest(files, tuning):
 )
 def test_damaged_bytes_give_an_error_or_counted_bad_records(form, tuning, data):
     content = bytearray(FORMS.get(form, FORMS["csv"])(texts(10)))
+    start = content[:10]
     for _ in range(data.draw(st.integers(1, 3))):
         at = data.draw(st.integers(0, len(content)))
         new = data.draw(st.binary(max_size=4))
@@ -116,7 +117,8 @@ def test_damaged_bytes_give_an_error_or_counted_bad_records(form, tuning, data):
             return
         read, kept, dropped = counts(made)
         assert (len(stored(made)), read) == (kept, kept + sum(dropped.values()))
-        if form.endswith(("gz", "bz2", "xz")):  # These have checksums.
+        # These have checksums, as long as they can still be told from plain text.
+        if form.endswith(("gz", "bz2", "xz")) and content[:10] == start:
             assert sorted(stored(made)) == sorted(texts(10))
 
 

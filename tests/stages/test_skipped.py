@@ -67,7 +67,9 @@ def test_a_folder_of_files_that_are_each_one_bad_record_fails():
     Path("in").mkdir()
     for number in range(3):
         Path(f"in/{number}.txt").write_bytes(b"\xff" if number else b"good")
-    with pytest.raises(TokenloomError, match="main: 2 of 3 records are bad"):
+    with pytest.raises(
+        TokenloomError, match=r"main: 2 of 3 records are bad, for example: in/1\.txt"
+    ):
         build("in", on_error="skip")
 
 

@@ -46,9 +46,7 @@ def encode(plan: Plan, fast: bool, engine: Engine, report: Reporter) -> Parts:
     for number, source in enumerate(plan.job.sources):
         own = [s for s, unit in zip(summaries, plan.units, strict=True) if unit.source == number]
         sources[source.name] = _counts(own, plan.inputs[number])
-        if bad := [tally for summary in own for tally in summary.spans.values() if tally.bad]:
-            read = sources[source.name]["read"]
-            ceiling.check(source.name, read, sum(tally.bad for tally in bad), bad[0].cause)
+        ceiling.check_source(number, sources[source.name])
         filled = set().union(*(summary.filled for summary in own))
         for column in sorted(set(plan.recipes[number].fields.columns) - filled):
             report.warn(

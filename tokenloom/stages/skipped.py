@@ -4,9 +4,11 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 
+from tokenloom.dataset.manifest import SourceCounts
 from tokenloom.errors import TokenloomError
 from tokenloom.stages.part import Summary
 from tokenloom.stages.plan import Plan
+from tokenloom.steps.chain import BAD_RECORD
 from tokenloom.storage.segments import Segment
 
 SKIPPED = "skipped.jsonl"
@@ -18,10 +20,15 @@ class Ceiling:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._waiting = Counter((u.source, span.name) for u in plan.units for span in u.unit.spans)
+        self._examples: dict[int, str] = {}
         self._tallies: dict[tuple[int, str], tuple[int, int, str]] = {}
 
     def add(self, position: int, summary: Summary) -> None:
         unit = self._plan.units[position]
+        for number, tally_of_span in summary.spans.items():
+            if tally_of_span.bad:
+                example = f"{unit.unit.spans[number].name}: {tally_of_span.cause}"
+                self._examples.setdefault(unit.source, example)
         for number, span in enumerate(unit.unit.spans):
             key = unit.source, span.name
             read, bad, cause = self._tallies.pop(key, (0, 0, ""))
@@ -32,9 +39,13 @@ class Ceiling:
                 self._tallies[key] = read, bad, cause
             # A file that is one record can only be all good or all bad.
             elif not (tally and tally.is_one_record):
-                self.check(span.name, read, bad, cause)
+                self._check(span.name, read, bad, cause)
 
-    def check(self, place: str, read: int, bad: int, cause: str) -> None:
+    def check_source(self, number: int, counts: SourceCounts) -> None:
+        name, bad = self._plan.job.sources[number].name, counts["dropped"].get(BAD_RECORD, 0)
+        self._check(name, counts["read"], bad, self._examples.get(number, ""))
+
+    def _check(self, place: str, read: int, bad: int, cause: str) -> None:
         most = self._plan.job.on_error.max_share
         if bad > most * read:
             raise TokenloomError(
