@@ -50,8 +50,10 @@ def _each(encode: Callable[[str], T], text: str) -> T:
     try:
         return encode(text)
     except BaseException as error:
-        # A panic in Rust arrives as an exception that is not an Exception.
-        if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+        # A panic in Rust arrives as an exception that is not an Exception. A lack of memory is
+        # the machine's fault, and must not decide which records are kept.
+        failed = isinstance(error, Exception) or type(error).__name__ == "PanicException"
+        if not failed or isinstance(error, MemoryError):
             raise
         raise NoTokensError(f"the tokenizer fails on it ({str(error)[:200]})", text) from None
 
@@ -87,14 +89,8 @@ def plain_model(spec: TokenizerSpec) -> dict[str, Any]:
     raw = msgspec.json.decode(spec.files[MODEL], type=dict[str, msgspec.Raw])
     inner = msgspec.json.decode(raw.pop("model"), type=dict[str, msgspec.Raw])
     model = {key: msgspec.json.decode(value) for key, value in raw.items()}
-    model["model"] = {
-        key: None
-        if key == "dropout"
-        else value
-        if len(value) > 1000
-        else msgspec.json.decode(value)
-        for key, value in inner.items()
-    }
+    small = {key: msgspec.json.decode(value) for key, value in inner.items() if len(value) < 1000}
+    model["model"] = inner | small | ({"dropout": None} if "dropout" in inner else {})
     model["truncation"] = model["padding"] = None
     for token in model.get("added_tokens") or []:
         token["special"] = token.get("special") or token["id"] in (spec.bos, spec.eos)
@@ -120,14 +116,14 @@ def _hide_special_pieces(model: dict[str, Any]) -> bool:
 
 class _HuggingFace:
     def __init__(self, spec: TokenizerSpec) -> None:
+        self._spec = spec
+
+    def _load(self, model: dict[str, Any]) -> Any:
         import tokenizers
 
-        def load(model: dict[str, Any]) -> Any:
-            tokenizer = tokenizers.Tokenizer.from_buffer(msgspec.json.encode(model))
-            tokenizer.encode_special_tokens = spec.special == "text"
-            return tokenizer
-
-        self._load, self._spec = load, spec
+        tokenizer = tokenizers.Tokenizer.from_buffer(msgspec.json.encode(model))
+        tokenizer.encode_special_tokens = self._spec.special == "text"
+        return tokenizer
 
     @cached_property
     def _tokenizer(self) -> Any:
@@ -144,10 +140,8 @@ class _HuggingFace:
         return self._spec.vocab_size or max(self._tokenizer.get_vocab().values()) + 1
 
     def encode(self, texts: pa.LargeStringArray) -> Tokens:
-        encode, strings = (
-            partial(self._encoder.encode_batch_fast, add_special_tokens=False),
-            texts.to_pylist(),
-        )
+        encode = partial(self._encoder.encode_batch_fast, add_special_tokens=False)
+        strings = texts.to_pylist()
         try:
             encodings = _each(encode, strings)
         except NoTokensError:
