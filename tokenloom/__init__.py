@@ -14,8 +14,10 @@ if TYPE_CHECKING:
     from tokenloom.errors import JobError, TokenloomError
     from tokenloom.exporters.base import Exporter
     from tokenloom.job.model import Job
+    from tokenloom.loader.torch import Loader as Loader
     from tokenloom.udf.api import Batch, Document, Filter, Map, Source
 
+# Without Loader, which needs an extra: `import *` must work in any installation.
 __all__ = [
     "Batch",
     "Dataset",
@@ -39,6 +41,7 @@ _HOMES = {
     "Filter": "udf.api:Filter",
     "Job": "job.model:Job",
     "JobError": "errors:JobError",
+    "Loader": "loader.torch:Loader",
     "Source": "udf.api:Source",
     "Map": "udf.api:Map",
     "TokenloomError": "errors:TokenloomError",
@@ -57,4 +60,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return list(_HOMES)

@@ -1,10 +1,12 @@
 """Decoded samples. Text is set off by a bar, so that no document can pass for a boundary."""
 
 import bisect
+import json
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from tokenloom.dataset.reader import Dataset, Stream
-from tokenloom.errors import JobError, suggest
+from tokenloom.errors import JobError
 from tokenloom.terminal import plural
 
 _HEAD, _TAIL = 60, 20
@@ -14,55 +16,68 @@ _MOST_DOCUMENTS = 6
 
 def samples(data: Dataset, name: str | None, start: int, count: int, full: bool) -> Iterator[str]:
     """Rows if the dataset has them, and otherwise documents."""
-    if name is None:
-        name = min(data, key=lambda n: (not data[n].documents, n.partition("/")[0] != "train"))
-    if name not in data:
-        raise JobError(f'{data.path} has no stream "{name}". {suggest(name, data)}')
-    stream, seq_len = data[name], data.manifest["seq_len"]
+    stream, seq_len = data.stream(name), data.manifest["seq_len"]
+    view = View(data, stream, full)
     total, noun = (len(stream.rows), "row") if seq_len else (len(stream.documents), "document")
     if not total:
-        yield f"{name} is empty."
+        yield f"{stream.name} is empty."
     elif start >= total:
-        raise JobError(f"--start: {name} has only {plural(total, noun)}, counted from 0.")
+        raise JobError(f"--start: {stream.name} has only {plural(total, noun)}, counted from 0.")
     for number in range(start, min(start + count, total)):
         if seq_len:
-            yield f"== {name}, row {number:,} of {total:,}"
-            yield from _row(data, stream, number * seq_len, (number + 1) * seq_len, full)
+            yield f"== {stream.name}, row {number:,} of {total:,}"
+            yield from view.row(number, seq_len, None if full else _MOST_DOCUMENTS)
         else:
-            yield from _document(data, stream, number, 0, len(stream.tokens), full)
+            yield from view.document(number, 0, len(stream.tokens))
         yield ""
 
 
-def _row(data: Dataset, stream: Stream, start: int, stop: int, full: bool) -> Iterator[str]:
-    documents = stream.documents
-    first = bisect.bisect_right(documents, start, key=lambda document: document.position) - 1
-    end = bisect.bisect_left(documents, stop, key=lambda document: document.position)
-    shown = end if full else min(end, first + _MOST_DOCUMENTS)
-    for number in range(first, shown):
-        yield from _document(data, stream, number, start, stop, full)
-    if shown < end:
-        yield f"-- and {plural(end - shown, 'more document')} (--full shows them)"
-    if (padding := stop - documents[end - 1].position - documents[end - 1].length) > 0:
-        yield f"-- padding: {plural(padding, 'token')}"
+@dataclass(frozen=True)
+class View:
+    data: Dataset
+    stream: Stream
+    full: bool
+    """Whether long texts are shown whole."""
 
+    def between(self, start: int, stop: int) -> range:
+        """The documents that have a token in this range of the stream."""
+        documents = self.stream.documents
+        first = bisect.bisect_right(documents, start, key=lambda d: d.position + d.length)
+        return range(first, bisect.bisect_left(documents, stop, key=lambda d: d.position))
 
-def _document(
-    data: Dataset, stream: Stream, number: int, start: int, stop: int, full: bool
-) -> Iterator[str]:
-    """What lies between `start` and `stop` of a document."""
-    document = stream.documents[number]
-    begin, end = max(start, document.position), min(stop, document.position + document.length)
-    extent = plural(document.length, "token")
-    if end - begin < document.length:
-        extent = f"tokens {begin - document.position:,} to {end - document.position:,} of {document.length:,}"
-    yield f"-- document {number:,}: {document.source}, {document.file}, record {document.record}, {extent}"
+    def row(self, row: int, seq_len: int, most: int | None = None) -> Iterator[str]:
+        start, stop = row * seq_len, (row + 1) * seq_len
+        numbers, extents = self.between(start, stop), self.stream._shards.extents
+        filled = extents(start, min(stop, len(self.stream.tokens)))
+        if filled[0][0]:
+            yield f"-- padding: {plural(filled[0][0], 'token')}"
+        for number in numbers[:most]:
+            yield from self.document(number, start, stop)
+        if hidden := len(numbers) - len(numbers[:most]):
+            yield f"-- and {plural(hidden, 'more document')} (--full shows them)"
+        if padding := seq_len - filled[-1][1]:
+            yield f"-- padding: {plural(padding, 'token')}"
 
-    def text(start: int, stop: int) -> Iterator[str]:
-        return (f"| {line}" for line in data.decode(stream.tokens[start:stop]).split("\n"))
+    def document(self, number: int, start: int, stop: int) -> Iterator[str]:
+        """What lies between `start` and `stop` of a document."""
+        document = self.stream.documents[number]
+        first, length = document.position, document.length
+        begin, end = max(start, first), min(stop, first + length)
+        extent = plural(length, "token")
+        if end - begin < length:
+            extent = f"tokens {begin - first:,} to {end - first:,} of {length:,}"
+        place = f"{document.source}, {document.file}, record {document.record}"
+        yield f"-- document {number:,}: {place}, {extent}".replace("\n", "\\n")
+        for name, value in document.columns.items():
+            if value is not None:
+                yield f"   {name}: {json.dumps(value, ensure_ascii=False)}"
+        if self.full or end - begin <= 2 * (_HEAD + _TAIL):
+            yield from self._text(begin, end)
+        else:
+            yield from self._text(begin, begin + _HEAD)
+            yield f"  [{end - begin - _HEAD - _TAIL:,} more tokens]"
+            yield from self._text(end - _TAIL, end)
 
-    if full or end - begin <= 2 * (_HEAD + _TAIL):
-        yield from text(begin, end)
-    else:
-        yield from text(begin, begin + _HEAD)
-        yield f"  [{end - begin - _HEAD - _TAIL:,} more tokens]"
-        yield from text(end - _TAIL, end)
+    def _text(self, start: int, stop: int) -> Iterator[str]:
+        text = self.data.decode(self.stream.tokens[start:stop])
+        return (f"| {line}" for line in text.split("\n"))

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from tokenloom.dataset.manifest import Manifest, read_manifest
 from tokenloom.dataset.sequences import Documents, Rows, Tokens
 from tokenloom.dataset.shards import Shards
-from tokenloom.errors import TokenloomError, suggest
+from tokenloom.errors import JobError, TokenloomError, suggest
 from tokenloom.storage.location import Location
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 class Stream:
     def __init__(self, folder: Location, manifest: Manifest, name: str) -> None:
-        shards = Shards(folder, manifest, name)
+        self._shards = shards = Shards(folder, manifest, name)
         self.name = name
         self.tokens, self.rows, self.documents = Tokens(shards), Rows(shards), Documents(shards)
 
@@ -54,6 +54,15 @@ class Dataset(Mapping[str, Stream]):
 
     def decode(self, ids: ArrayLike) -> str:
         return self._tokenizer.decode(ids)
+
+    def stream(self, name: str | None = None) -> Stream:
+        """`self[name]` for a name that a user typed. By default train, or the first with documents."""
+        if name is None:
+            name = min(self, key=lambda n: (not self[n].documents, n.partition("/")[0] != "train"))
+        try:
+            return self[name]
+        except KeyError as error:
+            raise JobError(error.args[0]) from None
 
     def info(self) -> dict[str, Any]:
         """What `tokenloom info --json` prints."""

@@ -12,9 +12,10 @@ from tokenloom.dataset.manifest import Manifest, array_file, documents_file
 from tokenloom.errors import TokenloomError
 from tokenloom.storage.location import Location
 
-_OPEN_MAPS = 128
+_OPEN_MAPS = 256
 """Each holds a file descriptor."""
 _OPEN_TABLES = 16
+_END_TO_END = ("stream", "concat")
 
 
 class Shards:
@@ -25,7 +26,11 @@ class Shards:
         self.first_documents = list(
             itertools.accumulate((shard["documents"] for shard in self._shards), initial=0)
         )
+        self.is_local = folder.is_local
+        self.end_to_end = manifest["job"]["pack"]["kind"] in _END_TO_END
+        """Whether documents run on across rows and shards, with padding only after the last."""
         self._mapped = functools.lru_cache(_OPEN_MAPS)(self._map)
+        self._bounds = functools.lru_cache(_OPEN_MAPS)(self._read_bounds)
         self.table = functools.lru_cache(_OPEN_TABLES)(self._table)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -38,7 +43,7 @@ class Shards:
         while start < stop:
             shard = bisect.bisect_right(self.positions, start) - 1
             first, end = self.positions[shard], min(stop, self.positions[shard + 1])
-            if self._folder.is_local:
+            if self.is_local:
                 pieces.append(self._mapped(array, shard)[start - first : end - first])
             else:
                 pieces.append(self._range(array, shard, start - first, end - first))
@@ -46,6 +51,35 @@ class Shards:
         if len(pieces) == 1:
             return pieces[0]
         return np.concatenate(pieces or [np.empty(0, self.manifest["arrays"][array]["dtype"])])
+
+    def extents(self, start: int, stop: int) -> list[tuple[int, int]]:
+        """Where each document begins and ends in a range, counted from its start and cut to it."""
+        if start >= stop:
+            return []
+        found: list[tuple[int, int]] = []
+        first = bisect.bisect_right(self.positions, start) - 1
+        for shard in range(first, bisect.bisect_left(self.positions, stop)):
+            (starts, ends), shift = self._bounds(shard), self.positions[shard] - start
+            for n in range(bisect.bisect_right(ends, -shift), len(ends)):
+                if (begin := starts[n] + shift) >= stop - start:
+                    break
+                found.append((max(begin, 0), min(ends[n] + shift, stop - start)))
+        if self.end_to_end:
+            # The first document may be listed in an earlier shard, which need not be read for this.
+            tokens = self.manifest["streams"][self._stream]["tokens"]
+            if (head := found[0][0] if found else min(stop, tokens) - start) > 0:
+                found.insert(0, (0, head))
+        return found
+
+    def _read_bounds(self, shard: int) -> tuple[memoryview, memoryview]:
+        """The starts and ends of a shard's documents, from its own start."""
+        from tokenloom.arrays import to_numpy
+
+        table = self._table(shard, ["position", "length"])
+        starts = to_numpy(table["position"]) - self.positions[shard]
+        ends = starts + to_numpy(table["length"])
+        small = np.min_scalar_type(ends.max(initial=0))
+        return starts.astype(small).data, ends.astype(small).data
 
     def _map(self, array: str, shard: int) -> NDArray[Any]:
         return self._range(array, shard, 0, self._shards[shard]["size"])
@@ -61,14 +95,14 @@ class Shards:
             raise self._damaged(name)
         return np.frombuffer(data, dtype)
 
-    def _table(self, shard: int) -> Any:
+    def _table(self, shard: int, columns: list[str] | None = None) -> Any:
         import pyarrow as pa
         import pyarrow.parquet as pq
 
         name = documents_file(self._shards[shard]["name"])
         try:
             file = pq.ParquetFile(pa.BufferReader((self._folder / name).read()))
-            return file.read(use_threads=False).combine_chunks()
+            return file.read(columns, use_threads=False).combine_chunks()
         except (pa.ArrowException, OSError):
             raise self._damaged(name) from None
 

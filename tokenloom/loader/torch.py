@@ -1,0 +1,107 @@
+"""`tokenloom.Loader`. `docs/training.md` is the manual."""
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tokenloom.dataset.reader import Dataset, open_dataset
+from tokenloom.errors import JobError, TokenloomError
+from tokenloom.loader.schedule import Schedule
+from tokenloom.loader.windows import Windows
+
+try:
+    import torch
+except ImportError:
+    raise ImportError("tokenloom.Loader needs PyTorch: install the [torch] extra.") from None
+
+
+class LoadedBatch(dict[str, Any]):
+    """Tensors by name, for `model(**batch)`."""
+
+    rows: list[int]
+    """Their numbers in the stream, as `tokenloom trace --row` takes them."""
+    state: dict[str, Any]
+    """Resumes after this batch. It is the same on every rank."""
+
+
+class Loader(torch.utils.data.Dataset):  # type: ignore[misc]
+    """One rank's batches. Iterate it, or give it to a `DataLoader` with `batch_size=None`.
+
+    All ranks together go through one sequence of rows, which depends only on the dataset, `seq_len`
+    and `seed`. The state is a position in it, and travels with each batch, so that what workers
+    have fetched ahead never counts as read.
+    """
+
+    def __init__(
+        self,
+        data: Dataset | str | os.PathLike[str],
+        stream: str = "train",
+        *,
+        batch_size: int,
+        seq_len: int | None = None,
+        seed: int = 0,
+        epochs: int = 1,
+        drop_last: bool = False,
+        rank: int | None = None,
+        world_size: int | None = None,
+        state: Mapping[str, Any] | None = None,
+    ) -> None:
+        data = data if isinstance(data, Dataset) else open_dataset(data)
+        self._rank, ranks = _place(rank, world_size)
+        if batch_size < 1 or epochs < 1:
+            raise JobError("batch_size and epochs must be at least 1.")
+        self._windows = Windows(data.stream(stream), seq_len)
+        if not len(self._windows):
+            raise TokenloomError(f"{data.path}: {stream} is empty.")
+        self._identity = {
+            "digest": data.digest,
+            "stream": stream,
+            "seq_len": self._windows.seq_len,
+            "seed": seed,
+        }
+        start, stop = self._resume(state) if state is not None else 0, epochs * len(self._windows)
+        if drop_last:
+            stop -= max(stop - start, 0) % (batch_size * ranks)
+        self._schedule = Schedule(self._windows.order(seed), start, stop, batch_size, ranks)
+
+    def __len__(self) -> int:
+        """The steps that are left, equally many on every rank."""
+        return len(self._schedule)
+
+    def __iter__(self) -> Iterator[LoadedBatch]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, step: int) -> LoadedBatch:
+        step = range(len(self))[step]
+        rows = self._schedule.rows(step, self._rank)
+        arrays = self._windows.batch(rows)
+        batch = LoadedBatch({name: torch.from_numpy(array) for name, array in arrays.items()})
+        batch.rows = rows.tolist()
+        batch.state = self._identity | {"position": self._schedule.position(step + 1)}
+        return batch
+
+    def __getitems__(self, steps: list[int]) -> None:
+        raise JobError("A Loader makes whole batches. Give its DataLoader batch_size=None.")
+
+    def _resume(self, state: Mapping[str, Any]) -> int:
+        position = state.get("position") if isinstance(state, Mapping) else None
+        if not isinstance(position, int) or position < 0:
+            raise JobError("state: this is not a loader's state. Pass a batch's `.state`.")
+        for key, own in self._identity.items():
+            if state.get(key) != own:
+                raise JobError(
+                    f"state: it is for {key} {state.get(key)}, and this loader has {own}, so its "
+                    "position means other rows. Use the same, or start without a state."
+                )
+        return position
+
+
+def _place(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    """As given, or else the process group's, or else what the launcher has set."""
+    if rank is None and world_size is None:
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            return torch.distributed.get_rank(), torch.distributed.get_world_size()
+        rank, world_size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+    if rank is None or world_size is None or not 0 <= rank < world_size:
+        raise JobError("Give rank and world_size together, with 0 <= rank < world_size.")
+    return rank, world_size
