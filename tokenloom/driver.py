@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from tokenloom.dataset.manifest import Manifest
 from tokenloom.dataset.reader import Dataset, open_dataset
 from tokenloom.engines.choose import EngineChoice
+from tokenloom.exporters.engines import Engines
 from tokenloom.job.load import JobLike, load_job
 from tokenloom.progress import Reporter
 from tokenloom.stages import preflight
@@ -53,19 +54,19 @@ def run(
             check_expectation(plan, found.manifest)
             report.say(f"{plan.output} is up to date.")
             return Dataset(plan.output, found.manifest)
-        with claim(plan, overwrite, report) as folder:
+        with claim(plan, overwrite, report) as folder, Engines(choice, report) as engines:
             if folder.manifest and folder.has_data:
                 manifest, record = folder.manifest, folder.run
             else:
-                manifest, record = _make(plan, choice, folder, report)
-            seal(plan, manifest, record, folder, report)
+                manifest, record = _make(plan, engines, folder, report)
+            seal(plan, manifest, record, folder, engines, report)
             folder.tidy(keep_parts)
     warn_of_empty_streams(plan, manifest, report)
     return open_dataset(plan.output.url, storage_options=plan.output.options)
 
 
 def _make(
-    plan: Plan, choice: EngineChoice, output: Output, report: Reporter
+    plan: Plan, engines: Engines, output: Output, report: Reporter
 ) -> tuple[Manifest, dict[str, Any]]:
     started, seconds, tuning = datetime.now(UTC), dict[str, float](), plan.job.tuning
 
@@ -76,13 +77,13 @@ def _make(
         return result
 
     fast = preflight.use_fast_path(plan, report)
-    with choice.start(preflight.survey(plan, fast, report), report) as engine:
-        preflight.check_nodes(plan, engine)
-        regroup = Regrouper(engine, plan.scratch, tuning.fan_out, tuning.group_bytes, report)
-        parts = timed(encode, plan, fast, engine, report)
-        layout = timed(order, plan, parts, regroup)
-        shards = timed(write, plan, parts, layout, regroup, output, report)
-        record = engine.describe()
+    engine = engines.start(preflight.survey(plan, fast, report))
+    preflight.check_nodes(plan, engine)
+    regroup = Regrouper(engine, plan.scratch, tuning.fan_out, tuning.group_bytes, report)
+    parts = timed(encode, plan, fast, engine, report)
+    layout = timed(order, plan, parts, regroup)
+    shards = timed(write, plan, parts, layout, regroup, output, report)
+    record = engine.describe()
     seconds["total"] = round((datetime.now(UTC) - started).total_seconds(), 3)
     return make_manifest(plan, parts, layout, shards, output), record | {
         "started": started.isoformat(timespec="seconds"),

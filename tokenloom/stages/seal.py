@@ -12,6 +12,7 @@ from tokenloom.dataset import manifest as format
 from tokenloom.dataset.manifest import Manifest, StreamEntry
 from tokenloom.dataset.reader import Dataset
 from tokenloom.errors import TokenloomError
+from tokenloom.exporters.engines import Engines
 from tokenloom.progress import Reporter
 from tokenloom.stages.encode import Parts
 from tokenloom.stages.order import Layout
@@ -53,15 +54,21 @@ def make_manifest(
 
 
 def seal(
-    plan: Plan, manifest: Manifest, run: dict[str, Any], output: Output, report: Reporter
+    plan: Plan,
+    manifest: Manifest,
+    run: dict[str, Any],
+    output: Output,
+    engines: Engines,
+    report: Reporter,
 ) -> None:
     """Also adds exports to a dataset that is sealed already."""
     check_expectation(plan, manifest)
     exports = run.setdefault("exports", {})
-    for export in plan.exports:
-        if output.has_export(export.name, export.fingerprint):
-            continue
-        export.check(manifest["arrays"], list(manifest["streams"]))
+    data = Dataset(plan.output, manifest)
+    due = [each for each in plan.exports if not output.has_export(each.name, each.fingerprint)]
+    for export in due:
+        export.check_data(data)
+    for export in due:
         prefix = f"export/{export.name}/"
         output.announce([prefix])
         if stale := output.below(prefix):
@@ -72,7 +79,7 @@ def seal(
             _publish(plan, manifest, run, output)
             output.remove(stale)
         folder = SummedFolder(plan.output, prefix)
-        export.write(Dataset(plan.output, manifest), folder)
+        export.write(data, folder, engines, report)
         report.say(f"export: {plural(len(folder.sums), 'file')} in {plan.output / prefix}")
         for name, source in _code_files([export.code]).items():
             folder.write(name, source)

@@ -1,11 +1,12 @@
 """Writes files while taking their SHA-256, and lists the sums as `sha256sum -c` reads them."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+import io
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import IO, Any, TypedDict
 
-from tokenloom.errors import TokenloomError
+from tokenloom.errors import JobError, TokenloomError
 from tokenloom.storage.location import Location
 
 
@@ -14,9 +15,17 @@ class FileSum(TypedDict):
     sha256: str
 
 
-class _HashingFile:
+class _HashingFile(io.RawIOBase):
+    """Only goes forward, so that the sum is that of the file."""
+
     def __init__(self, file: IO[bytes]) -> None:
         self.file, self.hash = file, hashlib.sha256()
+
+    def writable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self.file.tell()
 
     def write(self, data: Any) -> int:
         self.hash.update(data)
@@ -24,11 +33,36 @@ class _HashingFile:
 
 
 class SummedFolder:
-    """Creates files below `prefix` in `root`, and keeps their sums by their names from `root`."""
+    """Creates files below `prefix` in `root`, and keeps their sums by their names from `root`.
 
-    def __init__(self, root: Location, prefix: str = "") -> None:
-        self._root, self._prefix = root, prefix
+    It refuses to write the names in `taken`.
+    """
+
+    def __init__(
+        self, root: Location, prefix: str = "", taken: frozenset[str] = frozenset()
+    ) -> None:
+        self._root, self._prefix, self._taken = root, prefix, taken
         self.sums: dict[str, FileSum] = {}
+
+    def fresh(self) -> "SummedFolder":
+        """The same folder with no sums yet, for a task."""
+        return SummedFolder(self._root, self._prefix, self._taken)
+
+    def adopt(self, written: Iterable[Mapping[str, FileSum]]) -> None:
+        """Take over the sums of the files that tasks wrote, perhaps on other machines."""
+        below = self._root / self._prefix.rstrip("/") if self._prefix else self._root
+        present = below.files()
+        for name, total in (item for sums in written for item in sums.items()):
+            if name in self.sums:
+                raise TokenloomError(
+                    f"{self._root / name} was written twice. Rename one of the two."
+                )
+            if present.get(name.removeprefix(self._prefix)) != total["size"]:
+                raise TokenloomError(
+                    f"a worker wrote {self._root / name}, but this machine cannot see it. "
+                    "Use a URL, or a path that is mounted on every node."
+                )
+            self.sums[name] = total
 
     @contextmanager
     def create(self, name: str) -> Iterator[_HashingFile]:
@@ -36,6 +70,8 @@ class SummedFolder:
         if not is_inside(name):
             raise TokenloomError(f"{name!r} is not a file name inside {self._root / self._prefix}.")
         name = self._prefix + name
+        if name in self._taken:
+            raise JobError(f"{self._root / name} is in the way. Move it, or choose another output.")
         with (self._root / name).create() as file:
             hashing = _HashingFile(file)
             yield hashing

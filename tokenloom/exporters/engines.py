@@ -1,0 +1,31 @@
+"""Gives exports an engine: the run's own if it is on Ray already, and a new one only if that pays."""
+
+from contextlib import ExitStack
+
+from tokenloom.engines.base import Engine
+from tokenloom.engines.choose import EngineChoice
+from tokenloom.engines.inline import InlineEngine
+from tokenloom.progress import Reporter
+
+_SMALL_SECONDS = 2
+"""Less work than this does not repay even the start of workers on a Ray that is running."""
+
+
+class Engines(ExitStack):
+    """What it starts runs until it is closed."""
+
+    def __init__(self, choice: EngineChoice, report: Reporter) -> None:
+        super().__init__()
+        self._choice, self._report = choice, report
+        self._engine: Engine = InlineEngine()
+
+    def start(self, seconds: float) -> Engine:
+        """`seconds` is a guess at how long one core would take."""
+        if isinstance(self._engine, InlineEngine):
+            self._engine = self.enter_context(self._choice.start(seconds, self._report))
+        return self._engine
+
+    def for_export(self, tasks: int, seconds: float) -> Engine:
+        if tasks < 2 or (seconds < _SMALL_SECONDS and self._choice.name == "auto"):
+            return InlineEngine()
+        return self.start(seconds)

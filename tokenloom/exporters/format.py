@@ -1,0 +1,84 @@
+"""What the built-in formats share: checked options, `names`, and their refusals."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar
+
+import msgspec
+import numpy as np
+
+from tokenloom.dataset.reader import Dataset
+from tokenloom.errors import JobError, suggest
+from tokenloom.exporters.base import Exporter
+from tokenloom.job.model import check_name
+
+
+@dataclass
+class Format(Exporter):
+    """The fields are the options, and are checked against their annotations."""
+
+    names: dict[str, str] = field(default_factory=dict)
+    """Other names for streams, such as `{valid: val}`."""
+    only_tokens: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        for option in fields(self):
+            if isinstance(option.type, str):  # A subclass's annotation that is not evaluated.
+                continue
+            try:
+                value = msgspec.convert(getattr(self, option.name), option.type)
+            except msgspec.ValidationError as error:
+                raise JobError(
+                    f"{option.name}: {error}. docs/exports.md lists the options"
+                ) from None
+            setattr(self, option.name, value)
+        check_names("names", list(self.names.values()))
+
+    def name(self, stream: str) -> str:
+        """What a stream is called in the names of files."""
+        return self.names.get(stream, stream)
+
+    def check(self, arrays: Mapping[str, str], streams: Sequence[str]) -> None:
+        if self.only_tokens and len(arrays) > 1:
+            raise JobError(
+                f"it holds only tokens, and would lose {list(arrays)[1]}. "
+                "Use the shards, npy, parquet or mindrecord."
+            )
+        check_streams("names", list(self.names), streams)
+        if len({self.name(stream) for stream in streams}) < len(streams):
+            raise JobError("names: two streams would share a file.")
+
+
+def check_names(option: str, names: Sequence[str]) -> None:
+    for name in names:
+        try:
+            check_name(name)
+        except ValueError as error:
+            raise JobError(f"{option}: {error}") from None
+
+
+def check_streams(option: str, names: Sequence[str], streams: Sequence[str]) -> None:
+    for name in names:
+        if name not in streams:
+            raise JobError(f'{option}: there is no stream "{name}". {suggest(name, streams)}')
+
+
+def check_fits(arrays: Mapping[str, str], dtype: str | None) -> None:
+    own = next(iter(arrays.values()))
+    if dtype and not np.can_cast(own, dtype):
+        raise JobError(f"the vocabulary does not fit {dtype}. Set its dtype to {own}.")
+
+
+def at_least_uint16(data: Dataset) -> np.dtype[Any]:
+    return np.promote_types(next(iter(data.manifest["arrays"].values()))["dtype"], np.uint16)
+
+
+def shard_tasks(data: Dataset, holding: str = "documents") -> list[tuple[str, int]]:
+    """Each stream's shards in which a document starts, or with `size` all of them."""
+    streams: Mapping[str, Any] = data.manifest["streams"]
+    return [
+        (name, number)
+        for name, stream in streams.items()
+        for number, shard in enumerate(stream["shards"])
+        if shard[holding]
+    ]

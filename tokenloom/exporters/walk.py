@@ -1,0 +1,136 @@
+"""Reads a stream in batches of bounded size: as documents without padding, or as rows.
+
+Where documents and padding lie is taken from the document table alone.
+"""
+
+import bisect
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from tokenloom.arrays import Array, Ints, offsets_of, to_numpy
+from tokenloom.dataset.reader import Dataset
+from tokenloom.dataset.shards import Shards
+
+BATCH = 2**21
+"""Tokens. A batch is larger only if a single document or row is."""
+
+
+@dataclass(frozen=True)
+class DocumentBatch:
+    table: pa.Table
+    arrays: dict[str, Array]
+    """The documents end to end."""
+
+    @property
+    def tokens(self) -> Array:
+        return next(iter(self.arrays.values()))
+
+    @property
+    def lengths(self) -> Ints:
+        return to_numpy(self.table["length"])
+
+
+class _Passing(Shards):
+    """Keeps no map open, so that the pages that have been read leave the process."""
+
+    def __init__(self, data: Dataset, stream: str) -> None:
+        super().__init__(data._folder, data.manifest, stream)
+        self._mapped = self._map  # type: ignore[assignment]
+
+
+class Walk:
+    def __init__(self, data: Dataset, stream: str) -> None:
+        self._shards, self._rows = _Passing(data, stream), data[stream].rows
+        self._arrays = list(data.manifest["arrays"])
+        self.seq_len = data.manifest["seq_len"] or 0
+
+    @cached_property
+    def widths(self) -> dict[str, int]:
+        """Of each array's rows."""
+        if not len(self._rows):
+            return dict.fromkeys(self._arrays, self.seq_len)
+        return {name: len(values) for name, values in self._rows[0].items()}
+
+    def lengths(self, shard: int | None = None) -> Iterator[Ints]:
+        """Of the documents that start in a shard, or of all, without reading their tokens."""
+        return (to_numpy(table["length"]) for table in self._tables(shard))
+
+    def documents(self, shard: int | None = None) -> Iterator[DocumentBatch]:
+        """Those that start in a shard, or all. Only for arrays as wide as the tokens."""
+        for table in self._tables(shard):
+            starts, lengths = to_numpy(table["position"]), to_numpy(table["length"])
+            ends, first = starts + lengths, 0
+            while first < len(table):
+                stop = max(int(np.searchsorted(ends, starts[first] + BATCH, "right")), first + 1)
+                start, end = int(starts[first]), int(ends[stop - 1])
+                arrays = {name: self._shards.read(name, start, end) for name in self._arrays}
+                if lengths[first:stop].sum() < end - start:
+                    real = covered(starts[first:stop] - start, lengths[first:stop], end - start)
+                    arrays = {name: values[real] for name, values in arrays.items()}
+                yield DocumentBatch(table.slice(first, stop - first), arrays)
+                first = stop
+
+    def values(self, array: str) -> Iterator[Array]:
+        """All of an array as it is stored, padding included: in rows, if it has them."""
+        if self.seq_len:
+            return (self.read_rows(array, rows) for rows in self.row_batches())
+        size = self._shards.positions[-1]
+        return (self._shards.read(array, n, min(n + BATCH, size)) for n in range(0, size, BATCH))
+
+    def rows_of(self, shard: int) -> range:
+        start, stop = self._shards.positions[shard : shard + 2]
+        return range(start // self.seq_len, stop // self.seq_len)
+
+    def row_batches(self, rows: range | None = None) -> Iterator[range]:
+        rows = range(len(self._rows)) if rows is None else rows
+        each = max(BATCH // max(self.widths.values()), 1)
+        return (rows[n : n + each] for n in range(0, len(rows), each))
+
+    def read_rows(self, array: str, rows: range) -> Array:
+        width = self.widths[array]
+        if width != self.seq_len:  # Positions in the stream say nothing of this array.
+            return np.stack([self._rows[row][array] for row in rows])
+        return self._shards.read(array, rows.start * width, rows.stop * width).reshape(-1, width)
+
+    def pieces(self, rows: range) -> tuple[Ints, Ints]:
+        """The starts, from that of the first row, and lengths of the documents cut at rows' ends."""
+        start, stop = rows.start * self.seq_len, rows.stop * self.seq_len
+        starts, ends = self._overlapping(start, stop)
+        starts, ends = np.maximum(starts, start) - start, np.minimum(ends, stop) - start
+        edges = np.arange(0, stop - start, self.seq_len)
+        starts = np.union1d(starts, edges[covered(starts, ends - starts, stop - start)[edges]])
+        stops = np.union1d(ends, edges + self.seq_len)
+        return starts, stops[np.searchsorted(stops, starts, "right")] - starts
+
+    def _overlapping(self, start: int, stop: int) -> tuple[Ints, Ints]:
+        positions, before = self._shards.positions, self._shards.first_documents
+        first = bisect.bisect_right(positions, start) - 1
+        # The last document before this shard may run on into it, from any distance.
+        earlier = [bisect.bisect_left(before, before[first]) - 1] if before[first] else []
+        found = []
+        for shard in (*earlier, *range(first, bisect.bisect_left(positions, stop))):
+            table = self._shards.table(shard)
+            starts = to_numpy(table["position"])
+            ends = starts + to_numpy(table["length"])
+            found.append(np.stack([starts, ends])[:, (ends > start) & (starts < stop)])
+        starts, ends = np.concatenate(found, axis=1)
+        return starts, ends
+
+    def _tables(self, shard: int | None) -> Iterator[pa.Table]:
+        every = range(len(self._shards.positions) - 1)
+        return map(self._shards.table, every if shard is None else [shard])
+
+
+def covered(starts: Ints, lengths: Ints, size: int) -> Array:
+    """For each of `size` positions, whether it is in one of these runs, which are in order."""
+    edges = np.stack([starts, starts + lengths], axis=1).ravel()
+    inside = np.arange(len(edges) + 1) % 2 == 1
+    return np.repeat(inside, np.diff(edges, prepend=0, append=size))
+
+
+def split(values: Array, lengths: Ints) -> list[Array]:
+    return np.split(values, offsets_of(lengths)[1:-1])
