@@ -149,7 +149,7 @@ def test_forked_workers_read_from_a_url(data):
 
 
 def test_the_example_trains_with_a_falling_loss_and_resumes(data):
-    train = runpy.run_path(ROOT / "examples/train_gpt2.py")["train"]
+    train = runpy.run_path(f"{ROOT}/examples/train_gpt2.py")["train"]
     first, second = (train(data.path, "checkpoint.pt", 15) for _ in range(2))
     assert second[-1] < second[0] < first[0] - 1
     assert torch.load("checkpoint.pt")["data"]["position"] == 30 * 8
