@@ -49,6 +49,7 @@ class SourceCounts(TypedDict):
     read: int
     kept: int
     dropped: dict[str, int]
+    notes: dict[str, int]
     repaired: int
     documents: int
     tokens: int

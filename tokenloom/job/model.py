@@ -92,6 +92,7 @@ class StepKeys(_Keys):
     filter: Any = None
     map: Any = None
     batch: bool = False
+    gpus: Annotated[float, Field(ge=0)] | None = None
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:

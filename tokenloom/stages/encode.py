@@ -48,6 +48,7 @@ def encode(plan: Plan, fast: bool, engine: Engine, report: Reporter) -> Parts:
         sources[source.name] = _counts(own, plan.inputs[number])
         ceiling.check_source(number, sources[source.name])
         filled = set().union(*(summary.filled for summary in own))
+        filled = filled.union(*(step.optional for step in plan.recipes[number].steps))
         for column in sorted(set(plan.recipes[number].fields.columns) - filled):
             report.warn(
                 f'{source.name}: no record has "{column}", which a step takes or the job keeps.'
@@ -59,13 +60,15 @@ def encode(plan: Plan, fast: bool, engine: Engine, report: Reporter) -> Parts:
 
 
 def _counts(summaries: list[Summary], inputs: Inputs) -> SourceCounts:
-    dropped: Counter[str] = Counter()
+    dropped, notes = Counter[str](), Counter[str]()
     for summary in summaries:
         dropped.update(summary.dropped)
+        notes.update(summary.notes)
     return SourceCounts(
         read=sum(summary.read for summary in summaries),
         kept=sum(summary.kept for summary in summaries),
         dropped=dict(sorted(dropped.items())),
+        notes=dict(sorted(notes.items())),
         repaired=sum(summary.repaired for summary in summaries),
         documents=sum(chunk.documents for summary in summaries for chunk in summary.chunks),
         tokens=sum(summary.tokens for summary in summaries),

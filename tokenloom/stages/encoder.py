@@ -102,6 +102,9 @@ class Encoder:
             drops.pop(record, None)
         summary.kept += len(survivors)
         summary.count_drops(list(drops.values()))
+        for note, have in documents.notes.items():
+            if count := int(have.sum()):
+                summary.notes[note] = summary.notes.get(note, 0) + count
         if len(documents):
             hashes = {"content_high": content[:, 0], "content_low": content[:, 1]}
             origins = origins[documents.records]

@@ -46,6 +46,7 @@ class Summary(msgspec.Struct):
     read: int = 0
     kept: int = 0
     dropped: dict[str, int] = {}
+    notes: dict[str, int] = {}
     repaired: int = 0
     lines: int = 0
     spans: dict[int, Tally] = {}

@@ -18,7 +18,7 @@ from tokenloom.sources.base import Request
 from tokenloom.sources.fields import Fields
 from tokenloom.sources.plan import Inputs, plan_inputs
 from tokenloom.sources.units import Unit
-from tokenloom.steps.plan import SERVICES, PlannedStep, plan_step
+from tokenloom.steps.plan import PlannedStep, plan_step
 from tokenloom.storage.location import Location
 from tokenloom.storage.secrets import redact
 from tokenloom.terminal import some
@@ -106,7 +106,7 @@ def make_plan(job: Job, limit: int | None, report: Reporter) -> Plan:
     exports = plan_exports(job.export)
     recipes, inputs = [], []
     for source, own in zip(job.sources, steps, strict=True):
-        asked = {name for step in own for name in step.arguments if name not in SERVICES}
+        asked = {name for step in own for name in step.reads}
         fields = Fields(source.text, tuple(sorted({*asked, *source.keep})))
         inputs.append(_inputs(source, fields, job, limit, output, report))
         recipes.append(Recipe(fields, inputs[-1].request, own, tuple(dict.fromkeys(source.keep))))

@@ -10,12 +10,12 @@ import xxhash
 
 from tokenloom.arrays import Ints, from_strings, runs_of
 from tokenloom.errors import TokenloomError
-from tokenloom.hashing import hash_each
+from tokenloom.hashing import hash_each, mix
 from tokenloom.sources.base import as_list
 from tokenloom.sources.units import Block
 from tokenloom.steps import results
 from tokenloom.steps.documents import Documents
-from tokenloom.steps.plan import PlannedStep
+from tokenloom.steps.plan import SERVICES, PlannedStep
 from tokenloom.tokenizers.tokenizer import Tokenizer
 from tokenloom.udf.code import failure
 
@@ -76,9 +76,9 @@ class _Running:
                 batch = results.batch_of(self._batch(documents), len(documents))
             else:
                 batch = results.batch_of_each(self._each(documents, block, results.documents_of))
-            made, parents = results.apply(batch, documents, self._tokenizer)
+            made, parents, verdicts = results.apply(batch, documents, self._tokenizer, step.name)
         drops.update(dict.fromkeys(np.delete(documents.records, parents).tolist(), step.name))
-        return made
+        return self._filter(made, verdicts, drops) if verdicts else made
 
     def _filter(self, documents: Documents, reasons: list[str | None], drops: Drops) -> Documents:
         name = self._step.name
@@ -89,35 +89,37 @@ class _Running:
         return documents.take(kept)
 
     def _batch(self, documents: Documents) -> Any:
-        given = {name: self._argument(name, documents) for name in self._step.arguments}
-        for name, column in given.items():
-            if name != "rng" and isinstance(column, list):
-                try:
-                    given[name] = pa.array(column)
-                except (pa.ArrowException, OverflowError):
-                    raise results.WrongResultError(
-                        f'takes "{name}", whose values have mixed types; use the one-document form'
-                    ) from None
+        given = {
+            name: self._service(name, documents) if name in SERVICES else _arrow(documents, name)
+            for name in self._step.arguments
+        }
+        if "columns" in given:
+            given["columns"] = {name: _arrow(documents, name) for name in self._step.columns}
         return self._function(documents.text, **given)
 
     def _each(self, documents: Documents, block: Block, check: Callable[[Any], Any]) -> list[Any]:
-        given = {name: self._argument(name, documents) for name in self._step.arguments}
+        given = {
+            name: self._service(name, documents) if name in SERVICES else _list(documents, name)
+            for name in self._step.arguments
+        }
         fixed = {"tokenizer": given.pop("tokenizer")} if "tokenizer" in given else {}
-        varying = {name: as_list(column) for name, column in given.items()}
+        if "columns" in given:
+            lists = {name: _list(documents, name) for name in self._step.columns}
+            given["columns"] = [{n: lists[n][row] for n in lists} for row in range(len(documents))]
         done: list[Any] = []
         with self._blaming(documents, block, done):
             for row, text in enumerate(documents.text.to_pylist()):
-                own = {name: values[row] for name, values in varying.items()}
+                own = {name: values[row] for name, values in given.items()}
                 done.append(check(self._function(text, **fixed, **own)))
         return done
 
-    def _argument(self, name: str, documents: Documents) -> Any:
-        if name == "tokenizer":
-            return self._tokenizer
-        if name == "rng":
-            hashes = hash_each(runs_of(*from_strings(documents.text))).tolist()
-            return [np.random.Generator(np.random.PCG64([self._salt, *words])) for words in hashes]
-        return documents.arrays[name] if name in documents.arrays else documents.columns[name]
+    def _service(self, name: str, documents: Documents) -> Any:
+        if name not in ("rng", "draw"):
+            return self._tokenizer if name == "tokenizer" else None
+        hashes = hash_each(runs_of(*from_strings(documents.text)))
+        if name == "draw":
+            return (mix(f"draw/{self._salt}", *hashes.T) >> np.uint64(11)) / 2.0**53
+        return [np.random.Generator(np.random.PCG64([self._salt, *row])) for row in hashes.tolist()]
 
     @contextmanager
     def _blaming(
@@ -140,3 +142,17 @@ class _Running:
 
 class _StepError(TokenloomError):
     pass
+
+
+def _list(documents: Documents, name: str) -> list[Any]:
+    return as_list((documents.columns | documents.arrays)[name])
+
+
+def _arrow(documents: Documents, name: str) -> pa.Array:
+    column = (documents.columns | documents.arrays)[name]
+    try:
+        return pa.array(column) if isinstance(column, list) else column
+    except (pa.ArrowException, OverflowError):
+        raise results.WrongResultError(
+            f'takes "{name}", whose values have mixed types; use the one-document form'
+        ) from None

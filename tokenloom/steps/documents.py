@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from tokenloom.arrays import Ints, to_arrow
 from tokenloom.sources.base import Column
@@ -20,6 +21,9 @@ class Documents:
     """Null for a document that no step has given this array."""
     labels: dict[str, list[Any]] = field(default_factory=dict)
     """`split` and `stream`, where a step has set them."""
+    notes: dict[str, NDArray[np.bool_]] = field(default_factory=dict)
+    scores: frozenset[str] = frozenset()
+    """The columns that steps have set."""
 
     def __len__(self) -> int:
         return len(self.records)
@@ -40,9 +44,11 @@ class Documents:
             {name: take(column) for name, column in self.columns.items()},
             {name: take(array) for name, array in self.arrays.items()},
             {name: take(labels) for name, labels in self.labels.items()},
+            {name: have[rows] for name, have in self.notes.items()},
+            self.scores,
         )
 
-    def have_arrays(self) -> np.ndarray[Any, np.dtype[np.bool_]]:
+    def have_arrays(self) -> NDArray[np.bool_]:
         have = np.zeros(len(self), bool)
         for array in self.arrays.values():
             have |= np.asarray(array.is_valid())

@@ -1,6 +1,7 @@
 """Checks a step on the driver, and describes it so that any actor can make it."""
 
 import hashlib
+import importlib.metadata
 import inspect
 import os
 import re
@@ -13,11 +14,12 @@ from typing import Any
 from tokenloom.errors import JobError
 from tokenloom.hashing import fingerprint
 from tokenloom.job.model import StepKeys
+from tokenloom.steps.built_in import BuiltInCode
 from tokenloom.udf.api import Filter, Map, Step
 from tokenloom.udf.code import Code, code_of, failure
 from tokenloom.udf.construct import check_parameters, construct, parameters_fingerprint
 
-SERVICES = ("rng", "tokenizer")
+SERVICES = ("rng", "draw", "tokenizer", "columns")
 """Arguments that a step is given by name, and that are not columns."""
 
 
@@ -30,7 +32,15 @@ class PlannedStep:
     parameters: dict[str, Any]
     arguments: tuple[str, ...]
     """What it takes after the text: services, columns, and arrays of earlier steps."""
+    columns: tuple[str, ...]
+    """Those in its argument `columns`."""
+    optional: frozenset[str]
+    gpus: float
     fingerprint: str
+
+    @property
+    def reads(self) -> set[str]:
+        return {name for name in self.arguments if name not in SERVICES} | set(self.columns)
 
     def make(self) -> Callable[..., Any]:
         step = _instantiate(self.code.load(), self.parameters)
@@ -40,12 +50,14 @@ class PlannedStep:
 
 
 def plan_step(keys: StepKeys, seed: int) -> PlannedStep:
-    code, parameters = code_of(getattr(keys, keys.kind)), keys.model_extra or {}
+    reference, parameters = getattr(keys, keys.kind), keys.model_extra or {}
+    is_built_in = keys.kind == "use" and isinstance(reference, str) and not {*":/."} & {*reference}
+    code = BuiltInCode(reference) if is_built_in else code_of(reference)
     target = code.load()
     name = getattr(target, "__name__", type(target).__name__)
     if isinstance(target, partial):
         name = getattr(target.func, "__name__", name)
-    name = name.strip("<>")
+    name = reference if is_built_in else name.strip("<>")
     if not callable(target):
         raise JobError(f"{keys.kind}: needs a function, a class, or file.py:name.")
     step = _instantiate(target, parameters)
@@ -55,10 +67,16 @@ def plan_step(keys: StepKeys, seed: int) -> PlannedStep:
     arguments = _arguments(step, name)
     inputs = [_hash_path(name, path) for path in _declared(step, "files") or ()]
     inputs += [_model_version(name, model) for model in _declared(step, "models") or ()]
+    own = step if isinstance(step, Step) else Step()
+    inputs += [importlib.metadata.version(library) for library in own.libraries]
+    optional, gpus = frozenset(own.optional_columns), own.gpus if keys.gpus is None else keys.gpus
+    columns = (*own.columns, *own.optional_columns)
     made_of = (code.fingerprint, parameters_fingerprint(parameters), inputs)
-    drawn = seed if "rng" in arguments else None
+    drawn = seed if {"rng", "draw"} & set(arguments) else None
     identity = fingerprint(name, is_filter, bool(batch), made_of, drawn)
-    return PlannedStep(name, is_filter, bool(batch), code, parameters, arguments, identity)
+    return PlannedStep(
+        name, is_filter, bool(batch), code, parameters, arguments, columns, optional, gpus, identity
+    )
 
 
 def _instantiate(target: Any, parameters: dict[str, Any]) -> Any:

@@ -64,6 +64,7 @@ def batch_of_each(results: list[list[str | Document]]) -> Batch:
         raise WrongResultError("returned documents whose first arrays have different names")
     columns = dict.fromkeys(name for document in made for name in document.columns)
     arrays = dict.fromkeys(name for document in made for name in document.arrays)
+    notes = [{d.notes} if isinstance(d.notes, str) else set(d.notes) for d in made]
     return Batch(
         [document.text for document in made],
         {name: [d.columns.get(name, _INHERIT) for d in made] for name in columns},
@@ -71,6 +72,8 @@ def batch_of_each(results: list[list[str | Document]]) -> Batch:
         [document.split for document in made],
         [document.stream for document in made],
         rows,
+        [document.drop for document in made],
+        {note: [note in each for each in notes] for note in set().union(*notes)},
     )
 
 
@@ -82,11 +85,18 @@ def batch_of(result: Any, count: int) -> Batch:
     return Batch(text.drop_null(), rows=np.flatnonzero(np.asarray(text.is_valid())))
 
 
-def apply(batch: Batch, before: Documents, tokenizer: Tokenizer) -> tuple[Documents, Ints]:
-    """The documents after the map, and for each the position of the one that it came from."""
+def apply(
+    batch: Batch, before: Documents, tokenizer: Tokenizer, step: str
+) -> tuple[Documents, Ints, list[str | None] | None]:
+    """The documents after the map; the position of the one that each came from; and their verdicts."""
     rows = np.arange(len(before)) if batch.rows is None else _rows(batch.rows, len(before))
     old, count = before.take(rows), len(rows)
-    new = replace(old, columns=dict(old.columns), labels=dict(old.labels))
+    new = replace(old, columns=dict(old.columns), labels=dict(old.labels), notes=dict(old.notes))
+    new.scores |= set(batch.columns)
+    for note, values in batch.notes.items():
+        _check_label(check_name, note, "note")
+        have = np.array(as_list(_column(values, count, f'values of "{note}"')), bool)
+        new.notes[f"{step}.{note}"] = have | old.notes.get(f"{step}.{note}", False)
     if batch.text is not None:
         new.text = _strings(_column(batch.text, count, "texts"))
         new.text = pc.coalesce(new.text, old.text) if new.text.null_count else new.text
@@ -103,7 +113,8 @@ def apply(batch: Batch, before: Documents, tokenizer: Tokenizer) -> tuple[Docume
             new.labels[name] = _inherit(labels, None, old.labels.get(name))
     new.arrays = _arrays(batch.arrays, old, new.text, tokenizer)
     order = np.argsort(rows, kind="stable")
-    return new.take(order), rows[order]
+    reasons = None if batch.drop is None else reasons_of(batch.drop, count)
+    return new.take(order), rows[order], reasons and [reasons[n] for n in order.tolist()]
 
 
 def _arrays(

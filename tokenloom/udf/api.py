@@ -16,6 +16,10 @@ class Document:
     """Used as they are, in place of tokenizing the text. The first counts as the tokens."""
     split: str | None = None
     stream: str | None = None
+    drop: str | None = None
+    """A reason to drop it after all, counted as a filter's is."""
+    notes: Sequence[str] = ()
+    """Things to count, such as "answer_cut". The summary says how many documents had each."""
 
 
 @dataclass
@@ -29,6 +33,9 @@ class Batch:
     stream: Any = None
     rows: Any = None
     """For each document, the position of the one it was made from. By default, one to one."""
+    drop: Any = None
+    notes: Mapping[str, Any] = field(default_factory=dict)
+    """For each note, which documents have it."""
 
 
 class Step:
@@ -42,6 +49,18 @@ class Step:
 
     models: Sequence[str] = ()
     """Likewise, the Hugging Face models that it loads, as `name` or `name@revision`."""
+
+    columns: Sequence[str] = ()
+    """Columns that only the step's parameters can name. They arrive in the argument `columns`."""
+
+    optional_columns: Sequence[str] = ()
+    """Likewise, but it is no cause for a warning if no record has them."""
+
+    libraries: Sequence[str] = ()
+    """Installed distributions whose version may change the step's results."""
+
+    gpus: float = 0
+    """What each actor that runs the step asks Ray for."""
 
     def setup(self) -> None:
         """Load what is costly. Called once in each actor, before its first document."""

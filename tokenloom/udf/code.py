@@ -8,7 +8,7 @@ import uuid
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from tokenloom.errors import JobError, TokenloomError, suggest
 from tokenloom.hashing import fingerprint
@@ -87,7 +87,15 @@ class _Pickled:
         return pickle.loads(self.data)
 
 
-Code = FileCode | ObjectCode
+class Code(Protocol):
+    @property
+    def fingerprint(self) -> str: ...
+
+    @property
+    def files(self) -> dict[Path, bytes]:
+        """The sources that are copied to the output."""
+
+    def load(self) -> Any: ...
 
 
 def code_of(reference: Any) -> Code:

@@ -1,0 +1,44 @@
+"""Finds a built-in step by the name that a job gives it."""
+
+import functools
+import hashlib
+import importlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tokenloom import builtin
+from tokenloom.errors import JobError, suggest
+from tokenloom.hashing import fingerprint
+
+
+@dataclass(frozen=True)
+class BuiltInCode:
+    name: str
+
+    def __post_init__(self) -> None:
+        if self.name not in builtin.STEPS:
+            raise JobError(
+                f'there is no built-in step "{self.name}". {suggest(self.name, builtin.STEPS)} '
+                "One of your own is written file.py:Name."
+            )
+
+    def load(self) -> Any:
+        module = importlib.import_module(f"{builtin.__name__}.{self.name}")
+        return getattr(module, builtin.STEPS[self.name])
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint(self.name, _sources())
+
+    @property
+    def files(self) -> dict[Path, bytes]:
+        """None are copied to the output, whose manifest names tokenloom's version."""
+        return {}
+
+
+@functools.cache
+def _sources() -> list[str]:
+    """Of all the steps, since they share their kernels."""
+    files = sorted(Path(builtin.__file__).parent.rglob("*.py"))
+    return [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
