@@ -1,0 +1,33 @@
+"""Compiles a function with numba on its first call, and keeps the machine code on disk."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_SOURCES = hashlib.sha256(
+    b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))
+).hexdigest()[:12]
+
+
+def kernel(function: Function) -> Function:
+    """For a function that Python calls.
+
+    numba keeps it in `NUMBA_CACHE_DIR`, or beside the source, or in the user's cache folder.
+    """
+    # numba names the cache after the function and watches only its file, not those it calls into.
+    function.__qualname__ += f"_{_SOURCES}"
+    try:
+        return numba.njit(cache=True, nogil=True)(function)
+    except RuntimeError:  # None of those folders can be written, so each process compiles.
+        return numba.njit(nogil=True)(function)
+
+
+def inner(function: Function) -> Function:
+    """For a function that only kernels call. It cannot make arrays, so it counts no references."""
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(_nrt=False, forceinline=True, **options)(function)
