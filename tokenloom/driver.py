@@ -1,4 +1,4 @@
-"""Runs a job: plan, encode, order, write, seal."""
+"""Runs a job: plan, encode, order, write, seal. Also exports a finished dataset."""
 
 import os
 import time
@@ -9,8 +9,12 @@ from typing import Any, TypeVar
 from tokenloom.dataset.manifest import Manifest
 from tokenloom.dataset.reader import Dataset, open_dataset
 from tokenloom.engines.choose import EngineChoice
+from tokenloom.exporters.base import Exporter
 from tokenloom.exporters.engines import Engines
+from tokenloom.exporters.plan import plan_exports
+from tokenloom.exporters.standalone import write_standalone
 from tokenloom.job.load import JobLike, load_job
+from tokenloom.job.model import ExportKeys
 from tokenloom.progress import Reporter
 from tokenloom.stages import preflight
 from tokenloom.stages.encode import encode
@@ -20,6 +24,8 @@ from tokenloom.stages.plan import Plan, make_plan
 from tokenloom.stages.regroup import Regrouper
 from tokenloom.stages.seal import check_expectation, make_manifest, seal, warn_of_empty_streams
 from tokenloom.stages.write import write
+from tokenloom.storage.checksums import FileSum
+from tokenloom.storage.location import Location
 from tokenloom.udf.modules import own_imports
 
 T = TypeVar("T")
@@ -63,6 +69,32 @@ def run(
             folder.tidy(keep_parts)
     warn_of_empty_streams(plan, manifest, report)
     return open_dataset(plan.output.url, storage_options=plan.output.options)
+
+
+def export(
+    dataset: Dataset | str | os.PathLike[str],
+    format: str | type[Exporter],
+    output: str | os.PathLike[str],
+    *,
+    options: dict[str, Any] | None = None,
+    storage_options: dict[str, Any] | None = None,
+    workers: int | None = None,
+    engine: str = "auto",
+    address: str | None = None,
+    overwrite: bool = False,
+    quiet: bool = False,
+    verbose: bool = False,
+) -> dict[str, FileSum]:
+    """Write a dataset to `output` in a trainer's format, and return the files with their sums.
+
+    `options` are the format's, and `storage_options` are for `output`.
+    """
+    report, choice = Reporter(quiet), EngineChoice(engine, workers, address, verbose)
+    with own_imports(), Engines(choice, report) as engines:
+        [planned] = plan_exports([ExportKeys(format=format, options=options or {})])
+        data = dataset if isinstance(dataset, Dataset) else open_dataset(dataset)
+        target = Location.of(output, storage_options)
+        return write_standalone(planned, data, target, overwrite, engines, report)["files"]
 
 
 def _make(

@@ -1,7 +1,6 @@
 """The commands and their flags. Each imports what it needs when it runs, so `--help` is quick."""
 
 import json
-import signal
 import sys
 import traceback
 from typing import Annotated, Any
@@ -10,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 import tokenloom
+from tokenloom.cli.export import export
 from tokenloom.cli.options import (
     Address,
     Engine,
@@ -22,6 +22,8 @@ from tokenloom.cli.options import (
     Verbose,
     Workers,
 )
+from tokenloom.cli.signals import Stopped, stop_on_signals
+from tokenloom.cli.trace import trace
 from tokenloom.errors import JobError, TokenloomError
 from tokenloom.storage.secrets import redact
 from tokenloom.terminal import inert, plural, size
@@ -134,8 +136,7 @@ def _run(
 ) -> None:
     from tokenloom.cli.summary import summary
 
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, _stop)
+    stop_on_signals()
     data = tokenloom.run(
         job,
         output=output,
@@ -151,34 +152,30 @@ def _run(
     print(summary(data))
 
 
-class _Stopped(BaseException):
-    """Unwinds the run, so that Ray is shut down and the output's lock released."""
-
-
-def _stop(number: int, frame: Any) -> None:
-    raise _Stopped(number)
-
-
 @app.command()
 def verify(out: Out) -> None:
-    """Check every file against its checksum, and the digest against the files."""
-    from tokenloom.dataset.verify import problems
+    """Check every file of a dataset or an export against its checksum, and the digest."""
+    from tokenloom.dataset.export_record import read_record
+    from tokenloom.dataset.manifest import read_manifest
+    from tokenloom.dataset.verify import export_problems, problems
     from tokenloom.storage.location import Location
 
-    data = tokenloom.open(out)
-    if found := problems(Location.of(out), data.manifest):
+    folder = Location.of(out)
+    if record := read_record(folder):
+        files, found = record["files"], export_problems(folder, record)
+        origin, remedy = f"{record['exporter']} export of digest {record['dataset']}", "export it"
+    else:
+        manifest = read_manifest(folder)
+        files, found = manifest["files"], problems(folder, manifest)
+        origin, remedy = f"digest {manifest['digest']}", "run its job"
+    if found:
         print(inert("\n".join(found)))
         raise TokenloomError(
-            f"{data.path} failed verification: {plural(len(found), 'problem')}. "
-            "Copy it again, or run its job with --overwrite."
+            f"{folder} failed verification: {plural(len(found), 'problem')}. "
+            f"Copy it again, or {remedy} with --overwrite."
         )
-    files = data.manifest["files"].values()
-    total = size(sum(file["size"] for file in files))
-    print(
-        inert(
-            f"{data.path} is intact: {plural(len(files), 'file')}, {total}.\ndigest {data.digest}"
-        )
-    )
+    total = size(sum(file["size"] for file in files.values()))
+    print(inert(f"{folder} is intact: {plural(len(files), 'file')}, {total}.\n{origin}"))
 
 
 @app.command()
@@ -213,12 +210,16 @@ def show(
         print(inert(line))
 
 
+app.command()(trace)
+app.command()(export)
+
+
 def main() -> None:
     # Documents hold every script there is, and a terminal may not.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="tokenloom")
-    except _Stopped as stopped:
+    except Stopped as stopped:
         print("Stopped. Run the same command again to resume.", file=sys.stderr)
         sys.exit(128 + stopped.args[0])
     except TokenloomError as error:

@@ -1,12 +1,13 @@
-"""Checks every byte of a dataset against its manifest, and the manifest against itself."""
+"""Checks every byte of a dataset or an export against its list of files, and that against itself."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from tokenloom.arrays import to_numpy
 from tokenloom.dataset import manifest as format
+from tokenloom.dataset.export_record import EXPORT, ExportRecord
 from tokenloom.dataset.manifest import Manifest
 from tokenloom.dataset.shards import Shards
 from tokenloom.storage.checksums import FileSum, sha256sums
@@ -17,23 +18,32 @@ _READ_BYTES = 2**23
 
 def problems(folder: Location, manifest: Manifest) -> list[str]:
     """A sentence for each thing that is wrong."""
-    present, files = folder.files(), manifest["files"]
-    with ThreadPoolExecutor() as threads:
-        verdicts = threads.map(partial(_check_file, folder, present), files, files.values())
-        wrong = {name: verdict for name, verdict in zip(files, verdicts, strict=True) if verdict}
-    found = [f"{folder / name}: {verdict}." for name, verdict in wrong.items()]
-    found += _check_tables(folder, manifest, set(wrong))
+    wrong = _check_files(folder, manifest["files"])
+    found = [*wrong.values(), *_check_tables(folder, manifest, set(wrong))]
     found += [f"{folder / format.MANIFEST}: {problem}" for problem in format.miscounts(manifest)]
     if format.digest_of(manifest) != manifest["digest"]:
         found.append(f"{folder / format.MANIFEST}: the digest is not that of the shards it lists.")
+    return [*found, *_check_sums(folder, manifest["files"], format.MANIFEST)]
 
-    data = (folder / format.MANIFEST).read()
-    own = FileSum(size=len(data), sha256=hashlib.sha256(data).hexdigest())
-    if format.SUMS not in present:
-        found.append(f"{folder / format.SUMS}: missing.")
-    elif (folder / format.SUMS).read() != sha256sums(files | {format.MANIFEST: own}):
-        found.append(f"{folder / format.SUMS} and {format.MANIFEST} disagree: one was changed.")
-    return found
+
+def export_problems(folder: Location, record: ExportRecord) -> list[str]:
+    files = record["files"]
+    return [*_check_files(folder, files).values(), *_check_sums(folder, files, EXPORT)]
+
+
+def _check_files(folder: Location, files: Mapping[str, FileSum]) -> dict[str, str]:
+    with ThreadPoolExecutor() as threads:
+        verdicts = threads.map(partial(_check_file, folder, folder.files()), files, files.values())
+        return {
+            n: f"{folder / n}: {wrong}." for n, wrong in zip(files, verdicts, strict=True) if wrong
+        }
+
+
+def _check_sums(folder: Location, files: Mapping[str, FileSum], listing: str) -> Iterator[str]:
+    if not (sums := folder / format.SUMS).exists():
+        yield f"{sums}: missing."
+    elif sums.read() != sha256sums(files, listing, (folder / listing).read()):
+        yield f"{sums} and {listing} disagree: one was changed."
 
 
 def _check_file(

@@ -20,11 +20,11 @@ from tokenloom.storage.checksums import FileSum, SummedFolder
 from tokenloom.udf.code import Code, code_of, failure
 from tokenloom.udf.construct import construct, parameters_fingerprint
 
-_BUILT_IN = {
-    "bin": "Bin",
-    "npy": "Npy",
-}
-"""Each is in the module of its name, which is imported only if it is used."""
+_BUILT_IN = (
+    *("bin", "npy", "text", "llmc", "megatron"),
+    *("litgpt", "litdata", "nanotron", "parquet", "mindrecord"),
+)
+"""Each names a module, which is imported only if it is used, and the class in it."""
 _MOST_CALLS = 1024
 """Each call to a worker carries the manifest, which is large when the tasks are many."""
 
@@ -89,7 +89,7 @@ def _bytes(data: Dataset) -> int:
 def _built_in(name: str) -> type[Exporter]:
     if name not in _BUILT_IN:
         raise JobError(f'export: there is no format "{name}". {suggest(name, _BUILT_IN)}')
-    return getattr(importlib.import_module(f"tokenloom.exporters.{name}"), _BUILT_IN[name])
+    return getattr(importlib.import_module(f"tokenloom.exporters.{name}"), name.title())
 
 
 def plan_exports(exports: list[ExportKeys]) -> list[PlannedExport]:

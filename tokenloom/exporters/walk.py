@@ -3,7 +3,6 @@
 Where documents and padding lie is taken from the document table alone.
 """
 
-import bisect
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +10,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.arrays import Array, Ints, offsets_of, to_numpy
+from tokenloom.arrays import Array, Ints, to_numpy
 from tokenloom.dataset.reader import Dataset
 from tokenloom.dataset.shards import Shards
 
@@ -59,6 +58,10 @@ class Walk:
         """Of the documents that start in a shard, or of all, without reading their tokens."""
         return (to_numpy(table["length"]) for table in self._tables(shard))
 
+    def tokens_in(self, shard: int) -> int:
+        """Of the documents that start there."""
+        return int(next(self.lengths(shard)).sum())
+
     def documents(self, shard: int | None = None) -> Iterator[DocumentBatch]:
         """Those that start in a shard, or all. Only for arrays as wide as the tokens."""
         for table in self._tables(shard):
@@ -77,7 +80,7 @@ class Walk:
     def values(self, array: str) -> Iterator[Array]:
         """All of an array as it is stored, padding included: in rows, if it has them."""
         if self.seq_len:
-            return (self.read_rows(array, rows) for rows in self.row_batches())
+            return (self.read_rows(rows, array) for rows in self.row_batches())
         size = self._shards.positions[-1]
         return (self._shards.read(array, n, min(n + BATCH, size)) for n in range(0, size, BATCH))
 
@@ -90,7 +93,9 @@ class Walk:
         each = max(BATCH // max(self.widths.values()), 1)
         return (rows[n : n + each] for n in range(0, len(rows), each))
 
-    def read_rows(self, array: str, rows: range) -> Array:
+    def read_rows(self, rows: range, array: str | None = None) -> Array:
+        """By default, their tokens."""
+        array = array or self._arrays[0]
         width = self.widths[array]
         if width != self.seq_len:  # Positions in the stream say nothing of this array.
             return np.stack([self._rows[row][array] for row in rows])
@@ -98,27 +103,14 @@ class Walk:
 
     def pieces(self, rows: range) -> tuple[Ints, Ints]:
         """The starts, from that of the first row, and lengths of the documents cut at rows' ends."""
-        start, stop = rows.start * self.seq_len, rows.stop * self.seq_len
-        starts, ends = self._overlapping(start, stop)
-        starts, ends = np.maximum(starts, start) - start, np.minimum(ends, stop) - start
-        edges = np.arange(0, stop - start, self.seq_len)
-        starts = np.union1d(starts, edges[covered(starts, ends - starts, stop - start)[edges]])
+        start, size = rows.start * self.seq_len, len(rows) * self.seq_len
+        starts, ends = (
+            np.array(self._shards.extents(start, start + size), np.int64).reshape(-1, 2).T
+        )
+        edges = np.arange(0, size, self.seq_len)
+        starts = np.union1d(starts, edges[covered(starts, ends - starts, size)[edges]])
         stops = np.union1d(ends, edges + self.seq_len)
         return starts, stops[np.searchsorted(stops, starts, "right")] - starts
-
-    def _overlapping(self, start: int, stop: int) -> tuple[Ints, Ints]:
-        positions, before = self._shards.positions, self._shards.first_documents
-        first = bisect.bisect_right(positions, start) - 1
-        # The last document before this shard may run on into it, from any distance.
-        earlier = [bisect.bisect_left(before, before[first]) - 1] if before[first] else []
-        found = []
-        for shard in (*earlier, *range(first, bisect.bisect_left(positions, stop))):
-            table = self._shards.table(shard)
-            starts = to_numpy(table["position"])
-            ends = starts + to_numpy(table["length"])
-            found.append(np.stack([starts, ends])[:, (ends > start) & (starts < stop)])
-        starts, ends = np.concatenate(found, axis=1)
-        return starts, ends
 
     def _tables(self, shard: int | None) -> Iterator[pa.Table]:
         every = range(len(self._shards.positions) - 1)
@@ -130,7 +122,3 @@ def covered(starts: Ints, lengths: Ints, size: int) -> Array:
     edges = np.stack([starts, starts + lengths], axis=1).ravel()
     inside = np.arange(len(edges) + 1) % 2 == 1
     return np.repeat(inside, np.diff(edges, prepend=0, append=size))
-
-
-def split(values: Array, lengths: Ints) -> list[Array]:
-    return np.split(values, offsets_of(lengths)[1:-1])

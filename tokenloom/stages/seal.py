@@ -1,6 +1,5 @@
 """Checks that the counts add up, runs the exports, and writes the manifest, last."""
 
-import hashlib
 import importlib.metadata
 import json
 import os
@@ -170,8 +169,7 @@ def _code_files(codes: list[Code | None]) -> dict[str, bytes]:
 def _publish(plan: Plan, manifest: Manifest, run: dict[str, Any], output: Output) -> None:
     manifest["files"] = dict(sorted(manifest["files"].items()))
     data = json.dumps(manifest, indent=1).encode() + b"\n"
-    own = FileSum(size=len(data), sha256=hashlib.sha256(data).hexdigest())
     output.confirm()
-    (plan.output / format.SUMS).write(sha256sums(manifest["files"] | {format.MANIFEST: own}))
+    (plan.output / format.SUMS).write(sha256sums(manifest["files"], format.MANIFEST, data))
     (plan.output / format.RUN).write(json.dumps(redact_all(run), indent=1).encode() + b"\n")
     (plan.output / format.MANIFEST).write(data)

@@ -88,5 +88,8 @@ def is_inside(name: str) -> bool:
     return plain and not {"", ".", ".."} & set(name.split("/"))
 
 
-def sha256sums(sums: Mapping[str, FileSum]) -> bytes:
-    return "".join(f"{sums[name]['sha256']}  {name}\n" for name in sorted(sums)).encode()
+def sha256sums(files: Mapping[str, FileSum], listing: str, content: bytes) -> bytes:
+    """Of `files`, and of the file named `listing`, which has this content and lists them."""
+    sums = {name: file["sha256"] for name, file in files.items()}
+    sums[listing] = hashlib.sha256(content).hexdigest()
+    return "".join(f"{sums[name]}  {name}\n" for name in sorted(sums)).encode()

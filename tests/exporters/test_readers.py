@@ -1,0 +1,151 @@
+"""An export is right when the trainer's own reader returns the same tokens."""
+
+import math
+import os
+from pathlib import Path
+
+import huggingface_hub.constants
+import numpy as np
+import pytest
+from support import EOS, build, reference_ids, texts, write_jsonl
+from trainers import reader
+
+import tokenloom
+from tokenloom import Document
+from tokenloom.driver import export
+
+TEXTS = texts(60)
+WIDTH = 32
+
+
+@pytest.fixture(autouse=True)
+def readers_that_call_nobody(monkeypatch):
+    monkeypatch.setenv("LITDATA_DISABLE_VERSION_CHECK", "1")
+    monkeypatch.setenv("LITDATA_CACHE_DIR", os.path.abspath("cache"))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_TELEMETRY", True)
+
+
+@pytest.fixture(scope="module")
+def documents():
+    return [[*reference_ids(text), EOS] for text in TEXTS]
+
+
+@pytest.fixture(scope="module")
+def tokens(documents):
+    return [token for document in documents for token in document]
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("readers")
+    keys = {"shuffle": False, "pack": {"seq_len": WIDTH}, "shard_tokens": 20 * WIDTH}
+    path = str(write_jsonl(folder / "in.jsonl", TEXTS))
+    return build(path, folder / "out", tokenizer={"name": "gpt2", "backend": "reference"}, **keys)
+
+
+def masked(export, **keys):
+    """Two documents, of which only the ends count for the loss."""
+
+    def arrays(text):
+        ids = list(text.encode())
+        return Document(arrays={"input_ids": ids, "loss_mask": [i >= ord("a") for i in ids]})
+
+    source = {"steps": [{"map": arrays}]}
+    build(
+        write_jsonl("in.jsonl", ["ABc", "Defg"]),
+        source=source,
+        shuffle=False,
+        export=export,
+        **keys,
+    )
+    return f"out/export/{export}"
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_megatron_reads_the_documents_whole_or_by_its_blend_list(data, documents):
+    indexed = reader("megatron.core.datasets.indexed_dataset").IndexedDataset
+    export(data, "megatron", "whole")
+    whole = indexed("whole/train")
+    assert [sequence.tolist() for sequence in whole[:]] == documents
+    assert whole.document_indices.tolist() == list(range(len(documents) + 1))
+
+    export(data, "megatron", "shards", options={"per_shard": True, "root": "shards"})
+    listed = Path("shards/train.blend").read_text().split()
+    prefixes, weights = reader("megatron.core.datasets.utils").get_blend_from_list(listed)
+    assert len(prefixes) > 2 and weights is None
+    shards = list(map(indexed, prefixes))  # Kept, since each unmaps its sequences when it goes.
+    assert [sequence.tolist() for shard in shards for sequence in shard[:]] == documents
+
+
+def test_litdata_streams_the_rows_or_blocks_of_the_documents(data, tokens):
+    litdata = reader("litdata")
+
+    def blocks(folder, size):
+        loader = litdata.TokensLoader(block_size=size)
+        return [b.tolist() for b in litdata.StreamingDataset(folder, item_loader=loader)]
+
+    export(data, "litdata", "rows")
+    padded = tokens + [EOS] * (-len(tokens) % WIDTH)
+    assert blocks("rows/train", WIDTH) == np.reshape(padded, (-1, WIDTH)).tolist()
+    build(write_jsonl("in.jsonl", ["abc", "d"]), shuffle=False, export="litdata")
+    assert blocks("out/export/litdata/train", 3) == [[97, 98, 99], [0, 100, 0]]
+
+
+def test_datatrove_reads_the_tokens_and_their_positions_in_documents(data, documents, tokens):
+    folder_dataset = reader("datatrove.utils.dataset").DatatroveFolderDataset
+    export(data, "nanotron", "ds")
+    # Windows of one token, since the reader drops the end of a file that fills no window.
+    found = folder_dataset("ds/train", 0, "*.ds")
+    assert [found[n]["input_ids"].item() for n in range(len(found))] == tokens
+    first = folder_dataset("ds/train", 299, "*.ds", return_positions=True)[0]
+    assert first["positions"].tolist() == [n for d in documents for n in range(len(d))][:300]
+
+
+def test_datasets_loads_the_parquet_folder_with_its_splits(corpus):
+    build("in", shuffle=False, splits={"valid": 0.2}, shard_tokens=10_000)
+    export("out", "parquet", "table")
+    loaded = reader("datasets").load_dataset("table", cache_dir="cache")
+    assert list(loaded) == ["train", "validation"]
+    found = [bytes(ids[:-1]).decode() for split in loaded.values() for ids in split["input_ids"]]
+    assert sorted(found) == sorted(corpus)
+    assert len(loaded["validation"]) == len(tokenloom.open("out")["valid"].documents)
+
+
+def test_trl_trains_on_the_labels_with_positions_that_restart():
+    trl, transformers = reader("trl"), reader("transformers")
+    rows = reader("datasets").load_dataset(
+        masked("parquet", pack={"seq_len": 8}), cache_dir="cache"
+    )
+    config = transformers.GPT2Config(n_layer=1, n_head=1, n_embd=8, n_positions=8)
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_file=huggingface_hub.hf_hub_download("gpt2", "tokenizer.json"),
+        eos_token="<|endoftext|>",
+    )
+    trainer = trl.SFTTrainer(
+        transformers.GPT2LMHeadModel(config),
+        trl.SFTConfig("trained", max_steps=1, use_cpu=True, bf16=False, report_to=[]),
+        train_dataset=rows["train"],
+        processing_class=tokenizer,
+    )
+    batch = next(iter(trainer.get_train_dataloader()))
+    assert batch["input_ids"].tolist() == [list(b"ABcDefg")]
+    assert batch["labels"].tolist() == [[-100, -100, *b"c", -100, *b"efg"]]
+    assert batch["position_ids"].tolist() == [[0, 1, 2, 0, 1, 2, 3]]
+    assert trainer.train().training_loss == pytest.approx(math.log(50257), rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("seq_len", "ids", "masks"),
+    [
+        (4, [b"ABcD", b"efg\0"], [[0, 0, 1, 0], [1, 1, 1, 0]]),
+        (None, [b"ABc", b"Defg"], [[0, 0, 1], [0, 1, 1, 1]]),
+    ],
+)
+def test_mindspore_reads_the_rows_or_the_documents(seq_len, ids, masks):
+    mind_dataset = reader("mindspore.dataset").MindDataset
+    folder = masked("mindrecord", pack={"seq_len": seq_len}, streams="per_source")
+    found = mind_dataset(f"{folder}/train/main.mindrecord", shuffle=False, num_parallel_workers=1)
+    records = list(found.create_dict_iterator(num_epochs=1, output_numpy=True))
+    assert [record["input_ids"].tolist() for record in records] == list(map(list, ids))
+    assert [record["loss_mask"].tolist() for record in records] == masks
+    assert (records[0]["input_ids"].dtype, records[0]["loss_mask"].dtype) == ("int64", "float32")

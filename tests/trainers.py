@@ -1,0 +1,58 @@
+"""Trainers' own readers, and a dataset with padding anywhere, to test exports with."""
+
+import hashlib
+import importlib
+import importlib.util
+import os
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from tokenloom import Dataset
+from tokenloom.storage.location import Location
+
+FILL = 7
+"""The pad token, which documents contain too."""
+
+
+def reader(module):
+    """Skips the test if it is not installed, unless TOKENLOOM_TEST_READERS names its package."""
+    package = module.partition(".")[0]
+    required = os.environ.get("TOKENLOOM_TEST_READERS", "").replace(",", " ").split()
+    if package not in required and not importlib.util.find_spec(package):
+        pytest.skip(f"needs {package}: see `make test-readers`")
+    return importlib.import_module(module)
+
+
+def padded(rows, width, rows_per_shard=2, vocab_size=1000):
+    """A dataset written as docs/format.md says. A row is a list of (column, tokens)."""
+    folder = Path(f"padded-{len(os.listdir())}")
+    (folder / "train").mkdir(parents=True)
+    dtype, shards, files = np.min_scalar_type(vocab_size - 1), [], {}
+    for first in range(0, len(rows), rows_per_shard):
+        own, name = rows[first : first + rows_per_shard], f"train/{len(shards):05d}"
+        array, entries = np.full((len(own), width), FILL, dtype), []
+        for number, row in enumerate(own):
+            for column, tokens in row:
+                array[number, column : column + len(tokens)] = tokens
+                entries.append(
+                    {"position": (first + number) * width + column, "length": len(tokens)}
+                )
+        np.save(folder / f"{name}.tokens.npy", array)
+        pq.write_table(pa.Table.from_pylist(entries), folder / f"{name}.docs.parquet")
+        shards.append({"name": name, "size": array.size, "documents": len(entries)})
+    for file in folder.glob("train/*"):
+        files[f"train/{file.name}"] = {"size": file.stat().st_size}
+    manifest = {
+        "digest": hashlib.sha256(repr(rows).encode()).hexdigest(),
+        "job": {"pack": {"kind": "best_fit"}},
+        "tokenizer": {"name": "own", "vocab_size": vocab_size, "eos": 0},
+        "seq_len": width,
+        "arrays": {"input_ids": {"dtype": dtype.name, "file": "tokens"}},
+        "streams": {"train": {"shards": shards, "documents": sum(map(len, rows))}},
+        "files": files,
+    }
+    return Dataset(Location.of(folder), manifest)

@@ -1,0 +1,58 @@
+"""`tokenloom export`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from tokenloom.cli.options import Address, Engine, EngineName, Out, Verbose, Workers
+from tokenloom.cli.signals import stop_on_signals
+from tokenloom.terminal import inert, plural, size
+
+
+def export(
+    out: Out,
+    format: Annotated[
+        str,
+        Option(
+            metavar="NAME",
+            help="bin, npy, text, llmc, megatron, litgpt, litdata, nanotron, parquet, mindrecord, "
+            "or file.py:Name.",
+        ),
+    ],
+    output: Annotated[
+        str, Option("--output", "-o", metavar="DIR", help="The folder or URL to write.")
+    ],
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="An option of the format: names.valid=val."),
+    ] = None,
+    workers: Workers = None,
+    engine: Engine = EngineName.auto,
+    address: Address = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace whatever export DIR holds.")
+    ] = False,
+    verbose: Verbose = False,
+) -> None:
+    """Write a dataset in a trainer's format."""
+    from tokenloom import driver
+    from tokenloom.job.overrides import override
+    from tokenloom.storage.location import Location
+
+    options: dict[str, object] = {}
+    for setting in settings or ():
+        override(options, setting)
+    stop_on_signals()
+    files = driver.export(
+        out,
+        format,
+        output,
+        options=options,
+        workers=workers,
+        engine=engine.value,
+        address=address,
+        overwrite=overwrite,
+        verbose=verbose,
+    )
+    total = size(sum(file["size"] for file in files.values()))
+    print(inert(f"{Location.of(output)}: {plural(len(files), 'file')}, {total}"))
