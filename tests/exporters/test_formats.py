@@ -16,7 +16,7 @@ from trainers import FILL, padded
 from tokenloom import Document, JobError, TokenloomError
 from tokenloom.driver import export
 from tokenloom.exporters import walk
-from tokenloom.exporters.litgpt import Litgpt
+from tokenloom.exporters.litgpt import Layout, Litgpt
 
 WIDTH = 8
 _folders = itertools.count()
@@ -156,6 +156,12 @@ def test_litgpt_has_the_fewest_padding_rows_and_then_the_fewest_files(rows, mult
     assert (layout.padding_rows, layout.files, layout.rows_per_file) == best
 
 
+def test_a_few_spare_rows_save_litgpt_thousands_of_files():
+    data = {"train": type("Stream", (), {"rows": range(8 * 1021)})}  # 1,021 is a prime.
+    assert Litgpt().layout(data, "train") == Layout(8168, 8168, 1)
+    assert Litgpt(spare_rows=8).layout(data, "train") == Layout(8168, 16, 511)
+
+
 def test_a_subclass_of_litgpt_renames_groups_and_describes_them():
     @dataclass
     class Described(Litgpt):
@@ -209,6 +215,7 @@ def test_text_refuses_a_document_that_would_not_read_back(tokens, message):
     [
         ("litgpt", {}, "has no rows"),
         ("litgpt", {"multiple_of": 0}, "multiple_of: Expected `int` >= 1"),
+        ("llmc", {"eos": "first"}, "Use end or start"),
         ("llmc", {"eos": "start"}, "no end-of-text token"),
         ("text", {}, "needs the tokenizer `bytes`, with no bos and its own eos"),
         ("megatron", {"root": "my data"}, "cannot contain a space"),

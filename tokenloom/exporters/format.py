@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar
+from typing import Any, ClassVar, get_args
 
 import msgspec
 import numpy as np
@@ -28,9 +28,10 @@ class Format(Exporter):
             try:
                 value = msgspec.convert(getattr(self, option.name), option.type)
             except msgspec.ValidationError as error:
-                raise JobError(
-                    f"{option.name}: {error}. docs/exports.md lists the options"
-                ) from None
+                remedy = "The docs on exports list the options"
+                if choices := _choices(option.type):
+                    remedy = f"Use {' or '.join(choices)}"
+                raise JobError(f"{option.name}: {error}. {remedy}") from None
             setattr(self, option.name, value)
         check_names("names", list(self.names.values()))
 
@@ -47,6 +48,13 @@ class Format(Exporter):
         check_streams("names", list(self.names), streams)
         if len({self.name(stream) for stream in streams}) < len(streams):
             raise JobError("names: two streams would share a file.")
+
+
+def _choices(annotation: Any) -> list[str]:
+    """The strings that a `Literal` in it allows."""
+    if isinstance(annotation, str):
+        return [annotation]
+    return [choice for part in get_args(annotation) for choice in _choices(part)]
 
 
 def check_names(option: str, names: Sequence[str]) -> None:

@@ -36,7 +36,9 @@ class Litgpt(Format):
 
     multiple_of: Annotated[int, Meta(ge=1)] = 8
     """The reader ignores, in silence, files that do not divide among its processes."""
-    max_rows: Annotated[int, Meta(ge=1)] = 512
+    max_rows: Annotated[int, Meta(ge=1, le=2**16)] = 512
+    spare_rows: Annotated[int, Meta(ge=0)] = 0
+    """Padding rows beyond the fewest possible that may be added, to have fewer files."""
 
     def group(self, stream: str) -> str:
         """The name of a stream's group. It may contain `/`."""
@@ -46,11 +48,12 @@ class Litgpt(Format):
         return self.group(stream).replace("/", "--")
 
     def layout(self, data: Dataset, stream: str) -> Layout:
-        """The fewest padding rows, and then the fewest files."""
-        rows = len(data[stream].rows)
-        share = -(-rows // self.multiple_of)
-        each = next((n for n in range(min(self.max_rows, share), 0, -1) if share % n == 0), 1)
-        return Layout(rows, share // each * self.multiple_of, each)
+        """The fewest files that the allowance of padding rows permits."""
+        rows, step = len(data[stream].rows), self.multiple_of
+        sizes = range(1, self.max_rows + 1)
+        layouts = [Layout(rows, -(-rows // (each * step)) * step, each) for each in sizes]
+        allowed = layouts[0].padding_rows + self.spare_rows
+        return min((n for n in layouts if n.padding_rows <= allowed), key=lambda n: n.files)
 
     def check(self, arrays: Mapping[str, str], streams: Sequence[str]) -> None:
         super().check(arrays, streams)

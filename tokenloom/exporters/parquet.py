@@ -45,7 +45,7 @@ class Parquet(Format):
         with (
             folder.create(f"{self.name(stream)}/{shard:05d}.parquet") as file,
             pq.ParquetWriter(
-                file, first.schema, use_dictionary=False, compression="zstd"
+                file, first.schema, use_dictionary=False, write_statistics=False, compression="zstd"
             ) as writer,
         ):
             writer.write_table(first)
