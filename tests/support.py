@@ -83,6 +83,16 @@ def build(path, out="out", source=(), run=(), **keys):
     return tokenloom.run(job_for(path, source, **keys), output=out, **options)
 
 
+def build_both_ways(sources, **keys):
+    """With many buckets and with one, which must give the same dataset and the same counts."""
+    job, options = {"tokenizer": "bytes", "sources": sources, **keys}, {"engine": "inline"}
+    many = tokenloom.run(job | {"tuning": MANY_BUCKETS}, output="many", overwrite=True, **options)
+    data = tokenloom.run(job, output="out", overwrite=True, **options)
+    assert many.info() == data.info()
+    assert many.manifest["files"] == data.manifest["files"]
+    return data
+
+
 def stored(data, stream="train"):
     """The texts of a dataset made with the tokenizer `bytes`."""
     return [bytes(document.tokens[:-1]).decode() for document in data[stream].documents]

@@ -39,6 +39,32 @@ def table_of(columns: Mapping[str, Any]) -> pa.Table:
     )
 
 
+def with_columns(table: pa.Table, **columns: Any) -> pa.Table:
+    """`table` with these columns added or replaced."""
+    return table_of(dict(zip(table.column_names, table.columns, strict=True)) | columns)
+
+
+def rows_of(table: pa.Table, rows: Array) -> pa.Table:
+    """Given their positions, or a bool for each."""
+    positions = np.flatnonzero(rows) if rows.dtype == bool else rows
+    return table.combine_chunks().take(to_arrow(positions))
+
+
+def sorted_by(table: pa.Table, *columns: str) -> pa.Table:
+    import pyarrow.compute as pc
+
+    table = table.combine_chunks()
+    return table.take(pc.sort_indices(table, [(name, "ascending") for name in columns]))
+
+
+def firsts_of(table: pa.Table, *columns: str) -> NDArray[np.bool_]:
+    """Which rows differ from the one before in any of these columns."""
+    firsts = np.arange(len(table)) == 0
+    for values in (to_numpy(table[name]) for name in columns):
+        firsts[1:] |= values[1:] != values[:-1]
+    return firsts
+
+
 def offsets_of(lengths: ArrayLike) -> Ints:
     """Where each run starts if they are laid end to end, and then where the last one ends."""
     return np.concatenate([np.zeros(1, np.int64), np.cumsum(lengths, dtype=np.int64)])

@@ -1,5 +1,6 @@
 """Turns numbers and untrusted text into something safe and short to print."""
 
+import math
 import re
 
 # C0 and C1 controls but tab and newline, and the overrides that reverse the text's direction.
@@ -27,3 +28,8 @@ def some(names: list[str], most: int = 3) -> str:
     """The first few names, and how many more there are."""
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def amount(count: float, unit: str) -> str:
+    """Of a quota, whose unit is a plural."""
+    return plural(math.ceil(count), unit.removesuffix("s"))

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import msgspec
 import numpy as np
@@ -16,7 +16,13 @@ from tokenloom.storage.location import Location, MissingFileError
 FORMAT, FORMAT_VERSION = "tokenloom", 1
 MANIFEST, SUMS, RUN = "manifest.json", "SHA256SUMS", "run.json"
 LOSS_MASK = "loss_mask"
-DOCUMENT_COLUMNS = ("position", "length", "content_hash", "source", "file", "record")
+DOCUMENT_COLUMNS = (
+    *("position", "length", "content_hash", "source", "file", "record"),
+    *("epoch", "offset"),
+)
+FINAL_TEXT = "final_text"
+"""The kept column that holds a document's text, in a job that exports `documents`."""
+DROPPED, DUPLICATES = "dropped.jsonl", "duplicates"
 
 
 class NotADatasetError(TokenloomError):
@@ -45,6 +51,20 @@ class StreamEntry(TypedDict):
     shards: list[ShardEntry]
 
 
+class QuotaEntry(TypedDict):
+    unit: str
+    asked: float
+    got: int
+    short: float
+
+
+class MixEntry(TypedDict):
+    share: float
+    """As asked."""
+    tokens: int
+    epochs: float
+
+
 class SourceCounts(TypedDict):
     read: int
     kept: int
@@ -56,6 +76,8 @@ class SourceCounts(TypedDict):
     files: int
     bytes: int
     revisions: dict[str, str]
+    quotas: NotRequired[dict[str, QuotaEntry]]
+    mix: NotRequired[MixEntry]
 
 
 class Manifest(TypedDict):

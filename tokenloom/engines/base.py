@@ -9,9 +9,9 @@ Item = TypeVar("Item")
 
 class Engine(Protocol):
     def pool(
-        self, make_worker: Callable[[], Callable[[Item], T]], items: Sequence[Item]
+        self, make_worker: Callable[[], Callable[[Item], T]], items: Sequence[Item], gpus: float = 0
     ) -> Iterator[tuple[int, T]]:
-        """Give the items to long-lived workers. Yields each one's position and result."""
+        """Give the items to long-lived workers with `gpus` each. Yields positions and results."""
 
     def run(self, tasks: Iterable[Callable[[], T]]) -> Iterator[tuple[int, T]]:
         """Call each task, drawing them only as fast as they run. Yields positions and results."""

@@ -1,5 +1,6 @@
 """Picks the engine, and starts it."""
 
+import math
 import os
 import sys
 from contextlib import AbstractContextManager, nullcontext
@@ -36,7 +37,7 @@ class EngineChoice:
         return None if address == "local" else address or None
 
     def start(self, seconds: float, report: Reporter) -> AbstractContextManager[Engine]:
-        """`seconds` is a guess at how long one core would take."""
+        """`seconds` is a guess at how long one core would take; infinite if only Ray can run it."""
         if self.name == "inline" or (self.name == "auto" and not self._ray_pays(seconds)):
             return nullcontext(InlineEngine())
         from tokenloom.engines.session import ray_engine
@@ -47,4 +48,7 @@ class EngineChoice:
         if self.cluster or ("ray" in sys.modules and sys.modules["ray"].is_initialized()):
             return True
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-        return seconds * (1 - 1 / min(self.workers or cores, cores)) > RAY_SECONDS
+        return (
+            math.isinf(seconds)
+            or seconds * (1 - 1 / min(self.workers or cores, cores)) > RAY_SECONDS
+        )

@@ -9,7 +9,7 @@ from tokenloom.engines.base import Item, T
 
 class InlineEngine:
     def pool(
-        self, make_worker: Callable[[], Callable[[Item], T]], items: Sequence[Item]
+        self, make_worker: Callable[[], Callable[[Item], T]], items: Sequence[Item], gpus: float = 0
     ) -> Iterator[tuple[int, T]]:
         return enumerate(map(make_worker(), items))
 

@@ -37,9 +37,19 @@ class RayEngine:
         self._most_workers = 0
 
     def pool(
-        self, make_worker: Callable[[], Callable[[Item], T]], items: Sequence[Item]
+        self, make_worker: Callable[[], Callable[[Item], T]], items: Sequence[Item], gpus: float = 0
     ) -> Iterator[tuple[int, T]]:
         cores = max(self._cores(), 1)
+        if gpus:
+            fit = int(ray.cluster_resources().get("GPU", 0) / gpus)
+            if not fit and self._private:
+                raise TokenloomError(
+                    f"A step asks for {gpus:g} GPU, and Ray finds too few on this machine. "
+                    "Use a cluster that has them, or give the step gpus: 0 to run on the CPU."
+                )
+            if not fit:
+                self._report.say("Waiting for GPUs: the request is posted to the cluster.")
+            cores = max(min(cores, fit), 1)
         each = min(-(-cores // _CORES_PER_ITEM), len(items) // (4 * cores))
         each = max(each, -(-len(items) // _MOST_TASKS), 1)
         numbered = list(enumerate(items))
@@ -61,6 +71,7 @@ class RayEngine:
                 ),
                 compute=ray.data.ActorPoolStrategy(**size),
                 num_cpus=1,
+                num_gpus=gpus,
                 batch_size=None,
                 batch_format="pyarrow",
             )

@@ -17,8 +17,10 @@ from pydantic import (
     model_validator,
 )
 
+from tokenloom.job.amounts import Measure, parse_amount
+
 _NAME = re.compile(r"[^\W_][\w+-]*")
-_OWN_FOLDERS = ("tokenizer", "code", "export")
+_OWN_FOLDERS = ("tokenizer", "code", "export", "duplicates")
 
 
 def check_name(name: str) -> str:
@@ -60,7 +62,7 @@ def shorthand(key: str) -> Callable[[Any], Any]:
 
 
 SHORTHANDS = {"tokenizer": "name", "export": "format", "steps": "use"}
-SHORTHANDS |= dict.fromkeys(["pack", "format", "on_error"], "kind")
+SHORTHANDS |= dict.fromkeys(["pack", "format", "on_error", "dedup"], "kind")
 
 Name = Annotated[str, AfterValidator(check_name)]
 Split = Annotated[str, AfterValidator(check_split)]
@@ -134,6 +136,11 @@ class FormatKeys(_Keys):
     quoted: bool = True
 
 
+class Amount(_Keys):
+    count: Annotated[float, Field(ge=0, lt=2**62)]
+    unit: Measure
+
+
 class SourceKeys(_Keys):
     """Files at `path`, or with `use` a source of the user's, which gets `path` and all other keys."""
 
@@ -147,6 +154,10 @@ class SourceKeys(_Keys):
     steps: list[Annotated[StepKeys, BeforeValidator(shorthand("use"))]] = []
     split: Split | None = None
     stream: Name | None = None
+    quota: dict[Split, Annotated[Amount, BeforeValidator(parse_amount)]] = {}
+    take: Literal["sample", "first"] = "sample"
+    weight: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    reference: bool = False
     config: str | None = None
     hub_split: str | None = None
     storage_options: dict[str, Any] = Field({}, repr=False)
@@ -158,6 +169,33 @@ class SourceKeys(_Keys):
             return keys
         keys = {key: value for key, value in keys.items() if key != "path" or value != []}
         return _gather(keys, cls.model_fields.keys() - {"path"}, "parameters")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _spell_out_quota(cls, keys: Any) -> Any:
+        """One amount is for the source's own split, and `take` may stand among the amounts."""
+        if not isinstance(keys, dict) or "quota" not in keys:
+            return keys
+        quota = {} if keys["quota"] is None else keys["quota"]
+        quota = dict(quota) if isinstance(quota, dict) else {keys.get("split") or "train": quota}
+        take = {"take": quota.pop("take")} if "take" in quota else {}
+        return keys | take | {"quota": quota}
+
+    @model_validator(mode="after")
+    def _one_way_to_choose(self) -> Self:
+        if self.take == "first" and len({amount.unit for amount in self.quota.values()}) != 1:
+            raise ValueError('"take: first" needs a quota, with the same unit for every split')
+        if self.take == "first" and self.split and [self.split] != list(self.quota):
+            raise ValueError('with "take: first" the quota assigns the splits: leave out "split"')
+        if self.reference and (self.quota or self.weight is not None):
+            raise ValueError("a reference is not written, so it takes no quota and no weight")
+        return self
+
+    @property
+    def trains(self) -> bool:
+        """Whether the job sends any of it to train."""
+        splits = self.quota if self.take == "first" else [self.split or "train"]
+        return not self.reference and "train" in splits
 
     @model_validator(mode="after")
     def _has_input(self) -> Self:
@@ -174,6 +212,12 @@ class OnErrorKeys(_Keys):
     @classmethod
     def _skip_given_a_ceiling(cls, keys: Any) -> Any:
         return {"kind": "skip", **keys} if isinstance(keys, dict) and "max_share" in keys else keys
+
+
+class DedupKeys(_Keys):
+    kind: Literal["none", "exact"] = "exact"
+    scope: Literal["all", "source"] = "all"
+    priority: list[str] = []
 
 
 class PackKeys(_Keys):
@@ -233,12 +277,15 @@ class Job(_Keys):
     seed: int = 0
     tokenizer: Annotated[TokenizerKeys, BeforeValidator(shorthand("name"))]
     sources: Annotated[list[SourceKeys], Field(min_length=1)]
+    budget: Annotated[Amount | None, BeforeValidator(lambda v: parse_amount(v, "tokens"))] = None
+    dedup: Annotated[DedupKeys, BeforeValidator(shorthand("kind"))] = DedupKeys(kind="none")
     splits: dict[Split, Annotated[float, Field(ge=0, lt=1)]] = {}
     on_error: Annotated[OnErrorKeys, BeforeValidator(shorthand("kind"))] = OnErrorKeys()
     shuffle: bool = True
     streams: Literal["merged", "per_source"] = "merged"
     pack: Annotated[PackKeys, BeforeValidator(shorthand("kind"))] = PackKeys()
     shard_tokens: Count = 2**26
+    keep_dropped: bool = True
     export: Annotated[
         list[Annotated[ExportKeys, BeforeValidator(shorthand("format"))]], BeforeValidator(_listed)
     ] = []
@@ -258,4 +305,33 @@ class Job(_Keys):
             )
         if self.pack.seq_len and self.shard_tokens < self.pack.seq_len:
             raise ValueError("shard_tokens: a shard must hold at least one row of pack.seq_len")
+        return self
+
+    @model_validator(mode="after")
+    def _choices_can_be_made(self) -> Self:
+        names = [source.name for source in self.sources]
+        for name in set(self.dedup.priority) - set(names):
+            raise ValueError(f'dedup.priority: there is no source "{name}"')
+        if self.budget and self.budget.unit != "tokens":
+            raise ValueError('budget: give it in tokens, as in "12B tokens"')
+        if all(source.reference for source in self.sources):
+            raise ValueError("sources: all are references, so nothing would be written")
+        weights = [source.weight for source in self.sources if source.weight is not None]
+        if weights and not sum(weights):
+            raise ValueError("sources: every weight is 0")
+        for source in self.sources:
+            key = f"sources.{source.name}"
+            if source.reference and self.dedup.kind == "none":
+                raise ValueError(f'{key}.reference: this needs "dedup: exact" or "dedup: near"')
+            if weights and source.trains and source.weight is None:
+                raise ValueError(f"{key}.weight: other sources of train have one, so give it one")
+            if source.weight and not source.trains:
+                raise ValueError(f"{key}.weight: weights share out train, and it has none of that")
+            if source.take == "sample" and not source.steps and source.use is None:
+                splits = [source.split] if source.split else ["train", *self.splits]
+                for split in source.quota.keys() - splits:
+                    raise ValueError(
+                        f"{key}.quota.{split}: the source gives only {', '.join(splits)}. Add the "
+                        'split to "splits", or have the quota assign it with "take: first"'
+                    )
         return self

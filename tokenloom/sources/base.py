@@ -91,15 +91,16 @@ class Records:
             start += len(piece.text)
         return joined
 
-    def head(self, count: int) -> "Records":
+    def between(self, start: int, stop: int) -> "Records":
         return Records(
-            self.text[:count],
-            {name: column[:count] for name, column in self.columns.items()},
-            self.marks[:count],
-            {row: bad for row, bad in self.bad.items() if row < count},
-            [row for row in self.repaired if row < count],
-            {name: labels[:count] for name, labels in self.labels.items()},
-            noun=self.noun,
+            self.text[start:stop],
+            {name: column[start:stop] for name, column in self.columns.items()},
+            self.marks[start:stop],
+            {row - start: bad for row, bad in self.bad.items() if start <= row < stop},
+            [row - start for row in self.repaired if start <= row < stop],
+            {name: labels[start:stop] for name, labels in self.labels.items()},
+            self.lines if stop == len(self.text) else 0,
+            self.noun,
         )
 
 

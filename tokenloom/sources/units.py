@@ -1,11 +1,12 @@
 """Gathers spans into units, and reads a unit as blocks."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tokenloom.arrays import Ints
+from tokenloom.errors import TokenloomError
 from tokenloom.sources.base import Records, Request, Span
 from tokenloom.sources.fields import Fields
 from tokenloom.sources.spans import fetched
@@ -51,6 +52,13 @@ class Block:
     unit: Unit
     request: Request
 
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def between(self, start: int, stop: int) -> "Block":
+        records, rows = self.records.between(start, stop), slice(start, stop)
+        return replace(self, records=records, spans=self.spans[rows], numbers=self.numbers[rows])
+
     def place(self, row: int) -> str:
         span, noun = self.unit.spans[self.spans[row]], self.nouns[self.spans[row]]
         if noun == "file":
@@ -81,12 +89,17 @@ def read_unit(unit: Unit, fields: Fields, request: Request) -> Iterator[Block]:
     """Small files are joined, so that every block is worth the fixed cost of encoding one."""
     waiting: list[_Piece] = []
     size = 0
-    for piece in _pieces(unit, fields, request):
-        waiting.append(piece)
-        size += piece[0].text.nbytes + 64
-        if size >= request.block_bytes // 2:
+    try:
+        for piece in _pieces(unit, fields, request):
+            waiting.append(piece)
+            size += piece[0].text.nbytes + 64
+            if size >= request.block_bytes // 2:
+                yield _block(waiting, unit, request)
+                waiting, size = [], 0
+    except TokenloomError:
+        if waiting:  # These may fill a quota, and then the error is never reached.
             yield _block(waiting, unit, request)
-            waiting, size = [], 0
+        raise
     if waiting:
         yield _block(waiting, unit, request)
 
@@ -97,7 +110,7 @@ def _pieces(unit: Unit, fields: Fields, request: Request) -> Iterator[_Piece]:
         number = 0
         for read in span.read(request):
             records = fields.apply(read, request)
-            records = records.head(left) if len(records.text) > left else records
+            records = records.between(0, left) if len(records.text) > left else records
             yield records, position, number
             number += len(records.text)
             if not (left := left - len(records.text)):

@@ -1,14 +1,23 @@
 """The order stage's functions of one bucket. Each takes a table of documents and returns one."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from tokenloom.arrays import Ints, rank_in_group, table_of, to_numpy
+from tokenloom.arrays import (
+    Ints,
+    firsts_of,
+    rank_in_group,
+    sorted_by,
+    to_numpy,
+    with_columns,
+)
 from tokenloom.hashing import Words, mix
+from tokenloom.stages.tables import ADDRESS, CONTENT, ORIGIN
 
-_CONTENT = ("content_high", "content_low")
-_ADDRESS = ("shelf", "chunk", "row")
+_PLACED = ("stream", "length", "epoch", "lost", *ADDRESS)
+"""What packing needs of a document, where the job has it."""
 
 
 def bucket_of(keys: Words, buckets: int) -> Ints:
@@ -16,37 +25,62 @@ def bucket_of(keys: Words, buckets: int) -> Ints:
     return ((keys >> np.uint64(32)) * np.uint64(buckets) >> np.uint64(32)).astype(np.int64)
 
 
-def draw_splits(origin_high: Words, origin_low: Words, fractions: list[float]) -> Ints:
-    """For each document the position of its split, or one past the last for train."""
-    edges = [min(int(total * 2**64), 2**64 - 1) for total in np.cumsum(fractions).tolist()]
-    return np.searchsorted(
-        np.array(edges, np.uint64), mix("split", origin_high, origin_low), "right"
-    )
+def by_content(table: pa.Table, buckets: int) -> pa.Table:
+    return with_columns(table, bucket=bucket_of(to_numpy(table["content_high"]), buckets))
 
 
-def shuffle_keys(table: pa.Table, seed: int, buckets: int) -> pa.Table:
-    """Number the equal documents of each stream, and give each its key and that key's bucket.
+def numbered(table: pa.Table) -> pa.Table:
+    """Number the equal documents of each stream, in `copy`.
 
     Copies that only their address tells apart have the same arrays, so the address decides no byte
     of them, only which record each is traced to.
     """
-    same = (*_CONTENT, "stream")
-    table = _sorted(
-        table, *same, "source_rank", "origin_high", "origin_low", "arrays_hash", *_ADDRESS
-    )
-    high, low, stream = (to_numpy(table[name]) for name in same)
-    firsts = np.ones(len(table), bool)
-    firsts[1:] = (high[1:] != high[:-1]) | (low[1:] != low[:-1]) | (stream[1:] != stream[:-1])
-    copy = rank_in_group(firsts)
-    keys = mix(f"shuffle/{seed}", high, low, copy.astype(np.uint64))
-    carried = {name: table[name] for name in (*same, "length", *_ADDRESS)}
-    return table_of(carried | {"copy": copy, "key": keys, "bucket": bucket_of(keys, buckets)})
+    same = (*CONTENT, "stream", *{"fate"} & set(table.column_names))
+    table = sorted_by(table, *same, "source_rank", *ORIGIN, "arrays_hash", "ordinal")
+    return with_columns(table, copy=rank_in_group(firsts_of(table, *same)))
+
+
+@dataclass(frozen=True)
+class Keys:
+    """Gives each document the key that it is sorted by, and that key's bucket."""
+
+    seed: int | None
+    """None for input order."""
+    buckets: int
+    firsts: Ints
+    """The ordinal of each source's first document, and then how many there are in all."""
+    epochs: Ints
+    """The most times that a document of each source comes."""
+
+    def __call__(self, table: pa.Table) -> pa.Table:
+        has_epochs = "epoch" in table.column_names
+        epoch = to_numpy(table["epoch"]) if has_epochs else np.zeros(len(table), np.int64)
+        keys = self._in_order(table, epoch) if self.seed is None else self._shuffled(table, epoch)
+        carried = [n for n in table.column_names if n in (*_PLACED, *CONTENT, "copy")]
+        return with_columns(table.select(carried), key=keys, bucket=bucket_of(keys, self.buckets))
+
+    def _shuffled(self, table: pa.Table, epoch: Ints) -> Words:
+        words = [to_numpy(table[name]).astype(np.uint64, copy=False) for name in (*CONTENT, "copy")]
+        salt = f"shuffle/{self.seed}"
+        if not epoch.any():
+            return mix(salt, *words)
+        return np.where(epoch, mix(salt, *words, epoch.astype(np.uint64)), mix(salt, *words))
+
+    def _in_order(self, table: pa.Table, epoch: Ints) -> Words:
+        """Source after source, and within one epoch after epoch."""
+        ordinal, sizes = to_numpy(table["ordinal"]), np.diff(self.firsts)
+        source = np.searchsorted(self.firsts, ordinal, "right") - 1
+        ends = np.cumsum(sizes * self.epochs)
+        starts = ends - sizes * self.epochs
+        place = starts[source] + epoch * sizes[source] + ordinal - self.firsts[source]
+        return place.astype(np.uint64) * np.uint64((2**64 - 1) // max(int(ends[-1]), 1))
 
 
 def final_order(table: pa.Table) -> pa.Table:
     """By stream and key. Among billions of documents some keys are equal, and content decides."""
-    ties = (*_CONTENT, "copy") if "copy" in table.column_names else ()
-    return _sorted(table, "stream", "key", *ties).select(["stream", "length", *_ADDRESS])
+    names = table.column_names
+    ties = [name for name in (*CONTENT, "copy", "epoch") if name in names]
+    return sorted_by(table, "stream", "key", *ties).select([n for n in _PLACED if n in names])
 
 
 def totals(table: pa.Table, streams: int) -> Ints:
@@ -54,8 +88,3 @@ def totals(table: pa.Table, streams: int) -> Ints:
     cuts = np.searchsorted(to_numpy(table["stream"]), np.arange(streams + 1))
     ends = np.concatenate([[0], np.cumsum(to_numpy(table["length"]))])
     return np.stack([np.diff(cuts), np.diff(ends[cuts])])
-
-
-def _sorted(table: pa.Table, *columns: str) -> pa.Table:
-    table = table.combine_chunks()
-    return table.take(pc.sort_indices(table, [(name, "ascending") for name in columns]))

@@ -14,6 +14,7 @@ from tokenloom.stages.encoder import Encoder
 from tokenloom.stages.part import Summary
 from tokenloom.stages.plan import Plan
 from tokenloom.stages.skipped import Ceiling
+from tokenloom.stages.waves import Waves
 
 
 @dataclass(frozen=True)
@@ -22,41 +23,61 @@ class Parts:
     """One for each of the plan's units."""
     reused: int
     sources: dict[str, SourceCounts]
+    """The order stage brings these up to date with what it drops and repeats."""
     arrays: dict[str, ArrayEntry]
     kept: dict[str, str]
     """The type of each kept column."""
 
 
 def encode(plan: Plan, fast: bool, engine: Engine, report: Reporter) -> Parts:
-    skip, ceiling = plan.job.on_error.kind == "skip", Ceiling(plan)
-    encoder = partial(Encoder, plan.recipes, plan.tokenizer, fast, plan.job.seed, skip, plan.parts)
-    done: dict[int, Summary] = {}
-    reused = 0
-    # A trial stops at a record, so how many bytes it reads is not known.
-    sizes = [0 if unit.unit.limit else unit.unit.size for unit in plan.units]
-    with report.progress("encode", sum(sizes)) as advance:
-        for position, (summary, existed) in engine.pool(encoder, plan.units) if sizes else ():
-            reused += existed
-            done[position] = summary
-            ceiling.add(position, summary)
-            advance(sizes[position])
-    summaries = [done[position] for position in range(len(plan.units))]
-
+    ceiling = Ceiling(plan)
+    summaries, reused = _encode_units(plan, fast, ceiling, engine, report)
     sources = {}
     for number, source in enumerate(plan.job.sources):
         own = [s for s, unit in zip(summaries, plan.units, strict=True) if unit.source == number]
         sources[source.name] = _counts(own, plan.inputs[number])
         ceiling.check_source(number, sources[source.name])
-        filled = set().union(*(summary.filled for summary in own))
-        filled = filled.union(*(step.optional for step in plan.recipes[number].steps))
-        for column in sorted(set(plan.recipes[number].fields.columns) - filled):
+        recipe = plan.recipes[number]
+        filled = set().union(*(s.filled for s in own), *(step.optional for step in recipe.steps))
+        for column in sorted(set(recipe.fields.columns) - filled):
             report.warn(
                 f'{source.name}: no record has "{column}", which a step takes or the job keeps.'
             )
-    columns = dict.fromkeys(name for recipe in plan.recipes for name in recipe.keep)
+    asked = [name for recipe in plan.recipes if not recipe.is_reference for name in recipe.keep]
+    columns = dict.fromkeys([*asked, *sorted({name for s in summaries for name in s.kinds})])
     kinds = {n: set().union(*(s.kinds.get(n, ()) for s in summaries)) for n in columns}
     types = {name: kept.type_for(kinds[name]) for name in columns}
     return Parts(summaries, reused, sources, _arrays(plan, summaries), types)
+
+
+def _encode_units(
+    plan: Plan, fast: bool, ceiling: Ceiling, engine: Engine, report: Reporter
+) -> tuple[list[Summary], int]:
+    skip = plan.job.on_error.kind == "skip"
+    encoder = partial(Encoder, plan.recipes, plan.tokenizer, fast, plan.job.seed, skip, plan.parts)
+    sources = [Waves(plan, number) for number in range(len(plan.recipes))]
+    summaries, reused = [Summary() for _ in plan.units], set[int]()
+    while any(waves := [source.next() for source in sources]):
+        units = {position: unit for wave in waves for position, unit in wave.items()}
+        # A trial or a quota stops at a record, so how many bytes it reads is not known.
+        sizes = {n: 0 if u.unit.limit or (u.stop and len(waves[u.source]) < 2) else u.unit.size
+                 for n, u in units.items()}  # fmt: skip
+        done: dict[int, Summary | None] = {}
+        with report.progress("encode", sum(sizes.values())) as advance:
+            for gpus in sorted({plan.recipes[unit.source].gpus for unit in units.values()}):
+                own = [n for n, unit in units.items() if plan.recipes[unit.source].gpus == gpus]
+                for n, (summary, existed) in engine.pool(encoder, [units[n] for n in own], gpus):
+                    done[position := own[n]] = summary
+                    reused.update([position] * existed)
+                    if summary and not units[position].stop:
+                        ceiling.add(position, summary)
+                    advance(sizes[position])
+        for source, wave in zip(sources, waves, strict=True):
+            for position in source.accept(wave, done):
+                summaries[position] = done[position] or Summary()
+                if source.is_capped:
+                    ceiling.add(position, summaries[position])
+    return summaries, sum(bool(summaries[position].part) for position in reused)
 
 
 def _counts(summaries: list[Summary], inputs: Inputs) -> SourceCounts:
@@ -70,8 +91,8 @@ def _counts(summaries: list[Summary], inputs: Inputs) -> SourceCounts:
         dropped=dict(sorted(dropped.items())),
         notes=dict(sorted(notes.items())),
         repaired=sum(summary.repaired for summary in summaries),
-        documents=sum(chunk.documents for summary in summaries for chunk in summary.chunks),
-        tokens=sum(summary.tokens for summary in summaries),
+        documents=sum(summary.total("documents") for summary in summaries),
+        tokens=sum(summary.total("tokens") for summary in summaries),
         files=len(inputs.files),
         bytes=sum(file.size for file in inputs.files),
         revisions=inputs.listing.revisions,
@@ -88,7 +109,7 @@ def _arrays(plan: Plan, summaries: list[Summary]) -> dict[str, ArrayEntry]:
                 f"{summary.ragged}: the document's arrays differ in length, and the packer "
                 f"{plan.job.pack.kind} cuts them together. Have the step make them equally long."
             )
-        for chunk in summary.chunks:
+        for chunk in filter(lambda chunk: chunk.arrays, summary.chunks):
             masked |= any(name == LOSS_MASK for name, _ in chunk.arrays)
             kinds.setdefault(tuple(a for a in chunk.arrays if a[0] != LOSS_MASK), str(unit))
     if len(kinds) > 1:

@@ -20,6 +20,7 @@ from tokenloom.arrays import (
 )
 from tokenloom.stages.catalog import StoredChunk
 from tokenloom.stages.part import ARRAY, KEPT
+from tokenloom.stages.tables import ADDRESS
 from tokenloom.storage.segments import DamagedError
 
 
@@ -53,10 +54,13 @@ def gather(
             chunk.payload.check()
             raise
         seen.append(own)
+    if not details:
+        seen, details = [row[:0]], [_details(chunks[0].payload.peek(), row, chunks[0], kept)]
     found = pa.concat_tables(details).combine_chunks()
     found = found.take(to_arrow(np.argsort(np.concatenate(seen))))
-    for name in ("shard", "position", "skip", "count", "length"):
-        found = found.append_column(name, pieces[name])
+    for name in pieces.column_names:
+        if name not in ADDRESS:
+            found = found.append_column(name, pieces[name])
     return found
 
 

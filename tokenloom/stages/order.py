@@ -1,23 +1,25 @@
 """Decides where every document goes. Tasks see a bucket of documents; the driver sees totals."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.arrays import Ints, offsets_of, table_of, to_numpy
+from tokenloom.arrays import Ints, offsets_of
 from tokenloom.engines.base import in_order
+from tokenloom.job.model import Job
 from tokenloom.stages import buckets, pack
-from tokenloom.stages.catalog import Catalog, StoredChunk, make_catalog
+from tokenloom.stages.catalog import Catalog, make_catalog
+from tokenloom.stages.choose import Chosen, choose, is_choosy
 from tokenloom.stages.encode import Parts
+from tokenloom.stages.losses import Losses
 from tokenloom.stages.plan import Plan
-from tokenloom.stages.regroup import Producer, Regrouper, batches, read_all
+from tokenloom.stages.regroup import Producer, Regrouper
+from tokenloom.stages.tables import Loading
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import Segment, store
-
-Shelved = tuple[int, StoredChunk]
 
 
 @dataclass(frozen=True)
@@ -28,28 +30,15 @@ class Layout:
     shards: list[pack.Shard]
     pieces: list[Producer]
     """For each bucket, what `pack.place` makes of it."""
+    epochs: Ints
+    """The most times that a document of each source comes."""
+    losses: Losses
 
 
 def order(plan: Plan, parts: Parts, regroup: Regrouper) -> Layout:
     job, catalog = plan.job, make_catalog(plan, parts)
-    count = max(-(-catalog.documents // job.tuning.bucket_documents), 1)
-    shelved = ((n, chunk) for n, shelf in enumerate(catalog.shelves) for chunk in shelf)
-    tables: Iterable[Producer] = (
-        partial(_load, some, catalog.fractions, count, None if job.shuffle else catalog.documents)
-        for some in batches(shelved, lambda pair: pair[1].documents, job.tuning.bucket_documents)
-    )
-    if job.shuffle:
-        by_content = regroup(tables, "bucket", count, "content")
-        tables = (partial(_keyed, bucket, job.seed, count) for _, bucket in by_content)
-    by_key = regroup(tables, "bucket", count, "key")
-    sorting = (
-        partial(_sort, bucket, len(catalog.streams), plan.scratch / "sorted" / str(number))
-        for number, bucket in by_key
-    )
-    ordered = in_order(regroup.report.counting("order: sorting", regroup.engine.run(sorting)))
-    if count > 1:
-        regroup.discard("content")
-        regroup.discard("key")
+    chosen = _chosen(job, catalog, parts, regroup)
+    ordered = _sorted(job, catalog, chosen, regroup)
 
     nothing = np.zeros((2, len(catalog.streams)), np.int64)
     sums = np.cumsum([nothing, *(totals for _, totals in ordered)], axis=0)
@@ -61,29 +50,54 @@ def order(plan: Plan, parts: Parts, regroup: Regrouper) -> Layout:
         partial(_place, bucket, sums[number, 1], first_shards, size)
         for number, (bucket, _) in enumerate(ordered)
     ]
-    return Layout(catalog, totals, [shard for own in shards for shard in own], pieces)
+    every = [shard for own in shards for shard in own]
+    return Layout(catalog, totals, every, pieces, chosen.epochs, chosen.losses)
 
 
-def _load(chunks: list[Shelved], fractions: list[float], count: int, total: int | None) -> pa.Table:
-    """The chunks' documents with their streams. Given their `total`, input order is their key."""
-    tables = []
-    for (shelf, chunk), table in zip(chunks, read_all([c.table for _, c in chunks]), strict=True):
-        columns = {name: to_numpy(table[name]) for name in table.column_names}
-        splits = buckets.draw_splits(columns["origin_high"], columns["origin_low"], fractions)
-        columns["stream"] = chunk.streams[columns.pop("label"), splits].astype(np.int32)
-        columns["row"] = np.arange(len(table), dtype=np.int32)
-        constant = {"shelf": shelf, "chunk": chunk.number, "source_rank": chunk.source_rank}
-        columns |= {name: np.full(len(table), value, np.int32) for name, value in constant.items()}
-        if total is not None:
-            ordinals = np.arange(len(table), dtype=np.uint64) + np.uint64(chunk.first_document)
-            columns["key"] = ordinals * np.uint64((2**64 - 1) // total)
-        columns["bucket"] = buckets.bucket_of(columns.get("key", columns["content_high"]), count)
-        tables.append(table_of(columns))
-    return pa.concat_tables(tables)
+def _chosen(job: Job, catalog: Catalog, parts: Parts, regroup: Regrouper) -> Chosen:
+    loading = Loading(np.array(catalog.splits) == "train", is_choosy(job))
+    tables: Iterable[Producer] = loading.producers(catalog, job.tuning.bucket_documents)
+    if not job.shuffle and not loading.choosing:
+        return Chosen.everything(tables, job, catalog)
+    count = _buckets_for(catalog.documents, job)
+    tables = _each(partial(buckets.by_content, buckets=count), tables)
+    tables = (bucket for _, bucket in regroup(tables, "bucket", count, "content"))
+    if loading.choosing:
+        return choose(job, catalog, tables, parts.sources, regroup)
+    return Chosen.everything(_each(buckets.numbered, tables), job, catalog)
 
 
-def _keyed(bucket: Producer, seed: int, count: int) -> pa.Table:
-    return buckets.shuffle_keys(bucket(), seed, count)
+def _sorted(
+    job: Job, catalog: Catalog, chosen: Chosen, regroup: Regrouper
+) -> list[tuple[Segment, Ints]]:
+    """The buckets in their final order, each with its totals."""
+    sizes = np.zeros(len(job.sources), np.int64)
+    for chunk in catalog.chunks:
+        sizes[chunk.source.number] += chunk.documents
+    # In input order, what is left of the documents may lie close together.
+    count = _buckets_for(chosen.documents if job.shuffle else int(sizes @ chosen.epochs), job)
+    keys = buckets.Keys(job.seed if job.shuffle else None, count, offsets_of(sizes), chosen.epochs)
+    sorting = (
+        partial(_sort, bucket, len(catalog.streams), regroup.scratch / "sorted" / str(number))
+        for number, bucket in regroup(_each(keys, chosen.tables), "bucket", count, "key")
+    )
+    ordered = in_order(regroup.report.counting("order: sorting", regroup.engine.run(sorting)))
+    if count > 1:
+        for name in ("content", "settled", "key"):
+            regroup.discard(name)
+    return ordered
+
+
+def _buckets_for(documents: int, job: Job) -> int:
+    return max(-(-documents // job.tuning.bucket_documents), 1)
+
+
+def _each(change: Callable[[pa.Table], pa.Table], tables: Iterable[Producer]) -> Iterable[Producer]:
+    return (partial(_changed, change, table) for table in tables)
+
+
+def _changed(change: Callable[[pa.Table], pa.Table], table: Producer) -> pa.Table:
+    return change(table())
 
 
 def _sort(bucket: Producer, streams: int, to: Location) -> tuple[Segment, Ints]:

@@ -6,12 +6,14 @@ small one that the order stage sorts, and the payload, which only the write stag
 
 import struct
 from collections import Counter
-from typing import IO
+from typing import IO, Any
 
 import msgspec
 import pyarrow as pa
 import xxhash
 
+from tokenloom.arrays import to_numpy
+from tokenloom.job.amounts import Measure
 from tokenloom.storage.location import Location, MissingFileError
 from tokenloom.storage.segments import DamagedError, Segment, SegmentWriter
 
@@ -26,6 +28,9 @@ Extent = tuple[int, int, int]
 
 class Chunk(msgspec.Struct, gc=False):
     documents: int
+    tokens: int
+    bytes: int
+    """Of text, and one more for each document, as a quota counts them."""
     table: Extent
     payload: Extent
     arrays: list[tuple[str, str]]
@@ -43,6 +48,8 @@ class Tally(msgspec.Struct, gc=False):
 
 
 class Summary(msgspec.Struct):
+    part: str = ""
+    """Its name. A unit that a quota did not need has none."""
     read: int = 0
     kept: int = 0
     dropped: dict[str, int] = {}
@@ -53,7 +60,9 @@ class Summary(msgspec.Struct):
     """By position in the unit."""
     skipped: list[Extent] = []
     """Tables of the bad records."""
-    tokens: int = 0
+    samples: dict[str, list[int]] = {}
+    """For each reason, the keys of the dropped records that are in the table `sampled`."""
+    sampled: Extent | None = None
     chunks: list[Chunk] = []
     labels: list[Label] = []
     """The table's column `label` points into this."""
@@ -64,13 +73,16 @@ class Summary(msgspec.Struct):
     ragged: str | None = None
     """The first document whose arrays differ in length."""
 
+    def total(self, measure: Measure) -> int:
+        return sum(getattr(chunk, measure) for chunk in self.chunks)
+
     def count_drops(self, reasons: list[str]) -> None:
         self.dropped = dict(Counter(self.dropped) + Counter(reasons))
 
 
 class PartWriter:
     def __init__(self, location: Location, file: IO[bytes], chunk_bytes: int) -> None:
-        self.summary = Summary()
+        self.summary = Summary(location.url.rpartition("/")[2])
         self._file, self._segments = file, SegmentWriter(location, file)
         self._chunk_bytes, self._waiting_bytes = chunk_bytes, 0
         self._tables: list[pa.Table] = []
@@ -86,8 +98,16 @@ class PartWriter:
         self._waiting_bytes += payload.nbytes
 
     def add_skipped(self, table: pa.Table) -> None:
+        self.summary.skipped.append(self._add(table))
+
+    def add_samples(self, samples: list[dict[str, Any]]) -> None:
+        for sample in samples:
+            self.summary.samples.setdefault(sample["reason"], []).append(sample["key"])
+        self.summary.sampled = self._add(pa.Table.from_pylist(samples)) if samples else None
+
+    def _add(self, table: pa.Table) -> Extent:
         segment = self._segments.add(table)
-        self.summary.skipped.append((segment.start, segment.stop, segment.checksum))
+        return segment.start, segment.stop, segment.checksum
 
     def finish(self) -> Summary:
         self._flush()
@@ -107,9 +127,9 @@ class PartWriter:
             for field in payload.schema
             if field.name.startswith(ARRAY)
         }
-        one, two = self._segments.add(table), self._segments.add(payload)
-        extents = (one.start, one.stop, one.checksum), (two.start, two.stop, two.checksum)
-        self.summary.chunks.append(Chunk(len(table), *extents, list(arrays.items())))
+        tokens, size = (int(to_numpy(table[name]).sum()) for name in ("length", "bytes"))
+        extents = self._add(table), self._add(payload)
+        self.summary.chunks.append(Chunk(len(table), tokens, size, *extents, list(arrays.items())))
 
 
 def read_summary(location: Location, size: int) -> Summary | None:
@@ -122,7 +142,7 @@ def read_summary(location: Location, size: int) -> Summary | None:
         for chunk in summary.chunks:
             Segment(location, *chunk.table).check()
             Segment(location, *chunk.payload).check()
-        for extent in summary.skipped:
+        for extent in filter(None, [*summary.skipped, summary.sampled]):
             Segment(location, *extent).check()
     except (MissingFileError, DamagedError, struct.error):
         return None

@@ -11,6 +11,7 @@ from typing import Any
 from tokenloom.errors import JobError
 from tokenloom.exporters.plan import PlannedExport, plan_exports
 from tokenloom.hashing import fingerprint
+from tokenloom.job.amounts import Measure
 from tokenloom.job.describe import describe
 from tokenloom.job.model import Job, SourceKeys
 from tokenloom.progress import Reporter
@@ -25,7 +26,7 @@ from tokenloom.terminal import some
 from tokenloom.tokenizers.resolve import resolve
 from tokenloom.tokenizers.spec import TokenizerSpec
 
-ENCODING_VERSION = 1
+ENCODING_VERSION = 2
 """Raise this with any change to what a part holds, so that older parts are not reused."""
 WORK_FOLDER = ".parts"
 
@@ -38,11 +39,30 @@ class Recipe:
     request: Request
     steps: tuple[PlannedStep, ...]
     keep: tuple[str, ...]
+    keep_text: bool
+    """Whether the final text and the steps' scores are stored, for the export `documents`."""
+    is_reference: bool
+    """Whether its documents are only there to be matched, and so need no tokens."""
+
+    @property
+    def gpus(self) -> float:
+        return sum(step.gpus for step in self.steps)
 
     @property
     def fingerprint(self) -> str:
         reading = vars(self.fields), self.request.block_bytes, self.request.format.model_dump()
-        return fingerprint(reading, [step.fingerprint for step in self.steps], self.keep)
+        storing = self.keep, self.keep_text, self.is_reference
+        return fingerprint(reading, [step.fingerprint for step in self.steps], storing)
+
+
+@dataclass(frozen=True, slots=True)
+class Stop:
+    """How much of a `take: first` quota is left for a unit."""
+
+    measure: Measure
+    left: float
+    is_exact: bool
+    """If not, units before this one are still being read, and less may be left."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +71,7 @@ class PlannedUnit:
     unit: Unit
     part: str
     """The name of the part that it becomes."""
+    stop: Stop | None = None
 
     def __str__(self) -> str:
         return str(self.unit)
@@ -105,11 +126,13 @@ def make_plan(job: Job, limit: int | None, report: Reporter) -> Plan:
     steps = [_steps(source, job) for source in job.sources]
     exports = plan_exports(job.export)
     recipes, inputs = [], []
+    keep_text = any(export.format == "documents" for export in job.export)
     for source, own in zip(job.sources, steps, strict=True):
         asked = {name for step in own for name in step.reads}
         fields = Fields(source.text, tuple(sorted({*asked, *source.keep})))
         inputs.append(_inputs(source, fields, job, limit, output, report))
-        recipes.append(Recipe(fields, inputs[-1].request, own, tuple(dict.fromkeys(source.keep))))
+        storing = tuple(dict.fromkeys(source.keep)), keep_text, source.reference
+        recipes.append(Recipe(fields, inputs[-1].request, own, *storing))
     tokenizer = resolve(job.tokenizer)
     if job.pack.seq_len and tokenizer.pad is None:
         raise JobError(

@@ -1,6 +1,7 @@
 """The last checks before the work, which a run that has nothing to do never pays for."""
 
 import importlib.metadata
+import math
 import os
 import shutil
 from functools import partial
@@ -9,7 +10,8 @@ from tokenloom.engines.base import Engine
 from tokenloom.errors import JobError, TokenloomError
 from tokenloom.progress import Reporter
 from tokenloom.sources.file import InputFile
-from tokenloom.stages.plan import Plan, PlannedUnit
+from tokenloom.stages.plan import Plan
+from tokenloom.stages.waves import Waves
 from tokenloom.storage.location import Location
 from tokenloom.terminal import plural, size
 from tokenloom.tokenizers.tokenizer import DocumentTokenizer
@@ -39,32 +41,33 @@ def use_fast_path(plan: Plan, report: Reporter) -> bool:
 def survey(plan: Plan, fast: bool, report: Reporter) -> float:
     """Say what lies ahead, and guess how many seconds one core would need for it."""
     existing = plan.parts.files()
-    missing = [unit for unit in plan.units if unit.part not in existing]
+    # Of a source that stops at a quota, only a share will be read.
+    totals = [sum(unit.work for unit in inputs.units) for inputs in plan.inputs]
+    shares = [Waves(plan, n).work / max(total, 1) for n, total in enumerate(totals)]
+    work = [(unit, unit.unit.work * shares[unit.source]) for unit in plan.units]
+    missing = [(unit, own) for unit, own in work if unit.part not in existing]
     files = [file for inputs in plan.inputs for file in inputs.files]
-    found = len(plan.units) - len(missing)
-    amount = f"{plural(len(files), 'file')}, {size(sum(file.size for file in files))}, " * bool(
-        files
-    )
-    done = f", {found:,} already tokenized" if found else ""
-    report.say(f"plan: {amount}{plural(len(plan.units), 'unit')}{done}")
-    _check_disk(plan, missing, report)
+    amount = f"{plural(len(files), 'file')}, {size(sum(file.size for file in files))}, "
+    done = f", {found:,} already tokenized" if (found := len(work) - len(missing)) else ""
+    report.say(f"plan: {amount * bool(files)}{plural(len(plan.units), 'unit')}{done}")
+    _check_disk(plan, sum(own for _, own in work), sum(own for _, own in missing), report)
+    if any(plan.recipes[unit.source].gpus for unit, _ in missing):
+        return math.inf
     rate = _FAST if fast or plan.tokenizer.kind == "bytes" else _REFERENCE
-    seconds = [
-        u.unit.work * (1 / rate + len(plan.recipes[u.source].steps) / _STEP) for u in missing
-    ]
+    seconds = [own * (1 / rate + len(plan.recipes[u.source].steps) / _STEP) for u, own in missing]
     return sum(seconds) if len(seconds) > 1 else 0  # One unit cannot be shared out.
 
 
-def _check_disk(plan: Plan, missing: list[PlannedUnit], report: Reporter) -> None:
+def _check_disk(plan: Plan, text: float, missing: float, report: Reporter) -> None:
     if not plan.output.is_local:
         return
     spec = plan.tokenizer
     ratio = 1 if spec.kind == "bytes" else spec.dtype.itemsize / _TEXT_PER_TOKEN
-    tokens = ratio * sum(unit.unit.work for unit in plan.units)
+    tokens = plan.job.budget.count * spec.dtype.itemsize if plan.job.budget else ratio * text
     regrouped = tokens > plan.job.tuning.gather_bytes
     need = tokens * (1 + max(regrouped, len(plan.exports)))
     if plan.parts.url.startswith(plan.output.url + os.sep):
-        need += ratio * sum(unit.unit.work for unit in missing)
+        need += ratio * missing
     if need > (free := shutil.disk_usage(plan.output.url).free):
         report.warn(
             f"this may need about {size(need)} in {plan.output}, which has {size(free)} free. "

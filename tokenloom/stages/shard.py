@@ -107,6 +107,8 @@ class ShardWriter:
             "file": files["file"],
             "record": pieces["record"],
         }
+        if "epoch" in pieces.column_names:
+            columns["epoch"] = pieces["epoch"]
         for name, kind in self.kept.items():
             columns[kept_column(name)] = kept.from_text(pieces[KEPT + name], kind)
         return table_of(columns)

@@ -61,7 +61,7 @@ def lines_of(plan: Plan, summaries: list[Summary]) -> Iterator[bytes]:
         if not unit.unit.spans[0].continues:
             records = lines = 0
         for extent in summary.skipped:
-            for row in Segment(plan.parts / unit.part, *extent).read().to_pylist():
+            for row in Segment(plan.parts / summary.part, *extent).read().to_pylist():
                 entry = {
                     "source": plan.job.sources[unit.source].name,
                     "file": unit.unit.spans[row["span"]].name,

@@ -7,9 +7,10 @@ seek all over them, so its pieces go to their parts, pick up their tokens, and a
 from collections.abc import Callable, Iterator
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 
-from tokenloom.arrays import to_numpy
+from tokenloom.arrays import rows_of, to_numpy
 from tokenloom.dataset.manifest import shard_files
 from tokenloom.progress import Reporter
 from tokenloom.stages.catalog import StoredChunk
@@ -39,8 +40,7 @@ def write(
     files = store(plan.scratch / "files", pa.Table.from_pylist(names))
     job, pad = plan.job, plan.tokenizer.pad
     writer = ShardWriter(plan.output, parts.arrays, parts.kept, job.pack.seq_len, pad, files)
-    chunks = [chunk for shelf in layout.catalog.shelves for chunk in shelf]
-    small = sum(chunk.payload.size for chunk in chunks) <= job.tuning.gather_bytes
+    small = sum(chunk.payload.size for chunk in layout.catalog.chunks) <= job.tuning.gather_bytes
 
     output.make_way([n for s in layout.shards for n in shard_files(shard_name(s), parts.arrays)])
     if not layout.shards:
@@ -56,10 +56,7 @@ def write(
 
 
 def _direct(writer: ShardWriter, layout: Layout, regroup: Regrouper) -> Iterator[Task]:
-    chunks, count = (
-        [chunk for shelf in layout.catalog.shelves for chunk in shelf],
-        len(layout.shards),
-    )
+    chunks, count = layout.catalog.chunks, len(layout.shards)
     return (
         partial(
             _gather_shard, writer, layout.shards[number], pieces, chunks, slice(number, None, count)
@@ -70,9 +67,18 @@ def _direct(writer: ShardWriter, layout: Layout, regroup: Regrouper) -> Iterator
 
 def _regrouped(writer: ShardWriter, layout: Layout, regroup: Regrouper) -> Iterator[Task]:
     shelves = layout.catalog.shelves
+
+    def portions(shelf: list[StoredChunk]) -> list[slice]:
+        """A shelf whose documents are repeated is too much for one task."""
+        sizes = [(chunk.payload.size, layout.epochs[chunk.source.number]) for chunk in shelf]
+        repeats = sum(size * int(epochs - 1) for size, epochs in sizes)
+        count = 1 + repeats // max(regroup.task_bytes, *(size for size, _ in sizes))
+        return [slice(n, None, count) for n in range(count)]
+
     loaded = (
-        partial(_load_shelf, writer, pieces, shelves[number])
+        partial(_load_shelf, writer, pieces, shelves[number], portion)
         for number, pieces in regroup(layout.pieces, "shelf", len(shelves), "shelf")
+        for portion in portions(shelves[number])
     )
     return (
         partial(_unload_shard, writer, layout.shards[number], pieces)
@@ -92,9 +98,13 @@ def _gather_shard(
     return writer.write(shard, arrays, pieces)
 
 
-def _load_shelf(writer: ShardWriter, pieces: Producer, chunks: list[StoredChunk]) -> pa.Table:
+def _load_shelf(
+    writer: ShardWriter, pieces: Producer, chunks: list[StoredChunk], portion: slice
+) -> pa.Table:
+    table = pieces()
+    table = rows_of(table, np.arange(len(table))[portion])
     types = {name: entry["dtype"] for name, entry in writer.arrays.items()}
-    return with_arrays(pieces(), chunks, list(writer.kept), types)
+    return with_arrays(table, chunks, list(writer.kept), types)
 
 
 def _unload_shard(writer: ShardWriter, shard: Shard, producer: Producer) -> WrittenShard:

@@ -1,0 +1,106 @@
+"""Turns a block of records into tokenized documents. Writes and counts nothing."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tokenloom.arrays import Ints, from_strings, runs_of, to_lists
+from tokenloom.errors import TokenloomError
+from tokenloom.hashing import Words, hash_each, mix
+from tokenloom.job.amounts import Measure
+from tokenloom.sources.base import Bad
+from tokenloom.sources.units import Block
+from tokenloom.stages.named_arrays import are_empty, arrays_hash, complete, lengths_of
+from tokenloom.stages.plan import Recipe
+from tokenloom.steps.chain import Chain, Drops, drop
+from tokenloom.steps.documents import Documents
+from tokenloom.tokenizers.reference import MismatchError, NoTokensError
+from tokenloom.tokenizers.tokenizer import DocumentTokenizer
+
+CHECK_ONE_IN = 2000
+"""The share of documents, chosen by content, that the reference tokenizes as well."""
+
+
+@dataclass(frozen=True)
+class Encoded:
+    block: Block
+    origins: Words
+    """Of each record."""
+    drops: Drops
+    """The records that no document is left of."""
+    filled: set[str]
+    documents: Documents
+    content: Words
+    arrays_hash: Words
+
+    def sizes(self, measure: Measure) -> Ints:
+        """What each document costs a quota."""
+        if measure == "bytes":
+            return np.diff(from_strings(self.documents.text)[1]) + 1
+        if measure == "tokens" and self.documents.arrays:
+            return lengths_of(next(iter(self.documents.arrays.values())))
+        return np.full(len(self.documents), measure == "documents", np.int64)
+
+
+class BlockEncoder:
+    def __init__(self, recipe: Recipe, tokenizer: DocumentTokenizer, seed: int, skip: bool) -> None:
+        """`skip` is whether bad records are skipped, rather than errors."""
+        self._recipe, self._tokenizer, self._skip = recipe, tokenizer, skip
+        self._chain = Chain(recipe.steps, seed, tokenizer)
+
+    def __call__(self, block: Block) -> Encoded:
+        records = block.records
+        if records.bad and not self._skip:
+            row, bad = min(records.bad.items())
+            raise TokenloomError(
+                f"{block.place(row)}: {bad.cause}.\n"
+                f"{bad.remedy}, or pass --set on_error=skip to count it and go on."
+            )
+        drops, filled = Drops(), set[str]()
+        documents = self._chain(block, drops, filled)
+        if documents.arrays:  # First, so that such a document has no say in what arrays there are.
+            documents = drop(documents, are_empty(documents), "empty", drops)
+        origins = _hashes(records.text)
+        content = origins if documents.text is records.text else _hashes(documents.text)
+        own = arrays_hash(documents)
+        if self._recipe.is_reference:
+            documents.arrays = {}
+        elif len(documents):
+            try:
+                tokenize = partial(self._tokenize, documents, content, block)
+                documents.arrays = complete(documents, tokenize, block)
+            except _BadRecordError:
+                return self(block)  # Again, without that record.
+            tokenless = are_empty(documents)
+            documents = drop(documents, tokenless, "empty", drops)
+            content, own = content[~tokenless], own[~tokenless]
+        for record in np.unique(documents.records).tolist() if drops else ():
+            drops.pop(record, None)
+        return Encoded(block, origins, drops, filled, documents, content, own)
+
+    def _tokenize(
+        self, documents: Documents, content: Words, block: Block, rows: Ints
+    ) -> pa.LargeListArray:
+        documents = documents.take(rows)
+        sample = np.flatnonzero(mix("check", *content[rows].T) % np.uint64(CHECK_ONE_IN) == 0)
+        try:
+            tokens = self._tokenizer.encode_documents(documents.text)
+            wrong = self._tokenizer.first_mismatch(documents.text, tokens, sample)
+        except NoTokensError as error:
+            for row in np.flatnonzero(pc.equal(documents.text, error.text)):
+                block.records.bad[int(documents.records[row])] = Bad.of(str(error), error.text)
+            raise _BadRecordError from error
+        if wrong is not None:
+            raise MismatchError.on(block.place(documents.records[wrong]))
+        return to_lists(*tokens)
+
+
+class _BadRecordError(Exception):
+    pass
+
+
+def _hashes(text: pa.LargeStringArray) -> Words:
+    return hash_each(runs_of(*from_strings(text)))
