@@ -2,16 +2,21 @@
 
 import bisect
 import json
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
+from tokenloom.dataset.manifest import FINAL_TEXT
 from tokenloom.dataset.reader import Dataset, Stream
-from tokenloom.errors import JobError
+from tokenloom.errors import JobError, suggest
 from tokenloom.terminal import plural
 
 _HEAD, _TAIL = 60, 20
 """The tokens that are shown of a long text."""
 _MOST_DOCUMENTS = 6
+_SHORT = 600
+"""The characters that are shown of a dropped record."""
 
 
 def samples(data: Dataset, name: str | None, start: int, count: int, full: bool) -> Iterator[str]:
@@ -30,6 +35,33 @@ def samples(data: Dataset, name: str | None, start: int, count: int, full: bool)
         else:
             yield from view.document(number, 0, len(stream.tokens))
         yield ""
+
+
+def dropped(data: Dataset, reason: str, start: int, count: int, full: bool) -> Iterator[str]:
+    """The saved samples of a reason, or of all the reasons of a step."""
+    totals = Counter[str]()
+    for source in data.manifest["sources"].values():
+        totals.update(source["dropped"])
+    if not (chosen := [name for name in sorted(totals) if reason in (name, name.split(".")[0])]):
+        raise JobError(f'--dropped: nothing was dropped as "{reason}". {suggest(reason, totals)}')
+    saved = data.dropped()
+    for name in chosen:
+        own = [sample for sample in saved if sample["reason"] == name]
+        yield f"== {name}: {plural(totals[name], 'record')}, {len(own)} saved"
+        if name == "bad_record":
+            yield f"They are all listed in {data.path}/skipped.jsonl."
+        for sample in own[start : start + count]:
+            match = f", a copy of {_place(sample['matched'])}" if "matched" in sample else ""
+            yield f"-- {_place(sample)}{match}".replace("\n", "\\n")
+            text = sample["text"] if full else sample["text"][:_SHORT]
+            yield from (f"| {line}" for line in text.split("\n"))
+            if text != sample["text"]:
+                yield "  [--full shows more]"
+        yield ""
+
+
+def _place(entry: dict[str, Any]) -> str:
+    return f"{entry['source']}, {entry['file']}, record {entry['record']}"
 
 
 @dataclass(frozen=True)
@@ -66,10 +98,9 @@ class View:
         extent = plural(length, "token")
         if end - begin < length:
             extent = f"tokens {begin - first:,} to {end - first:,} of {length:,}"
-        place = f"{document.source}, {document.file}, record {document.record}"
-        yield f"-- document {number:,}: {place}, {extent}".replace("\n", "\\n")
+        yield f"-- document {number:,}: {_place(vars(document))}, {extent}".replace("\n", "\\n")
         for name, value in document.columns.items():
-            if value is not None:
+            if value is not None and name != FINAL_TEXT:
                 yield f"   {name}: {json.dumps(value, ensure_ascii=False)}"
         if self.full or end - begin <= 2 * (_HEAD + _TAIL):
             yield from self._text(begin, end)

@@ -1,7 +1,10 @@
 """The few lines that describe a dataset, after a run and from `info`."""
 
+from collections.abc import Iterator
+
+from tokenloom.dataset.manifest import SourceCounts
 from tokenloom.dataset.reader import Dataset
-from tokenloom.terminal import inert, plural
+from tokenloom.terminal import amount, inert, plural
 
 
 def summary(data: Dataset) -> str:
@@ -29,12 +32,29 @@ def summary(data: Dataset) -> str:
         notes += [
             f"{name}: {dataset} at commit {sha}." for dataset, sha in source["revisions"].items()
         ]
+        notes += _choices(name, source)
+        notes += [
+            f"{name}: {note} in {plural(n, 'document')}." for note, n in source["notes"].items()
+        ]
         if source["repaired"]:
             records = plural(source["repaired"], "record")
             notes.append(f"{name}: lone surrogates became U+FFFD in {records}.")
     lines += ["", *_table(["source", "read", "kept", "dropped"], sources), *notes]
     lines += ["", *_table(["stream", *counts], streams), "", f"digest {data.digest}"]
     return inert("\n".join(lines))
+
+
+def _choices(name: str, source: SourceCounts) -> Iterator[str]:
+    for split, quota in source.get("quotas", {}).items():
+        asked, short = (amount(quota[key], quota["unit"]) for key in ("asked", "short"))
+        shortfall = f", and fell {short} short" if quota["short"] else ""
+        yield f"{name}: gave {split} {quota['got']:,} for a quota of {asked}{shortfall}."
+    if mix := source.get("mix"):
+        verb = "repeated" if mix["epochs"] > 1 else "sampled" if mix["epochs"] < 1 else "whole"
+        yield (
+            f"{name}: gave train {plural(mix['tokens'], 'token')} for a share of "
+            f"{mix['share']:.1%}; {verb}, {mix['epochs']:.2f} epochs."
+        )
 
 
 def _table(header: list[str], rows: list[list[str]]) -> list[str]:

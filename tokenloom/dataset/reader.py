@@ -1,5 +1,6 @@
 """`tokenloom.open`."""
 
+import json
 import os
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
 
-from tokenloom.dataset.manifest import Manifest, read_manifest
+from tokenloom.dataset.manifest import DROPPED, Manifest, read_manifest
 from tokenloom.dataset.sequences import Documents, Rows, Tokens
 from tokenloom.dataset.shards import Shards
 from tokenloom.errors import JobError, TokenloomError, suggest
@@ -63,6 +64,11 @@ class Dataset(Mapping[str, Stream]):
             return self[name]
         except KeyError as error:
             raise JobError(error.args[0]) from None
+
+    def dropped(self) -> list[dict[str, Any]]:
+        """The saved samples of what each reason dropped."""
+        saved = (self._folder / DROPPED).read() if DROPPED in self.manifest["files"] else b""
+        return list(map(json.loads, saved.splitlines()))
 
     def info(self) -> dict[str, Any]:
         """What `tokenloom info --json` prints."""

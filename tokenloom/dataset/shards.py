@@ -100,9 +100,12 @@ class Shards:
         import pyarrow.parquet as pq
 
         name = documents_file(self._shards[shard]["name"])
+        location, size = self._folder / name, self.manifest["files"][name]["size"]
         try:
-            file = pq.ParquetFile(pa.BufferReader((self._folder / name).read()))
-            return file.read(columns, use_threads=False).combine_chunks()
+            # A few columns are read by ranges, since the others may hold all the text.
+            with location.open(size) if columns else pa.BufferReader(location.read()) as data:
+                file = pq.ParquetFile(data, pre_buffer=False)
+                return file.read(columns, use_threads=False).combine_chunks()
         except (pa.ArrowException, OSError):
             raise self._damaged(name) from None
 

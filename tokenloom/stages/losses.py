@@ -28,8 +28,8 @@ class Losses:
     """By source and reason."""
     samples: dict[tuple[int, str], dict[int, dict[str, int]]] = field(default_factory=dict)
     """Likewise, and then by key: where the document is."""
-    matches: list[Segment] = field(default_factory=list)
-    """Tables of the duplicates, in input order."""
+    matches: list[tuple[Segment, int]] = field(default_factory=list)
+    """Tables of the duplicates, in input order, each with its length."""
 
     def add(self, later: "Losses") -> None:
         self.records += later.records
@@ -90,5 +90,5 @@ def _count(lost: Producer, chunks: list[StoredChunk], to: Location) -> Losses:
             samples[row["source"], Fate(row["fate"]).name][row["key"]] = row
     losses.samples = dict(samples)
     if len(matched := rows_of(table.select(_LISTED), to_numpy(table[MATCH[0]]) >= 0)):
-        losses.matches.append(store(to, matched))
+        losses.matches.append((store(to, matched), len(matched)))
     return losses
