@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
+from step_support import run
 from support import (
     EOS,
     MANY_BUCKETS,
@@ -20,11 +21,6 @@ from support import (
 
 import tokenloom
 from tokenloom import Batch, Document, JobError, TokenloomError
-
-
-def run(records, *steps, source=(), **keys):
-    file = write_jsonl("in.jsonl", records)
-    return build(file, source={"steps": list(steps), **dict(source)}, **{"shuffle": False, **keys})
 
 
 def test_the_example_steps_filter_and_map():
@@ -269,7 +265,7 @@ def test_a_wrong_result_is_explained(steps, message):
         ({"filter": "steps.py:keep", "lest": 1}, 'no parameter "lest". Did you mean "least"?'),
         ({"filter": "broken.py:f"}, "broken.py cannot be loaded: SyntaxError"),
         ("steps.py:keep", "does not say whether it filters or maps"),
-        ({"use": Blocked}, "Blocked cannot be made"),
+        ({"use": Blocked}, "Blocked needs the parameter"),
         ({"map": Blocked, "path": "steps.py"}, "is a filter, but the job gives it as a map"),
     ],
 )

@@ -11,7 +11,7 @@ import xxhash
 from tokenloom.arrays import Ints, from_strings, runs_of
 from tokenloom.errors import TokenloomError
 from tokenloom.hashing import hash_each, mix
-from tokenloom.sources.base import as_list
+from tokenloom.sources.base import Column, as_list
 from tokenloom.sources.units import Block
 from tokenloom.steps import results
 from tokenloom.steps.documents import Documents
@@ -26,7 +26,11 @@ Drops = dict[int, str]
 
 class Chain:
     def __init__(self, steps: Sequence[PlannedStep], seed: int, tokenizer: Tokenizer) -> None:
-        self._steps = [_Running(step, seed, tokenizer) for step in steps]
+        names = [step.name for step in steps]
+        self._steps = [
+            _Running(step, seed, tokenizer, names[:n].count(step.name))
+            for n, step in enumerate(steps)
+        ]
 
     def __call__(self, block: Block, drops: Drops, filled: set[str]) -> Documents:
         """Adds to `drops`, and to `filled` the names that had a value for any document."""
@@ -53,8 +57,9 @@ def drop(documents: Documents, which: Any, reason: str, drops: Drops) -> Documen
 
 
 class _Running:
-    def __init__(self, step: PlannedStep, seed: int, tokenizer: Tokenizer) -> None:
-        self._step, self._tokenizer = step, tokenizer
+    def __init__(self, step: PlannedStep, seed: int, tokenizer: Tokenizer, namesakes: int) -> None:
+        """`namesakes` counts earlier steps of its name, which must not have drawn the same."""
+        self._step, self._tokenizer, self._namesakes = step, tokenizer, namesakes
         self._salt = xxhash.xxh3_128_intdigest(f"{seed}/{step.name}".encode())
         try:
             self._function = step.make()
@@ -94,7 +99,7 @@ class _Running:
             for name in self._step.arguments
         }
         if "columns" in given:
-            given["columns"] = {name: _arrow(documents, name) for name in self._step.columns}
+            given["columns"] = {name: _column(documents, name) for name in self._step.columns}
         return self._function(documents.text, **given)
 
     def _each(self, documents: Documents, block: Block, check: Callable[[Any], Any]) -> list[Any]:
@@ -118,7 +123,9 @@ class _Running:
             return self._tokenizer if name == "tokenizer" else None
         hashes = hash_each(runs_of(*from_strings(documents.text)))
         if name == "draw":
-            return (mix(f"draw/{self._salt}", *hashes.T) >> np.uint64(11)) / 2.0**53
+            return (
+                mix(f"draw/{self._salt}/{self._namesakes}", *hashes.T) >> np.uint64(11)
+            ) / 2.0**53
         return [np.random.Generator(np.random.PCG64([self._salt, *row])) for row in hashes.tolist()]
 
     @contextmanager
@@ -148,11 +155,21 @@ def _list(documents: Documents, name: str) -> list[Any]:
     return as_list((documents.columns | documents.arrays)[name])
 
 
-def _arrow(documents: Documents, name: str) -> pa.Array:
+def _column(documents: Documents, name: str) -> Column:
+    """An Arrow array, or a list if no one type holds its values."""
     column = (documents.columns | documents.arrays)[name]
+    # Arrow would turn true into 1.0 after a float.
+    if not isinstance(column, list) or {bool, float} <= set(map(type, column)):
+        return column
     try:
-        return pa.array(column) if isinstance(column, list) else column
+        return pa.array(column)
     except (pa.ArrowException, OverflowError):
+        return column
+
+
+def _arrow(documents: Documents, name: str) -> pa.Array:
+    if isinstance(column := _column(documents, name), list):
         raise results.WrongResultError(
             f'takes "{name}", whose values have mixed types; use the one-document form'
-        ) from None
+        )
+    return column

@@ -5,7 +5,7 @@ import importlib.metadata
 import inspect
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Set
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -68,9 +68,20 @@ def plan_step(keys: StepKeys, seed: int) -> PlannedStep:
     inputs = [_hash_path(name, path) for path in _declared(step, "files") or ()]
     inputs += [_model_version(name, model) for model in _declared(step, "models") or ()]
     own = step if isinstance(step, Step) else Step()
-    inputs += [importlib.metadata.version(library) for library in own.libraries]
-    optional, gpus = frozenset(own.optional_columns), own.gpus if keys.gpus is None else keys.gpus
-    columns = (*own.columns, *own.optional_columns)
+    inputs += [_library_version(name, library) for library in _names(own, "libraries")]
+    inputs += [str(version)] if (version := _declared(own, "version")) else []
+    optional = frozenset(_names(own, "optional_columns"))
+    columns = tuple(dict.fromkeys([*_names(own, "columns"), *sorted(optional)]))
+    if "columns" in arguments and own is not step:
+        raise JobError(
+            f'{name} takes "columns", which only a tokenloom.Filter or Map can declare. Name each '
+            "column as an argument of its own."
+        )
+    if columns and "columns" not in arguments:
+        raise JobError(f'{name} declares columns, so its __call__ needs the argument "columns".')
+    gpus = _declared(own, "gpus") if keys.gpus is None else keys.gpus
+    if not isinstance(gpus, int | float) or not (0 <= gpus < 1 or (gpus >= 1 and gpus % 1 == 0)):
+        raise JobError(f"{name}: gpus should be a whole number or a fraction of one, not {gpus!r}.")
     made_of = (code.fingerprint, parameters_fingerprint(parameters), inputs)
     drawn = seed if {"rng", "draw"} & set(arguments) else None
     identity = fingerprint(name, is_filter, bool(batch), made_of, drawn)
@@ -100,6 +111,13 @@ def _declared(step: Any, attribute: str) -> Any:
     ):
         return None  # Another library's object, which means something else by the word.
     return [value] if isinstance(value, str | os.PathLike) else value
+
+
+def _names(step: Step, attribute: str) -> list[str]:
+    names = _declared(step, attribute) or ()
+    if not isinstance(names, Collection) or not all(isinstance(name, str) for name in names):
+        raise JobError(f"{type(step).__name__}.{attribute} should be a list of names.")
+    return sorted(names) if isinstance(names, Set) else list(names)
 
 
 def _is_filter(kind: str, step: Any, name: str) -> bool:
@@ -140,6 +158,13 @@ def _hash_path(step: str, path: str | os.PathLike[str]) -> str:
             with file.open("rb") as data:
                 sums[str(file.relative_to(root))] = hashlib.file_digest(data, "sha256").hexdigest()
     return fingerprint(sums)
+
+
+def _library_version(step: str, library: str) -> str:
+    try:
+        return importlib.metadata.version(library)
+    except importlib.metadata.PackageNotFoundError:
+        raise JobError(f'{step} needs "{library}", which is not installed.') from None
 
 
 def _model_version(step: str, model: str) -> str:

@@ -73,7 +73,7 @@ def batch_of_each(results: list[list[str | Document]]) -> Batch:
         [document.stream for document in made],
         rows,
         [document.drop for document in made],
-        {note: [note in each for each in notes] for note in set().union(*notes)},
+        {note: [note in each for each in notes] for note in sorted(set().union(*notes), key=str)},
     )
 
 
@@ -113,8 +113,14 @@ def apply(
             new.labels[name] = _inherit(labels, None, old.labels.get(name))
     new.arrays = _arrays(batch.arrays, old, new.text, tokenizer)
     order = np.argsort(rows, kind="stable")
-    reasons = None if batch.drop is None else reasons_of(batch.drop, count)
+    reasons = None if batch.drop is None else _drops(batch.drop, count)
     return new.take(order), rows[order], reasons and [reasons[n] for n in order.tolist()]
+
+
+def _drops(values: Any, count: int) -> list[str | None]:
+    """Here true means to drop, where a filter's means to keep."""
+    drops = as_list(_column(values, count, "drops"))
+    return [reason_of(not drop if isinstance(drop, bool | np.bool_) else drop) for drop in drops]
 
 
 def _arrays(

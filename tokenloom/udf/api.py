@@ -34,6 +34,7 @@ class Batch:
     rows: Any = None
     """For each document, the position of the one it was made from. By default, one to one."""
     drop: Any = None
+    """For each document, a reason or True to drop it."""
     notes: Mapping[str, Any] = field(default_factory=dict)
     """For each note, which documents have it."""
 
@@ -58,6 +59,9 @@ class Step:
 
     libraries: Sequence[str] = ()
     """Installed distributions whose version may change the step's results."""
+
+    version: str = ""
+    """Anything else that its results depend on, such as the release of a service."""
 
     gpus: float = 0
     """What each actor that runs the step asks Ray for."""
