@@ -69,7 +69,9 @@ class CodeRules(tokenloom.Filter):
         # Huge files are much of the bytes, and need not be read.
         ends = np.where(wrong_size, offsets[:-1], offsets[1:])
         counts = _count(np.frombuffer(data, np.uint8), offsets[:-1], ends, self._kinds)
-        chars, alphanumeric, digits, foreign, newlines, lines, in_lines, longest, run, in_runs = counts.T
+        chars, alphanumeric, digits, foreign, newlines, lines, in_lines, longest, run, in_runs = (
+            counts.T
+        )
         chars, lines = np.maximum(chars, 1), np.maximum(lines, 1)
         mean = given("avg_line_length", in_lines / lines)
         rules = {
@@ -131,7 +133,7 @@ def _kinds() -> NDArray[np.uint8]:
 
 
 # Not cached: numba's cache holds the module's name, which changes when this folder moves.
-@numba.njit
+@numba.njit  # type: ignore[untyped-decorator]
 def _count(data: Any, starts: Any, ends: Any, kinds: Any) -> Any:
     """Ten counts for each document, in one pass over its UTF-8."""
     counts = np.empty((len(starts), 10), np.int64)

@@ -137,7 +137,9 @@ def _comparison(
 
 
 def _mismatch(a: Any, b: Any) -> MismatchError:
-    return MismatchError(f"{a!r:.40} ({kind_of(a)}) cannot be compared with {b!r:.40} ({kind_of(b)})")
+    return MismatchError(
+        f"{a!r:.40} ({kind_of(a)}) cannot be compared with {b!r:.40} ({kind_of(b)})"
+    )
 
 
 def _equal(a: Any, b: Any) -> bool:

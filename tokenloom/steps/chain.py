@@ -143,7 +143,8 @@ class _Running:
             else:
                 place = block.place(documents.records[len(done or ())])
             wrong = isinstance(error, results.WrongResultError)
-            cause = f"{error}." if wrong else f"raised {failure(error)}"
+            verb = "failed:" if isinstance(error, TokenloomError) else "raised"
+            cause = f"{error}." if wrong else f"{verb} {failure(error)}"
             raise _StepError(f"{place}: the step {self._step.name} {cause}") from error
 
 

@@ -1,0 +1,16 @@
+# Infilling samples, made from the train files of jobs/stack.yaml. See docs/stack.md.
+vars:
+  data: out/stack/export/text/train
+output: out/infill
+seed: 0
+tokenizer: bytes
+sources:
+  - name: infilling
+    use: udfs/infill.py:Infilling
+    path: ${vars.data}
+    seed: ${seed}
+    take: first
+    quota: {test: 1 MiB, train: 8 MiB}
+shuffle: false
+streams: per_source
+export: [text]

@@ -1,0 +1,33 @@
+# Code by quota, for training a tokenizer. See docs/stack.md.
+vars:
+  data: hf://datasets/bigcode/the-stack-dedup/data   # or a folder of LANGUAGE/*.parquet
+  chinese: hf://datasets/rojas-diego/chinese-markdown
+output: out/stack
+tokenizer: bytes
+sources:
+  - &code
+    name: python
+    path: ${vars.data}/${.name}/*.parquet
+    text: content
+    steps:
+      - {use: udfs/stack.py:CodeRules, language: "${...name}"}
+      - use: udfs/stack.py:NoNul
+    take: first
+    quota: {test: 8 MiB, train: 128 MiB}
+  - {<<: *code, name: c, quota: {test: 4 MiB, train: 64 MiB}}
+  - {<<: *code, name: go, quota: {test: 4 MiB, train: 64 MiB}}
+  - {<<: *code, name: java, quota: {test: 4 MiB, train: 64 MiB}}
+  - {<<: *code, name: javascript, quota: {test: 4 MiB, train: 64 MiB}}
+  - {<<: *code, name: rust, quota: {test: 4 MiB, train: 64 MiB}}
+  - {<<: *code, name: markdown, quota: {test: 4 MiB, train: 64 MiB}}
+  - {<<: *code, name: json, quota: {test: 0.5 MiB, train: 8 MiB}}
+  - {<<: *code, name: yaml, quota: {test: 0.5 MiB, train: 8 MiB}}
+  - name: chinese-markdown
+    path: ${vars.chinese}
+    text: code
+    steps: [udfs/stack.py:NoNul]
+    take: first
+    quota: {test: 2 MiB, train: 32 MiB}
+shuffle: false
+streams: per_source
+export: [text]
