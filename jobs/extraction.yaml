@@ -21,7 +21,7 @@ sources:
     steps:
       - map: udfs/extraction.py:cut_span
 shuffle: false
-pack: {kind: concat, seq_len: 200}
+pack: {kind: pad, seq_len: 200}
 export:
   - format: npy
     md5: ${vars.md5}

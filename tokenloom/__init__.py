@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tokenloom.dataset.reader import Dataset
     from tokenloom.dataset.reader import open_dataset as open
-    from tokenloom.driver import run
+    from tokenloom.driver import export, run
     from tokenloom.errors import JobError, TokenloomError
     from tokenloom.exporters.base import Exporter
     from tokenloom.job.model import Job
@@ -29,6 +29,7 @@ __all__ = [
     "Map",
     "Source",
     "TokenloomError",
+    "export",
     "open",
     "run",
 ]
@@ -45,6 +46,7 @@ _HOMES = {
     "Source": "udf.api:Source",
     "Map": "udf.api:Map",
     "TokenloomError": "errors:TokenloomError",
+    "export": "driver:export",
     "open": "dataset.reader:open_dataset",
     "run": "driver:run",
 }

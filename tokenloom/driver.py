@@ -114,14 +114,14 @@ def _make(
     regroup = Regrouper(engine, plan.scratch, tuning.fan_out, tuning.group_bytes, report)
     parts = timed(encode, plan, fast, engine, report)
     layout = timed(order, plan, parts, regroup)
-    shards = timed(write, plan, parts, layout, regroup, output, report)
+    written = timed(write, plan, parts, layout, regroup, output)
     record = engine.describe()
     seconds["total"] = round((datetime.now(UTC) - started).total_seconds(), 3)
-    return make_manifest(plan, parts, layout, shards, output), record | {
+    return make_manifest(plan, parts, layout, written, output), record | {
         "started": started.isoformat(timespec="seconds"),
         "seconds": seconds,
         "backend": "fast" if fast else "reference",
-        "parts": {"made": len(plan.units) - parts.reused, "reused": parts.reused},
+        "parts": {"made": parts.made, "reused": parts.reused},
         "fingerprint": plan.fingerprint,
         "places": plan.places,
     }

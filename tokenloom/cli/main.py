@@ -202,11 +202,16 @@ def show(
         int, Option(min=0, metavar="N", help="The first row or document to show.")
     ] = 0,
     full: Annotated[bool, Option("--full", help="Do not shorten long texts.")] = False,
+    dropped: Annotated[
+        str | None,
+        Option(metavar="REASON", help="Show what a reason or a step dropped. `info` lists them."),
+    ] = None,
 ) -> None:
-    """Print decoded rows or documents, with their boundaries marked."""
-    from tokenloom.cli.show import samples
+    """Print decoded rows or documents, with their boundaries and masks marked."""
+    from tokenloom.cli import show
 
-    for line in samples(tokenloom.open(out), stream, start, count, full):
+    lines = show.samples if dropped is None else show.dropped
+    for line in lines(tokenloom.open(out), dropped or stream or "", start, count, full):
         print(inert(line))
 
 

@@ -1,13 +1,16 @@
 """Decoded samples. Text is set off by a bar, so that no document can pass for a boundary."""
 
 import bisect
+import itertools
 import json
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from tokenloom.dataset.manifest import FINAL_TEXT
+import numpy as np
+
+from tokenloom.dataset.manifest import LOSS_MASK
 from tokenloom.dataset.reader import Dataset, Stream
 from tokenloom.errors import JobError, suggest
 from tokenloom.terminal import plural
@@ -19,11 +22,13 @@ _SHORT = 600
 """The characters that are shown of a dropped record."""
 
 
-def samples(data: Dataset, name: str | None, start: int, count: int, full: bool) -> Iterator[str]:
+def samples(data: Dataset, name: str, start: int, count: int, full: bool) -> Iterator[str]:
     """Rows if the dataset has them, and otherwise documents."""
-    stream, seq_len = data.stream(name), data.manifest["seq_len"]
+    stream, seq_len = data.stream(name or None), data.manifest["seq_len"]
     view = View(data, stream, full)
     total, noun = (len(stream.rows), "row") if seq_len else (len(stream.documents), "document")
+    if total and LOSS_MASK in data.manifest["arrays"]:
+        yield "Lines marked + are trained on, and lines marked | are not.\n"
     if not total:
         yield f"{stream.name} is empty."
     elif start >= total:
@@ -96,19 +101,31 @@ class View:
         first, length = document.position, document.length
         begin, end = max(start, first), min(stop, first + length)
         extent = plural(length, "token")
+        if document.offset:
+            extent += f" after its first {document.offset:,}"
         if end - begin < length:
             extent = f"tokens {begin - first:,} to {end - first:,} of {length:,}"
         yield f"-- document {number:,}: {_place(vars(document))}, {extent}".replace("\n", "\\n")
         for name, value in document.columns.items():
-            if value is not None and name != FINAL_TEXT:
+            if value is not None:
                 yield f"   {name}: {json.dumps(value, ensure_ascii=False)}"
-        if self.full or end - begin <= 2 * (_HEAD + _TAIL):
-            yield from self._text(begin, end)
-        else:
-            yield from self._text(begin, begin + _HEAD)
-            yield f"  [{end - begin - _HEAD - _TAIL:,} more tokens]"
-            yield from self._text(end - _TAIL, end)
+        for start, stop, mark in self._runs(begin, end):
+            if self.full or stop - start <= 2 * (_HEAD + _TAIL):
+                yield from self._text(start, stop, mark)
+            else:
+                yield from self._text(start, start + _HEAD, mark)
+                yield f"  [{stop - start - _HEAD - _TAIL:,} more tokens]"
+                yield from self._text(stop - _TAIL, stop, mark)
 
-    def _text(self, start: int, stop: int) -> Iterator[str]:
+    def _runs(self, start: int, stop: int) -> Iterator[tuple[int, int, str]]:
+        """Cut where the mask changes, each with its mark."""
+        mask = np.zeros(stop - start, bool)
+        if LOSS_MASK in self.data.manifest["arrays"]:
+            mask = self.stream._shards.read(LOSS_MASK, start, stop) != 0
+        cuts = [0, *(np.flatnonzero(mask[1:] != mask[:-1]) + 1).tolist(), len(mask)]
+        for begin, end in itertools.pairwise(cuts):
+            yield start + begin, start + end, "+" if mask[begin] else "|"
+
+    def _text(self, start: int, stop: int, mark: str) -> Iterator[str]:
         text = self.data.decode(self.stream.tokens[start:stop])
-        return (f"| {line}" for line in text.split("\n"))
+        return (f"{mark} {line}" for line in text.split("\n"))

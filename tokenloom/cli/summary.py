@@ -15,7 +15,12 @@ def summary(data: Dataset) -> str:
     if info["limit"]:
         lines.append(f"A trial: at most {plural(info['limit'], 'record')} of each source.")
 
-    counts = ["documents", "tokens", *(["rows", "padding"] if info["seq_len"] else []), "shards"]
+    counts = [
+        "documents",
+        "tokens",
+        *(["rows", "padding", "cut"] if info["seq_len"] else []),
+        "shards",
+    ]
     streams = [[name, *(f"{s[key]:,}" for key in counts)] for name, s in info["streams"].items()]
     sources, notes = [], []
     for name, source in info["sources"].items():
@@ -40,7 +45,13 @@ def summary(data: Dataset) -> str:
             records = plural(source["repaired"], "record")
             notes.append(f"{name}: lone surrogates became U+FFFD in {records}.")
     lines += ["", *_table(["source", "read", "kept", "dropped"], sources), *notes]
-    lines += ["", *_table(["stream", *counts], streams), "", f"digest {data.digest}"]
+    shortened = [
+        f"{name}: truncated {plural(s['truncated'], 'document')}, losing "
+        f"{plural(s['truncated_tokens'], 'token')}."
+        for name, s in info["streams"].items()
+        if s["truncated"]
+    ]
+    lines += ["", *_table(["stream", *counts], streams), *shortened, "", f"digest {data.digest}"]
     return inert("\n".join(lines))
 
 

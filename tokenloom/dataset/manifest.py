@@ -16,12 +16,16 @@ from tokenloom.storage.location import Location, MissingFileError
 FORMAT, FORMAT_VERSION = "tokenloom", 1
 MANIFEST, SUMS, RUN = "manifest.json", "SHA256SUMS", "run.json"
 LOSS_MASK = "loss_mask"
+IGNORED = -100
+"""The label that PyTorch's loss leaves out."""
 DOCUMENT_COLUMNS = (
     *("position", "length", "content_hash", "source", "file", "record"),
     *("epoch", "offset"),
 )
-FINAL_TEXT = "final_text"
-"""The kept column that holds a document's text, in a job that exports `documents`."""
+LENGTH_OF = "length_of_"
+"""What the column for the length of an array that has a `width` begins with."""
+FINAL_TEXT = "final text"
+"""The column that holds a document's text, in a job that exports `documents`."""
 DROPPED, DUPLICATES = "dropped.jsonl", "duplicates"
 
 
@@ -32,6 +36,8 @@ class NotADatasetError(TokenloomError):
 class ArrayEntry(TypedDict):
     dtype: str
     file: str
+    width: NotRequired[int]
+    """Of its rows, if it is not cut together with the tokens."""
 
 
 class ShardEntry(TypedDict):
@@ -48,6 +54,10 @@ class StreamEntry(TypedDict):
     tokens: int
     rows: int
     padding: int
+    pieces: int
+    cut: int
+    truncated: int
+    truncated_tokens: int
     shards: list[ShardEntry]
 
 
@@ -151,7 +161,7 @@ def shard_files(shard: str, arrays: Mapping[str, ArrayEntry]) -> list[str]:
 
 def kept_column(name: str) -> str:
     """What a kept column is called in the document table."""
-    clashes = name in DOCUMENT_COLUMNS or name.startswith("kept_")
+    clashes = name in DOCUMENT_COLUMNS or name.startswith(("kept_", LENGTH_OF))
     return f"kept_{name}" if clashes else name
 
 
@@ -179,7 +189,7 @@ def miscounts(manifest: Manifest) -> list[str]:
         sums[f"records read from {name}, and kept or dropped"] = source["read"], accounted
     for name, stream in manifest["streams"].items():
         listed = sum(shard["documents"] for shard in stream["shards"])
-        sums[f"documents of {name}, and in its shards"] = stream["documents"], listed
+        sums[f"documents of {name}, and in its shards"] = stream["pieces"], listed
         size = sum(shard["size"] for shard in stream["shards"])
         sums[f"tokens of {name}, and in its shards"] = stream["tokens"] + stream["padding"], size
     for what in ("documents", "tokens"):

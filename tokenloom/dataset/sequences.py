@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenloom.dataset.manifest import kept_column
+from tokenloom.dataset.manifest import LENGTH_OF, kept_column
 from tokenloom.dataset.shards import Shards
 
 T = TypeVar("T")
@@ -81,9 +81,8 @@ class Rows(_Lazy[dict[str, NDArray[Any]]]):
         return super().__repr__() if packed else "<no rows: made without a seq_len, so use .tokens>"
 
     def _one(self, position: int) -> dict[str, NDArray[Any]]:
-        manifest = self._shards.manifest
-        start, stop = (n * (manifest["seq_len"] or 0) for n in (position, position + 1))
-        return {name: self._shards.read(name, start, stop) for name in manifest["arrays"]}
+        shards = self._shards
+        return {name: shards.rows(name, position, position + 1)[0] for name in shards.widths}
 
 
 @dataclass(frozen=True)
@@ -97,14 +96,27 @@ class StoredDocument:
     record: int
     """Counts from 0 in its file."""
     columns: dict[str, Any]
+    offset: int
+    """Of this piece in its document, where `best_fit` or `pad` has cut one."""
+    epoch: int
+    """How many times before it has come, in a source that is repeated."""
+    _lengths: dict[str, int] = field(repr=False)
+    """Of the arrays that have rows of their own."""
     _shards: Shards = field(repr=False, compare=False)
 
     @property
     def arrays(self) -> dict[str, NDArray[Any]]:
-        stop = self.position + self.length
-        return {
-            n: self._shards.read(n, self.position, stop) for n in self._shards.manifest["arrays"]
-        }
+        """Without padding."""
+        shards, arrays = self._shards, {}
+        for name, width in shards.widths.items():
+            start, length = self.position, self._lengths.get(name, self.length)
+            if name in self._lengths:
+                is_left = shards.manifest["job"]["pack"]["side"] == "left"
+                start = (
+                    start // (shards.manifest["seq_len"] or 1) * width + (width - length) * is_left
+                )
+            arrays[name] = shards.read(name, start, start + length)
+        return arrays
 
     @property
     def tokens(self) -> NDArray[Any]:
@@ -129,6 +141,7 @@ class Documents(_Lazy[StoredDocument]):
     def _document(self, row: dict[str, Any]) -> StoredDocument:
         kept = {name: row[kept_column(name)] for name in self._shards.manifest["columns"]}
         where = row["source"], row["file"], row["record"]
-        return StoredDocument(
-            row["position"], row["length"], row["content_hash"].hex(), *where, kept, self._shards
-        )
+        lengths = {n: row[LENGTH_OF + n] for n in self._shards.widths if LENGTH_OF + n in row}
+        place = row["position"], row["length"], row["content_hash"].hex()
+        piece = row.get("offset", 0), row.get("epoch", 0), lengths
+        return StoredDocument(*place, *where, kept, *piece, self._shards)

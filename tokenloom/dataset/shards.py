@@ -3,12 +3,14 @@
 import bisect
 import functools
 import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenloom.dataset.manifest import Manifest, array_file, documents_file
+from tokenloom.dataset.manifest import FINAL_TEXT, Manifest, array_file, documents_file
 from tokenloom.errors import TokenloomError
 from tokenloom.storage.location import Location
 
@@ -26,6 +28,13 @@ class Shards:
         self.first_documents = list(
             itertools.accumulate((shard["documents"] for shard in self._shards), initial=0)
         )
+        seq_len = manifest["seq_len"] or 1
+        self.widths = {name: a.get("width", seq_len) for name, a in manifest["arrays"].items()}
+        """Of each array's rows."""
+        self._positions = {
+            name: [position // seq_len * width for position in self.positions]
+            for name, width in self.widths.items()
+        }
         self.is_local = folder.is_local
         self.end_to_end = manifest["job"]["pack"]["kind"] in _END_TO_END
         """Whether documents run on across rows and shards, with padding only after the last."""
@@ -38,11 +47,11 @@ class Shards:
         return Shards, (self._folder, self.manifest, self._stream)
 
     def read(self, array: str, start: int, stop: int) -> NDArray[Any]:
-        """A view if the range lies in one local shard, and otherwise a copy."""
-        pieces = []
+        """A range of an array's values: a view if it lies in one local shard, and otherwise a copy."""
+        pieces, positions = [], self._positions[array]
         while start < stop:
-            shard = bisect.bisect_right(self.positions, start) - 1
-            first, end = self.positions[shard], min(stop, self.positions[shard + 1])
+            shard = bisect.bisect_right(positions, start) - 1
+            first, end = positions[shard], min(stop, positions[shard + 1])
             if self.is_local:
                 pieces.append(self._mapped(array, shard)[start - first : end - first])
             else:
@@ -51,6 +60,10 @@ class Shards:
         if len(pieces) == 1:
             return pieces[0]
         return np.concatenate(pieces or [np.empty(0, self.manifest["arrays"][array]["dtype"])])
+
+    def rows(self, array: str, start: int, stop: int) -> NDArray[Any]:
+        width = self.widths[array]
+        return self.read(array, start * width, stop * width).reshape(-1, width)
 
     def extents(self, start: int, stop: int) -> list[tuple[int, int]]:
         """Where each document begins and ends in a range, counted from its start and cut to it."""
@@ -82,12 +95,15 @@ class Shards:
         return starts.astype(small).data, ends.astype(small).data
 
     def _map(self, array: str, shard: int) -> NDArray[Any]:
-        return self._range(array, shard, 0, self._shards[shard]["size"])
+        return self._range(array, shard, 0, self._size(array, shard))
+
+    def _size(self, array: str, shard: int) -> int:
+        return self._positions[array][shard + 1] - self._positions[array][shard]
 
     def _range(self, array: str, shard: int, start: int, stop: int) -> NDArray[Any]:
         entry = self.manifest["arrays"][array]
         name, dtype = array_file(self._shards[shard]["name"], entry), np.dtype(entry["dtype"])
-        header = self.manifest["files"][name]["size"] - self._shards[shard]["size"] * dtype.itemsize
+        header = self.manifest["files"][name]["size"] - self._size(array, shard) * dtype.itemsize
         data = (self._folder / name).view(
             header + start * dtype.itemsize, header + stop * dtype.itemsize
         )
@@ -95,19 +111,24 @@ class Shards:
             raise self._damaged(name)
         return np.frombuffer(data, dtype)
 
-    def _table(self, shard: int, columns: list[str] | None = None) -> Any:
+    @contextmanager
+    def table_file(self, shard: int) -> Iterator[Any]:
+        """A `ParquetFile`. A large one is read by ranges, since one column may hold all the text."""
         import pyarrow as pa
         import pyarrow.parquet as pq
 
         name = documents_file(self._shards[shard]["name"])
         location, size = self._folder / name, self.manifest["files"][name]["size"]
         try:
-            # A few columns are read by ranges, since the others may hold all the text.
-            with location.open(size) if columns else pa.BufferReader(location.read()) as data:
-                file = pq.ParquetFile(data, pre_buffer=False)
-                return file.read(columns, use_threads=False).combine_chunks()
+            with location.open(size) if size > 2**20 else pa.BufferReader(location.read()) as data:
+                yield pq.ParquetFile(data, pre_buffer=False)
         except (pa.ArrowException, OSError):
             raise self._damaged(name) from None
+
+    def _table(self, shard: int, columns: list[str] | None = None) -> Any:
+        with self.table_file(shard) as file:
+            columns = columns or [name for name in file.schema_arrow.names if name != FINAL_TEXT]
+            return file.read(columns, use_threads=False).combine_chunks()
 
     def _damaged(self, name: str) -> TokenloomError:
         return TokenloomError(

@@ -8,14 +8,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokenloom.arrays import Array, Ints, offsets_of, to_arrow
-from tokenloom.dataset.manifest import LOSS_MASK
+from tokenloom.dataset.manifest import IGNORED, LOSS_MASK
 from tokenloom.dataset.reader import Dataset
 from tokenloom.errors import JobError
 from tokenloom.exporters.format import Format, shard_tasks
 from tokenloom.exporters.walk import Walk, covered
 from tokenloom.storage.checksums import SummedFolder
 
-IGNORED = -100
 _COLUMNS = ("input_ids", "labels", "seq_lengths")
 
 
@@ -31,9 +30,8 @@ class Parquet(Format):
                 raise JobError(f"it makes its own {name}. Have the step rename that array.")
 
     def check_data(self, data: Dataset) -> None:
-        for stream in data:
-            if len(set(Walk(data, stream).widths.values())) > 1:
-                raise JobError("its arrays must be equally wide. Use npy or mindrecord.")
+        if any("width" in array for array in data.manifest["arrays"].values()):
+            raise JobError("its arrays must be equally wide. Use npy or mindrecord.")
 
     def tasks(self, data: Dataset) -> list[tuple[str, int]]:
         return shard_tasks(data, "size" if data.manifest["seq_len"] else "documents")

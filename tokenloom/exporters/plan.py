@@ -22,7 +22,7 @@ from tokenloom.udf.construct import construct, parameters_fingerprint
 
 _BUILT_IN = (
     *("bin", "npy", "text", "llmc", "megatron"),
-    *("litgpt", "litdata", "nanotron", "parquet", "mindrecord"),
+    *("litgpt", "litdata", "nanotron", "parquet", "mindrecord", "documents"),
 )
 """Each names a module, which is imported only if it is used, and the class in it."""
 _MOST_CALLS = 1024

@@ -5,7 +5,6 @@ Where documents and padding lie is taken from the document table alone.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -43,16 +42,10 @@ class _Passing(Shards):
 
 class Walk:
     def __init__(self, data: Dataset, stream: str) -> None:
-        self._shards, self._rows = _Passing(data, stream), data[stream].rows
+        self._shards, self._rows = _Passing(data, stream), len(data[stream].rows)
         self._arrays = list(data.manifest["arrays"])
         self.seq_len = data.manifest["seq_len"] or 0
-
-    @cached_property
-    def widths(self) -> dict[str, int]:
-        """Of each array's rows."""
-        if not len(self._rows):
-            return dict.fromkeys(self._arrays, self.seq_len)
-        return {name: len(values) for name, values in self._rows[0].items()}
+        self.widths = self._shards.widths
 
     def lengths(self, shard: int | None = None) -> Iterator[Ints]:
         """Of the documents that start in a shard, or of all, without reading their tokens."""
@@ -89,17 +82,13 @@ class Walk:
         return range(start // self.seq_len, stop // self.seq_len)
 
     def row_batches(self, rows: range | None = None) -> Iterator[range]:
-        rows = range(len(self._rows)) if rows is None else rows
+        rows = range(self._rows) if rows is None else rows
         each = max(BATCH // max(self.widths.values()), 1)
         return (rows[n : n + each] for n in range(0, len(rows), each))
 
     def read_rows(self, rows: range, array: str | None = None) -> Array:
         """By default, their tokens."""
-        array = array or self._arrays[0]
-        width = self.widths[array]
-        if width != self.seq_len:  # Positions in the stream say nothing of this array.
-            return np.stack([self._rows[row][array] for row in rows])
-        return self._shards.read(array, rows.start * width, rows.stop * width).reshape(-1, width)
+        return self._shards.rows(array or self._arrays[0], rows.start, rows.stop)
 
     def pieces(self, rows: range) -> tuple[Ints, Ints]:
         """The starts, from that of the first row, and lengths of the documents cut at rows' ends."""

@@ -7,13 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenloom.arrays import Ints
-from tokenloom.dataset.manifest import LOSS_MASK
+from tokenloom.dataset.manifest import IGNORED, LOSS_MASK
 from tokenloom.dataset.reader import Stream
 from tokenloom.errors import JobError
 from tokenloom.loader.order import Order
 
-IGNORED = -100
-"""The label that PyTorch's loss leaves out."""
 _REQUESTS = 16
 
 
@@ -35,7 +33,12 @@ class Windows:
         self.seq_len: int = seq_len
         self._size = entry["tokens"] if shards.end_to_end else shards.positions[-1]
         self._pad = manifest["tokenizer"]["pad"] or 0
-        self._types = {name: np.dtype(array["dtype"]) for name, array in manifest["arrays"].items()}
+        arrays = manifest["arrays"]
+        self._widths = {name: array.get("width", seq_len) for name, array in arrays.items()}
+        self._types = {
+            name: "int64" if "int" in array["dtype"] and name != LOSS_MASK else array["dtype"]
+            for name, array in arrays.items()
+        }
 
     def __len__(self) -> int:
         return -(-self._size // self.seq_len)
@@ -48,7 +51,7 @@ class Windows:
         """These rows as a model takes them. Given none, it is one row of padding."""
         shape = max(len(rows), 1), self.seq_len
         arrays = {
-            name: np.empty(shape, np.int64 if dtype.kind in "iu" and name != LOSS_MASK else dtype)
+            name: np.empty((shape[0], self._widths[name]), dtype)
             for name, dtype in self._types.items()
         }
         tokens = next(iter(arrays.values()))
@@ -59,9 +62,11 @@ class Windows:
             start = row * self.seq_len
             size = max(min(self.seq_len, self._size - start), 0)
             for name, array in arrays.items():
-                array[line, :size] = self._shards.read(name, start, start + size)
-                if size < self.seq_len:
-                    array[line, size:] = self._pad if array is tokens else 0
+                width = self._widths[name]
+                have = size * width // self.seq_len
+                array[line, :have] = self._shards.read(name, row * width, row * width + have)
+                if have < width:
+                    array[line, have:] = self._pad if array is tokens else 0
             # Padding counts from 0 too, so that a model takes it for a sequence of its own.
             done = 0
             for begin, end in (*self._shards.extents(start, start + size), (self.seq_len,) * 2):

@@ -1,4 +1,4 @@
-"""The order stage's first half: duplicates, quotas and weights. Only some jobs need it."""
+"""The order stage's first half: duplicates, overflow, quotas and weights. Only some jobs need it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,17 +10,18 @@ import pyarrow as pa
 from tokenloom.arrays import Ints
 from tokenloom.dataset.manifest import SourceCounts
 from tokenloom.engines.base import in_order
-from tokenloom.job.model import DedupKeys, Job
+from tokenloom.job.model import DedupKeys, Job, PackKeys
 from tokenloom.progress import Reporter
 from tokenloom.stages import buckets, duplicates
 from tokenloom.stages.catalog import Catalog
 from tokenloom.stages.losses import Losses, count_losses
+from tokenloom.stages.overflow import apply_overflow
 from tokenloom.stages.regroup import Producer, Regrouper
 from tokenloom.stages.shares import Shares, share_out
 from tokenloom.stages.tables import Fate
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import Segment, store
-from tokenloom.terminal import amount
+from tokenloom.terminal import amount, plural
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,9 @@ class Chosen:
 
 def is_choosy(job: Job) -> bool:
     by_source = any(source.quota or source.weight is not None for source in job.sources)
-    return by_source or job.budget is not None or job.dedup.kind != "none"
+    return (
+        by_source or job.budget is not None or job.dedup.kind != "none" or not job.pack.end_to_end
+    )
 
 
 def choose(
@@ -51,14 +54,14 @@ def choose(
 ) -> Chosen:
     """Also brings the sources' `counts` up to date."""
     tasks = (
-        partial(_settle, bucket, job.dedup, regroup.scratch / "settled" / str(number))
+        partial(_settle, bucket, job.dedup, job.pack, regroup.scratch / "settled" / str(number))
         for number, bucket in enumerate(by_content)
     )
     settled = in_order(regroup.report.counting("order: choosing", regroup.engine.run(tasks)))
     shares = share_out(job, catalog, settled, counts, regroup.engine)
-    _warn_of_shortfalls(job, counts, regroup.report)
     losses = count_losses((partial(_judged, shares, b) for b in settled), catalog, regroup)
     losses.subtract_from(list(counts.values()))
+    _warn(job, counts, regroup.report)
 
     documents = sum(source["documents"] for source in counts.values())
     # Repeats make a bucket larger, so its epochs are dealt to several tasks.
@@ -71,10 +74,12 @@ def choose(
     return Chosen(tables, documents, shares.most_epochs, losses)
 
 
-def _settle(bucket: Producer, dedup: DedupKeys, to: Location) -> Segment:
+def _settle(bucket: Producer, dedup: DedupKeys, pack: PackKeys, to: Location) -> Segment:
     table = duplicates.unmatched(bucket())
     if dedup.kind != "none":
         table = duplicates.mark(table, duplicates.EQUAL, Fate.duplicate, dedup.scope == "source")
+    if not pack.end_to_end:
+        table = apply_overflow(table, pack)
     return store(to, buckets.numbered(table))
 
 
@@ -82,10 +87,15 @@ def _judged(shares: Shares, bucket: Segment) -> pa.Table:
     return shares.judge(bucket.read())
 
 
-def _warn_of_shortfalls(job: Job, counts: dict[str, SourceCounts], report: Reporter) -> None:
+def _warn(job: Job, counts: dict[str, SourceCounts], report: Reporter) -> None:
     if job.splits and all(source.take == "first" for source in job.sources):
         report.warn('"splits" is not used, since with "take: first" the quotas assign the splits.')
     for name, source in counts.items():
+        if job.pack.overflow == "auto" and (count := source["dropped"].get(Fate.too_long.name)):
+            report.warn(
+                f"{name}: dropped {plural(count, 'record')} too long for a row, since to split would "
+                "part an answer from its question. Raise pack.seq_len, or set pack.overflow."
+            )
         for split, quota in source.get("quotas", {}).items():
             if quota["short"]:
                 short, asked = (amount(quota[key], quota["unit"]) for key in ("short", "asked"))

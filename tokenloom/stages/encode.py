@@ -11,6 +11,7 @@ from tokenloom.progress import Reporter
 from tokenloom.sources.plan import Inputs
 from tokenloom.stages import kept
 from tokenloom.stages.encoder import Encoder
+from tokenloom.stages.geometry import with_widths
 from tokenloom.stages.part import Summary
 from tokenloom.stages.plan import Plan
 from tokenloom.stages.skipped import Ceiling
@@ -27,6 +28,10 @@ class Parts:
     arrays: dict[str, ArrayEntry]
     kept: dict[str, str]
     """The type of each kept column."""
+
+    @property
+    def made(self) -> int:
+        return sum(bool(summary.part) for summary in self.summaries) - self.reused
 
 
 def encode(plan: Plan, fast: bool, engine: Engine, report: Reporter) -> Parts:
@@ -104,10 +109,11 @@ def _arrays(plan: Plan, summaries: list[Summary]) -> dict[str, ArrayEntry]:
     kinds: dict[tuple[tuple[str, str], ...], str] = {}
     masked = False
     for unit, summary in zip(plan.units, summaries, strict=True):
-        if summary.ragged:
+        for name in summary.ragged.keys() - (plan.job.pack.widths.keys() - {LOSS_MASK}):
             raise TokenloomError(
-                f"{summary.ragged}: the document's arrays differ in length, and the packer "
-                f"{plan.job.pack.kind} cuts them together. Have the step make them equally long."
+                f"{summary.ragged[name]}: the document's arrays differ in length, and the packer "
+                f"{plan.job.pack.kind} cuts them together. Have the step make them equally long, "
+                f"or use the packer pad and give pack.arrays.{name}.length."
             )
         for chunk in filter(lambda chunk: chunk.arrays, summary.chunks):
             masked |= any(name == LOSS_MASK for name, _ in chunk.arrays)
@@ -121,4 +127,5 @@ def _arrays(plan: Plan, summaries: list[Summary]) -> dict[str, ArrayEntry]:
             "Have the steps set the same names and types on all."
         )
     first, *others = next(iter(kinds), [("input_ids", plan.tokenizer.dtype.name)])
-    return array_entries([first, *sorted(others + [(LOSS_MASK, "uint8")] * masked)])
+    arrays = array_entries([first, *sorted(others + [(LOSS_MASK, "uint8")] * masked)])
+    return with_widths(arrays, plan.job.pack) if kinds else arrays

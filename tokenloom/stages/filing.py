@@ -6,12 +6,12 @@ import numpy as np
 import pyarrow as pa
 
 from tokenloom.arrays import Array, groups_of, table_of
-from tokenloom.dataset.manifest import FINAL_TEXT
+from tokenloom.dataset.manifest import FINAL_TEXT, LOSS_MASK
 from tokenloom.sources.units import Block
 from tokenloom.stages import kept
 from tokenloom.stages.blocks import Encoded
-from tokenloom.stages.named_arrays import lengths_of
-from tokenloom.stages.part import ARRAY, KEPT, PartWriter, Summary, Tally
+from tokenloom.stages.named_arrays import lengths_of, untrained_heads
+from tokenloom.stages.part import ARRAY, KEPT, LENGTH, PartWriter, Summary, Tally
 from tokenloom.stages.plan import Recipe
 from tokenloom.steps.documents import Documents
 from tokenloom.terminal import inert
@@ -43,9 +43,12 @@ def file_block(encoded: Encoded, recipe: Recipe, part: PartWriter) -> None:
         "bytes": encoded.sizes("bytes"),
         "label": _labels(documents, summary),
     }
-    for other in list(map(lengths_of, documents.arrays.values()))[1:]:
-        if summary.ragged is None and len(rows := np.flatnonzero(other != table["length"])):
-            summary.ragged = block.place(documents.records[rows[0]])
+    for name, lists in list(documents.arrays.items())[1:]:
+        table[LENGTH + name] = lengths = lengths_of(lists)
+        if name not in summary.ragged and len(rows := np.flatnonzero(lengths != table["length"])):
+            summary.ragged[name] = block.place(documents.records[rows[0]])
+    if LOSS_MASK in documents.arrays:
+        table["untrained_head"] = untrained_heads(documents.arrays[LOSS_MASK])
     part.add(table_of(table), table_of(identity | _payload(documents, recipe, summary)))
 
 

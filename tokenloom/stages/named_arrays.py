@@ -7,12 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokenloom.arrays import Ints, from_lists, offsets_of, runs_of, to_lists
+from tokenloom.arrays import Array, Ints, from_lists, offsets_of, runs_of, to_lists
 from tokenloom.dataset.manifest import LOSS_MASK
 from tokenloom.errors import TokenloomError
 from tokenloom.hashing import Words, hash_each, mix
 from tokenloom.sources.units import Block
 from tokenloom.steps.documents import Documents
+
+UNMASKED = -1
 
 
 def complete(
@@ -71,3 +73,15 @@ def are_empty(documents: Documents) -> Any:
     """Which documents a step has given no tokens."""
     first = next(iter(documents.arrays.values()))
     return (lengths_of(first) == 0) & np.asarray(first.is_valid())
+
+
+def untrained_heads(masks: pa.LargeListArray) -> Ints:
+    """How many tokens come before the first that is trained on, or UNMASKED if all are."""
+    values, offsets = from_lists(masks)
+    starts, ends = offsets[:-1], offsets[1:]
+
+    def first(marked: Array) -> Ints:
+        positions = np.append(np.flatnonzero(marked), len(values))
+        return np.minimum(positions[np.searchsorted(positions, starts)], ends)
+
+    return np.where(first(values == 0) == ends, UNMASKED, first(values != 0) - starts)

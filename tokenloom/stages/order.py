@@ -17,6 +17,7 @@ from tokenloom.stages.encode import Parts
 from tokenloom.stages.losses import Losses
 from tokenloom.stages.plan import Plan
 from tokenloom.stages.regroup import Producer, Regrouper
+from tokenloom.stages.rows import pack_rows
 from tokenloom.stages.tables import Loading
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import Segment, store
@@ -29,7 +30,6 @@ class Layout:
     """Each stream's documents and tokens."""
     shards: list[pack.Shard]
     pieces: list[Producer]
-    """For each bucket, what `pack.place` makes of it."""
     epochs: Ints
     """The most times that a document of each source comes."""
     losses: Losses
@@ -43,19 +43,22 @@ def order(plan: Plan, parts: Parts, regroup: Regrouper) -> Layout:
     nothing = np.zeros((2, len(catalog.streams)), np.int64)
     sums = np.cumsum([nothing, *(totals for _, totals in ordered)], axis=0)
     totals = {name: tuple(sums[-1, :, n].tolist()) for n, name in enumerate(catalog.streams)}
+    tables = [bucket for bucket, _ in ordered]
+    if job.pack.end_to_end:
+        packed = pack.pack_end_to_end(job, tables, sums)
+    else:
+        packed = pack_rows(job, tables, sums, regroup)
     size = pack.shard_size(job.shard_tokens, job.pack.seq_len)
-    shards = [pack.shards_of(name, totals[name][1], size, job.pack.seq_len) for name in totals]
-    first_shards = offsets_of([len(own) for own in shards])
-    pieces: list[Producer] = [
-        partial(_place, bucket, sums[number, 1], first_shards, size)
-        for number, (bucket, _) in enumerate(ordered)
+    shards = [
+        shard
+        for name, total in zip(catalog.streams, packed.sizes, strict=True)
+        for shard in pack.shards_of(name, total, size)
     ]
-    every = [shard for own in shards for shard in own]
-    return Layout(catalog, totals, every, pieces, chosen.epochs, chosen.losses)
+    return Layout(catalog, totals, shards, packed.pieces, chosen.epochs, chosen.losses)
 
 
 def _chosen(job: Job, catalog: Catalog, parts: Parts, regroup: Regrouper) -> Chosen:
-    loading = Loading(np.array(catalog.splits) == "train", is_choosy(job))
+    loading = Loading(np.array(catalog.splits) == "train", is_choosy(job), job.pack)
     tables: Iterable[Producer] = loading.producers(catalog, job.tuning.bucket_documents)
     if not job.shuffle and not loading.choosing:
         return Chosen.everything(tables, job, catalog)
@@ -103,7 +106,3 @@ def _changed(change: Callable[[pa.Table], pa.Table], table: Producer) -> pa.Tabl
 def _sort(bucket: Producer, streams: int, to: Location) -> tuple[Segment, Ints]:
     table = buckets.final_order(bucket())
     return store(to, table), buckets.totals(table, streams)
-
-
-def _place(bucket: Segment, before: Ints, first_shards: Ints, size: int) -> pa.Table:
-    return pack.place(bucket.read(), before, first_shards, size)

@@ -1,11 +1,15 @@
 """Lays documents end to end, and cuts them where a shard ends. `concat` also pads the last row."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from tokenloom.arrays import Ints, offsets_of, rank_in_group, table_of, to_arrow, to_numpy
+from tokenloom.job.model import Job
+from tokenloom.stages.regroup import Producer
+from tokenloom.storage.segments import Segment
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,21 +22,43 @@ class Shard:
     """In tokens, padding included."""
 
 
+@dataclass(frozen=True)
+class Packed:
+    sizes: list[int]
+    """Of each stream, padding included."""
+    pieces: list[Producer]
+    """A piece is `count` of its document's tokens after the first `skip`, to go at `position`."""
+
+
 def shard_size(shard_tokens: int, seq_len: int | None) -> int:
     return shard_tokens - shard_tokens % (seq_len or 1)
 
 
-def shards_of(stream: str, tokens: int, size: int, seq_len: int | None) -> list[Shard]:
-    padded = tokens + -tokens % (seq_len or 1)
-    starts = range(0, padded, size)
-    return [Shard(stream, n, start, min(size, padded - start)) for n, start in enumerate(starts)]
+def shards_of(stream: str, total: int, size: int) -> list[Shard]:
+    starts = range(0, total, size)
+    return [Shard(stream, n, start, min(size, total - start)) for n, start in enumerate(starts)]
+
+
+def pack_end_to_end(job: Job, buckets: list[Segment], sums: Ints) -> Packed:
+    """`sums` has the totals of each stream before each bucket, and then in all."""
+    tokens, size = sums[-1, 1], shard_size(job.shard_tokens, job.pack.seq_len)
+    sizes = tokens + -tokens % (job.pack.seq_len or 1)
+    first_shards = offsets_of(-(-sizes // size))
+    pieces: list[Producer] = [
+        partial(_place, bucket, before[1], first_shards, size)
+        for bucket, before in zip(buckets, sums, strict=False)
+    ]
+    return Packed(sizes.tolist(), pieces)
+
+
+def _place(bucket: Segment, before: Ints, first_shards: Ints, size: int) -> pa.Table:
+    return place(bucket.read(), before, first_shards, size)
 
 
 def place(table: pa.Table, before: Ints, first_shards: Ints, size: int) -> pa.Table:
     """Cut a bucket, in its final order, into pieces that each lie in one shard.
 
-    `before` is the tokens that earlier buckets gave each stream. A piece is `count` of its
-    document's tokens after the first `skip`, to go at `position` in the stream.
+    `before` is the tokens that earlier buckets gave each stream.
     """
     stream, length = to_numpy(table["stream"]), to_numpy(table["length"])
     ends = offsets_of(length)

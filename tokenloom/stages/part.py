@@ -19,6 +19,8 @@ from tokenloom.storage.segments import DamagedError, Segment, SegmentWriter
 
 ARRAY, KEPT = "array:", "kept:"
 """What the payload's columns for arrays and for kept columns begin with."""
+LENGTH = "length:"
+"""What the small table's columns for the lengths of further arrays begin with."""
 _TAIL = struct.Struct("<QQ")
 
 Label = tuple[str | None, str | None]
@@ -70,8 +72,8 @@ class Summary(msgspec.Struct):
     """Of each kept column's values."""
     filled: set[str] = set()
     """The columns that had a value for any document."""
-    ragged: str | None = None
-    """The first document whose arrays differ in length."""
+    ragged: dict[str, str] = {}
+    """For an array, the first document in which it is not as long as the tokens."""
 
     def total(self, measure: Measure) -> int:
         return sum(getattr(chunk, measure) for chunk in self.chunks)

@@ -3,7 +3,7 @@
 import importlib.metadata
 import json
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from tokenloom.stages.output import Output
 from tokenloom.stages.plan import Plan
 from tokenloom.stages.shard import WrittenShard
 from tokenloom.stages.skipped import SKIPPED, lines_of
+from tokenloom.stages.write import Written
 from tokenloom.storage.checksums import FileSum, SummedFolder, sha256sums
 from tokenloom.storage.secrets import redact_all
 from tokenloom.storage.working_directory import working_directory
@@ -29,9 +30,9 @@ _LIBRARIES = ("tokenloom", "tokenizers", "tiktoken", "gigatoken", "numpy", "pyar
 
 
 def make_manifest(
-    plan: Plan, parts: Parts, layout: Layout, shards: list[WrittenShard], output: Output
+    plan: Plan, parts: Parts, layout: Layout, written: Written, output: Output
 ) -> Manifest:
-    files = {name: total for shard in shards for name, total in shard.files.items()}
+    files = {name: total for shard in written.shards for name, total in shard.files.items()}
     manifest = Manifest(
         format=format.FORMAT,
         format_version=format.FORMAT_VERSION,
@@ -41,10 +42,10 @@ def make_manifest(
         tokenizer=plan.tokenizer.describe(),
         seq_len=plan.job.pack.seq_len,
         arrays=parts.arrays,
-        columns=list(parts.kept),
+        columns=[name for name in parts.kept if name != format.FINAL_TEXT],
         sources=parts.sources,
-        streams=_streams(layout, shards, plan.job.pack.seq_len),
-        files=files | _write_extras(plan, parts, output),
+        streams=_streams(layout, written.shards, plan.job.pack.seq_len),
+        files=files | written.others | _write_extras(plan, parts, output),
     )
     manifest["digest"] = format.digest_of(manifest)
     if problems := format.miscounts(manifest):
@@ -126,15 +127,20 @@ def _streams(
     for planned, shard in zip(layout.shards, shards, strict=True):
         by_stream[planned.stream].append(shard)
     streams = {}
-    for name, (documents, tokens) in layout.totals.items():
+    for name, (_, tokens) in layout.totals.items():
         own = by_stream[name]
+        # From what the shards received, so that the check of the sums can fail.
+        counts = sum((shard.counts for shard in own), Counter[str]())
         size = sum(shard.entry["size"] for shard in own)
         streams[name] = StreamEntry(
-            documents=documents,
-            # From what the shards received, so that the check of the sums can fail.
-            tokens=sum(shard.tokens for shard in own),
+            documents=counts["documents"],
+            tokens=counts["tokens"],
             rows=size // seq_len if seq_len else 0,
             padding=size - tokens,
+            pieces=sum(shard.entry["documents"] for shard in own),
+            cut=counts["cut"],
+            truncated=counts["truncated"],
+            truncated_tokens=counts["truncated_tokens"],
             shards=[shard.entry for shard in own],
         )
     return streams

@@ -10,7 +10,10 @@ import pyarrow as pa
 
 from tokenloom.arrays import Array, Ints, offsets_of, table_of, to_numpy
 from tokenloom.hashing import mix
+from tokenloom.job.model import PackKeys
 from tokenloom.stages.catalog import Catalog, StoredChunk
+from tokenloom.stages.named_arrays import UNMASKED
+from tokenloom.stages.part import LENGTH
 from tokenloom.stages.regroup import Producer, batches, read_all
 
 CONTENT = ("content_high", "content_low")
@@ -39,6 +42,7 @@ class Loading:
     """For each stream."""
     choosing: bool
     """Whether the order stage may drop or repeat documents, and needs the columns for that."""
+    pack: PackKeys
 
     def producers(self, catalog: Catalog, most: int) -> Iterator[Producer]:
         shelved = ((n, chunk) for n, shelf in enumerate(catalog.shelves) for chunk in shelf)
@@ -72,6 +76,11 @@ class Loading:
                 "file": columns["file"] + np.int32(chunk.first_file),
                 "record": columns["record"] + chunk.first_record,
             }
+        if not self.pack.end_to_end:
+            made["untrained_head"] = columns.get("untrained_head", np.full(count, UNMASKED))
+            made["beyond"] = np.zeros(count, np.int64)
+            for name, width in self.pack.widths.items():
+                made["beyond"] += np.maximum(columns.get(LENGTH + name, 0) - width, 0)
         return table_of(made)
 
 

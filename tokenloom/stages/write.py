@@ -5,6 +5,7 @@ seek all over them, so its pieces go to their parts, pick up their tokens, and a
 """
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -12,24 +13,31 @@ import pyarrow as pa
 
 from tokenloom.arrays import rows_of, to_numpy
 from tokenloom.dataset.manifest import shard_files
-from tokenloom.progress import Reporter
 from tokenloom.stages.catalog import StoredChunk
+from tokenloom.stages.dropped import write_dropped
 from tokenloom.stages.encode import Parts
 from tokenloom.stages.gather import gather, unload, with_arrays
+from tokenloom.stages.geometry import Geometry
 from tokenloom.stages.order import Layout
 from tokenloom.stages.output import Output
 from tokenloom.stages.pack import Shard
 from tokenloom.stages.plan import Plan
 from tokenloom.stages.regroup import Producer, Regrouper
 from tokenloom.stages.shard import ShardWriter, WrittenShard, shard_name
+from tokenloom.storage.checksums import FileSum
 from tokenloom.storage.segments import store
 
 Task = Callable[[], WrittenShard]
 
 
-def write(
-    plan: Plan, parts: Parts, layout: Layout, regroup: Regrouper, output: Output, report: Reporter
-) -> list[WrittenShard]:
+@dataclass(frozen=True)
+class Written:
+    shards: list[WrittenShard]
+    others: dict[str, FileSum]
+    """The files about what was dropped."""
+
+
+def write(plan: Plan, parts: Parts, layout: Layout, regroup: Regrouper, output: Output) -> Written:
     for export in plan.exports:
         export.check(parts.arrays, list(layout.totals))
     names = [
@@ -38,21 +46,22 @@ def write(
         for name in inputs.names
     ]
     files = store(plan.scratch / "files", pa.Table.from_pylist(names))
-    job, pad = plan.job, plan.tokenizer.pad
-    writer = ShardWriter(plan.output, parts.arrays, parts.kept, job.pack.seq_len, pad, files)
+    job, geometry = plan.job, Geometry(parts.arrays, plan.job.pack, plan.tokenizer.pad)
+    writer = ShardWriter(plan.output, geometry, parts.kept, files)
     small = sum(chunk.payload.size for chunk in layout.catalog.chunks) <= job.tuning.gather_bytes
 
     output.make_way([n for s in layout.shards for n in shard_files(shard_name(s), parts.arrays)])
+    others = write_dropped(plan, parts, layout, files, output, regroup.engine)
     if not layout.shards:
-        return []
+        return Written([], others)
     width = sum(values.itemsize for values in writer.blank(Shard("", 0, 0, 0)).values())
     written = {}
-    with report.progress("write", width * sum(shard.size for shard in layout.shards)) as advance:
+    with regroup.report.progress("write", width * sum(s.size for s in layout.shards)) as advance:
         tasks = _direct if small and plan.parts.is_local else _regrouped
         for _, shard in regroup.engine.run(tasks(writer, layout, regroup)):
             written[shard.entry["name"]] = shard
             advance(width * shard.entry["size"])
-    return [written[shard_name(shard)] for shard in layout.shards]
+    return Written([written[shard_name(shard)] for shard in layout.shards], others)
 
 
 def _direct(writer: ShardWriter, layout: Layout, regroup: Regrouper) -> Iterator[Task]:
@@ -91,7 +100,8 @@ def _gather_shard(
 ) -> WrittenShard:
     pieces, arrays = producer(), writer.blank(shard)
     at = to_numpy(pieces["position"]) - shard.position
-    pieces = gather(pieces, chunks, list(writer.kept), arrays, at, checked=False)
+    into = {name: (values, writer.geometry.at(name, at)) for name, values in arrays.items()}
+    pieces = gather(pieces, chunks, list(writer.kept), writer.geometry, into, checked=False)
     # Every shard takes a little from every chunk, so they share out the checking of the chunks.
     for chunk in chunks[share]:
         chunk.payload.check()
@@ -102,11 +112,12 @@ def _load_shelf(
     writer: ShardWriter, pieces: Producer, chunks: list[StoredChunk], portion: slice
 ) -> pa.Table:
     table = pieces()
-    table = rows_of(table, np.arange(len(table))[portion])
-    types = {name: entry["dtype"] for name, entry in writer.arrays.items()}
-    return with_arrays(table, chunks, list(writer.kept), types)
+    rows = np.arange(len(table))[portion]
+    # With no piece left for it, one is loaded all the same, to learn the columns.
+    some = rows_of(table, rows if len(rows) else np.arange(1))
+    return with_arrays(some, chunks, list(writer.kept), writer.geometry).slice(0, len(rows))
 
 
 def _unload_shard(writer: ShardWriter, shard: Shard, producer: Producer) -> WrittenShard:
     arrays = writer.blank(shard)
-    return writer.write(shard, arrays, unload(producer(), arrays, shard.position))
+    return writer.write(shard, arrays, unload(producer(), writer.geometry, arrays, shard.position))

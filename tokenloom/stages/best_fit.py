@@ -1,0 +1,50 @@
+"""Best-fit decreasing (Ding et al. 2024, "Fewer Truncations Improve Language Modeling")."""
+
+import numpy as np
+
+from tokenloom.arrays import Ints
+from tokenloom.builtin.kernels.compile import kernel
+
+
+def best_fit(sizes: Ints, seq_len: int) -> Ints:
+    """A row for each piece: the longest first, each into the fullest row that has room for it."""
+    # NumPy sorts 16-bit numbers by counting.
+    order = np.argsort((seq_len - sizes).astype(np.min_scalar_type(seq_len)), kind="stable")
+    rows, below = np.empty(len(sizes), np.int64), np.empty(len(sizes), np.int64)
+    leaves = 1 << seq_len.bit_length()
+    _fill(sizes, order, seq_len, rows, below, np.full(leaves, -1), np.zeros(2 * leaves, np.bool_))
+    return rows
+
+
+@kernel
+def _fill(
+    sizes: Ints, order: Ints, seq_len: int, rows: Ints, below: Ints, top: Ints, any_row: Ints
+) -> None:
+    """Rows with equal room lie in a stack: `top` by room, and `below` by row.
+
+    `any_row` is a binary tree over the rooms, true above each stack that is not empty.
+    """
+    leaves, opened = len(top), 0
+    for piece in order:
+        node = leaves + sizes[piece]
+        while node and not any_row[node]:
+            while node & 1:
+                node >>= 1
+            node += node > 0
+        if node:
+            while node < leaves:
+                node = 2 * node + (not any_row[2 * node])
+            room = node - leaves
+            row = top[room]
+            top[room] = below[row]
+            any_row[node] = top[room] >= 0
+            while node > 1:
+                node >>= 1
+                any_row[node] = any_row[2 * node] or any_row[2 * node + 1]
+        else:
+            row, room, opened = opened, seq_len, opened + 1
+        rows[piece], room = row, room - sizes[piece]
+        below[row], top[room], node = top[room], row, leaves + room
+        while node and not any_row[node]:
+            any_row[node] = True
+            node >>= 1

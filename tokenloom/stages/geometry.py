@@ -1,0 +1,61 @@
+"""Where a piece's values go in each array of a shard, and what fills the rest."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from tokenloom.arrays import Array, Ints
+from tokenloom.dataset.manifest import LOSS_MASK, ArrayEntry
+from tokenloom.errors import JobError, suggest
+from tokenloom.job.model import PackKeys
+
+
+@dataclass(frozen=True)
+class Geometry:
+    arrays: Mapping[str, ArrayEntry]
+    pack: PackKeys
+    pad: int | None
+
+    def width(self, name: str) -> int | None:
+        """Of an array that has rows of its own length. A piece has one whole row of it."""
+        return self.arrays[name].get("width")
+
+    def at(self, name: str, positions: Ints) -> Ints:
+        """Given positions among the tokens."""
+        width = self.width(name)
+        return positions // (self.pack.seq_len or 1) * width if width else positions
+
+    def counts(self, name: str, tokens: Ints) -> Ints:
+        width = self.width(name)
+        return np.full(len(tokens), width) if width else tokens
+
+    def blank(self, name: str, size: int) -> Array:
+        """`size` values, padded wherever no document may be."""
+        keys, values = self.pack.arrays.get(name), np.zeros(size, self.arrays[name]["dtype"])
+        default = self.pad if name == next(iter(self.arrays)) else 0
+        if self.pack.seq_len and (fill := default if not keys or keys.fill is None else keys.fill):
+            values[-self.pack.seq_len if self.pack.end_to_end else 0 :] = fill
+        return values
+
+
+def with_widths(arrays: dict[str, ArrayEntry], pack: PackKeys) -> dict[str, ArrayEntry]:
+    """Checks `pack.arrays` against the arrays that the steps turned out to set."""
+    for name, keys in pack.arrays.items():
+        if name not in arrays:
+            raise JobError(f'pack.arrays: there is no array "{name}". {suggest(name, arrays)}')
+        dtype = arrays[name]["dtype"]
+        if (
+            keys.fill is not None
+            and dtype[0] != "f"
+            and np.array(keys.fill).astype(dtype) != keys.fill
+        ):
+            raise JobError(f"pack.arrays.{name}.fill: {keys.fill} does not fit {dtype}.")
+        if name in (next(iter(arrays)), LOSS_MASK):
+            if keys.length not in (None, pack.seq_len):
+                raise JobError(
+                    f"pack.arrays.{name}.length: the first array and its mask have rows of seq_len."
+                )
+        elif keys.length:
+            arrays[name]["width"] = keys.length
+    return arrays
