@@ -32,8 +32,10 @@ class Score(tokenloom.Map):
 
     def setup(self) -> None:
         import torch
-        from transformers import AutoModelForSequenceClassification, AutoTokenizer
+        from transformers import AutoModelForSequenceClassification, AutoTokenizer, logging
 
+        logging.disable_progress_bar()
+        torch.set_num_threads(1)  # Sums round differently when they are split among threads.
         # Ray shows an actor only the GPUs that it asked for.
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
         self._tokenizer = AutoTokenizer.from_pretrained(self._name, revision=self._revision)

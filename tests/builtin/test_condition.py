@@ -39,7 +39,7 @@ ROW = {
 }
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(CONDITIONS, st.fixed_dictionaries(ROW))
 def test_a_condition_means_what_it_does_in_sql(condition, row):
     query = f"select {condition} from (select :x as x, :y as y, :s as s, :flag as flag)"

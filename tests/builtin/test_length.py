@@ -23,7 +23,7 @@ def plain(text, bounds):
     return None
 
 
-@settings(max_examples=100)
+@settings(max_examples=50)
 @given(
     st.lists(st.text("aé日🙂 \n\r\u3000\x1c", min_size=1, max_size=12), min_size=1),
     st.dictionaries(

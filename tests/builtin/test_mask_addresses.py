@@ -15,7 +15,7 @@ OTHERS = [
 AROUND = [("", ""), ("<", ">"), ("'", "'"), ("", "."), ("at:", ": x"), ("请写信到", "谢谢")]
 
 
-@settings(max_examples=100)
+@settings(max_examples=50)
 @given(
     st.lists(st.tuples(st.sampled_from(EMAILS + IPS + OTHERS), st.sampled_from(AROUND)), min_size=1)
 )

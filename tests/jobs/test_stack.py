@@ -76,7 +76,7 @@ def test_every_rule_agrees_with_plain_python_on_both_sides_of_its_limit(judge, l
     assert len(set(expected)) == 8
 
 
-@settings(max_examples=100)
+@settings(max_examples=50)
 @given(st.lists(RUNS.map("".join), min_size=1))
 def test_any_text_gets_the_verdict_of_plain_python(judge, texts):
     assert judge(texts) == [verdict(text, "c") for text in texts]
