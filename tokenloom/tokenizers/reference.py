@@ -25,6 +25,10 @@ TIKTOKEN_RULES = "encoding.json"
 
 Tokens = tuple[Array, Ints]
 """The ids of several texts end to end, and the offsets of each text's."""
+Located = tuple[Array, Ints, Ints]
+"""One text's ids, and the characters at which each token starts and ends."""
+BREAK = "\ufdd0\ufdef"
+"""Two noncharacters. Put inside a special token's string, they make it ordinary text."""
 
 
 class MismatchError(TokenloomError):
@@ -64,6 +68,13 @@ class Reference(Protocol):
 
     def encode(self, texts: pa.LargeStringArray) -> Tokens:
         """The texts' own tokens, with nothing added around them."""
+
+    def locate(self, text: str) -> Located:
+        """Every `BREAK` is passed over, though the offsets count it."""
+
+    @property
+    def sizes(self) -> Ints | None:
+        """Each token's bytes, if tokens are plain runs of a text's bytes."""
 
     def decode(self, ids: list[int]) -> str: ...
 
@@ -150,6 +161,34 @@ class _HuggingFace:
         ids = itertools.chain.from_iterable(encoding.ids for encoding in encodings)
         return np.fromiter(ids, np.uint32, offsets[-1]), offsets
 
+    def locate(self, text: str) -> Located:
+        tokenizer = (
+            self._breaking if BREAK in text and self._spec.special == "parse" else self._encoder
+        )
+        encoding = _each(partial(tokenizer.encode, add_special_tokens=False), text)
+        starts, ends = np.array(encoding.offsets, np.int64).reshape(-1, 2).T
+        return np.array(encoding.ids, np.uint32), starts, ends
+
+    @cached_property
+    def _breaking(self) -> Any:
+        """Looks for the special tokens first, and only then takes the breaks out."""
+        model = plain_model(self._spec)
+        for token in model.get("added_tokens") or []:
+            token["normalized"] = token["normalized"] and not token["special"]
+        remove = {"type": "Replace", "pattern": {"String": BREAK}, "content": ""}
+        both = filter(None, [remove, model.get("normalizer")])
+        return self._load(model | {"normalizer": {"type": "Sequence", "normalizers": list(both)}})
+
+    @cached_property
+    def sizes(self) -> Ints | None:
+        if type(self._tokenizer.decoder).__name__ != "ByteLevel":
+            return None
+        sizes, vocab = np.zeros(self.vocab_size, np.int64), self._tokenizer.get_vocab()
+        sizes[list(vocab.values())] = list(map(len, vocab))
+        for id, token in self._tokenizer.get_added_tokens_decoder().items():
+            sizes[id] = len(token.content.encode())
+        return sizes
+
     def decode(self, ids: list[int]) -> str:
         return self._tokenizer.decode(ids, skip_special_tokens=False)
 
@@ -199,6 +238,16 @@ class _Tiktoken:
                 ]
         return np.concatenate([np.empty(0, np.uint32), *each]), offsets_of(list(map(len, each)))
 
+    def locate(self, text: str) -> Located:
+        return _locate_between_breaks(self, text)
+
+    @cached_property
+    def sizes(self) -> Ints:
+        sizes = np.zeros(self.vocab_size, np.int64)
+        for token in (*self._encoding.token_byte_values(), *map(str.encode, self._special)):
+            sizes[self._encoding.encode_single_token(token)] = len(token)
+        return sizes
+
     def decode(self, ids: list[int]) -> str:
         return self._encoding.decode(ids)
 
@@ -217,6 +266,10 @@ class _Tiktoken:
 
 class _Bytes:
     vocab_size = 256
+    sizes = np.ones(256, np.int64)
+
+    def locate(self, text: str) -> Located:
+        return _locate_between_breaks(self, text)
 
     def encode(self, texts: pa.LargeStringArray) -> Tokens:
         return from_strings(texts)
@@ -232,3 +285,20 @@ class _Bytes:
 
     def added_before(self) -> list[int]:
         return []
+
+
+def _locate_between_breaks(reference: "_Tiktoken | _Bytes", text: str) -> Located:
+    found, start = [], 0
+    for piece in text.split(BREAK):
+        ids = reference.encode(pa.array([piece], pa.large_string()))[0]
+        starts, ends = characters_of(np.frombuffer(piece.encode(), np.uint8), reference.sizes[ids])
+        found.append((ids, starts + start, ends + start))
+        start += len(piece) + len(BREAK)
+    ids, starts, ends = map(np.concatenate, zip(*found, strict=True))
+    return ids, starts, ends
+
+
+def characters_of(data: Array, sizes: Ints) -> tuple[Ints, Ints]:
+    """Where runs of UTF-8 bytes start and end, in characters. Two runs may share one."""
+    before, cuts = offsets_of(data & 0xC0 != 0x80), offsets_of(sizes)
+    return before[cuts[:-1] + 1] - 1, before[cuts[1:]]

@@ -1,7 +1,8 @@
 """A loaded tokenizer, as steps, the encode stage and the reader use it."""
 
+from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,15 @@ import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
 from tokenloom.arrays import Array, Ints, from_strings, to_arrow
-from tokenloom.tokenizers.reference import Reference, Tokens, reference_for
+from tokenloom.tokenizers.reference import (
+    BREAK,
+    Located,
+    MismatchError,
+    Reference,
+    Tokens,
+    characters_of,
+    reference_for,
+)
 from tokenloom.tokenizers.spec import TokenizerSpec
 
 if TYPE_CHECKING:
@@ -30,6 +39,27 @@ class Tokenizer:
     def encode(self, text: str) -> Array:
         """The text's own tokens, without BOS or EOS."""
         return self._backend.encode(pa.array([text], pa.large_string()))[0].astype(self.dtype)
+
+    def encode_with_offsets(self, text: str) -> Located:
+        """The same tokens, with the characters at which each starts and ends."""
+        return next(self._locate([text]))
+
+    def _locate(self, texts: list[str]) -> Iterator[Located]:
+        """Byte-level tokens give their own offsets, so they need not leave the fast path."""
+        if (sizes := self._reference.sizes) is None:
+            found: Iterable[Any] = [None] * len(texts)
+        else:
+            ids, cuts = self._backend.encode(pa.array(texts, pa.large_string()))
+            found = np.split(ids, cuts[1:-1])
+        for text, own in zip(texts, found, strict=False):
+            data = np.frombuffer(text.encode(), np.uint8)
+            is_broken = self._spec.special == "parse" and BREAK in text
+            # A normaliser may have changed the text, and then the sizes do not add up.
+            if sizes is not None and not is_broken and sizes[own].sum() == len(data):
+                starts, ends = characters_of(data, sizes[own])
+            else:
+                own, starts, ends = self._reference.locate(text)
+            yield own.astype(self.dtype), starts, ends
 
     def decode(self, ids: ArrayLike) -> str:
         return self._reference.decode(np.asarray(ids, np.int64).ravel().tolist())
@@ -57,6 +87,17 @@ class DocumentTokenizer(Tokenizer):
 
         if isinstance(self._backend, Checked):
             self._backend.probe()
+
+    def locate_documents(self, texts: list[str], checked: Ints) -> list[Located]:
+        """`encode_with_offsets` of each. The rows `checked` are compared with the reference."""
+        found = list(self._locate(texts))
+        for row in checked.tolist() if self._is_fast else ():
+            if not np.array_equal(found[row][0], self._reference.locate(texts[row])[0]):
+                raise MismatchError.on(f"the text that begins {texts[row][:60]!a}")
+        return found
+
+    def special_tokens(self) -> list[str]:
+        return self._reference.special_tokens()
 
     def encode_documents(self, texts: pa.LargeStringArray) -> Tokens:
         """The tokens of each text between BOS and EOS."""
