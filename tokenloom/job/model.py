@@ -150,6 +150,13 @@ class SourceKeys(_Keys):
     parameters: dict[str, Any] = {}
     format: Annotated[FormatKeys, BeforeValidator(shorthand("kind"))] = FormatKeys()
     text: Annotated[str, Field(min_length=1)] = "text"
+    messages: Annotated[str, Field(min_length=1)] | None = None
+    tools: str | list[dict[str, Any]] | None = None
+    template: Path | None = None
+    template_variables: dict[str, Any] = {}
+    train_on: Literal["all", "last"] = "all"
+    prompt: Annotated[str, Field(min_length=1)] | None = None
+    completion: Annotated[str, Field(pattern="^[^{}]+$")] | None = None
     keep: Annotated[list[str], BeforeValidator(_listed)] = []
     steps: list[Annotated[StepKeys, BeforeValidator(shorthand("use"))]] = []
     split: Split | None = None
@@ -189,6 +196,17 @@ class SourceKeys(_Keys):
             raise ValueError('with "take: first" the quota assigns the splits: leave out "split"')
         if self.reference and (self.quota or self.weight is not None):
             raise ValueError("a reference is not written, so it takes no quota and no weight")
+        return self
+
+    @model_validator(mode="after")
+    def _one_kind_of_record(self) -> Self:
+        if bool(self.prompt) != bool(self.completion):
+            raise ValueError('"prompt" and "completion" go together')
+        if (self.text != "text") + bool(self.messages) + bool(self.prompt) > 1:
+            raise ValueError('give only one of "text", "messages", and "prompt" with "completion"')
+        for_chats = self.tools or self.template or self.template_variables or self.train_on != "all"
+        if for_chats and not self.messages:
+            raise ValueError('tools, template and train_on are for a source of "messages"')
         return self
 
     @property
@@ -318,6 +336,19 @@ class Job(_Keys):
     ] = []
     expect: ExpectKeys = ExpectKeys()
     tuning: TuningKeys = TuningKeys()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _answers_stay_with_their_questions(cls, keys: Any) -> Any:
+        """Given only a `seq_len`, masked data is packed by `best_fit`, not `concat`."""
+        pack, sources = (
+            keys.get(k) if isinstance(keys, dict) else None for k in ("pack", "sources")
+        )
+        if not isinstance(pack, dict) or not pack.get("seq_len") or not isinstance(sources, list):
+            return keys
+        each = [vars(source) if isinstance(source, BaseModel) else source for source in sources]
+        masked = any(isinstance(s, dict) and (s.get("messages") or s.get("prompt")) for s in each)
+        return keys | {"pack": {"kind": "best_fit", **pack}} if masked else keys
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -20,8 +20,13 @@ class Fields:
     text: str
     columns: tuple[str, ...]
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether a reader can take the text straight from a field."""
+        return not set(self.text) & set(".{}")
+
     def request(self, block_bytes: int, format: FormatKeys) -> Request:
-        simple = not set(self.text) & set(".{}")
+        simple = self.is_plain
         names = [
             *([] if simple else [name for name, is_field in self._pieces() if is_field]),
             *self.columns,
@@ -32,8 +37,11 @@ class Fields:
             self.text if simple else None, tuple(dict.fromkeys(tops)), block_bytes, format
         )
 
+    def columns_of(self, records: Records) -> dict[str, Column]:
+        return {name: _column(records, name) for name in self.columns}
+
     def apply(self, records: Records, request: Request) -> Records:
-        columns = {name: _column(records, name) for name in self.columns}
+        columns = self.columns_of(records)
         if request.text:
             return replace(records, columns=columns)
         bad = dict(records.bad)

@@ -1,5 +1,6 @@
 """Turns a block of records into tokenized documents. Writes and counts nothing."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,8 +12,10 @@ from tokenloom.arrays import Ints, from_strings, runs_of, to_lists
 from tokenloom.errors import TokenloomError
 from tokenloom.hashing import Words, hash_each, mix
 from tokenloom.job.amounts import Measure
+from tokenloom.masks.base import Masker
 from tokenloom.sources.base import Bad
 from tokenloom.sources.units import Block
+from tokenloom.stages.masking import BadRecordError, with_masks
 from tokenloom.stages.named_arrays import are_empty, arrays_hash, complete, lengths_of
 from tokenloom.stages.plan import Recipe
 from tokenloom.steps.chain import Chain, Drops, drop
@@ -46,12 +49,25 @@ class Encoded:
 
 
 class BlockEncoder:
-    def __init__(self, recipe: Recipe, tokenizer: DocumentTokenizer, seed: int, skip: bool) -> None:
+    def __init__(
+        self,
+        recipe: Recipe,
+        tokenizer: DocumentTokenizer,
+        masker: Masker | None,
+        seed: int,
+        skip: bool,
+    ) -> None:
         """`skip` is whether bad records are skipped, rather than errors."""
         self._recipe, self._tokenizer, self._skip = recipe, tokenizer, skip
         self._chain = Chain(recipe.steps, seed, tokenizer)
+        self._masker = masker
 
     def __call__(self, block: Block) -> Encoded:
+        while True:
+            with suppress(BadRecordError):
+                return self._encode(block)
+
+    def _encode(self, block: Block) -> Encoded:
         records = block.records
         if records.bad and not self._skip:
             row, bad = min(records.bad.items())
@@ -61,6 +77,9 @@ class BlockEncoder:
             )
         drops, filled = Drops(), set[str]()
         documents = self._chain(block, drops, filled)
+        if self._masker and len(documents):
+            checked = _checked(_hashes(documents.text))
+            documents = with_masks(documents, self._masker, block, checked, drops)
         if documents.arrays:  # First, so that such a document has no say in what arrays there are.
             documents = drop(documents, are_empty(documents), "empty", drops)
         origins = _hashes(records.text)
@@ -69,11 +88,8 @@ class BlockEncoder:
         if self._recipe.is_reference:
             documents.arrays = {}
         elif len(documents):
-            try:
-                tokenize = partial(self._tokenize, documents, content, block)
-                documents.arrays = complete(documents, tokenize, block)
-            except _BadRecordError:
-                return self(block)  # Again, without that record.
+            tokenize = partial(self._tokenize, documents, content, block)
+            documents.arrays = complete(documents, tokenize, block)
             tokenless = are_empty(documents)
             documents = drop(documents, tokenless, "empty", drops)
             content, own = content[~tokenless], own[~tokenless]
@@ -85,21 +101,21 @@ class BlockEncoder:
         self, documents: Documents, content: Words, block: Block, rows: Ints
     ) -> pa.LargeListArray:
         documents = documents.take(rows)
-        sample = np.flatnonzero(mix("check", *content[rows].T) % np.uint64(CHECK_ONE_IN) == 0)
+        sample = _checked(content[rows])
         try:
             tokens = self._tokenizer.encode_documents(documents.text)
             wrong = self._tokenizer.first_mismatch(documents.text, tokens, sample)
         except NoTokensError as error:
             for row in np.flatnonzero(pc.equal(documents.text, error.text)):
                 block.records.bad[int(documents.records[row])] = Bad.of(str(error), error.text)
-            raise _BadRecordError from error
+            raise BadRecordError from error
         if wrong is not None:
             raise MismatchError.on(block.place(documents.records[wrong]))
         return to_lists(*tokens)
 
 
-class _BadRecordError(Exception):
-    pass
+def _checked(content: Words) -> Ints:
+    return np.flatnonzero(mix("check", *content.T) % np.uint64(CHECK_ONE_IN) == 0)
 
 
 def _hashes(text: pa.LargeStringArray) -> Words:

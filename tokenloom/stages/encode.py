@@ -7,6 +7,7 @@ from functools import partial
 from tokenloom.dataset.manifest import LOSS_MASK, ArrayEntry, SourceCounts, array_entries
 from tokenloom.engines.base import Engine
 from tokenloom.errors import TokenloomError
+from tokenloom.masks.chats import TOOLS
 from tokenloom.progress import Reporter
 from tokenloom.sources.plan import Inputs
 from tokenloom.stages import kept
@@ -44,6 +45,7 @@ def encode(plan: Plan, fast: bool, engine: Engine, report: Reporter) -> Parts:
         ceiling.check_source(number, sources[source.name])
         recipe = plan.recipes[number]
         filled = set().union(*(s.filled for s in own), *(step.optional for step in recipe.steps))
+        filled |= {TOOLS} if source.messages and source.tools is None else set()
         for column in sorted(set(recipe.fields.columns) - filled):
             report.warn(
                 f'{source.name}: no record has "{column}", which a step takes or the job keeps.'

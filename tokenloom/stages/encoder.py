@@ -68,13 +68,11 @@ class Encoder:
         """Up to the record that fills the unit's quota, if it has one."""
         recipe, stop = self.recipes[unit.source], unit.stop
         if unit.source not in self._encoders:
-            self._encoders[unit.source] = BlockEncoder(
-                recipe, self._tokenizer, self.seed, self.skip
-            )
-        encode, blocks = (
-            self._encoders[unit.source],
-            read_unit(unit.unit, recipe.fields, recipe.request),
-        )
+            own = self._tokenizer
+            masker = recipe.masking.masker(self.spec, own, self.fast) if recipe.masking else None
+            self._encoders[unit.source] = BlockEncoder(recipe, own, masker, self.seed, self.skip)
+        encode = self._encoders[unit.source]
+        blocks = read_unit(unit.unit, recipe.fields, recipe.request)
         if not stop:
             yield from map(encode, blocks)
             return

@@ -14,9 +14,13 @@ from tokenloom.hashing import fingerprint
 from tokenloom.job.amounts import Measure
 from tokenloom.job.describe import describe
 from tokenloom.job.model import Job, SourceKeys
+from tokenloom.masks.base import Masking
+from tokenloom.masks.chats import TOOLS, Chats
+from tokenloom.masks.completions import Completions
 from tokenloom.progress import Reporter
 from tokenloom.sources.base import Request
 from tokenloom.sources.fields import Fields
+from tokenloom.sources.messages import ChatFields
 from tokenloom.sources.plan import Inputs, plan_inputs
 from tokenloom.sources.units import Unit
 from tokenloom.steps.plan import PlannedStep, plan_step
@@ -38,6 +42,7 @@ class Recipe:
     fields: Fields
     request: Request
     steps: tuple[PlannedStep, ...]
+    masking: Masking | None
     keep: tuple[str, ...]
     keep_text: bool
     """Whether the final text and the steps' scores are stored, for the export `documents`."""
@@ -51,7 +56,7 @@ class Recipe:
     @property
     def fingerprint(self) -> str:
         reading = vars(self.fields), self.request.block_bytes, self.request.format.model_dump()
-        storing = self.keep, self.keep_text, self.is_reference
+        storing = repr(self.masking), self.keep, self.keep_text, self.is_reference
         return fingerprint(reading, [step.fingerprint for step in self.steps], storing)
 
 
@@ -125,15 +130,24 @@ def make_plan(job: Job, limit: int | None, report: Reporter) -> Plan:
             )
     steps = [_steps(source, job) for source in job.sources]
     exports = plan_exports(job.export)
-    recipes, inputs = [], []
-    keep_text = any(export.format == "documents" for export in job.export)
-    for source, own in zip(job.sources, steps, strict=True):
-        asked = {name for step in own for name in step.reads}
-        fields = Fields(source.text, tuple(sorted({*asked, *source.keep})))
-        inputs.append(_inputs(source, fields, job, limit, output, report))
-        storing = tuple(dict.fromkeys(source.keep)), keep_text, source.reference
-        recipes.append(Recipe(fields, inputs[-1].request, own, *storing))
+    fields = [_fields(source, own) for source, own in zip(job.sources, steps, strict=True)]
+    inputs = [
+        _inputs(source, own, job, limit, output, report)
+        for source, own in zip(job.sources, fields, strict=True)
+    ]
     tokenizer = resolve(job.tokenizer)
+    recipes = [
+        Recipe(
+            fields[number],
+            inputs[number].request,
+            steps[number],
+            _masking(source, job, tokenizer),
+            keep=tuple(dict.fromkeys(source.keep)),
+            keep_text=any(export.format == "documents" for export in job.export),
+            is_reference=source.reference,
+        )
+        for number, source in enumerate(job.sources)
+    ]
     if job.pack.seq_len and tokenizer.pad is None:
         raise JobError(
             "tokenizer.pad: rows need padding, and there is no EOS to use. Name a token."
@@ -159,6 +173,27 @@ def _steps(source: SourceKeys, job: Job) -> tuple[PlannedStep, ...]:
         with _at(f"sources.{source.name}.steps.{number}"):
             steps.append(plan_step(keys, job.seed))
     return tuple(steps)
+
+
+def _fields(source: SourceKeys, steps: tuple[PlannedStep, ...]) -> Fields:
+    columns = {name for step in steps for name in step.reads} | set(source.keep)
+    if source.messages:
+        tools = None if isinstance(source.tools, list) else source.tools or TOOLS
+        columns |= {source.messages, tools or source.messages}
+        return ChatFields(source.messages, tuple(sorted(columns)), tools)
+    if source.prompt and source.completion:
+        prompt = source.prompt if "{" in source.prompt else f"{{{source.prompt}}}"
+        return Fields(
+            f"{prompt}{{{source.completion}}}", tuple(sorted({*columns, source.completion}))
+        )
+    return Fields(source.text, tuple(sorted(columns)))
+
+
+def _masking(source: SourceKeys, job: Job, tokenizer: TokenizerSpec) -> Masking | None:
+    if source.messages:
+        with _at(f"sources.{source.name}.template"):
+            return Chats.plan(source, job.tokenizer, tokenizer)
+    return Completions(source.completion) if source.completion else None
 
 
 def _inputs(

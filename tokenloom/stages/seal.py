@@ -149,6 +149,9 @@ def _streams(
 def _write_extras(plan: Plan, parts: Parts, output: Output) -> dict[str, FileSum]:
     """The tokenizer, the code that made the documents, and the list of skipped records."""
     files = {f"tokenizer/{name}": data for name, data in plan.tokenizer.files.items()}
+    for source, recipe in zip(plan.job.sources, plan.recipes, strict=True):
+        for name, template in getattr(recipe.masking, "templates", {}).items():
+            files[f"tokenizer/templates/{source.name}.{name}.jinja"] = template.encode()
     steps = [step.code for recipe in plan.recipes for step in recipe.steps]
     files |= _code_files([*steps, *(inputs.code for inputs in plan.inputs)])
     any_skipped = any(summary.skipped for summary in parts.summaries)

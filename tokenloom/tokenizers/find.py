@@ -13,6 +13,7 @@ from tokenloom.tokenizers.reference import MODEL, TIKTOKEN_RANKS, TIKTOKEN_RULES
 from tokenloom.tokenizers.spec import TokenizerSpec
 
 CONFIGS = ("tokenizer_config.json", "special_tokens_map.json", "config.json")
+_TEMPLATE = "chat_template.jinja"
 
 
 def find(keys: TokenizerKeys) -> TokenizerSpec:
@@ -29,6 +30,30 @@ def find(keys: TokenizerKeys) -> TokenizerSpec:
         raise JobError(f"tokenizer: there is no tokenizer at {name}. Give a {MODEL} or its folder.")
     files, revision = _hub(name, keys.revision)
     return TokenizerSpec("huggingface", name, files, revision=revision)
+
+
+def chat_templates(spec: TokenizerSpec) -> dict[str, str]:
+    """By name: from the tokenizer's configuration, or from the file that newer ones have."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.errors import RemoteEntryNotFoundError
+
+    path = Path(spec.name).expanduser()
+    beside = (path.parent if path.name == MODEL else path) / _TEMPLATE
+    if beside.is_file():
+        return {"default": beside.read_text("utf-8")}
+    if given := json.loads(spec.files.get(CONFIGS[0], b"{}")).get("chat_template"):
+        is_one = isinstance(given, str)
+        return {"default": given} if is_one else {each["name"]: each["template"] for each in given}
+    if not spec.revision:
+        return {}
+    try:
+        file = try_to_load_from_cache(spec.name, _TEMPLATE, revision=spec.revision)
+        file = file or hf_hub_download(spec.name, _TEMPLATE, revision=spec.revision)
+    except RemoteEntryNotFoundError:
+        return {}
+    except Exception as error:
+        raise JobError(f'cannot get the chat template of "{spec.name}": {remedy(error)}') from None
+    return {"default": Path(file).read_text("utf-8")} if isinstance(file, str) else {}
 
 
 def _local(path: Path) -> dict[str, bytes]:

@@ -43,6 +43,18 @@ def resolve(keys: TokenizerKeys) -> TokenizerSpec:
     return replace(spec, vocab_size=vocab_size, bos=bos, eos=eos, pad=pad)
 
 
+def named_tokens(keys: TokenizerKeys, spec: TokenizerSpec) -> dict[str, str]:
+    """`bos_token` and the like, for a chat template. The job's own choice comes first."""
+    reference, named = reference_for(spec), {}
+    for role in ("bos", "eos", "pad", "unk", "sep", "cls", "mask"):
+        chosen = [] if (own := getattr(spec, role, None)) is None else [own]
+        declared = _declared(spec, role)
+        insists = getattr(keys, role, None) is not None
+        for token in (chosen + declared if insists else declared + chosen)[:1]:
+            named[f"{role}_token"] = token if isinstance(token, str) else reference.decode([token])
+    return named
+
+
 def _declared(spec: TokenizerSpec, role: str) -> list[Any]:
     """The tokens or ids that the tokenizer's own files give this role."""
     if spec.kind != "huggingface":
