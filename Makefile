@@ -2,19 +2,27 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+DEVELOPING := $(VENV)/.developing
+EXTRAS := dev,cluster,s3,language,torch
 CORPUS ?= corpus
 ISOLATED := $(BIN)/python tests/isolate.py
 
 # Without cached bytecode, each of Ray's processes compiles its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-unicode lint wheel bench bench-scale bench-backends
+.PHONY: install demo test test-unicode test-readers lint wheel
+.PHONY: bench bench-scale bench-backends bench-loader bench-code bench-packing
 
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --no-compile -c constraints.txt -e '.[dev,cluster,s3]'
+	$(BIN)/pip install --quiet --no-compile -c constraints.txt -e .
+	touch $@
+
+$(DEVELOPING): $(INSTALLED) tests/readers.txt
+	$(BIN)/pip install --quiet --no-compile -c constraints.txt -e '.[$(EXTRAS)]'
+	$(BIN)/pip install --quiet --no-compile --no-deps -r tests/readers.txt
 	touch $@
 
 demo: $(INSTALLED)
@@ -24,19 +32,24 @@ demo: $(INSTALLED)
 	$(BIN)/tokenloom show out/demo --count 2
 	$(BIN)/tokenloom verify out/demo
 
-test: $(INSTALLED)
+test: $(DEVELOPING)
 	$(BIN)/python tests/download.py
 	$(ISOLATED) $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 test-unicode:
 	TOKENLOOM_TEST_EVERY_CODE_POINT=1 $(MAKE) test ARGS='-k several_contexts --timeout 3600'
 
-lint: $(INSTALLED)
+test-readers: $(DEVELOPING)
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[mindrecord]'
+	TOKENLOOM_TEST_READERS=litdata,datatrove,megatron,trl,mindspore \
+		$(MAKE) test ARGS=tests/exporters/test_readers.py
+
+lint: $(DEVELOPING)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-wheel: $(INSTALLED)
+wheel: $(DEVELOPING)
 	rm -rf dist
 	$(BIN)/python -m build --wheel
 
@@ -45,14 +58,21 @@ wheel: $(INSTALLED)
 	.venv-peers/bin/pip install --quiet -r $<
 	touch $@
 
-bench: $(INSTALLED) .venv-peers/.installed
+bench: $(DEVELOPING) .venv-peers/.installed
 	$(BIN)/python tests/download.py
 	$(ISOLATED) $(BIN)/python bench/main_job.py $(CORPUS) --peers .venv-peers/bin/python $(ARGS)
 
-bench-scale: $(INSTALLED)
+bench-scale: $(DEVELOPING)
 	$(BIN)/python tests/download.py
 	$(ISOLATED) $(BIN)/python bench/scale.py $(CORPUS) $(ARGS)
 
-bench-backends: $(INSTALLED)
+bench-backends: $(DEVELOPING)
 	$(BIN)/python tests/download.py
 	$(ISOLATED) $(BIN)/python bench/backends.py $(CORPUS) $(ARGS)
+
+bench-loader bench-packing: bench-%: $(DEVELOPING)
+	$(BIN)/python tests/download.py
+	$(ISOLATED) $(BIN)/python bench/$*.py $(CORPUS) $(ARGS)
+
+bench-code: $(DEVELOPING)
+	$(ISOLATED) $(BIN)/python bench/code_rules.py $(CORPUS)/*.jsonl
