@@ -56,6 +56,32 @@ def test_a_users_exporter_plugs_in_and_its_failure_seals_nothing(corpus):
     cli("verify", "out")
 
 
+CARD = """
+from pathlib import Path
+from tokenloom.exporters.bin import Bin
+
+class Carded(Bin):
+    folder_name = %r
+    files = ["card.txt"]
+
+    def write(self, data, folder):
+        folder.write("card.txt", Path("card.txt").read_bytes())
+"""
+
+
+def test_a_subclass_of_a_format_names_its_folder_and_is_redone_when_its_files_change():
+    Path("own.py").write_text(CARD % "bin")
+    for card in ("first", "the second"):
+        Path("card.txt").write_text(card)
+        path = "in.jsonl" if Path("out").exists() else write_jsonl("in.jsonl", ["a"])
+        build(str(path), export="own.py:Carded", run={"overwrite": False})
+        assert Path("out/export/bin/card.txt").read_text() == card
+    assert Path("out/export/bin/train.bin").read_bytes().startswith(b"a\0")
+    Path("own.py").write_text(CARD % "two/folders")
+    with pytest.raises(JobError, match=r"Carded\.folder_name: 'two/folders' cannot be a name"):
+        build("in.jsonl", export="own.py:Carded")
+
+
 MASKED = {"steps": [{"map": lambda text: Document(arrays={"input_ids": [1], "loss_mask": [0]})}]}
 
 

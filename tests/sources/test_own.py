@@ -93,3 +93,32 @@ def test_its_mistakes_are_named():
         match=r"record 2: the source Words raised ZeroDivisionError.*own\.py, line 14",
     ):
         tokenloom.run(job())
+
+
+class Files(tokenloom.Source):
+    files = ("suffix",)
+
+    def units(self):
+        return [{"name": path.name, "path": path} for path in sorted(Path("in").iterdir())]
+
+    def files_of(self, unit):
+        return [unit["path"]]
+
+    def read(self, unit):
+        return [Path(unit["path"]).read_text() + Path("suffix").read_text()]
+
+
+def test_a_unit_that_names_its_files_is_redone_only_for_those_and_the_shared_ones():
+    Path("in").mkdir()
+    keys = {"tokenizer": "bytes", "sources": [{"name": "main", "use": Files}], "shuffle": False}
+    for changes, made, texts in [
+        ({"suffix": "!", "in/b": "b", "in/c": "c"}, 2, ["b!", "c!"]),
+        ({"in/a": "a"}, 1, ["a!", "b!", "c!"]),
+        ({"in/b": "bb"}, 1, ["a!", "bb!", "c!"]),
+        ({"suffix": ""}, 3, ["a", "bb", "c"]),
+    ]:
+        for name, text in changes.items():
+            Path(name).write_text(text)
+        data = tokenloom.run(keys, output="out", engine="inline", keep_parts=True)
+        assert (run_record()["parts"]["made"], stored(data)) == (made, texts)
+    assert [document.file for document in data["train"].documents] == ["a", "b", "c"]

@@ -1,5 +1,6 @@
 """What an exporter is, built in or a user's own."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -15,6 +16,12 @@ class Exporter:
 
     bytes_per_second: ClassVar[float] = 200e6
     """Roughly how fast one core gets through the shards. It decides whether Ray is worth starting."""
+
+    folder_name: ClassVar[str | None] = None
+    """Its folder in `OUT/export`. By default, the name of the class."""
+
+    files: Sequence[str | os.PathLike[str]] = ()
+    """What it reads beside the dataset. When one changes, the export is written again."""
 
     def check(self, arrays: Mapping[str, str], streams: Sequence[str]) -> None:
         """Raise `JobError` if the format cannot hold these arrays, given with their types.

@@ -39,6 +39,11 @@ class Format(Exporter):
         """What a stream is called in the names of files."""
         return self.names.get(stream, stream)
 
+    def tokenizer_files(self, data: Dataset) -> dict[str, bytes]:
+        """By name, for a trainer that wants them beside the data."""
+        names = data.manifest["tokenizer"]["files"]
+        return {name: (data._folder / "tokenizer" / name).read() for name in names}
+
     def check(self, arrays: Mapping[str, str], streams: Sequence[str]) -> None:
         if self.only_tokens and len(arrays) > 1:
             raise JobError(

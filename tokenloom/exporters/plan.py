@@ -13,9 +13,11 @@ from tokenloom.engines.base import in_order
 from tokenloom.errors import JobError, TokenloomError, suggest
 from tokenloom.exporters.base import Exporter
 from tokenloom.exporters.engines import Engines
+from tokenloom.exporters.format import check_names
 from tokenloom.hashing import fingerprint
 from tokenloom.job.model import ExportKeys
 from tokenloom.progress import Reporter
+from tokenloom.sources.own import versions_of
 from tokenloom.storage.checksums import FileSum, SummedFolder
 from tokenloom.udf.code import Code, code_of, failure
 from tokenloom.udf.construct import construct, parameters_fingerprint
@@ -103,12 +105,14 @@ def plan_exports(exports: list[ExportKeys]) -> list[PlannedExport]:
             kind = code.load()
             if not (isinstance(kind, type) and issubclass(kind, Exporter)):
                 raise JobError(f"export: {keys.format} is not a subclass of tokenloom.Exporter.")
-            name = kind.__name__
+            name = kind.folder_name or kind.__name__
+            check_names(f"export: {kind.__name__}.folder_name", [name] if kind.folder_name else [])
         if name in planned:
             raise JobError(f"export: {name} is there twice.")
         with _naming(name):
-            identity = fingerprint(parameters_fingerprint(keys.options), code and code.fingerprint)
+            made_by = parameters_fingerprint(keys.options), code and code.fingerprint
             exporter = construct(kind, keys.options)
+            identity = fingerprint(*made_by, *versions_of(exporter.files))
             planned[name] = PlannedExport(name, exporter, code, keys.options, identity)
     return list(planned.values())
 

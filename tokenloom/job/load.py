@@ -10,6 +10,7 @@ from omegaconf.errors import OmegaConfBaseException
 from pydantic import BaseModel, ValidationError
 
 from tokenloom.errors import JobError, TokenloomError
+from tokenloom.job import functions
 from tokenloom.job.model import Job
 from tokenloom.job.overrides import override
 from tokenloom.job.problems import explain
@@ -30,11 +31,14 @@ def load_job(job: JobLike, overrides: Sequence[str] = ()) -> Job:
             override(keys, setting)
         # A model's strings are final, and so are those of a dict that has no variables.
         if origin or (keys.get("vars") and not isinstance(job, Job)):
+            functions.register()
             keys = _interpolate(keys, OmegaConf.create(_plain(keys)))
         return Job.model_validate(keys)
     except ValidationError as error:
         raise JobError("\n".join(origin + line for line in explain(error, keys))) from None
     except OmegaConfBaseException as error:
+        if refused := functions.refusal(error):
+            raise JobError(f"{origin}{error.full_key}: {refused}") from None
         cause = str(error).splitlines()[0].rstrip(".")
         raise JobError(f"{origin}{cause}. Define it, or write \\${{ for a literal ${{.") from None
 

@@ -45,13 +45,18 @@ class OwnSource:
         try:
             # Through JSON, so that a worker gets exactly what the fingerprint covers.
             units = [json.dumps(unit, sort_keys=True, default=os.fspath) for unit in source.units()]
-            files = source.files
+            shared, files_of = source.files, getattr(source, "files_of", None)
+            own = [files_of(json.loads(unit)) if files_of else None for unit in units]
         except Exception as error:
             raise JobError(f"{type(source).__name__}.units failed: {failure(error)}") from error
-        version = fingerprint(
-            self.code.fingerprint, parameters_fingerprint(self._parameters), _versions(files)
-        )
-        return [OwnSpan(self, unit, version) for unit in units]
+        made_by = self.code.fingerprint, parameters_fingerprint(self._parameters)
+        version, unknown = fingerprint(*made_by, versions_of(shared or ())), uuid.uuid4().hex
+        spans = []
+        for unit, files in zip(units, own, strict=True):
+            # One that declares nothing may read anything, so nothing of it is reused.
+            inputs = unknown if shared is None and files is None else versions_of(files or ())
+            spans.append(OwnSpan(self, unit, fingerprint(version, inputs)))
+        return spans
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,7 @@ class OwnSpan:
     @property
     def name(self) -> str:
         unit = json.loads(self.unit)
+        unit = unit.get("name") if isinstance(unit, dict) else unit
         return redact(unit if isinstance(unit, str) else self.unit)[:200]
 
     @property
@@ -103,9 +109,8 @@ class OwnSpan:
             ) from error
 
 
-def _versions(paths: Sequence[str | os.PathLike[str]] | None) -> Any:
-    if paths is None:
-        return uuid.uuid4().hex  # It may read anything, so nothing of it is reused.
+def versions_of(paths: Sequence[str | os.PathLike[str]]) -> list[tuple[str, int, str]]:
+    """Changes whenever one of these files, folders or globs does."""
     each: Iterable[Any] = [paths] if isinstance(paths, str | os.PathLike) else paths
     files = [file for path in each for file in expand(Location.of(path))[0]]
     return sorted((f.location.url, f.size, f.version or uuid.uuid4().hex) for f in files)

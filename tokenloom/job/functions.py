@@ -1,0 +1,69 @@
+"""What a job may compute in `${tl.NAME:...}`. Nothing in a job is ever evaluated as code."""
+
+import inspect
+import json
+from collections.abc import Callable
+from typing import Any
+
+from omegaconf import OmegaConf
+
+from tokenloom.errors import JobError, TokenloomError, suggest
+from tokenloom.storage.location import Location
+
+
+def _add(first: Any, second: Any) -> Any:
+    for number in (first, second):
+        if isinstance(number, bool) or not isinstance(number, int | float):
+            raise JobError(f"tl.add takes numbers, not {number!r}.")
+    return first + second
+
+
+def _if(condition: Any, then: Any, otherwise: Any) -> Any:
+    return then if condition else otherwise
+
+
+def _starts(text: Any, prefix: Any) -> bool:
+    return str(text).startswith(str(prefix))
+
+
+def _json(file: Any, key: Any, without_file: Any = None) -> Any:
+    """Both branches of an `if` are worked out, so an optional file has to be allowed for here."""
+    if file is None:
+        return without_file
+    location = Location.of(str(file))
+    try:
+        keys = json.loads(location.read())
+    except TokenloomError as error:
+        raise JobError(f"Cannot read {error}") from None
+    except ValueError as error:
+        raise JobError(f"{location} is not valid JSON: {error}.") from None
+    known = keys if isinstance(keys, dict) else {}
+    if str(key) not in known:
+        raise JobError(f'{location} has no key "{key}". {suggest(str(key), known)}')
+    return known[str(key)]
+
+
+def _checked(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    signature = inspect.signature(function)
+
+    def call(*arguments: Any) -> Any:
+        try:
+            signature.bind(*arguments)
+        except TypeError:
+            form = ",".join(signature.parameters).upper()
+            raise JobError(f"write it as ${{{name}:{form}}}.") from None
+        return function(*arguments)
+
+    return call
+
+
+def register() -> None:
+    """OmegaConf's table is the whole process's: the prefix keeps clear of a trainer's own names."""
+    for function in (_add, _if, _starts, _json):
+        name = f"tl.{function.__name__.lstrip('_')}"
+        OmegaConf.register_resolver(name, _checked(name, function), replace=True)
+
+
+def refusal(error: BaseException | None) -> JobError | None:
+    """What one of these functions raised, which OmegaConf wraps in errors of its own."""
+    return error if error is None or isinstance(error, JobError) else refusal(error.__context__)
