@@ -1,0 +1,1 @@
+"""The source, steps and exporter of jobs/dialogue.yaml. See docs/dialogue.md."""
