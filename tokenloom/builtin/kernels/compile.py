@@ -9,6 +9,7 @@ import numba
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_njit: Any = numba.njit
 _SOURCES = hashlib.sha256(
     b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))
 ).hexdigest()[:12]
@@ -22,12 +23,12 @@ def kernel(function: Function) -> Function:
     # numba names the cache after the function and watches only its file, not those it calls into.
     function.__qualname__ += f"_{_SOURCES}"
     try:
-        return numba.njit(cache=True, nogil=True)(function)
+        return _njit(cache=True, nogil=True)(function)
     except RuntimeError:  # None of those folders can be written, so each process compiles.
-        return numba.njit(nogil=True)(function)
+        return _njit(nogil=True)(function)
 
 
 def inner(function: Function) -> Function:
     """For a function that only kernels call. It cannot make arrays, so it counts no references."""
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return numba.njit(_nrt=False, forceinline=True, **options)(function)
+    return _njit(_nrt=False, forceinline=True, **options)(function)

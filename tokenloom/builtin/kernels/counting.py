@@ -1,0 +1,90 @@
+"""What the web filters share: lines, totals for each text, and the first rule that a text breaks."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tokenloom.arrays import Array, Ints, to_numpy
+
+SPACES = "".join(filter(str.isspace, map(chr, range(0x3001))))
+SENTENCE_ENDS = ".!?‼‽⁇⁈⁉。｡．！？։؟۔।॥။።፧។"
+
+
+class Pieces(NamedTuple):
+    """Lines or paragraphs, of many texts."""
+
+    text: pa.LargeStringArray
+    offsets: Ints
+
+    @property
+    def counts(self) -> Ints:
+        return np.diff(self.offsets)
+
+    def total(self, values: Any) -> Ints:
+        return totals(values, self.offsets)
+
+    def where(self, which: Any) -> "Pieces":
+        kept = np.flatnonzero(which)
+        return Pieces(self.text.take(kept), np.searchsorted(kept, self.offsets))
+
+    def repeats(self) -> tuple[Ints, Ints]:
+        """How many of each text's pieces equal an earlier one, and the characters in those."""
+        keys = np.repeat(np.arange(len(self.counts)) * len(self.text), self.counts)
+        keys += to_numpy(self.text.dictionary_encode().indices)
+        again = np.ones(len(keys), bool)
+        again[np.unique(keys, return_index=True)[1]] = False
+        return self.total(again), self.total(again * length(self.text))
+
+
+def cut(text: pa.LargeStringArray, pattern: str) -> Pieces:
+    lists = pc.split_pattern_regex(text, pattern)
+    return Pieces(lists.values, to_numpy(lists.offsets).astype(np.int64))
+
+
+def trimmed_lines(text: pa.LargeStringArray) -> Pieces:
+    """As `str.splitlines` and then `str.strip` give them."""
+    lines = cut(text, r"\r\n|[\n-\r\x1c-\x1e\x85\x{2028}\x{2029}]")
+    real, lasts = np.ones(len(lines.text), bool), lines.offsets[1:] - 1
+    real[lasts] = length(lines.text.take(lasts)) > 0
+    return Pieces(pc.utf8_trim(lines.text, SPACES), lines.offsets).where(real)
+
+
+def length(text: pa.LargeStringArray) -> Ints:
+    return to_numpy(pc.utf8_length(text))
+
+
+def occurrences(text: pa.LargeStringArray, part: str) -> Ints:
+    # RE2 looks for a literal several times faster than Arrow's own search.
+    return to_numpy(pc.count_substring_regex(text, rf"\Q{part}\E"))
+
+
+def ends_with(text: pa.LargeStringArray, endings: Iterable[str]) -> Array:
+    return np.any([np.asarray(pc.ends_with(text, ending)) for ending in endings], axis=0)
+
+
+def totals(values: Any, offsets: Ints) -> Ints:
+    sums, filled = np.zeros(len(offsets) - 1, np.int64), np.diff(offsets) > 0
+    sums[filled] = np.add.reduceat(np.asarray(values), offsets[:-1][filled], dtype=np.int64)
+    return sums
+
+
+def ratio(part: Ints, whole: Ints) -> Array:
+    return part / np.maximum(whole, 1)
+
+
+def above(values: Array, limit: float | None) -> Any:
+    return limit is not None and values > limit
+
+
+def below(values: Array, limit: float | None) -> Any:
+    return limit is not None and values < limit
+
+
+def first_broken(count: int, rules: dict[str, Any]) -> list[str | None]:
+    reasons = np.full(count, None)
+    for reason, broken in reversed(rules.items()):
+        reasons[broken] = reason
+    return reasons.tolist()

@@ -1,0 +1,170 @@
+"""Cuts text into words and punctuation marks, much as a treebank does. `docs/web.md` has the rules."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tokenloom.arrays import Array, Ints, from_strings
+from tokenloom.builtin.kernels.characters import (
+    ALNUM,
+    ALPHA,
+    DIGIT,
+    LOWER,
+    PUNCTUATION,
+    SPACE,
+    SYMBOL,
+    UPPER,
+    Bytes,
+    Classes,
+    byte,
+    classes,
+    decode,
+    decode_before,
+)
+from tokenloom.builtin.kernels.compile import inner, kernel
+
+_SIGN = PUNCTUATION | SYMBOL
+_DOT, _HYPHEN, _COMMA, _SLASH, _AT, _ELLIPSIS = map(ord, ".-,/@…")
+_APOSTROPHES = tuple(map(ord, "'’"))
+_JOINERS = tuple(map(ord, "-–—~:/<>="))
+_TITLES = tuple(
+    int.from_bytes(title.encode())
+    for title in ("Mr", "Mrs", "Ms", "Dr", "Prof", "St", "Jr", "Inc", "Ltd", "Co", "Corp", "vs")
+)
+_PRIME = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Words(NamedTuple):
+    offsets: Ints
+    """Where each text's words start in the others."""
+    lengths: Array
+    kinds: Array
+    """The classes of all a word's characters together."""
+    hashes: Array
+
+
+def words_of(text: pa.LargeStringArray) -> Words:
+    data, offsets = from_strings(text)
+    # Room for a word in every byte. Pages that are never written cost nothing.
+    room = [np.empty(len(data), dtype) for dtype in (np.uint32, np.uint16, np.uint64)]
+    firsts = np.zeros(len(offsets), np.int64)
+    _split(_frozen(data), offsets, classes(), firsts, *room)
+    return Words(firsts, *(array[: firsts[-1]] for array in room))
+
+
+def hashes_of(words: list[str]) -> Array:
+    """Of those that are one word each."""
+    found = words_of(pa.array(words, pa.large_string()))
+    return found.hashes[found.offsets[:-1][np.diff(found.offsets) == 1]]
+
+
+def runs_between_spaces(text: pa.LargeStringArray) -> tuple[Ints, Ints]:
+    """For each text, how many pieces `str.split` gives, and the length of the longest."""
+    data, offsets = from_strings(text)
+    counts, longest = np.zeros((2, len(text)), np.int64)
+    _measure_runs(_frozen(data), offsets, classes(), counts, longest)
+    return counts, longest
+
+
+def _frozen(data: Bytes) -> Bytes:
+    """numba would compile once for writable bytes and again for others."""
+    view = data.view()
+    view.flags.writeable = False
+    return view
+
+
+@kernel
+def _measure_runs(data: Bytes, offsets: Ints, table: Classes, counts: Ints, longest: Ints) -> None:
+    for row in range(len(counts)):
+        at, stop, run, count, most = offsets[row], offsets[row + 1], 0, 0, 0
+        while at < stop:
+            point, at = decode(data, at)
+            run = 0 if table[point] & SPACE else run + 1
+            count += run == 1
+            most = max(most, run)
+        counts[row], longest[row] = count, most
+
+
+@inner
+def _stir(state: np.uint64, point: int) -> np.uint64:
+    state = (state ^ np.uint64(point + 1)) * _PRIME
+    return state ^ (state >> np.uint64(32))
+
+
+@inner
+def _core(data: Bytes, start: int, end: int, table: Classes) -> tuple[int, int, bool]:
+    """A run without the signs at its ends, and whether it is an address."""
+    while start < end and table[decode(data, start)[0]] & _SIGN:
+        start = decode(data, start)[1]
+    stop = end
+    while stop > start and table[decode_before(data, stop)[0]] & _SIGN:
+        stop = decode_before(data, stop)[1]
+    address, tail, previous = False, 0, 0
+    for at in range(start, stop):
+        value = byte(data, at)
+        address |= value == _AT or (value == _SLASH and previous == _SLASH)
+        previous, tail = value, (tail << 8 | value) & 0xFFFFFFFFFF
+    if start < stop < end and byte(data, stop) == _DOT:
+        initial = table[previous] & ALPHA and previous < 0x80
+        initial = initial and (stop - start == 1 or byte(data, stop - 2) == _DOT)
+        if (initial or tail in _TITLES) and (stop + 1 == end or byte(data, stop + 1) != _DOT):
+            stop += 1
+    return start, stop, address
+
+
+@inner
+def _separates(before: int, point: int, after: int, table: Classes) -> bool:
+    """Whether a sign inside a run is a word of its own."""
+    left, right = table[before], table[after]
+    if point == _DOT:
+        return before == _DOT or after == _DOT or (left & LOWER > 0 and right & UPPER > 0)
+    if point == _COMMA:
+        return left & right & ALPHA > 0
+    if point == _HYPHEN and (before == _HYPHEN or after == _HYPHEN or left & right & DIGIT > 0):
+        return True
+    return point == _ELLIPSIS or (point in _JOINERS and left & ALNUM > 0 and right & ALPHA > 0)
+
+
+@kernel
+def _split(
+    data: Bytes,
+    offsets: Ints,
+    table: Classes,
+    firsts: Ints,
+    lengths: Array,
+    kinds: Array,
+    hashes: Array,
+) -> None:
+    count = 0
+    for row in range(len(offsets) - 1):
+        at, stop = offsets[row], offsets[row + 1]
+        while at < stop:
+            start, end, length, kind, state = at, at, 0, 0, _PRIME
+            while at < stop:
+                point, at = decode(data, at)
+                if table[point] & SPACE:
+                    break
+                end, length, kind, state = at, length + 1, kind | table[point], _stir(state, point)
+            if not kind & _SIGN:  # Most runs are one word.
+                if length:
+                    lengths[count], kinds[count], hashes[count] = length, kind, state
+                    count += 1
+                continue
+            first, last, address = _core(data, start, end, table)
+            here, before, was_alone = start, 32, True
+            while here < end:
+                point, following = decode(data, here)
+                alone, clitic = not first <= here < last, False
+                if not alone and not address and table[point] & _SIGN and following < last:
+                    after = decode(data, following)[0]
+                    alone = _separates(before, point, after, table)
+                    clitic = point in _APOSTROPHES and table[before] & table[after] & ALPHA > 0
+                repeats = alone and was_alone and point == before and point in (_DOT, _HYPHEN)
+                if (alone or was_alone or clitic) and not repeats:
+                    length, kind, state = 0, 0, _PRIME
+                    count += 1
+                length, kind, state = length + 1, kind | table[point], _stir(state, point)
+                lengths[count - 1], kinds[count - 1], hashes[count - 1] = length, kind, state
+                here, before, was_alone = following, point, alone
+        firsts[row + 1] = count
