@@ -95,7 +95,9 @@ def test_words_are_cut_as_documented(texts):
     flat = [word for own in expected for word in own]
     assert (found.offsets[1:] - found.offsets[:-1]).tolist() == list(map(len, expected))
     assert found.lengths.tolist() == list(map(len, flat))
-    assert len(set(found.hashes)) == len(set(flat)) == len(set(zip(flat, found.hashes, strict=True)))
+    assert (
+        len(set(found.hashes)) == len(set(flat)) == len(set(zip(flat, found.hashes, strict=True)))
+    )
 
 
 @given(TEXTS)
@@ -152,7 +154,10 @@ def test_gopher_repetition_measures_what_the_slow_version_does(texts):
 def test_fineweb_measures_what_the_slow_version_does(texts):
     def measure(text):
         lines, newlines = [line for line in text.split("\n") if line.strip()], text.count("\n")
-        ended, short = sum(one.endswith(ENDS) for one in lines), sum(len(one) <= 30 for one in lines)
+        ended, short = (
+            sum(one.endswith(ENDS) for one in lines),
+            sum(len(one) <= 30 for one in lines),
+        )
         repeated = share(len("".join(repeats(lines))), len(text) - newlines)
         return {
             ("min_punctuated_lines", "few_punctuated_lines"): share(ended, len(lines)),

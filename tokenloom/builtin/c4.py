@@ -1,6 +1,5 @@
 """The cleaning of C4 (Raffel et al. 2020): removes lines, and drops documents."""
 
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc

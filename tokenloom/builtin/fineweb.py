@@ -1,6 +1,5 @@
 """The rules that FineWeb adds to Gopher's and C4's (Penedo et al. 2024)."""
 
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc

@@ -1,6 +1,5 @@
 """The repetition rules of MassiveWeb (Rae et al. 2021, Gopher, table A1)."""
 
-
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic.dataclasses import dataclass
