@@ -44,6 +44,14 @@ def summary(data: Dataset) -> str:
         if source["repaired"]:
             records = plural(source["repaired"], "record")
             notes.append(f"{name}: lone surrogates became U+FFFD in {records}.")
+    for name, own in info["benchmarks"].items():
+        verb = "dropped" if own["mode"] == "drop" else "not dropped"
+        where = f", in {plural(own['records'], 'record')} ({verb}; see contamination.jsonl)"
+        unsearched = f"; {own['unsearched']:,} too short or too common to look for"
+        notes.append(
+            f"{name}: {own['found']:,} of {plural(own['items'], 'item')} found"
+            f"{where * bool(own['found'])}{unsearched * bool(own['unsearched'])}."
+        )
     lines += ["", *_table(["source", "read", "kept", "dropped"], sources), *notes]
     shortened = [
         f"{name}: truncated {plural(s['truncated'], 'document')}, losing "

@@ -26,7 +26,7 @@ LENGTH_OF = "length_of_"
 """What the column for the length of an array that has a `width` begins with."""
 FINAL_TEXT = "final text"
 """The column that holds a document's text, in a job that exports `documents`."""
-DROPPED, DUPLICATES = "dropped.jsonl", "duplicates"
+DROPPED, DUPLICATES, CONTAMINATION = "dropped.jsonl", "duplicates", "contamination.jsonl"
 
 
 class NotADatasetError(TokenloomError):
@@ -90,6 +90,15 @@ class SourceCounts(TypedDict):
     mix: NotRequired[MixEntry]
 
 
+class BenchmarkCounts(TypedDict):
+    items: int
+    unsearched: int
+    """Those that are too short, or all boilerplate."""
+    found: int
+    records: int
+    mode: str
+
+
 class Manifest(TypedDict):
     format: str
     format_version: int
@@ -101,6 +110,7 @@ class Manifest(TypedDict):
     arrays: dict[str, ArrayEntry]
     columns: list[str]
     sources: dict[str, SourceCounts]
+    benchmarks: dict[str, BenchmarkCounts]
     streams: dict[str, StreamEntry]
     files: dict[str, FileSum]
 

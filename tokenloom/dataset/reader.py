@@ -79,6 +79,7 @@ class Dataset(Mapping[str, Stream]):
                 n: {**s, "shards": len(s["shards"])} for n, s in manifest["streams"].items()
             },
             "sources": manifest["sources"],
+            "benchmarks": manifest["benchmarks"],
             "tokenizer": {
                 key: value for key, value in manifest["tokenizer"].items() if key != "files"
             },

@@ -61,7 +61,7 @@ def shorthand(key: str) -> Callable[[Any], Any]:
     return lambda value: value if isinstance(value, dict | BaseModel) else {key: value}
 
 
-SHORTHANDS = {"tokenizer": "name", "export": "format", "steps": "use"}
+SHORTHANDS = {"tokenizer": "name", "export": "format", "steps": "use", "decontaminate": "path"}
 SHORTHANDS |= dict.fromkeys(["pack", "format", "on_error", "dedup"], "kind")
 
 Name = Annotated[str, AfterValidator(check_name)]
@@ -233,9 +233,44 @@ class OnErrorKeys(_Keys):
 
 
 class DedupKeys(_Keys):
-    kind: Literal["none", "exact"] = "exact"
+    kind: Literal["none", "exact", "near"] = "exact"
     scope: Literal["all", "source"] = "all"
     priority: list[str] = []
+    threshold: Annotated[float, Field(ge=0.2, le=0.99)] = 0.75
+    shingle: Annotated[int, Field(ge=1, le=100)] = 5
+
+    @model_validator(mode="before")
+    @classmethod
+    def _near_given_a_threshold(cls, keys: Any) -> Any:
+        is_near = isinstance(keys, dict) and {"threshold", "shingle"} & keys.keys()
+        return {"kind": "near", **keys} if is_near else keys
+
+    @model_validator(mode="after")
+    def _threshold_only_if_near(self) -> Self:
+        if self.kind == "exact" and (self.threshold, self.shingle) != (0.75, 5):
+            raise ValueError('threshold and shingle are for the kind "near"')
+        return self
+
+    @property
+    def banding(self) -> tuple[int, int]:
+        """Bands and rows of 112 hashes: the strictest that finds 3 in 4 pairs at the threshold."""
+        shapes = [(112 // rows, rows) for rows in range(112, 0, -1)]
+        return next((b, r) for b, r in shapes if 1 - (1 - self.threshold**r) ** b >= 0.75)
+
+
+class BenchmarkKeys(_Keys):
+    path: Annotated[list[Path], BeforeValidator(_listed), Field(min_length=1)]
+    name: Name | None = None
+    text: Annotated[str, Field(min_length=1)] = "text"
+    format: Annotated[FormatKeys, BeforeValidator(shorthand("kind"))] = FormatKeys()
+    config: str | None = None
+    hub_split: str | None = None
+    storage_options: dict[str, Any] = Field({}, repr=False)
+    mode: Literal["drop", "report"] = "drop"
+    words: Annotated[int, Field(ge=1, le=1000)] = 13
+    min_words: Annotated[int, Field(ge=1)] = 6
+    max_items: Count | None = None
+    ignore: Annotated[list[str], BeforeValidator(_listed)] = []
 
 
 class ArrayKeys(_Keys):
@@ -324,6 +359,10 @@ class Job(_Keys):
     sources: Annotated[list[SourceKeys], Field(min_length=1)]
     budget: Annotated[Amount | None, BeforeValidator(lambda v: parse_amount(v, "tokens"))] = None
     dedup: Annotated[DedupKeys, BeforeValidator(shorthand("kind"))] = DedupKeys(kind="none")
+    decontaminate: Annotated[
+        list[Annotated[BenchmarkKeys, BeforeValidator(shorthand("path"))]],
+        BeforeValidator(lambda value: [] if value is None else _listed(value)),
+    ] = []
     splits: dict[Split, Annotated[float, Field(ge=0, lt=1)]] = {}
     on_error: Annotated[OnErrorKeys, BeforeValidator(shorthand("kind"))] = OnErrorKeys()
     shuffle: bool = True

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +24,9 @@ from tokenloom.steps.documents import Documents
 from tokenloom.tokenizers.reference import MismatchError, NoTokensError
 from tokenloom.tokenizers.tokenizer import DocumentTokenizer
 
+if TYPE_CHECKING:
+    from tokenloom.leaks.index import Finder
+
 CHECK_ONE_IN = 2000
 """The share of documents, chosen by content, that the reference tokenizes as well."""
 
@@ -35,6 +39,8 @@ class Encoded:
     drops: Drops
     """The records that no document is left of."""
     filled: set[str]
+    leaks: Ints
+    """Records (first row), and the benchmark items (second) that were found in them."""
     documents: Documents
     content: Words
     arrays_hash: Words
@@ -54,13 +60,14 @@ class BlockEncoder:
         recipe: Recipe,
         tokenizer: DocumentTokenizer,
         masker: Masker | None,
+        finder: "Finder | None",
         seed: int,
         skip: bool,
     ) -> None:
         """`skip` is whether bad records are skipped, rather than errors."""
         self._recipe, self._tokenizer, self._skip = recipe, tokenizer, skip
         self._chain = Chain(recipe.steps, seed, tokenizer)
-        self._masker = masker
+        self._masker, self._finder = masker, finder
 
     def __call__(self, block: Block) -> Encoded:
         while True:
@@ -77,6 +84,7 @@ class BlockEncoder:
             )
         drops, filled = Drops(), set[str]()
         documents = self._chain(block, drops, filled)
+        documents, leaks = self._decontaminated(documents, drops)
         if self._masker and len(documents):
             checked = _checked(_hashes(documents.text))
             documents = with_masks(documents, self._masker, block, checked, drops)
@@ -95,7 +103,19 @@ class BlockEncoder:
             content, own = content[~tokenless], own[~tokenless]
         for record in np.unique(documents.records).tolist() if drops else ():
             drops.pop(record, None)
-        return Encoded(block, origins, drops, filled, documents, content, own)
+        return Encoded(block, origins, drops, filled, leaks, documents, content, own)
+
+    def _decontaminated(self, documents: Documents, drops: Drops) -> tuple[Documents, Ints]:
+        """What the job holds out may well be the benchmark itself, and is left alone."""
+        if not self._finder or not self._recipe.leaks:
+            return documents, np.empty((2, 0), np.int64)
+        splits = documents.labels.get("split", [None] * len(documents))
+        trains = [split == "train" if split else self._recipe.leaks.trains for split in splits]
+        searched = np.flatnonzero(trains)
+        rows, items, is_fatal = self._finder(documents.take(searched).text)
+        leaks = np.unique(np.stack([documents.records[searched[rows]], items]), axis=1)
+        doomed = np.isin(np.arange(len(documents)), searched[rows[is_fatal]])
+        return drop(documents, doomed, "contaminated", drops), leaks
 
     def _tokenize(
         self, documents: Documents, content: Words, block: Block, rows: Ints

@@ -76,8 +76,8 @@ def choose(
 
 def _settle(bucket: Producer, dedup: DedupKeys, pack: PackKeys, to: Location) -> Segment:
     table = duplicates.unmatched(bucket())
-    if dedup.kind != "none":
-        table = duplicates.mark(table, duplicates.EQUAL, Fate.duplicate, dedup.scope == "source")
+    if dedup.kind == "exact":
+        table = duplicates.mark(table, duplicates.EQUAL, dedup.scope == "source")
     if not pack.end_to_end:
         table = apply_overflow(table, pack)
     return store(to, buckets.numbered(table))

@@ -13,27 +13,26 @@ EQUAL = (*CONTENT, "arrays_hash")
 MATCH = ("match_file", "match_record")
 
 
-def mark(table: pa.Table, same: Sequence[str], fate: Fate, within_source: bool) -> pa.Table:
-    """Of the documents that agree in the columns `same`, give all but one `fate`, and that one's place.
+def mark(table: pa.Table, same: Sequence[str], within_source: bool) -> pa.Table:
+    """Of the documents that agree in the columns `same`, drop all but one, and note that one's place.
 
     Which survives depends on the job and on content. The ordinal only parts records that are equal.
     """
-    table = unmatched(table)
-    # Those that have lost already stand back, so that they win nothing.
-    table = with_columns(table, out=(to_numpy(table["fate"]) > Fate.reference).view(np.uint8))
-    scope = ("standing", "source_rank") if within_source else ()
-    table = with_columns(table, standing=(to_numpy(table["fate"]) != Fate.reference).view(np.uint8))
+    table = with_columns(table, writes=(to_numpy(table["fate"]) != Fate.reference).view(np.uint8))
+    scope = ("writes", "source_rank") if within_source else ()
     rest = "priority", *CONTENT, "source_rank", *ORIGIN, "arrays_hash", "ordinal"
-    table = sorted_by(table, *same, *scope, "out", *(n for n in rest if n not in (*same, *scope)))
+    table = sorted_by(table, *dict.fromkeys([*same, *scope, *rest]))
     rows, fates = np.arange(len(table)), to_numpy(table["fate"])
     winner = rows - rank_in_group(firsts_of(table, *same, *scope))
     overall = rows - rank_in_group(firsts_of(table, *same))
     winner = np.where(fates[overall] == Fate.reference, overall, winner)  # In any scope.
     lost = (winner != rows) & (fates == Fate.kept)
-    changes = {"fate": np.where(lost, np.uint8(fate), fates)}
+    is_equal = np.all([to_numpy(table[n]) == to_numpy(table[n])[winner] for n in CONTENT], axis=0)
+    verdict = np.where(is_equal, Fate.duplicate, Fate.near_duplicate).astype(np.uint8)
+    changes = {"fate": np.where(lost, verdict, fates)}
     for name, own in zip(MATCH, ("file", "record"), strict=True):
-        changes[name] = np.where(lost, to_numpy(table[own])[winner], to_numpy(table[name]))
-    return with_columns(table.drop_columns(["out", "standing"]), **changes)
+        changes[name] = np.where(lost, to_numpy(table[own])[winner], -1)
+    return with_columns(table.drop_columns("writes"), **changes)
 
 
 def unmatched(table: pa.Table) -> pa.Table:

@@ -1,8 +1,11 @@
 """Turns every unit into a part, and adds up what the parts say of themselves."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+
+import pyarrow as pa
 
 from tokenloom.dataset.manifest import LOSS_MASK, ArrayEntry, SourceCounts, array_entries
 from tokenloom.engines.base import Engine
@@ -29,6 +32,8 @@ class Parts:
     arrays: dict[str, ArrayEntry]
     kept: dict[str, str]
     """The type of each kept column."""
+    items: pa.Table | None
+    """Those of the benchmarks, if there are any."""
 
     @property
     def made(self) -> int:
@@ -36,8 +41,14 @@ class Parts:
 
 
 def encode(plan: Plan, fast: bool, engine: Engine, report: Reporter) -> Parts:
-    ceiling = Ceiling(plan)
-    summaries, reused = _encode_units(plan, fast, ceiling, engine, report)
+    ceiling, finder, items = Ceiling(plan), None, None
+    if plan.benchmarks:
+        from tokenloom.leaks.index import build_index
+
+        finder, items = build_index(plan.benchmarks, plan.scratch / "benchmarks")
+    settings = plan.tokenizer, fast, plan.job.seed, plan.job.on_error.kind == "skip"
+    encoder = partial(Encoder, plan.recipes, *settings, plan.parts, finder)
+    summaries, reused = _encode_units(plan, encoder, ceiling, engine, report)
     sources = {}
     for number, source in enumerate(plan.job.sources):
         own = [s for s, unit in zip(summaries, plan.units, strict=True) if unit.source == number]
@@ -54,14 +65,12 @@ def encode(plan: Plan, fast: bool, engine: Engine, report: Reporter) -> Parts:
     columns = dict.fromkeys([*asked, *sorted({name for s in summaries for name in s.kinds})])
     kinds = {n: set().union(*(s.kinds.get(n, ()) for s in summaries)) for n in columns}
     types = {name: kept.type_for(kinds[name]) for name in columns}
-    return Parts(summaries, reused, sources, _arrays(plan, summaries), types)
+    return Parts(summaries, reused, sources, _arrays(plan, summaries), types, items)
 
 
 def _encode_units(
-    plan: Plan, fast: bool, ceiling: Ceiling, engine: Engine, report: Reporter
+    plan: Plan, encoder: Callable[[], Encoder], ceiling: Ceiling, engine: Engine, report: Reporter
 ) -> tuple[list[Summary], int]:
-    skip = plan.job.on_error.kind == "skip"
-    encoder = partial(Encoder, plan.recipes, plan.tokenizer, fast, plan.job.seed, skip, plan.parts)
     sources = [Waves(plan, number) for number in range(len(plan.recipes))]
     summaries, reused = [Summary() for _ in plan.units], set[int]()
     while any(waves := [source.next() for source in sources]):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,6 +20,9 @@ from tokenloom.storage.location import Location, MissingFileError
 from tokenloom.tokenizers.spec import TokenizerSpec
 from tokenloom.tokenizers.tokenizer import DocumentTokenizer
 
+if TYPE_CHECKING:
+    from tokenloom.leaks.index import Finder
+
 _BLOCKS_PER_CHUNK = 32
 
 
@@ -34,6 +38,7 @@ class Encoder:
     seed: int
     skip: bool
     parts: Location
+    finder: "Finder | None"
 
     def __call__(self, unit: PlannedUnit) -> tuple[Summary | None, bool]:
         """The part's summary, and whether the part was already there.
@@ -70,7 +75,9 @@ class Encoder:
         if unit.source not in self._encoders:
             own = self._tokenizer
             masker = recipe.masking.masker(self.spec, own, self.fast) if recipe.masking else None
-            self._encoders[unit.source] = BlockEncoder(recipe, own, masker, self.seed, self.skip)
+            self._encoders[unit.source] = BlockEncoder(
+                recipe, own, masker, self.finder, self.seed, self.skip
+            )
         encode = self._encoders[unit.source]
         blocks = read_unit(unit.unit, recipe.fields, recipe.request)
         if not stop:

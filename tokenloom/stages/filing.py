@@ -11,7 +11,7 @@ from tokenloom.sources.units import Block
 from tokenloom.stages import kept
 from tokenloom.stages.blocks import Encoded
 from tokenloom.stages.named_arrays import lengths_of, untrained_heads
-from tokenloom.stages.part import ARRAY, KEPT, LENGTH, PartWriter, Summary, Tally
+from tokenloom.stages.part import ARRAY, BAND, KEPT, LENGTH, PartWriter, Summary, Tally
 from tokenloom.stages.plan import Recipe
 from tokenloom.steps.documents import Documents
 from tokenloom.terminal import inert
@@ -26,6 +26,10 @@ def file_block(encoded: Encoded, recipe: Recipe, part: PartWriter) -> None:
     for note, have in documents.notes.items():
         if count := int(have.sum()):
             summary.notes[note] = summary.notes.get(note, 0) + count
+    records, items = encoded.leaks
+    if len(records):
+        place = {"file": block.spans[records], "record": block.numbers[records]}
+        part.add_leaks(table_of(place | {"item": items}))
     if not len(documents):
         return
     origins = encoded.origins[documents.records]
@@ -47,6 +51,11 @@ def file_block(encoded: Encoded, recipe: Recipe, part: PartWriter) -> None:
         table[LENGTH + name] = lengths = lengths_of(lists)
         if name not in summary.ragged and len(rows := np.flatnonzero(lengths != table["length"])):
             summary.ragged[name] = block.place(documents.records[rows[0]])
+    if recipe.minhash:
+        from tokenloom.builtin.kernels.minhash import band_hashes
+
+        bands = band_hashes(documents.text, encoded.content, *recipe.minhash)
+        table |= {f"{BAND}{number}": hashes for number, hashes in enumerate(bands)}
     if LOSS_MASK in documents.arrays:
         table["untrained_head"] = untrained_heads(documents.arrays[LOSS_MASK])
     part.add(table_of(table), table_of(identity | _payload(documents, recipe, summary)))

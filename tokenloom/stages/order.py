@@ -15,6 +15,7 @@ from tokenloom.stages.catalog import Catalog, make_catalog
 from tokenloom.stages.choose import Chosen, choose, is_choosy
 from tokenloom.stages.encode import Parts
 from tokenloom.stages.losses import Losses
+from tokenloom.stages.near import without_near_duplicates
 from tokenloom.stages.plan import Plan
 from tokenloom.stages.regroup import Producer, Regrouper
 from tokenloom.stages.rows import pack_rows
@@ -63,6 +64,8 @@ def _chosen(job: Job, catalog: Catalog, parts: Parts, regroup: Regrouper) -> Cho
     if not job.shuffle and not loading.choosing:
         return Chosen.everything(tables, job, catalog)
     count = _buckets_for(catalog.documents, job)
+    if job.dedup.kind == "near" and catalog.documents:
+        tables = without_near_duplicates(job, catalog, loading, count, regroup)
     tables = _each(partial(buckets.by_content, buckets=count), tables)
     tables = (bucket for _, bucket in regroup(tables, "bucket", count, "content"))
     if loading.choosing:
@@ -86,7 +89,7 @@ def _sorted(
     )
     ordered = in_order(regroup.report.counting("order: sorting", regroup.engine.run(sorting)))
     if count > 1:
-        for name in ("content", "settled", "key"):
+        for name in ("components", "roots", "cluster", "content", "settled", "key"):
             regroup.discard(name)
     return ordered
 

@@ -21,6 +21,8 @@ ARRAY, KEPT = "array:", "kept:"
 """What the payload's columns for arrays and for kept columns begin with."""
 LENGTH = "length:"
 """What the small table's columns for the lengths of further arrays begin with."""
+BAND = "band:"
+"""And those for the bands of MinHash."""
 _TAIL = struct.Struct("<QQ")
 
 Label = tuple[str | None, str | None]
@@ -62,6 +64,8 @@ class Summary(msgspec.Struct):
     """By position in the unit."""
     skipped: list[Extent] = []
     """Tables of the bad records."""
+    leaks: list[Extent] = []
+    """Tables of the benchmark items that were found, and where."""
     samples: dict[str, list[int]] = {}
     """For each reason, the keys of the dropped records that are in the table `sampled`."""
     sampled: Extent | None = None
@@ -101,6 +105,9 @@ class PartWriter:
 
     def add_skipped(self, table: pa.Table) -> None:
         self.summary.skipped.append(self._add(table))
+
+    def add_leaks(self, table: pa.Table) -> None:
+        self.summary.leaks.append(self._add(table))
 
     def add_samples(self, samples: list[dict[str, Any]]) -> None:
         for sample in samples:
@@ -144,7 +151,7 @@ def read_summary(location: Location, size: int) -> Summary | None:
         for chunk in summary.chunks:
             Segment(location, *chunk.table).check()
             Segment(location, *chunk.payload).check()
-        for extent in filter(None, [*summary.skipped, summary.sampled]):
+        for extent in filter(None, [*summary.skipped, *summary.leaks, summary.sampled]):
             Segment(location, *extent).check()
     except (MissingFileError, DamagedError, struct.error):
         return None

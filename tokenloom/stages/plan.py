@@ -14,6 +14,7 @@ from tokenloom.hashing import fingerprint
 from tokenloom.job.amounts import Measure
 from tokenloom.job.describe import describe
 from tokenloom.job.model import Job, SourceKeys
+from tokenloom.leaks.benchmarks import Benchmark
 from tokenloom.masks.base import Masking
 from tokenloom.masks.chats import TOOLS, Chats
 from tokenloom.masks.completions import Completions
@@ -23,6 +24,7 @@ from tokenloom.sources.fields import Fields
 from tokenloom.sources.messages import ChatFields
 from tokenloom.sources.plan import Inputs, plan_inputs
 from tokenloom.sources.units import Unit
+from tokenloom.steps.built_in import kernels_version
 from tokenloom.steps.plan import PlannedStep, plan_step
 from tokenloom.storage.location import Location
 from tokenloom.storage.secrets import redact
@@ -36,6 +38,16 @@ WORK_FOLDER = ".parts"
 
 
 @dataclass(frozen=True)
+class Leaks:
+    """How a source is decontaminated."""
+
+    benchmarks: str
+    """Their fingerprint."""
+    trains: bool
+    """Whether a document is for train unless a step says otherwise."""
+
+
+@dataclass(frozen=True)
 class Recipe:
     """How one source's records become documents: all that an actor needs to know of it."""
 
@@ -43,6 +55,9 @@ class Recipe:
     request: Request
     steps: tuple[PlannedStep, ...]
     masking: Masking | None
+    leaks: Leaks | None
+    minhash: tuple[int, int, int] | None
+    """The words in a shingle, the bands and the rows."""
     keep: tuple[str, ...]
     keep_text: bool
     """Whether the final text and the steps' scores are stored, for the export `documents`."""
@@ -57,7 +72,12 @@ class Recipe:
     def fingerprint(self) -> str:
         reading = vars(self.fields), self.request.block_bytes, self.request.format.model_dump()
         storing = repr(self.masking), self.keep, self.keep_text, self.is_reference
-        return fingerprint(reading, [step.fingerprint for step in self.steps], storing)
+        matching = (self.leaks or self.minhash) and (
+            repr(self.leaks),
+            self.minhash,
+            kernels_version(),
+        )
+        return fingerprint(reading, [step.fingerprint for step in self.steps], storing, matching)
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,6 +116,7 @@ class Plan:
     """For each source."""
     units: list[PlannedUnit]
     """In input order."""
+    benchmarks: list[Benchmark]
     exports: list[PlannedExport]
 
     @property
@@ -135,6 +156,9 @@ def make_plan(job: Job, limit: int | None, report: Reporter) -> Plan:
         _inputs(source, own, job, limit, output, report)
         for source, own in zip(job.sources, fields, strict=True)
     ]
+    with _at("decontaminate"):
+        benchmarks = [Benchmark.plan(keys, output) for keys in job.decontaminate]
+    searched = fingerprint([benchmark.fingerprint for benchmark in benchmarks])
     tokenizer = resolve(job.tokenizer)
     recipes = [
         Recipe(
@@ -142,6 +166,8 @@ def make_plan(job: Job, limit: int | None, report: Reporter) -> Plan:
             inputs[number].request,
             steps[number],
             _masking(source, job, tokenizer),
+            Leaks(searched, source.trains) if benchmarks and not source.reference else None,
+            (job.dedup.shingle, *job.dedup.banding) if job.dedup.kind == "near" else None,
             keep=tuple(dict.fromkeys(source.keep)),
             keep_text=any(export.format == "documents" for export in job.export),
             is_reference=source.reference,
@@ -163,7 +189,17 @@ def make_plan(job: Job, limit: int | None, report: Reporter) -> Plan:
     scratch = output / WORK_FOLDER / "scratch" / uuid.uuid4().hex
     description = describe(job, limit)
     return Plan(
-        job, description, output, parts, scratch, tokenizer, recipes, inputs, units, exports
+        job,
+        description,
+        output,
+        parts,
+        scratch,
+        tokenizer,
+        recipes,
+        inputs,
+        units,
+        benchmarks,
+        exports,
     )
 
 

@@ -13,6 +13,7 @@ from tokenloom.dataset.reader import Dataset
 from tokenloom.errors import TokenloomError
 from tokenloom.exporters.engines import Engines
 from tokenloom.progress import Reporter
+from tokenloom.stages.contamination import write_contamination
 from tokenloom.stages.encode import Parts
 from tokenloom.stages.order import Layout
 from tokenloom.stages.output import Output
@@ -33,6 +34,10 @@ def make_manifest(
     plan: Plan, parts: Parts, layout: Layout, written: Written, output: Output
 ) -> Manifest:
     files = {name: total for shard in written.shards for name, total in shard.files.items()}
+    folder, benchmarks = SummedFolder(plan.output), {}
+    if parts.items is not None:
+        output.announce([format.CONTAMINATION])
+        benchmarks = write_contamination(plan, parts.summaries, parts.items, folder)
     manifest = Manifest(
         format=format.FORMAT,
         format_version=format.FORMAT_VERSION,
@@ -44,8 +49,9 @@ def make_manifest(
         arrays=parts.arrays,
         columns=[name for name in parts.kept if name != format.FINAL_TEXT],
         sources=parts.sources,
+        benchmarks=benchmarks,
         streams=_streams(layout, written.shards, plan.job.pack.seq_len),
-        files=files | written.others | _write_extras(plan, parts, output),
+        files=files | written.others | folder.sums | _write_extras(plan, parts, output),
     )
     manifest["digest"] = format.digest_of(manifest)
     if problems := format.miscounts(manifest):

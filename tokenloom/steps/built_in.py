@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import importlib
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,7 @@ class BuiltInCode:
 
     @property
     def fingerprint(self) -> str:
-        return fingerprint(self.name, _sources())
+        return fingerprint(self.name, kernels_version())
 
     @property
     def files(self) -> dict[Path, bytes]:
@@ -38,7 +39,8 @@ class BuiltInCode:
 
 
 @functools.cache
-def _sources() -> list[str]:
-    """Of all the steps, since they share their kernels."""
+def kernels_version() -> str:
+    """Changes with any built-in step or kernel, since they share code, and with Python's Unicode."""
     files = sorted(Path(builtin.__file__).parent.rglob("*.py"))
-    return [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
+    sums = [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
+    return fingerprint(sums, unicodedata.unidata_version)

@@ -92,3 +92,7 @@ class Source:
     def read(self, unit: Any) -> Iterable[str | Mapping[str, Any] | Document]:
         """A unit's records, the same ones in the same order every time. Called on a worker."""
         raise NotImplementedError
+
+    def files_of(self, unit: Any) -> Sequence[str | os.PathLike[str]] | None:
+        """What this unit reads beside `files`. A change to them redoes no other unit."""
+        return None

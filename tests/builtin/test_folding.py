@@ -1,0 +1,39 @@
+import re
+import unicodedata
+from itertools import pairwise
+
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tokenloom.builtin.kernels.folding import fold
+
+
+def words_of(texts):
+    letters, starts, _, firsts = fold(pa.array(texts, pa.large_string()))
+    words = [bytes(letters[a:b]).decode() for a, b in pairwise(starts)]
+    return [words[a:b] for a, b in pairwise(firsts)]
+
+
+@given(st.lists(st.text("aZ9 ,.-_'’\néÉßЖж\u0301\u00a0🙂", max_size=20), max_size=5))
+def test_words_lose_case_accents_and_apostrophes_and_end_at_anything_else(texts):
+    plain = [re.sub("['’\u0301]", "", unicodedata.normalize("NFD", t).casefold()) for t in texts]
+    assert words_of(texts) == [re.findall(r"[^\W_]+", text) for text in plain]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("日本のＧＰＵです。", ["日", "本", "の", "gpu", "で", "す"]),
+        ("ที่นี่มา", ["ที่", "นี่", "ม", "า"]),
+        ("हिन्दी भाषा, 한국어 말", ["हिन्दी", "भाषा", "한국어", "말"]),
+    ],
+)
+def test_a_script_without_spaces_has_a_word_in_each_character(text, words):
+    assert words_of([text]) == [words]
+
+
+@given(st.lists(st.text(), max_size=4))
+def test_any_text_folds_the_same_alone_as_among_others(texts):
+    assert words_of(texts) == [words_of([text])[0] for text in texts]

@@ -1,0 +1,117 @@
+import json
+import random
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import build, build_both_ways, counts, run_record, stored, write_jsonl
+
+from tokenloom import TokenloomError
+from tokenloom.cli.summary import summary
+
+WORDS = [f"word{letter}" for letter in "abcdefghijklmnopqrstuvwxyz"]
+ITEM = " ".join(WORDS[:20])
+
+
+def listed():
+    return list(map(json.loads, Path("out/contamination.jsonl").read_text().splitlines()))
+
+
+def kept(records, items, **keys):
+    path = write_jsonl("exam.jsonl", items)
+    benchmark = {"path": path, **keys}
+    return stored(build(write_jsonl("in.jsonl", records), decontaminate=benchmark, shuffle=False))
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 10**6), st.sampled_from([["ab", "cd"], ["alpha", "omega", "delta"]]))
+def test_the_matches_are_those_of_a_plain_search_for_runs_of_words(seed, vocabulary):
+    draw = random.Random(seed)
+    items = [draw.choices(vocabulary, k=draw.randrange(3, 25)) for _ in range(12)]
+    documents = [draw.choices(vocabulary, k=draw.randrange(1, 60)) for _ in range(60)]
+    documents += [[*d[:5], *draw.choice(items)[draw.randrange(3) :][:14]] for d in documents[:20]]
+
+    def shares(item, document):
+        size = min(len(item), 13)
+        runs = (" ".join(item[n : n + size]) for n in range(len(item) - size + 1))
+        return size >= 6 and any(run in " ".join(document) for run in runs)
+
+    path = write_jsonl("exam.jsonl", map(" ".join, items))
+    source = {"name": "main", "path": write_jsonl("in.jsonl", map(" ".join, documents))}
+    data = build_both_ways([source], decontaminate=path, shuffle=False)
+    pairs = [
+        (d, i)
+        for d, doc in enumerate(documents)
+        for i, item in enumerate(items)
+        if shares(item, doc)
+    ]
+    assert [(entry["record"], entry["item"]) for entry in listed()] == pairs
+    assert stored(data) == [
+        " ".join(doc) for d, doc in enumerate(documents) if d not in dict(pairs)
+    ]
+    assert data.info()["benchmarks"]["exam.jsonl"] == {
+        "items": 12,
+        "unsearched": sum(len(item) < 6 for item in items),
+        "found": len({item for _, item in pairs}),
+        "records": len(dict(pairs)),
+        "mode": "drop",
+    }
+
+
+def test_case_punctuation_and_spacing_are_ignored_but_twelve_words_are_not_enough():
+    run = WORDS[3:16]
+    leaks = [",\n".join(run).upper(), f"See: “{'-'.join(run)}”!", "".join(run)]
+    clean = [" ".join(run[:-1]), " ".join(run) + "s", "x" + " ".join(run)]
+    assert kept(leaks + clean, [ITEM]) == clean
+    item = "It's a well-known fact that 3.14 isn't exactly pi, as any schoolchild can tell you"
+    assert (
+        kept(["So: its a wellknown fact that 314 isnt exactly pi as any schoolchild can"], [item])
+        == []
+    )
+
+
+def test_text_without_spaces_needs_more_characters_than_words():
+    item = "".join(chr(0x4E00 + n) for n in range(40))
+    assert kept([f"前{item[5:31]}后", item[5:30]], [item]) == [item[5:30]]
+
+
+def test_boilerplate_is_excluded_by_how_many_items_have_it_or_by_name():
+    items = [f"{ITEM} question number {n} of the paper" for n in ("one", "two", "three")]
+    records = [ITEM, items[1]]
+    assert kept(records, items) == []
+    assert kept(records, items, max_items=2) == kept(records, items, ignore=ITEM) == [ITEM]
+
+
+def test_each_benchmark_is_reported_a_mode_drops_nothing_and_held_out_text_is_left_alone():
+    other = " ".join(reversed(WORDS))
+    Path("quiz.csv").write_text(f"question,answer\nToo short,no\n{other},yes\n")
+    sources = [
+        {"name": "main", "path": write_jsonl("in.jsonl", ["clean", ITEM, other])},
+        {"name": "exam", "path": write_jsonl("exam.jsonl", [ITEM]), "split": "test"},
+    ]
+    quiz = {"name": "quiz", "path": "quiz.csv", "text": "question", "mode": "report"}
+    data = build_both_ways(sources, decontaminate=["exam.jsonl", quiz], shuffle=False)
+    assert (stored(data), stored(data, "test")) == (["clean", other], [ITEM])
+    assert counts(data) == (3, 2, {"contaminated": 1})
+    place = {"source": "main", "file": "in.jsonl"}
+    assert listed() == [
+        {"benchmark": "exam.jsonl", "item_file": "exam.jsonl", "item": 0, **place, "record": 1},
+        {"benchmark": "quiz", "item_file": "quiz.csv", "item": 1, **place, "record": 2},
+    ]
+    assert "quiz: 1 of 2 items found, in 1 record (not dropped;" in summary(data)
+
+
+def test_parts_are_reused_until_a_benchmark_changes():
+    write_jsonl("in.jsonl", [ITEM, "clean"])
+    keys = {"decontaminate": write_jsonl("exam.jsonl", [ITEM]), "parts": "parts", "dedup": "near"}
+    build("in.jsonl", **keys)
+    assert stored(build("in.jsonl", seed=1, **keys)) == ["clean"]
+    assert (run_record()["parts"]["reused"], len(listed())) == (1, 1)
+    write_jsonl("exam.jsonl", ["something else"])
+    assert len(stored(build("in.jsonl", **keys))) == 2
+
+
+def test_an_item_that_cannot_be_read_is_never_skipped():
+    with pytest.raises(TokenloomError, match=r'exam\.jsonl, line 1: there is no "text"'):
+        kept(["x"], [{"question": ITEM}])

@@ -1,0 +1,149 @@
+"""Texts as words, without case, accents, punctuation or spacing: what near matches are found in."""
+
+import functools
+import unicodedata
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tokenloom.arrays import Ints, from_strings
+from tokenloom.builtin.kernels.characters import ALNUM, MARK, Bytes, byte, classes, decode
+from tokenloom.builtin.kernels.compile import inner, kernel
+from tokenloom.hashing import Words
+
+PADDING = 40
+"""Bytes after the last letter, so that kernels may read whole words of memory past it."""
+
+# A character's kind. For one that starts a word, it is also what that weighs, in quarters of a word.
+GAP, THAI_LIKE, HAN_LIKE, SILENT, LETTER, ATTACHED = range(6)
+# Scripts without spaces, where each character stands for a word.
+_UNSPACED = {
+    THAI_LIKE: ((0x0E00, 0x0F00), (0x1000, 0x10A0), (0x1780, 0x1800)),
+    HAN_LIKE: ((0x3040, 0x3100), (0x3400, 0xA000), (0xF900, 0xFB00), (0x20000, 0x40000)),
+}
+_ACCENTS = range(0x300, 0x370)
+_SILENT = "'\u2019\u02bc\xad\u200c\u200d\u2060\ufeff"
+_MAY_FOLD = ((0x41, 0x3040), (0xA640, 0xAC00), (0xFB00, 0x10000), (0x1D400, 0x1D800))
+
+
+class Folded(NamedTuple):
+    letters: Bytes
+    """All the words in UTF-8, with nothing between them."""
+    starts: Ints
+    """Of each word in the letters, and then where the last ends."""
+    weights: Bytes
+    """Of each word, in quarters."""
+    firsts: Ints
+    """Each text's first word, and then how many there are in all."""
+
+
+def fold(texts: pa.LargeStringArray) -> Folded:
+    data, offsets = from_strings(texts)
+    most = len(data) // 2 + len(texts) + 2
+    letters, starts = np.empty(len(data) + PADDING, np.uint8), np.empty(most, np.int64)
+    weights, firsts = np.empty(most, np.uint8), np.empty(len(texts) + 1, np.int64)
+    _fold(data, offsets, *_tables(), letters, starts, weights, firsts)
+    return Folded(letters, starts[: firsts[-1] + 1], weights[: firsts[-1]], firsts)
+
+
+@functools.cache
+def _tables() -> tuple[Bytes, NDArray[np.uint32]]:
+    """For each code point its kind, and the UTF-8 that stands for it, or 0 for its own."""
+    kinds = np.where(classes() & ALNUM, LETTER, GAP).astype(np.uint8)
+    for kind, spans in _UNSPACED.items():
+        for start, stop in spans:
+            kinds[start:stop][kinds[start:stop] == LETTER] = kind
+    kinds[classes() & MARK > 0] = ATTACHED
+    kinds[[*_ACCENTS, *range(0xFE00, 0xFE10), *map(ord, _SILENT)]] = SILENT
+    folds, accents = np.zeros(len(kinds), np.uint32), dict.fromkeys(_ACCENTS)
+    folds[:0x80] = np.arange(0x80)
+    for start, stop in _MAY_FOLD:
+        for point in (start + np.flatnonzero(kinds[start:stop] == LETTER)).tolist():
+            own = chr(point)
+            plain = unicodedata.normalize("NFKD", own).casefold().translate(accents)
+            if plain != own and plain.isalnum() and len(plain.encode()) <= len(own.encode()):
+                folds[point] = int.from_bytes(plain.encode(), "little")
+    return kinds, folds
+
+
+@kernel
+def _fold(
+    data: Bytes,
+    offsets: Ints,
+    kinds: Bytes,
+    folds: NDArray[np.uint32],
+    letters: Bytes,
+    starts: Ints,
+    weights: Bytes,
+    firsts: Ints,
+) -> None:
+    size = words = 0
+    for text in range(len(offsets) - 1):
+        firsts[text] = words
+        at, end, in_word = offsets[text], offsets[text + 1], False
+        while at < end:
+            starts[np.uint64(words)] = size
+            point = byte(data, at)
+            if point < 0x80:
+                # No branch depends on where words end, which no processor could predict.
+                kind = byte(kinds, point)
+                is_letter = kind == LETTER
+                letters[np.uint64(size)] = folds[np.uint64(point)]
+                weights[np.uint64(words)] = LETTER
+                words += is_letter & (not in_word)
+                size += is_letter
+                in_word = is_letter | (in_word & (kind == SILENT))
+                at += 1
+                continue
+            point, after = decode(data, at)
+            kind = byte(kinds, point)
+            if kind == GAP:
+                in_word = False
+            elif kind != SILENT and (kind != ATTACHED or words > firsts[text]):
+                if kind != ATTACHED:
+                    weights[words] = kind
+                    words += kind != LETTER or not in_word
+                    in_word = kind == LETTER
+                folded = np.int64(folds[point])
+                if folded == 0:
+                    for n in range(at, after):
+                        letters[size] = data[n]
+                        size += 1
+                while folded > 0:
+                    letters[size] = folded & 0xFF
+                    size, folded = size + 1, folded >> 8
+            at = after
+    firsts[-1], starts[words] = words, size
+
+
+@inner
+def hash_letters(letters: Bytes, start: int, stop: int) -> np.uint64:
+    state = np.uint64(stop - start) * np.uint64(0x9E3779B97F4A7C15)
+    while stop - start > 8:
+        state = scramble(state ^ _eight(letters, start))
+        start += 8
+    return scramble(state ^ (_eight(letters, start) << np.uint64(64 - 8 * (stop - start))))
+
+
+@inner
+def scramble(state: np.uint64) -> np.uint64:
+    state = (state ^ (state >> np.uint64(32))) * np.uint64(0xBF58476D1CE4E5B9)
+    state = (state ^ (state >> np.uint64(29))) * np.uint64(0x94D049BB133111EB)
+    return state ^ (state >> np.uint64(32))
+
+
+@inner
+def _eight(letters: Bytes, at: int) -> np.uint64:
+    """The compiler makes one load of this."""
+    word = np.uint64(0)
+    for n in range(8):
+        word |= np.uint64(letters[np.uint64(at) + np.uint64(n)]) << np.uint64(8 * n)
+    return word
+
+
+@kernel
+def hash_runs(letters: Bytes, starts: Ints, stops: Ints, hashes: Words) -> None:
+    for run in range(len(hashes)):
+        hashes[run] = hash_letters(letters, starts[run], stops[run])

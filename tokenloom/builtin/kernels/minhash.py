@@ -1,0 +1,63 @@
+"""MinHash signatures of word shingles, as one hash for each band."""
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tokenloom.arrays import Ints
+from tokenloom.builtin.kernels.compile import kernel
+from tokenloom.builtin.kernels.folding import fold, hash_runs, scramble
+from tokenloom.hashing import Words, mix
+
+Halves = NDArray[np.uint32]
+
+
+def band_hashes(
+    texts: pa.LargeStringArray, content: Words, shingle: int, bands: int, rows: int
+) -> Words:
+    """A row for each band and a column for each text, whose `content` hashes are given.
+
+    A text shorter than a shingle is one shingle. One with no word matches only its exact copies.
+    """
+    folded, numbers = fold(texts), np.arange(bands * rows, dtype=np.uint64)
+    words = np.empty(len(folded.weights), np.uint64)
+    hash_runs(folded.letters, folded.starts[:-1], folded.starts[1:], words)
+    factors = (mix("minhash/factor", numbers) | np.uint64(1)).astype(np.uint32)
+    terms = mix("minhash/term", numbers).astype(np.uint32)
+    hashes = np.empty((bands, len(texts)), np.uint64)
+    _sign(words, folded.firsts, shingle, factors, terms, np.empty_like(terms), hashes)
+    return np.where(np.diff(folded.firsts) > 0, hashes, mix("wordless", *content.T))
+
+
+@kernel
+def _sign(
+    words: Words,
+    firsts: Ints,
+    shingle: int,
+    factors: Halves,
+    terms: Halves,
+    least: Halves,
+    hashes: Words,
+) -> None:
+    """Each permutation is a multiplication, which processors do eight at once."""
+    rows = len(least) // len(hashes)
+    shingles = np.empty(len(words), np.uint32)
+    for text in range(len(firsts) - 1):
+        own = words[firsts[text] : firsts[text + 1]]
+        size = min(shingle, len(own))
+        count = len(own) - size + 1 if size else 0
+        for first in range(count):
+            state = np.uint64(0)
+            for word in range(first, first + size):
+                state = state * np.uint64(0x9E3779B97F4A7C15) + own[np.uint64(word)]
+            shingles[first] = scramble(state)
+        for n in range(len(least)):
+            factor, term, lowest = factors[n], terms[n], np.uint32(0xFFFFFFFF)
+            for first in range(count):
+                lowest = min(lowest, np.uint32(shingles[np.uint64(first)] * factor + term))
+            least[n] = lowest
+        for band in range(len(hashes)):
+            state = np.uint64(band)
+            for n in range(band * rows, (band + 1) * rows):
+                state = scramble(state + np.uint64(0x9E3779B97F4A7C15)) ^ least[n]
+            hashes[band, text] = scramble(state)

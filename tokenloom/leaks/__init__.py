@@ -1,0 +1,1 @@
+"""Finds benchmarks' items in the documents."""
