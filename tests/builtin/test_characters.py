@@ -4,7 +4,7 @@ import unicodedata
 import numba
 import numpy as np
 
-from tokenloom.builtin.kernels import characters as c
+from tokenloom.kernels import characters as c
 
 EVERY = "".join(chr(point) for point in range(sys.maxunicode + 1) if not 0xD800 <= point < 0xE000)
 POINTS = np.frombuffer(EVERY.encode("utf-32-le"), np.uint32)

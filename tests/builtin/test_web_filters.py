@@ -14,8 +14,8 @@ from tokenloom.builtin.c4 import C4
 from tokenloom.builtin.fineweb import FineWeb
 from tokenloom.builtin.gopher_quality import GopherQuality
 from tokenloom.builtin.gopher_repetition import GopherRepetition
-from tokenloom.builtin.kernels.words import words_of
 from tokenloom.errors import JobError
+from tokenloom.kernels.words import words_of
 
 ENDS = tuple(".!?‼‽⁇⁈⁉。｡．！？։؟۔।॥။።፧។")
 TITLES = ("Mr", "Mrs", "Ms", "Dr", "Prof", "St", "Jr", "Inc", "Ltd", "Co", "Corp", "vs")

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from plain_pipeline import halves
 from support import build_both_ways, counts, stored, write_jsonl
 
-from tokenloom.builtin.kernels.minhash import band_hashes
 from tokenloom.engines.inline import InlineEngine
 from tokenloom.job.model import DedupKeys
+from tokenloom.kernels.minhash import band_hashes
 from tokenloom.progress import Reporter
 from tokenloom.stages.components import components
 from tokenloom.stages.regroup import Regrouper

@@ -10,8 +10,8 @@ from support import build_both_ways, counts, texts, write_jsonl
 
 from tokenloom import Document, JobError, Loader, TokenloomError
 from tokenloom.cli.show import samples
+from tokenloom.kernels.best_fit import best_fit
 from tokenloom.stages import rows
-from tokenloom.stages.best_fit import best_fit
 
 TEXTS = texts(120)
 

@@ -7,8 +7,8 @@ from pydantic import NonNegativeInt
 from pydantic.dataclasses import dataclass
 
 from tokenloom.arrays import Array
-from tokenloom.builtin.kernels import counting as c
 from tokenloom.builtin.parameters import STRICT
+from tokenloom.kernels import counting as c
 from tokenloom.udf.api import Batch, Map
 
 _CITATION = r"\[(?:\p{Nd}*|edit|citation needed)\]"
@@ -30,7 +30,7 @@ class C4(Map):
     batch = True
 
     def __call__(self, text: pa.LargeStringArray) -> Batch:
-        from tokenloom.builtin.kernels.words import runs_between_spaces
+        from tokenloom.kernels.words import runs_between_spaces
 
         lines = c.trimmed_lines(text)
         words, longest = runs_between_spaces(lines.text)
@@ -65,8 +65,8 @@ def _has(lines: c.Pieces, pattern: str) -> Array:
 
 def _sentences(lines: c.Pieces, enough: int | None) -> Array:
     """Every line holds at least one, so a text with `enough` lines need not be read."""
-    from tokenloom.builtin.kernels.characters import ALNUM
-    from tokenloom.builtin.kernels.words import hashes_of, words_of
+    from tokenloom.kernels.characters import ALNUM
+    from tokenloom.kernels.words import hashes_of, words_of
 
     unsure = lines.where(np.repeat(lines.counts < (enough or 0), lines.counts))
     offsets, _, kinds, hashes = words_of(unsure.text)

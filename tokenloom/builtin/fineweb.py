@@ -6,8 +6,8 @@ import pyarrow.compute as pc
 from pydantic import NonNegativeFloat, NonNegativeInt
 from pydantic.dataclasses import dataclass
 
-from tokenloom.builtin.kernels import counting as c
 from tokenloom.builtin.parameters import STRICT, Share
+from tokenloom.kernels import counting as c
 from tokenloom.udf.api import Filter
 
 
@@ -22,7 +22,7 @@ class FineWeb(Filter):
     batch = True
 
     def __call__(self, text: pa.LargeStringArray) -> list[str | None]:
-        from tokenloom.builtin.kernels.words import words_of
+        from tokenloom.kernels.words import words_of
 
         lines = c.cut(text, r"\n")
         newlines = lines.counts - 1

@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
 from pydantic.dataclasses import dataclass
 
-from tokenloom.builtin.kernels import counting as c
 from tokenloom.builtin.parameters import STRICT, Share, Some
+from tokenloom.kernels import counting as c
 from tokenloom.udf.api import Filter
 
 
@@ -40,8 +40,8 @@ class GopherQuality(Filter):
             raise ValueError("min_stop_words is more than stop_words has, so nothing would be kept")
 
     def __call__(self, text: pa.LargeStringArray) -> list[str | None]:
-        from tokenloom.builtin.kernels.characters import ALNUM, ALPHA
-        from tokenloom.builtin.kernels.words import hashes_of, words_of
+        from tokenloom.kernels.characters import ALNUM, ALPHA
+        from tokenloom.kernels.words import hashes_of, words_of
 
         offsets, lengths, kinds, hashes = words_of(text)
         is_proper, every = kinds & ALNUM > 0, np.diff(offsets)

@@ -4,8 +4,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic.dataclasses import dataclass
 
-from tokenloom.builtin.kernels import counting as c
 from tokenloom.builtin.parameters import STRICT, Share
+from tokenloom.kernels import counting as c
 from tokenloom.udf.api import Filter
 
 
@@ -28,8 +28,8 @@ class GopherRepetition(Filter):
     batch = True
 
     def __call__(self, text: pa.LargeStringArray) -> list[str | None]:
-        from tokenloom.builtin.kernels.ngrams import NGrams
-        from tokenloom.builtin.kernels.words import words_of
+        from tokenloom.kernels.ngrams import NGrams
+        from tokenloom.kernels.words import words_of
 
         size, shares = c.length(text), {}
         for name, pieces in (

@@ -16,10 +16,10 @@ from tokenloom.arrays import (
     to_numpy,
     with_columns,
 )
-from tokenloom.builtin.kernels.folding import LETTER, PADDING, Folded, fold, hash_runs
-from tokenloom.builtin.kernels.runs import SHORTEST, RunIndex, make_index, search
 from tokenloom.hashing import Words
 from tokenloom.job.model import BenchmarkKeys
+from tokenloom.kernels.folding import LETTER, PADDING, Folded, fold, hash_runs
+from tokenloom.kernels.runs import SHORTEST, RunIndex, make_index, search
 from tokenloom.leaks.benchmarks import Benchmark
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import Segment, SegmentWriter

@@ -96,7 +96,7 @@ def _small_star(centres: Ints, nodes: Ints) -> tuple[Edges, bool]:
 
 
 def _stars(ones: Ints, others: Ints) -> Edges:
-    from tokenloom.builtin.kernels.union_find import join
+    from tokenloom.kernels.union_find import join
 
     names, numbers = np.unique(np.concatenate([ones, others]), return_inverse=True)
     parents = np.arange(len(names))

@@ -52,7 +52,7 @@ def file_block(encoded: Encoded, recipe: Recipe, part: PartWriter) -> None:
         if name not in summary.ragged and len(rows := np.flatnonzero(lengths != table["length"])):
             summary.ragged[name] = block.place(documents.records[rows[0]])
     if recipe.minhash:
-        from tokenloom.builtin.kernels.minhash import band_hashes
+        from tokenloom.kernels.minhash import band_hashes
 
         bands = band_hashes(documents.text, encoded.content, *recipe.minhash)
         table |= {f"{BAND}{number}": hashes for number, hashes in enumerate(bands)}

@@ -50,7 +50,7 @@ def _links(chunks: list[StoredChunk], scopes: list[int] | None) -> pa.Table:
 
     So a page with a million copies sends on one link for each copy, not one for each band of each.
     """
-    from tokenloom.builtin.kernels.union_find import join
+    from tokenloom.kernels.union_find import join
 
     own_keys, own_nodes, first = [], [], chunks[0].first_document
     for chunk, table in zip(chunks, read_all([chunk.table for chunk in chunks]), strict=True):

@@ -70,7 +70,7 @@ def arrange(lengths: Ints, pack: PackKeys, salt: str | None) -> dict[str, Ints]:
         position = np.arange(len(count)) * seq_len + (seq_len - count) * (pack.side == "left")
         return {"document": document, "skip": skip, "count": count, "position": position}
 
-    from tokenloom.stages.best_fit import best_fit
+    from tokenloom.kernels.best_fit import best_fit
 
     row = best_fit(count, seq_len)
     first = np.full(row.max() + 1, len(row))

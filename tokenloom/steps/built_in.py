@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tokenloom import builtin
+from tokenloom import builtin, kernels
 from tokenloom.errors import JobError, suggest
 from tokenloom.hashing import fingerprint
 
@@ -41,6 +41,7 @@ class BuiltInCode:
 @functools.cache
 def kernels_version() -> str:
     """Changes with any built-in step or kernel, since they share code, and with Python's Unicode."""
-    files = sorted(Path(builtin.__file__).parent.rglob("*.py"))
+    folders = (Path(package.__path__[0]) for package in (builtin, kernels))
+    files = [file for folder in folders for file in sorted(folder.glob("*.py"))]
     sums = [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
     return fingerprint(sums, unicodedata.unidata_version)

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenloom.arrays import Ints
-from tokenloom.builtin.kernels.characters import Bytes
-from tokenloom.builtin.kernels.compile import inner, kernel
-from tokenloom.builtin.kernels.folding import Folded, hash_letters
 from tokenloom.hashing import Words
+from tokenloom.kernels.characters import Bytes
+from tokenloom.kernels.compile import inner, kernel
+from tokenloom.kernels.folding import Folded, hash_letters
 
 SHORTEST, _LONG = 12, 32
 """The letters in the anchor of a short run, and of any other."""

@@ -9,9 +9,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenloom.arrays import Ints, from_strings
-from tokenloom.builtin.kernels.characters import ALNUM, MARK, Bytes, byte, classes, decode
-from tokenloom.builtin.kernels.compile import inner, kernel
 from tokenloom.hashing import Words
+from tokenloom.kernels.characters import ALNUM, MARK, Bytes, byte, classes, decode
+from tokenloom.kernels.compile import inner, kernel
 
 PADDING = 40
 """Bytes after the last letter, so that kernels may read whole words of memory past it."""

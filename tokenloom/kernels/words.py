@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokenloom.arrays import Array, Ints, from_strings
-from tokenloom.builtin.kernels.characters import (
+from tokenloom.kernels.characters import (
     ALNUM,
     ALPHA,
     DIGIT,
@@ -22,7 +22,7 @@ from tokenloom.builtin.kernels.characters import (
     decode,
     decode_before,
 )
-from tokenloom.builtin.kernels.compile import inner, kernel
+from tokenloom.kernels.compile import inner, kernel
 
 _SIGN = PUNCTUATION | SYMBOL
 _DOT, _HYPHEN, _COMMA, _SLASH, _AT, _ELLIPSIS = map(ord, ".-,/@…")

@@ -7,7 +7,7 @@ import unicodedata
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenloom.builtin.kernels.compile import inner
+from tokenloom.kernels.compile import inner
 
 Bytes = NDArray[np.uint8]
 Classes = NDArray[np.uint16]

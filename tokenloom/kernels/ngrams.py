@@ -5,8 +5,8 @@ import secrets
 import numpy as np
 
 from tokenloom.arrays import Array, Ints, offsets_of
-from tokenloom.builtin.kernels.compile import kernel
-from tokenloom.builtin.kernels.words import Words
+from tokenloom.kernels.compile import kernel
+from tokenloom.kernels.words import Words
 
 _BASE = 0xD6E8FEB86659FD93
 # Picks slots and never results. It is random so that no text can be written to crowd the table.

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tokenloom.arrays import Ints
-from tokenloom.builtin.kernels.compile import kernel
+from tokenloom.kernels.compile import kernel
 
 
 def best_fit(sizes: Ints, seq_len: int) -> Ints:

@@ -5,9 +5,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenloom.arrays import Ints
-from tokenloom.builtin.kernels.compile import kernel
-from tokenloom.builtin.kernels.folding import fold, hash_runs, scramble
 from tokenloom.hashing import Words, mix
+from tokenloom.kernels.compile import kernel
+from tokenloom.kernels.folding import fold, hash_runs, scramble
 
 Halves = NDArray[np.uint32]
 

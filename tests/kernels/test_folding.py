@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tokenloom.builtin.kernels.folding import fold
+from tokenloom.kernels.folding import fold
 
 
 def words_of(texts):

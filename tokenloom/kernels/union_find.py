@@ -1,7 +1,7 @@
 """Connected components of a graph that fits in memory."""
 
 from tokenloom.arrays import Ints
-from tokenloom.builtin.kernels.compile import inner, kernel
+from tokenloom.kernels.compile import inner, kernel
 
 
 @kernel
