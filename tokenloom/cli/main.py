@@ -1,6 +1,8 @@
 """The commands and their flags. Each imports what it needs when it runs, so `--help` is quick."""
 
+import importlib
 import json
+import pkgutil
 import sys
 import traceback
 from typing import Annotated, Any
@@ -9,7 +11,6 @@ import typer
 from typer import Argument, Option
 
 import tokenloom
-from tokenloom.cli.export import export
 from tokenloom.cli.options import (
     Address,
     Engine,
@@ -23,10 +24,9 @@ from tokenloom.cli.options import (
     Workers,
 )
 from tokenloom.cli.signals import Stopped, stop_on_signals
-from tokenloom.cli.trace import trace
 from tokenloom.errors import JobError, TokenloomError
 from tokenloom.storage.secrets import redact
-from tokenloom.terminal import inert, plural, size
+from tokenloom.terminal import inert
 
 app = typer.Typer(
     add_completion=False,
@@ -153,32 +153,6 @@ def _run(
 
 
 @app.command()
-def verify(out: Out) -> None:
-    """Check every file of a dataset or an export against its checksum, and the digest."""
-    from tokenloom.dataset.export_record import read_record
-    from tokenloom.dataset.manifest import read_manifest
-    from tokenloom.dataset.verify import export_problems, problems
-    from tokenloom.storage.location import Location
-
-    folder = Location.of(out)
-    if record := read_record(folder):
-        files, found = record["files"], export_problems(folder, record)
-        origin, remedy = f"{record['exporter']} export of digest {record['dataset']}", "export it"
-    else:
-        manifest = read_manifest(folder)
-        files, found = manifest["files"], problems(folder, manifest)
-        origin, remedy = f"digest {manifest['digest']}", "run its job"
-    if found:
-        print(inert("\n".join(found)))
-        raise TokenloomError(
-            f"{folder} failed verification: {plural(len(found), 'problem')}. "
-            f"Copy it again, or {remedy} with --overwrite."
-        )
-    total = size(sum(file["size"] for file in files.values()))
-    print(inert(f"{folder} is intact: {plural(len(files), 'file')}, {total}.\n{origin}"))
-
-
-@app.command()
 def info(
     out: Out, as_json: Annotated[bool, Option("--json", help="Print JSON, for programs.")] = False
 ) -> None:
@@ -215,8 +189,12 @@ def show(
         print(inert(line))
 
 
-app.command()(trace)
-app.command()(export)
+# Any other command is a module of this package with a function of the same name.
+for _found in pkgutil.iter_modules(importlib.import_module("tokenloom.cli").__path__):
+    if _found.name not in {"main", "options", "show", "signals", "summary"}:
+        _module = importlib.import_module(f"tokenloom.cli.{_found.name}")
+        if hasattr(_module, _found.name):
+            app.command()(getattr(_module, _found.name))
 
 
 def main() -> None:

@@ -1,1 +1,1 @@
-"""Compiled passes over UTF-8 bytes. They import numba, so steps import them only when they run."""
+"""Compiled loops: each takes arrays and returns arrays."""
