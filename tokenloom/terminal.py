@@ -3,13 +3,23 @@
 import math
 import re
 
-# C0 and C1 controls but tab and newline, and the overrides that reverse the text's direction.
-_ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# C0 and C1 controls but tab and newline, Unicode's own line breaks, and the overrides that reverse
+# the text's direction.
+_ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def inert(text: str) -> str:
     """`text` with the characters that a terminal would act on spelt out as escapes."""
     return _ACTIVE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def one_line(name: str) -> str:
+    """Like `inert`, for a name, which must not start a line or a column of its own either."""
+    return inert(name).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def shorten(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
 
 
 def size(count: float) -> str:

@@ -23,7 +23,9 @@ def test_a_folder_with_other_files_is_refused_and_overwrite_leaves_them(corpus):
     assert "train/mine.txt" in files()
 
 
-@pytest.mark.parametrize("name", ["manifest.json", "train/00000.tokens.npy", "export/bin/x"])
+@pytest.mark.parametrize(
+    "name", ["manifest.json", "README.md", "readme.md", "train/00000.tokens.npy", "export/bin/x"]
+)
 def test_overwrite_never_replaces_a_file_that_tokenloom_did_not_write(corpus, name):
     before = write_jsonl(f"out/{name}", ["mine"]).read_bytes()
     with pytest.raises(JobError, match=f"out/{name} is in the way"):
@@ -39,7 +41,7 @@ def test_another_jobs_dataset_is_refused_and_overwrite_leaves_none_of_it(corpus)
         build("in", run=CAREFUL)
     build("in")
     shard = {"train/00000.tokens.npy", "train/00000.docs.parquet"}
-    assert files() == {"manifest.json", "SHA256SUMS", "run.json", *shard}
+    assert files() == {"manifest.json", "SHA256SUMS", "run.json", "README.md", *shard}
 
 
 def test_a_trial_does_not_replace_the_real_dataset(corpus):
@@ -114,3 +116,27 @@ def test_a_stream_may_be_moved_and_linked_back(corpus):
     Path("out/train").rename("elsewhere")
     Path("out/train").symlink_to("../elsewhere")
     cli("verify", "out")
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_a_readme_of_the_users_stops_the_run_before_any_work(corpus, overwrite, capsys):
+    before = write_jsonl("out/README.md", ["mine"]).read_bytes()
+    with pytest.raises(JobError, match=r"README\.md"):
+        build("in", run={"overwrite": overwrite})
+    assert "encode:" not in capsys.readouterr().err
+    assert (files(), Path("out/README.md").read_bytes()) == ({"README.md"}, before)
+
+
+def test_an_edited_card_is_not_lost_and_a_missing_one_costs_no_new_run(corpus, capsys):
+    build("in")
+    card, sums = Path("out/README.md"), Path("out/SHA256SUMS").read_text()
+    original = card.read_text()
+    card.write_text(original + "My notes.")
+    with pytest.raises(JobError, match=r"README\.md was edited"):
+        build("in", run=CAREFUL)
+    assert card.read_text().endswith("My notes.")
+    card.unlink()
+    capsys.readouterr()
+    build("in", run=CAREFUL)
+    assert "encode:" not in capsys.readouterr().err
+    assert (card.read_text(), Path("out/SHA256SUMS").read_text()) == (original, sums)

@@ -1,19 +1,17 @@
 """Decoded samples. Text is set off by a bar, so that no document can pass for a boundary."""
 
 import bisect
-import itertools
 import json
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from tokenloom.dataset.manifest import LOSS_MASK
+from tokenloom.dataset.manifest import LOSS_MASK, SKIPPED
+from tokenloom.dataset.mask_runs import mask_runs
 from tokenloom.dataset.reader import Dataset, Stream
 from tokenloom.errors import JobError, suggest
-from tokenloom.terminal import plural
+from tokenloom.terminal import one_line, plural
 
 _HEAD, _TAIL = 60, 20
 """The tokens that are shown of a long text."""
@@ -52,12 +50,12 @@ def dropped(data: Dataset, reason: str, start: int, count: int, full: bool) -> I
     saved = data.dropped()
     for name in chosen:
         own = [sample for sample in saved if sample["reason"] == name]
-        yield f"== {name}: {plural(totals[name], 'record')}, {len(own)} saved"
+        yield f"== {one_line(name)}: {plural(totals[name], 'record')}, {len(own)} saved"
         if name == "bad_record":
-            yield f"They are all listed in {data.path}/skipped.jsonl."
+            yield f"They are all listed in {data.path}/{SKIPPED}."
         for sample in own[start : start + count]:
             match = f", a copy of {_place(sample['matched'])}" if "matched" in sample else ""
-            yield f"-- {_place(sample)}{match}".replace("\n", "\\n")
+            yield f"-- {_place(sample)}{match}"
             text = sample["text"] if full else sample["text"][:_SHORT]
             yield from (f"| {line}" for line in text.split("\n"))
             if text != sample["text"]:
@@ -66,7 +64,7 @@ def dropped(data: Dataset, reason: str, start: int, count: int, full: bool) -> I
 
 
 def _place(entry: dict[str, Any]) -> str:
-    return f"{entry['source']}, {entry['file']}, record {entry['record']}"
+    return one_line(f"{entry['source']}, {entry['file']}, record {entry['record']}")
 
 
 @dataclass(frozen=True)
@@ -105,26 +103,18 @@ class View:
             extent += f" after its first {document.offset:,}"
         if end - begin < length:
             extent = f"tokens {begin - first:,} to {end - first:,} of {length:,}"
-        yield f"-- document {number:,}: {_place(vars(document))}, {extent}".replace("\n", "\\n")
+        yield f"-- document {number:,}: {_place(vars(document))}, {extent}"
         for name, value in document.columns.items():
             if value is not None:
-                yield f"   {name}: {json.dumps(value, ensure_ascii=False)}"
-        for start, stop, mark in self._runs(begin, end):
+                yield f"   {one_line(name)}: {json.dumps(value, ensure_ascii=False)}"
+        for start, stop, is_trained in mask_runs(self.stream._shards, begin, end):
+            mark = "+" if is_trained else "|"
             if self.full or stop - start <= 2 * (_HEAD + _TAIL):
                 yield from self._text(start, stop, mark)
             else:
                 yield from self._text(start, start + _HEAD, mark)
                 yield f"  [{stop - start - _HEAD - _TAIL:,} more tokens]"
                 yield from self._text(stop - _TAIL, stop, mark)
-
-    def _runs(self, start: int, stop: int) -> Iterator[tuple[int, int, str]]:
-        """Cut where the mask changes, each with its mark."""
-        mask = np.zeros(stop - start, bool)
-        if LOSS_MASK in self.data.manifest["arrays"]:
-            mask = self.stream._shards.read(LOSS_MASK, start, stop) != 0
-        cuts = [0, *(np.flatnonzero(mask[1:] != mask[:-1]) + 1).tolist(), len(mask)]
-        for begin, end in itertools.pairwise(cuts):
-            yield start + begin, start + end, "+" if mask[begin] else "|"
 
     def _text(self, start: int, stop: int, mark: str) -> Iterator[str]:
         text = self.data.decode(self.stream.tokens[start:stop])

@@ -15,6 +15,7 @@ from tokenloom.storage.location import Location, MissingFileError
 
 FORMAT, FORMAT_VERSION = "tokenloom", 1
 MANIFEST, SUMS, RUN = "manifest.json", "SHA256SUMS", "run.json"
+CARD, SKIPPED = "README.md", "skipped.jsonl"
 LOSS_MASK = "loss_mask"
 IGNORED = -100
 """The label that PyTorch's loss leaves out."""

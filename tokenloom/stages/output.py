@@ -4,6 +4,7 @@ A file is tokenloom's if the manifest lists it or, while there is none, the jour
 is written before the files that it names, so a run that is killed leaves none unaccounted for.
 """
 
+import hashlib
 import json
 import os
 from collections.abc import Callable, Iterator
@@ -11,6 +12,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from tokenloom.dataset.manifest import (
+    CARD,
     MANIFEST,
     RUN,
     SUMS,
@@ -49,14 +51,20 @@ class Output:
 
     @property
     def has_data(self) -> bool:
-        """Whether it holds the dataset that the plan would make, exports aside."""
+        """Whether it holds the dataset that the plan would make, its card and exports aside."""
         if (
             self._overwrite
             or not self.manifest
             or self.run.get("fingerprint") != self._plan.fingerprint
         ):
             return False
-        return SUMS in self._present and self._whole(lambda name: not name.startswith("export/"))
+        return SUMS in self._present and self._whole(
+            lambda name: name != CARD and not name.startswith("export/")
+        )
+
+    @property
+    def has_card(self) -> bool:
+        return self.has_data and CARD in self._present and self._whole(lambda name: name == CARD)
 
     def has_export(self, name: str, fingerprint: str) -> bool:
         made = self.has_data and self.run.get("exports", {}).get(name) == fingerprint
@@ -65,13 +73,15 @@ class Output:
     @property
     def is_finished(self) -> bool:
         exported = all(self.has_export(e.name, e.fingerprint) for e in self._plan.exports)
-        return self.has_data and exported and not {_JOURNAL, LOCK} & self._present.keys()
+        return self.has_card and exported and not {_JOURNAL, LOCK} & self._present.keys()
 
     def check(self, report: Reporter) -> None:
         """Refuse to touch what the user has not asked to have replaced."""
         if self._overwrite:
-            self._refuse_clash([MANIFEST, RUN, SUMS])
-        if self.has_data or self._overwrite:
+            self._refuse_clash([MANIFEST, RUN, SUMS, CARD])
+            return
+        if self.has_data:
+            self._refuse_edited_card()
             return
         if self.manifest:
             theirs, ours = dict(self.manifest["job"]), self._plan.data_keys
@@ -95,6 +105,7 @@ class Output:
                 f"{self._folder} holds other files ({some(foreign)}). Choose an empty folder, "
                 "or pass --overwrite to write beside them."
             )
+        self._refuse_edited_card()
         if self.manifest:
             report.say(f"{self._folder} is a trial, incomplete or out of date: making it again.")
 
@@ -113,11 +124,26 @@ class Output:
         (self._folder / _JOURNAL).write(json.dumps(sorted(self._own)).encode())
 
     def _refuse_clash(self, names: list[str]) -> None:
-        files, folders = set(names), tuple(name for name in names if name.endswith("/"))
-        if clash := [name for name in self._foreign() if name in files or name.startswith(folders)]:
+        # On some disks, readme.md is README.md.
+        files, folders = set(map(str.lower, names)), tuple(n for n in names if n.endswith("/"))
+        if clash := [n for n in self._foreign() if n.lower() in files or n.startswith(folders)]:
             raise JobError(
                 f"{self._folder / clash[0]} is in the way, and tokenloom did not write it. "
                 "Move it, or choose another output."
+            )
+
+    def _refuse_edited_card(self) -> None:
+        """Of all the files that tokenloom writes, this is the one that people add to."""
+        listed = self.manifest["files"].get(CARD) if self.manifest else None
+        file = self._folder / CARD
+        if (
+            listed
+            and CARD in self._present
+            and hashlib.sha256(file.read()).hexdigest() != listed["sha256"]
+        ):
+            raise JobError(
+                f"{file} was edited, and this run would replace it. "
+                "Move it out of the folder, or pass --overwrite."
             )
 
     def remove(self, names: list[str]) -> None:

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from tokenloom.dataset import manifest as format
-from tokenloom.dataset.manifest import Manifest, StreamEntry
+from tokenloom.dataset.card import card
+from tokenloom.dataset.manifest import SKIPPED, Manifest, StreamEntry
 from tokenloom.dataset.reader import Dataset
 from tokenloom.errors import TokenloomError
 from tokenloom.exporters.engines import Engines
@@ -19,7 +20,7 @@ from tokenloom.stages.order import Layout
 from tokenloom.stages.output import Output
 from tokenloom.stages.plan import Plan
 from tokenloom.stages.shard import WrittenShard
-from tokenloom.stages.skipped import SKIPPED, lines_of
+from tokenloom.stages.skipped import lines_of
 from tokenloom.stages.write import Written
 from tokenloom.storage.checksums import FileSum, SummedFolder, sha256sums
 from tokenloom.storage.secrets import redact_all
@@ -69,6 +70,11 @@ def seal(
 ) -> None:
     """Also adds exports to a dataset that is sealed already."""
     check_expectation(plan, manifest)
+    if not output.has_card:
+        output.announce([format.CARD])
+        folder = SummedFolder(plan.output)
+        folder.write(format.CARD, card(manifest))
+        manifest["files"] |= folder.sums
     exports = run.setdefault("exports", {})
     data = Dataset(plan.output, manifest)
     due = [each for each in plan.exports if not output.has_export(each.name, each.fingerprint)]

@@ -1,0 +1,176 @@
+"""A dataset's README.md.
+
+It is made from the manifest alone and leaves out the exports, so equal runs write equal bytes, it
+holds no credential, and adding an export does not change it. Whatever a user named is set as code.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from tokenloom.dataset import manifest as format
+from tokenloom.dataset import notes
+from tokenloom.dataset.manifest import Manifest, SourceCounts
+from tokenloom.job import restate
+from tokenloom.terminal import one_line, plural, shorten, size, some
+
+_MOST_REASONS = 30
+"""For a source. A filter may give every record a reason of its own."""
+_FILES = {
+    "tokenizer/": "The tokenizer that made the tokens.",
+    "code/": "The job's own code.",
+    format.DROPPED: "Samples of what was dropped, as it was read. Look before you publish it.",
+    format.SKIPPED: "The bad records that were skipped.",
+    f"{format.DUPLICATES}/": "Each duplicate, and the record that it is a copy of.",
+    format.CONTAMINATION: "Which benchmark items were found in which records.",
+}
+
+
+def card(manifest: Manifest) -> bytes:
+    sections = (_opening, _sources, _loading, _files, _making)
+    blocks = (block for section in sections for block in section(manifest) if block)
+    return "\n\n".join(blocks).encode() + b"\n"
+
+
+def _opening(manifest: Manifest) -> Iterator[str]:
+    streams, tokenizer = manifest["streams"].values(), manifest["tokenizer"]
+    tokens, documents = sum(s["tokens"] for s in streams), sum(s["documents"] for s in streams)
+    yield "# Tokenized dataset"
+    yield (
+        f"{plural(tokens, 'token')} in {plural(documents, 'document')}, as {notes.shape(manifest)}. "
+        f"The tokenizer is {_code(tokenizer['name'])}, with {plural(tokenizer['vocab_size'], 'id')}."
+    )
+    yield from notes.trial(manifest)
+    yield f"Digest: {_code(manifest['digest'])}"
+    keys, counts = notes.stream_counts(manifest)
+    yield _table(["stream", *keys], [[_code(name), *own] for name, own in counts.items()])
+    yield _list(notes.of_streams(manifest, _code))
+
+
+def _sources(manifest: Manifest) -> Iterator[str]:
+    yield "## Sources"
+    yield _table(
+        ["source", "records read", "kept", "dropped", "documents", "tokens"],
+        [
+            [_code(name), s["read"], s["kept"], s["read"] - s["kept"], s["documents"], s["tokens"]]
+            for name, s in manifest["sources"].items()
+        ],
+    )
+    for keys in manifest["job"]["sources"]:
+        yield from _source(keys, manifest["sources"][keys["name"]])
+    if manifest["benchmarks"]:
+        yield "## Benchmarks looked for"
+        yield _list(notes.of_benchmarks(manifest, _code))
+
+
+def _source(keys: dict[str, Any], counts: SourceCounts) -> Iterator[str]:
+    yield f"### {_code(keys['name'])}"
+    origin = some([_code(place) for place in keys["path"] or [keys["use"]]], 5)
+    extent = f": {plural(counts['files'], 'file')}, {size(counts['bytes'])}" * bool(keys["path"])
+    yield f"Read from {origin}{extent}. {'Its steps:' if keys['steps'] else 'It has no steps.'}"
+    yield "\n".join(f"{n}. {_step(step)}" for n, step in enumerate(keys["steps"], 1))
+    reasons = sorted(counts["dropped"].items(), key=lambda pair: (-pair[1], pair[0]))
+    rows = [[_code(shorten(reason, 200)), count] for reason, count in reasons[:_MOST_REASONS]]
+    if rest := reasons[_MOST_REASONS:]:
+        rows.append([plural(len(rest), "other reason"), sum(count for _, count in rest)])
+    yield _table(["dropped as", "records"], rows)
+    yield _list(notes.of_source(keys["name"], counts, _code))
+
+
+def _step(keys: dict[str, Any]) -> str:
+    (_, name), *parameters = keys.items()
+    given = [_code(f"{key}: {json.dumps(value, ensure_ascii=False)}") for key, value in parameters]
+    return _code(str(name)) + (f" with {', '.join(given)}" if given else "")
+
+
+def _loading(manifest: Manifest) -> Iterator[str]:
+    streams = manifest["streams"]
+    filled = [name for name in streams if streams[name]["documents"]]
+    if not filled:
+        return
+    name = min(filled, key=lambda name: name.partition("/")[0] != "train")
+    first = format.array_file(
+        streams[name]["shards"][0]["name"], next(iter(manifest["arrays"].values()))
+    )
+    sample = "row = stream.rows[0]" if manifest["seq_len"] else "tokens = stream.tokens[:1024]"
+    yield "## Loading it"
+    yield "In this folder, or with its path or URL in place of the dot:"
+    yield _fenced(
+        "python",
+        'import tokenloom\n\ndata = tokenloom.open(".")\n'
+        f"stream = data[{json.dumps(name, ensure_ascii=False)}]\n{sample}\n"
+        "text = data.decode(stream.documents[0].tokens)\n",
+    )
+    yield "`tokenloom.Loader` gives PyTorch batches. The arrays need only NumPy:"
+    yield _fenced(
+        "python",
+        f'import numpy as np\n\nshard = np.load({json.dumps(first, ensure_ascii=False)}, mmap_mode="r")\n',
+    )
+    if manifest["seq_len"]:
+        yield "Tell padding by the document tables, never by a token's value."
+
+
+def _files(manifest: Manifest) -> Iterator[str]:
+    rows = [
+        [_code(format.array_file("STREAM/*", array)), f"{_code(name)}, as {array['dtype']}."]
+        for name, array in manifest["arrays"].items()
+    ]
+    rows += [
+        [
+            _code(format.documents_file("STREAM/*")),
+            "Each document's position, length, source, file and record.",
+        ],
+        [_code(format.MANIFEST), "The job, the counts, the shards and their checksums."],
+    ]
+    present = {"".join(name.partition("/")[:2]) for name in manifest["files"]}
+    yield "## Files"
+    yield _table(["file", "holds"], rows + [[_code(n), _FILES[n]] for n in _FILES if n in present])
+    yield (
+        "`tokenloom verify .` or `sha256sum -c SHA256SUMS` checks them. That includes this card, "
+        "so keep notes of your own in another file."
+    )
+
+
+def _making(manifest: Manifest) -> Iterator[str]:
+    job = {key: value for key, value in manifest["job"].items() if key != "export"}
+    yield "## Making it again"
+    yield (
+        f"tokenloom {manifest['versions']['tokenloom']} made it. Save this as `job.yaml` where its "
+        f"paths lead to the inputs, and run {_code(restate.command(job))}. "
+        "The run fails if its digest is another."
+    )
+    yield _fenced("yaml", restate.job_file(job, manifest["digest"]))
+    yield _list(re.sub(r"<python …>|\*\*\*", r"`\g<0>`", gap) for gap in restate.gaps(job))
+
+
+def _code(text: str) -> str:
+    text = one_line(text) or " "
+    ticks = _ticks(text, 1)
+    space = " " * (text[0] in "` " or text[-1] in "` ")
+    return f"{ticks}{space}{text}{space}{ticks}"
+
+
+def _fenced(language: str, lines: str) -> str:
+    ticks = _ticks(lines, 3)
+    return f"{ticks}{language}\n{lines}{ticks}"
+
+
+def _ticks(text: str, least: int) -> str:
+    """More backticks than `text` has in a row, so that it cannot end its own quotation."""
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _list(items: Iterable[str]) -> str:
+    return "\n".join(f"- {item}" for item in items)
+
+
+def _table(header: list[str], rows: list[list[Any]]) -> str:
+    if not rows:
+        return ""
+    rule = ["---:" if isinstance(cell, int) else "---" for cell in rows[0]]
+    cells = (
+        [f"{cell:,}" if isinstance(cell, int) else cell.replace("|", "\\|") for cell in row]
+        for row in (header, rule, *rows)
+    )
+    return "\n".join(f"| {' | '.join(row)} |" for row in cells)

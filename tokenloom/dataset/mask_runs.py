@@ -1,0 +1,20 @@
+"""Cuts a range of a stream where its loss mask changes."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from tokenloom.dataset.manifest import LOSS_MASK
+from tokenloom.dataset.shards import Shards
+
+
+def mask_runs(shards: Shards, start: int, stop: int) -> Iterator[tuple[int, int, bool | None]]:
+    """Each run's start and stop, and whether it is trained on: None if there is no mask."""
+    if LOSS_MASK not in shards.manifest["arrays"]:
+        yield start, stop, None
+        return
+    mask = shards.read(LOSS_MASK, start, stop) != 0
+    cuts = [0, *(np.flatnonzero(mask[1:] != mask[:-1]) + 1).tolist(), len(mask)]
+    for begin, end in itertools.pairwise(cuts):
+        yield start + begin, start + end, bool(mask[begin])
