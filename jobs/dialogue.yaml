@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=job.schema.json
 # Conversations in padded rows, by genre, with sampling weights. See docs/dialogue.md.
 vars:
   data: dialogues                    # the tree of datasets, with metadata.csv and groups.json

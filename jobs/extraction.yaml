@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=job.schema.json
 # The training data extraction benchmark, cut out of the Pile. See docs/extraction.md.
 vars:
   data: pile                         # the folder of 00.jsonl to 29.jsonl

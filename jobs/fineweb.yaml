@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=job.schema.json
 # Web pretraining data for GPT-2, as nanoGPT reads it. See docs/fineweb.md.
 vars:
   data: hf://datasets/HuggingFaceFW/fineweb   # or a folder of Parquet or JSON Lines

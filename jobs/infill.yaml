@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=job.schema.json
 # Infilling samples, made from the train files of jobs/stack.yaml. See docs/stack.md.
 vars:
   data: out/stack/export/text/train

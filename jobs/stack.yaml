@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=job.schema.json
 # Code by quota, for training a tokenizer. See docs/stack.md.
 vars:
   data: hf://datasets/bigcode/the-stack-dedup/data   # or a folder of LANGUAGE/*.parquet

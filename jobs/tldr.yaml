@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=job.schema.json
 # Reddit posts and their summaries, for RLHF. See docs/tldr.md.
 vars:
   data: hf://datasets/CarperAI/openai_summarize_tldr   # or a folder of train.jsonl and valid.jsonl

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=job.schema.json
 # Crawled pages, filtered, deduplicated and tokenized for GPT-2. See docs/web.md.
 vars:
   data: pages            # a folder of Parquet or JSON Lines
