@@ -1,4 +1,7 @@
-"""Random rows a second from the loader, litdata and a `datasets` table, on the same tokens."""
+"""Random rows a second from the loader, litdata and a `datasets` table, on the same tokens.
+
+Only tokenloom also makes `labels` and `position_ids`.
+"""
 
 import argparse
 import itertools
@@ -60,6 +63,9 @@ def main(corpus: Path, repeats: int, scratch: Path) -> None:
         loader = tokenloom.Loader(data, batch_size=BATCH, seed=seed)
         return (batch["input_ids"] for batch in DataLoader(loader, batch_size=None))
 
+    def ours_alone(seed: int) -> Iterable[Any]:
+        return (batch["input_ids"] for batch in tokenloom.Loader(data, batch_size=BATCH, seed=seed))
+
     def streaming(seed: int) -> Iterable[Any]:
         folder = str(scratch / "out/export/litdata/train")
         rows = litdata.StreamingDataset(
@@ -80,9 +86,10 @@ def main(corpus: Path, repeats: int, scratch: Path) -> None:
         return (rows[order[n : n + BATCH]]["input_ids"] for n in range(0, len(order), BATCH))
 
     readers: dict[str, Callable[[int], Iterable[Any]]] = {
-        "tokenloom, with labels and position_ids": ours,
-        "litdata": streaming,
+        "tokenloom, in a DataLoader": ours,
+        "litdata, in a DataLoader": streaming,
         "datasets, in a DataLoader": by_loader,
+        "tokenloom, iterated": ours_alone,
         "datasets, indexed a batch at a time": by_index,
     }
     rates: dict[str, list[float]] = {name: [] for name in readers}
@@ -92,7 +99,7 @@ def main(corpus: Path, repeats: int, scratch: Path) -> None:
     first = next(iter(medians.values()))
     print(f"{machine()}; {len(table):,} rows of {SEQ_LEN:,}, batches of {BATCH}, one core")
     print_table(
-        ["", "rows a second", "tokenloom is"],
+        ["", "rows a second", "the first is"],
         [[name, f"{own:,.0f}", f"{first / own:.1f}×"] for name, own in medians.items()],
     )
 

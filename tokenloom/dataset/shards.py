@@ -4,6 +4,7 @@ import bisect
 import functools
 import itertools
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,6 +18,7 @@ from tokenloom.storage.location import Location
 _OPEN_MAPS = 256
 """Each holds a file descriptor."""
 _OPEN_TABLES = 16
+_REQUESTS = 16
 _END_TO_END = ("stream", "concat")
 
 
@@ -35,11 +37,13 @@ class Shards:
             name: [position // seq_len * width for position in self.positions]
             for name, width in self.widths.items()
         }
+        self._edges = {name: np.array(edges) for name, edges in self._positions.items()}
+        self._types = {name: np.dtype(a["dtype"]) for name, a in manifest["arrays"].items()}
         self.is_local = folder.is_local
         self.end_to_end = manifest["job"]["pack"]["kind"] in _END_TO_END
         """Whether documents run on across rows and shards, with padding only after the last."""
         self._mapped = functools.lru_cache(_OPEN_MAPS)(self._map)
-        self._bounds = functools.lru_cache(_OPEN_MAPS)(self._read_bounds)
+        self._bounds = functools.lru_cache(_OPEN_TABLES)(self._read_bounds)
         self.table = functools.lru_cache(_OPEN_TABLES)(self._table)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -53,56 +57,72 @@ class Shards:
             shard = bisect.bisect_right(positions, start) - 1
             first, end = positions[shard], min(stop, positions[shard + 1])
             if self.is_local:
-                pieces.append(self._mapped(array, shard)[start - first : end - first])
+                pieces.append(np.asarray(self._mapped(array, shard)[start - first : end - first]))
             else:
                 pieces.append(self._range(array, shard, start - first, end - first))
             start = end
         if len(pieces) == 1:
             return pieces[0]
-        return np.concatenate(pieces or [np.empty(0, self.manifest["arrays"][array]["dtype"])])
+        return np.concatenate(pieces or [np.empty(0, self._types[array])])
 
     def rows(self, array: str, start: int, stop: int) -> NDArray[Any]:
         width = self.widths[array]
         return self.read(array, start * width, stop * width).reshape(-1, width)
 
+    def gather(self, array: str, starts: NDArray[np.int64], width: int) -> NDArray[Any]:
+        """A copy of the `width` values from each start, with as little as can be done for each."""
+        edges, begins = self._edges[array], starts.tolist()
+        shards = edges.searchsorted(starts, "right") - 1
+        if not self.is_local:
+            with ThreadPoolExecutor(_REQUESTS) as threads:
+                pieces = list(threads.map(lambda n: self.read(array, n, n + width).data, begins))
+        else:
+            mapped, places = (
+                self._mapped,
+                zip(shards.tolist(), (starts - edges[shards]).tolist(), strict=True),
+            )
+            pieces = [mapped(array, shard)[n : n + width] for shard, n in places]
+            if sum(map(len, pieces)) < width * len(pieces):  # One runs on into the next shard.
+                pieces = [self.read(array, n, n + width).data for n in begins]
+        return np.ndarray((len(pieces), width), self._types[array], bytearray().join(pieces))
+
     def extents(self, start: int, stop: int) -> list[tuple[int, int]]:
-        """Where each document begins and ends in a range, counted from its start and cut to it."""
+        """`bounds`, as a pair for each document."""
+        return list(zip(*self.bounds(start, stop).tolist(), strict=True))
+
+    def bounds(self, start: int, stop: int) -> NDArray[np.int64]:
+        """Where the documents begin, and end, in a range: counted from its start and cut to it."""
+        found = [np.empty((2, 0), np.int64)]
         if start >= stop:
-            return []
-        found: list[tuple[int, int]] = []
+            return found[0]
         first = bisect.bisect_right(self.positions, start) - 1
         for shard in range(first, bisect.bisect_left(self.positions, stop)):
-            (starts, ends), shift = self._bounds(shard), self.positions[shard] - start
-            for n in range(bisect.bisect_right(ends, -shift), len(ends)):
-                if (begin := starts[n] + shift) >= stop - start:
-                    break
-                found.append((max(begin, 0), min(ends[n] + shift, stop - start)))
+            starts, ends = own = self._bounds(shard)
+            found.append(own[:, ends.searchsorted(start, "right") : starts.searchsorted(stop)])
+        bounds = np.hstack(found).clip(start, stop) - start
         if self.end_to_end:
             # The first document may be listed in an earlier shard, which need not be read for this.
             tokens = self.manifest["streams"][self._stream]["tokens"]
-            if (head := found[0][0] if found else min(stop, tokens) - start) > 0:
-                found.insert(0, (0, head))
-        return found
+            if (head := bounds[0, 0] if bounds.size else min(stop, tokens) - start) > 0:
+                return np.hstack([[[0], [head]], bounds])
+        return bounds
 
-    def _read_bounds(self, shard: int) -> tuple[memoryview, memoryview]:
-        """The starts and ends of a shard's documents, from its own start."""
+    def _read_bounds(self, shard: int) -> NDArray[np.int64]:
         from tokenloom.arrays import to_numpy
 
         table = self._table(shard, ["position", "length"])
-        starts = to_numpy(table["position"]) - self.positions[shard]
-        ends = starts + to_numpy(table["length"])
-        small = np.min_scalar_type(ends.max(initial=0))
-        return starts.astype(small).data, ends.astype(small).data
+        starts = to_numpy(table["position"])
+        return np.stack([starts, starts + to_numpy(table["length"])])
 
-    def _map(self, array: str, shard: int) -> NDArray[Any]:
-        return self._range(array, shard, 0, self._size(array, shard))
+    def _map(self, array: str, shard: int) -> memoryview:
+        return self._range(array, shard, 0, self._size(array, shard)).data
 
     def _size(self, array: str, shard: int) -> int:
         return self._positions[array][shard + 1] - self._positions[array][shard]
 
     def _range(self, array: str, shard: int, start: int, stop: int) -> NDArray[Any]:
         entry = self.manifest["arrays"][array]
-        name, dtype = array_file(self._shards[shard]["name"], entry), np.dtype(entry["dtype"])
+        name, dtype = array_file(self._shards[shard]["name"], entry), self._types[array]
         header = self.manifest["files"][name]["size"] - self._size(array, shard) * dtype.itemsize
         data = (self._folder / name).view(
             header + start * dtype.itemsize, header + stop * dtype.itemsize

@@ -23,6 +23,12 @@ class LoadedBatch(dict[str, Any]):
     state: dict[str, Any]
     """Resumes after this batch. It is the same on every rank."""
 
+    def __copy__(self) -> "LoadedBatch":
+        # A DataLoader copies every batch, and the default goes the long way round, as pickle does.
+        copy = LoadedBatch(self)
+        copy.__dict__.update(self.__dict__)
+        return copy
+
 
 class Loader(torch.utils.data.Dataset):  # type: ignore[misc]
     """One rank's batches. Iterate it, or give it to a `DataLoader` with `batch_size=None`.
@@ -74,10 +80,11 @@ class Loader(torch.utils.data.Dataset):  # type: ignore[misc]
     def __getitem__(self, step: int) -> LoadedBatch:
         step = range(len(self))[step]
         rows = self._schedule.rows(step, self._rank)
-        arrays = self._windows.batch(rows)
-        batch = LoadedBatch({name: torch.from_numpy(array) for name, array in arrays.items()})
+        batch = LoadedBatch()
         batch.rows = rows.tolist()
         batch.state = self._identity | {"position": self._schedule.position(step + 1)}
+        for name, array in self._windows.batch(rows).items():
+            batch[name] = torch.from_numpy(array)
         return batch
 
     def __getitems__(self, steps: list[int]) -> None:

@@ -1,6 +1,6 @@
 """A stream as training sequences: its own rows, or windows of any length."""
 
-from concurrent.futures import ThreadPoolExecutor
+import itertools
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,7 @@ from tokenloom.dataset.manifest import IGNORED, LOSS_MASK
 from tokenloom.dataset.reader import Stream
 from tokenloom.errors import JobError
 from tokenloom.loader.order import Order
-
-_REQUESTS = 16
+from tokenloom.loader.runs import Runs
 
 
 class Windows:
@@ -35,57 +34,51 @@ class Windows:
         self._pad = manifest["tokenizer"]["pad"] or 0
         arrays = manifest["arrays"]
         self._widths = {name: array.get("width", seq_len) for name, array in arrays.items()}
-        self._types = {
-            name: "int64" if "int" in array["dtype"] and name != LOSS_MASK else array["dtype"]
-            for name, array in arrays.items()
-        }
+        self._tokens = next(iter(arrays))
+        shard = shards.positions[min(1, len(shards.positions) - 1)]
+        self._per_shard = max(-(-shard // seq_len), 1)
+        self._runs = Runs(shards, self._size, seq_len, self._per_shard)
+        self._counting = np.arange(seq_len, dtype=np.int64)
 
     def __len__(self) -> int:
         return -(-self._size // self.seq_len)
 
     def order(self, seed: int) -> Order:
-        shard = self._shards.positions[min(1, len(self._shards.positions) - 1)]
-        return Order(len(self), max(-(-shard // self.seq_len), 1), seed)
+        return Order(len(self), self._per_shard, seed)
 
     def batch(self, rows: Ints) -> dict[str, NDArray[Any]]:
         """These rows as a model takes them. Given none, it is one row of padding."""
-        shape = max(len(rows), 1), self.seq_len
-        arrays = {
-            name: np.empty((shape[0], self._widths[name]), dtype)
-            for name, dtype in self._types.items()
-        }
-        tokens = next(iter(arrays.values()))
-        counting, positions = np.arange(self.seq_len), np.empty(shape, np.int64)
-        padding: list[tuple[int, slice]] = []
+        rows = rows if len(rows) else np.array([len(self)])
+        numbers, counting = rows.tolist(), self._counting.data
+        runs = self._runs.of(numbers)
+        # Padding counts from 0 too, so that a model takes it for a sequence of its own.
+        counts = [counting[: abs(run)] for run in runs]
+        read = self._whole if (max(numbers) + 1) * self.seq_len <= self._size else self._padded
+        stored = {name: read(name, rows) for name in self._widths}
+        tokens, mask = stored.pop(self._tokens), stored.pop(LOSS_MASK, None)
+        ids, labels = tokens.astype(np.int64), tokens.astype(np.int64)
+        positions = np.ndarray(tokens.shape, np.int64, bytearray().join(counts))
+        if mask is not None:
+            np.putmask(labels, mask == 0, IGNORED)
+        if min(runs) < 0:
+            flat = labels.ravel()
+            for run, end in zip(runs, itertools.accumulate(map(abs, runs)), strict=True):
+                if run < 0:
+                    flat[end + run : end] = IGNORED
+        others = {n: a.astype(np.int64) if a.dtype.kind in "iu" else a for n, a in stored.items()}
+        return {"input_ids": ids, "labels": labels, "position_ids": positions, **others}
 
-        def fill(line: int, row: int) -> None:
-            start = row * self.seq_len
-            size = max(min(self.seq_len, self._size - start), 0)
-            for name, array in arrays.items():
-                width = self._widths[name]
-                have = size * width // self.seq_len
-                array[line, :have] = self._shards.read(name, row * width, row * width + have)
-                if have < width:
-                    array[line, have:] = self._pad if array is tokens else 0
-            # Padding counts from 0 too, so that a model takes it for a sequence of its own.
-            done = 0
-            for begin, end in (*self._shards.extents(start, start + size), (self.seq_len,) * 2):
-                if done < begin:
-                    padding.append((line, slice(done, begin)))
-                    positions[line, done:begin] = counting[: begin - done]
-                if begin < end:
-                    positions[line, begin:end] = counting[: end - begin]
-                done = end
+    def _whole(self, name: str, rows: Ints) -> NDArray[Any]:
+        return self._shards.gather(name, rows * self._widths[name], self._widths[name])
 
-        numbers = rows.tolist() or [len(self)]
-        if self._shards.is_local:
-            list(map(fill, range(len(numbers)), numbers))
-        else:
-            with ThreadPoolExecutor(_REQUESTS) as threads:
-                list(threads.map(fill, range(len(numbers)), numbers))
-        mask = arrays.pop(LOSS_MASK, None)
-        labels = tokens.copy() if mask is None else np.where(mask, tokens, IGNORED)
-        for place in padding:
-            labels[place] = IGNORED
-        others = dict(list(arrays.items())[1:])
-        return {"input_ids": tokens, "labels": labels, "position_ids": positions, **others}
+    def _padded(self, name: str, rows: Ints) -> NDArray[Any]:
+        """For rows among which one goes past the end of the stream."""
+        width, is_whole = self._widths[name], rows < self._size // self.seq_len
+        whole, fill = self._whole(name, rows[is_whole]), self._pad if name == self._tokens else 0
+        array = np.full((len(rows), width), fill, whole.dtype)
+        array[is_whole] = whole
+        for line in np.flatnonzero(~is_whole):
+            start = int(rows[line]) * width
+            rest = self._shards.read(name, start, self._size * width // self.seq_len)
+            array[line, : len(rest)] = rest
+        return array
