@@ -95,6 +95,19 @@ def test_its_mistakes_are_named():
         tokenloom.run(job())
 
 
+@pytest.mark.parametrize(
+    ("field", "value"), [("drop", "spam"), ("notes", ["cut"]), ("arrays", {"input_ids": [1]})]
+)
+def test_what_only_a_step_can_set_is_refused(field, value):
+    class Setting(Listed):
+        def read(self, unit):
+            return [Document("a", drop=False), Document("b", **{field: value})]
+
+    keys = {"tokenizer": "bytes", "sources": [{"name": "main", "use": Setting}]}
+    with pytest.raises(TokenloomError, match=f'all, record 2: .* cannot set "{field}"'):
+        tokenloom.run(keys, output="out", engine="inline")
+
+
 class Files(tokenloom.Source):
     files = ("suffix",)
 

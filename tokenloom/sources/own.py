@@ -24,6 +24,13 @@ from tokenloom.udf.api import Document, Source
 from tokenloom.udf.code import Code, failure
 from tokenloom.udf.construct import construct, parameters_fingerprint
 
+_FOR_STEPS = {
+    "arrays": "Set them in a map",
+    "drop": "Put the reason in a column and return it from a filter",
+    "notes": "Put them in a column and set them in a map",
+}
+"""The fields of a `Document` that only steps may set, and what a source can do instead."""
+
 
 class OwnSource:
     def __init__(self, code: Code, parameters: dict[str, Any]) -> None:
@@ -142,8 +149,9 @@ def _records(items: list[Any], first: int, request: Request) -> Records:
 
 def _fields(item: Any, text: str | None) -> Mapping[str, Any] | Bad:
     if isinstance(item, Document):
-        if item.arrays:
-            return Bad("a source cannot set arrays", remedy="Set them in a map")
+        for name, remedy in _FOR_STEPS.items():
+            if getattr(item, name):
+                return Bad(f'a source\'s Document cannot set "{name}"', remedy=remedy)
         try:
             for label, check in ((item.split, check_split), (item.stream, check_name)):
                 if label is not None:
