@@ -111,12 +111,26 @@ def test_datasets_loads_the_parquet_folder_with_its_splits(corpus):
     assert len(loaded["validation"]) == len(tokenloom.open("out")["valid"].documents)
 
 
-def test_trl_trains_on_the_labels_with_positions_that_restart():
+def test_trl_trains_on_the_answers_of_packed_chats_with_positions_that_restart():
     trl, transformers = reader("trl"), reader("transformers")
-    rows = reader("datasets").load_dataset(
-        masked("parquet", pack={"seq_len": 8}), cache_dir="cache"
+    pairs = [("Why", " So"), ("Which way is it", " To the left"), ("Who", " Me")]
+    chats = [
+        {"chat": [{"role": "user", "content": asked}, {"role": "assistant", "content": answer}]}
+        for asked, answer in pairs
+    ]
+    template = "{% for m in messages %}{{ m.content + eos_token }}{% endfor %}"
+    build(
+        write_jsonl("in.jsonl", chats),
+        source={"messages": "chat", "template": template},
+        tokenizer={"name": "gpt2", "backend": "reference"},
+        shuffle=False,
+        pack={"kind": "best_fit", "seq_len": 10},
+        export="parquet",
     )
-    config = transformers.GPT2Config(n_layer=1, n_head=1, n_embd=8, n_positions=8)
+    rows = reader("datasets").load_dataset("out/export/parquet", cache_dir="cache")["train"]
+    assert rows["seq_lengths"][:] == [[4, 4], [9]]
+
+    config = transformers.GPT2Config(n_layer=1, n_head=1, n_embd=8, n_positions=10)
     tokenizer = transformers.PreTrainedTokenizerFast(
         tokenizer_file=huggingface_hub.hf_hub_download("gpt2", "tokenizer.json"),
         eos_token="<|endoftext|>",
@@ -124,13 +138,14 @@ def test_trl_trains_on_the_labels_with_positions_that_restart():
     trainer = trl.SFTTrainer(
         transformers.GPT2LMHeadModel(config),
         trl.SFTConfig("trained", max_steps=1, use_cpu=True, bf16=False, report_to=[]),
-        train_dataset=rows["train"],
+        train_dataset=rows,
         processing_class=tokenizer,
     )
-    batch = next(iter(trainer.get_train_dataloader()))
-    assert batch["input_ids"].tolist() == [list(b"ABcDefg")]
-    assert batch["labels"].tolist() == [[-100, -100, *b"c", -100, *b"efg"]]
-    assert batch["position_ids"].tolist() == [[0, 1, 2, 0, 1, 2, 3]]
+    batch = trainer.data_collator([trainer.train_dataset[0]])
+    turns = [[[*reference_ids(text), EOS] for text in pair] for pair in pairs[::2]]
+    assert batch["input_ids"].tolist() == [[n for asked, answer in turns for n in asked + answer]]
+    assert batch["labels"].tolist() == [[n for _, answer in turns for n in (-100, -100, *answer)]]
+    assert batch["position_ids"].tolist() == [[0, 1, 2, 3] * 2]
     assert trainer.train().training_loss == pytest.approx(math.log(50257), rel=0.05)
 
 
