@@ -30,6 +30,8 @@ class _Absent:
     """Stands in for an actor whose answers nobody waits for."""
 
     def __getattr__(self, name: str) -> "_Absent":
+        if name.startswith("__"):  # Or it could not be pickled.
+            raise AttributeError(name)
         return self
 
     def __call__(self, *arguments: Any, **keys: Any) -> "_Absent":
@@ -54,10 +56,15 @@ WHILE_STARTING = {
     # The dashboard asks the clouds' metadata addresses who they are, even when it is turned off.
     "ray._private.node:Node.start_api_server": _nothing,
     "ray._private.node:Node.start_monitor": _nothing,
+    # With this, the node's agent loads none of the dashboard's modules.
+    "ray._private.utils:get_dashboard_dependency_error": ImportError,
 }
 UNLESS_VERBOSE = {"ray._private.node:Node.start_log_monitor": _nothing}
-# Each of these two actors would spend as long importing Ray Data as a pool's actor does.
+_POOL = "ray.data._internal.execution.operators.actor_pool_map_operator"
+# Each of these three actors would take about as long to start as a pool's actor does.
 WHILE_RUNNING = {
+    f"{_POOL}:get_or_create_actor_location_tracker": _Absent,
+    f"{_POOL}:get_actor_locations": lambda actors: {},
     "ray.data._internal.stats:get_or_create_stats_actor": _Absent,
     "ray.data._internal.execution.streaming_executor:create_cluster_autoscaler": _FixedCluster,
 }
