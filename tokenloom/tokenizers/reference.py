@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, Protocol, TypeVar
 
 import msgspec
@@ -125,16 +125,22 @@ def _hide_special_pieces(model: dict[str, Any]) -> bool:
     return bool(hidden)
 
 
+@lru_cache(maxsize=1)
+def _loaded(model: bytes, special_is_text: bool) -> Any:
+    """Planning, the probe and the inline engine ask for the same one in turn."""
+    import tokenizers
+
+    tokenizer = tokenizers.Tokenizer.from_buffer(model)
+    tokenizer.encode_special_tokens = special_is_text
+    return tokenizer
+
+
 class _HuggingFace:
     def __init__(self, spec: TokenizerSpec) -> None:
         self._spec = spec
 
     def _load(self, model: dict[str, Any]) -> Any:
-        import tokenizers
-
-        tokenizer = tokenizers.Tokenizer.from_buffer(msgspec.json.encode(model))
-        tokenizer.encode_special_tokens = self._spec.special == "text"
-        return tokenizer
+        return _loaded(msgspec.json.encode(model), self._spec.special == "text")
 
     @cached_property
     def _tokenizer(self) -> Any:
