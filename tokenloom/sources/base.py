@@ -29,6 +29,8 @@ class Request:
     columns: tuple[str, ...]
     block_bytes: int
     format: FormatKeys
+    is_large: bool = False
+    """Whether there is enough to read to repay loading a compiled kernel. Changes no result."""
 
     @property
     def wanted(self) -> tuple[str, ...]:

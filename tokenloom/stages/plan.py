@@ -4,7 +4,7 @@ import importlib.metadata
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -35,6 +35,8 @@ from tokenloom.tokenizers.spec import TokenizerSpec
 ENCODING_VERSION = 2
 """Raise this with any change to what a part holds, so that older parts are not reused."""
 WORK_FOLDER = ".parts"
+_LARGE = 2**28
+"""Bytes of input. numba takes about as long to load as its kernels save on this much."""
 
 
 @dataclass(frozen=True)
@@ -160,10 +162,11 @@ def make_plan(job: Job, limit: int | None, report: Reporter) -> Plan:
         benchmarks = [Benchmark.plan(keys, output) for keys in job.decontaminate]
     searched = fingerprint([benchmark.fingerprint for benchmark in benchmarks])
     tokenizer = resolve(job.tokenizer)
+    work = sum(unit.work for own in inputs for unit in own.units)
     recipes = [
         Recipe(
             fields[number],
-            inputs[number].request,
+            replace(inputs[number].request, is_large=work >= _LARGE),
             steps[number],
             _masking(source, job, tokenizer),
             Leaks(searched, source.trains) if benchmarks and not source.reference else None,

@@ -8,7 +8,7 @@ from typing import IO
 from tokenloom.errors import TokenloomError
 from tokenloom.sources.base import LARGEST_RECORD, Records, Request
 from tokenloom.sources.file import InputFile, Range
-from tokenloom.sources.readers.json_records import parse
+from tokenloom.sources.readers.json_records import parse, parse_lines
 from tokenloom.sources.readers.json_structure import Scanner
 from tokenloom.sources.readers.lines import blocks_of_lines, too_large
 from tokenloom.sources.readers.streams import is_plain, open_text
@@ -26,7 +26,7 @@ def read(where: Range, request: Request) -> Iterator[Records]:
         number = 0
         for lines, count in blocks_of_lines(stream, where, request, start):
             number += count
-            records = parse(lines, number - len(lines), request, "line")
+            records = parse_lines(lines, count, number, request)
             records.lines = count
             yield records
 

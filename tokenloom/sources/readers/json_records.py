@@ -2,8 +2,8 @@
 
 import functools
 import json
-from collections.abc import Callable
 from contextlib import suppress
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -12,13 +12,43 @@ import pyarrow as pa
 
 from tokenloom.sources.base import Bad, Column, Records, Request, kind_of, not_text
 from tokenloom.sources.readers.json_structure import is_deeper_than
+from tokenloom.sources.readers.lines import split
 from tokenloom.sources.values import DEEPEST, room_to_recurse, without_surrogates
+
+
+def parse_lines(lines: bytes, count: int, stop: int, request: Request) -> Records:
+    """`lines` stand for the `count` lines before the mark `stop`."""
+    if records := _parse_ordinary(lines, count, stop - count, request):
+        return records
+    items = split(lines)
+    return parse(items, stop - len(items), request, "line")
+
+
+def _parse_ordinary(lines: bytes, count: int, first: int, request: Request) -> Records | None:
+    """What `parse` gives, a few times as fast, or None if any line needs a closer look."""
+    if not request.is_large or not request.text or request.text in request.columns:
+        return None
+    from tokenloom.kernels.json_strings import lift
+
+    _, decoder = _decoder(request.wanted, request.text)
+    if not decoder or not (lifted := lift(lines, count, request.text.encode())):
+        return None
+    strings, offsets, rest = lifted
+    text = pa.LargeStringArray.from_buffers(count, pa.py_buffer(offsets), pa.py_buffer(strings))
+    try:
+        text.validate(full=True)
+        rows = decoder.decode_lines(rest)
+    except (ValueError, RecursionError):
+        return None
+    columns, marks = _columns(rows, request, request.columns), np.arange(first, first + count)
+    return Records(text, columns, marks, fields=lambda row: _fields(split(lines)[row]))
 
 
 def parse(items: list[bytes], first: int, request: Request, noun: str) -> Records:
     """`first` is the mark of the first item. Blank lines are not records."""
     names = request.wanted
-    kind, decode = _decoder(names, request.text)
+    kind, decoder = _decoder(names, request.text)
+    decode = decoder.decode if decoder else _refuse
     rows: list[Any] = []
     blank, bad, repaired = [], {}, []
     for number, item in enumerate(items):
@@ -37,24 +67,30 @@ def parse(items: list[bytes], first: int, request: Request, noun: str) -> Record
                     repaired += [len(rows)] * (values != raw)
             rows.append(kind(*values))
 
-    columns: dict[str, Column] = {
-        name: [getattr(row, f"c{n}") for row in rows] for n, name in enumerate(names)
-    }
+    columns = _columns(rows, request, names)
     text = pa.array(columns[request.text] if request.text else [""] * len(rows), pa.large_string())
     marks = np.delete(np.arange(first, first + len(items)), blank)
 
     def fields(row: int) -> list[str]:
-        with suppress(ValueError, RecursionError):
-            return list(json.loads(items[marks[row] - first]))
-        return []
+        return _fields(items[marks[row] - first])
 
     columns = {name: columns[name] for name in request.columns}
     return Records(text, columns, marks, bad, repaired, noun=noun, fields=fields)
 
 
+def _columns(rows: list[Any], request: Request, names: tuple[str, ...]) -> dict[str, Column]:
+    return {name: list(map(attrgetter(f"c{request.wanted.index(name)}"), rows)) for name in names}
+
+
+def _fields(item: bytes) -> list[str]:
+    with suppress(ValueError, RecursionError):
+        return list(json.loads(item))
+    return []
+
+
 @functools.cache
-def _decoder(names: tuple[str, ...], text: str | None) -> tuple[Any, Callable[[bytes], Any]]:
-    """A class with `c0`, `c1`, ... for the names, and a function that decodes to it."""
+def _decoder(names: tuple[str, ...], text: str | None) -> tuple[Any, Any]:
+    """A class with `c0`, `c1`, ... for the names, and a decoder to it, if there can be one."""
     fields: list[Any] = [
         (f"c{n}", str) if name == text else (f"c{n}", Any, None) for n, name in enumerate(names)
     ]
@@ -62,8 +98,8 @@ def _decoder(names: tuple[str, ...], text: str | None) -> tuple[Any, Callable[[b
     try:
         kind = msgspec.defstruct("Record", fields, rename=rename, gc=False)
     except ValueError:  # msgspec takes no name with a quote or a backslash in it.
-        return msgspec.defstruct("Record", fields), _refuse
-    return kind, msgspec.json.Decoder(kind).decode
+        return msgspec.defstruct("Record", fields), None
+    return kind, msgspec.json.Decoder(kind)
 
 
 def _refuse(item: bytes) -> Any:

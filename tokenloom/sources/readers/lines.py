@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import IO
 
+import numpy as np
+
 from tokenloom.errors import TokenloomError
 from tokenloom.sources.base import LARGEST_RECORD, Request
 from tokenloom.sources.file import InputFile, Range
@@ -12,8 +14,8 @@ from tokenloom.terminal import size
 
 def blocks_of_lines(
     stream: IO[bytes], where: Range, request: Request, start: bytes = b""
-) -> Iterator[tuple[list[bytes], int]]:
-    """Yields lines, without their newlines, and how many lines they stand for.
+) -> Iterator[tuple[bytes, int]]:
+    """Yields whole lines, each ended by a newline, and how many lines they stand for.
 
     `start` is what has already been read from a range that begins the file. A block that is blank
     throughout is only counted.
@@ -30,10 +32,10 @@ def blocks_of_lines(
         if not (block := start + stream.read(max(min(left, step), 0))):
             return
         start = b""
-        blank = block.isspace()
-        *lines, unfinished = block.rsplit(b"\n", 1) if blank else block.split(b"\n")
-        lines, count = ([], block.count(b"\n")) if blank else (lines, len(lines))
-        if unfinished:
+        count = int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+        end = block.rfind(b"\n") + 1
+        lines = [] if block.isspace() else [memoryview(block)[:end]]
+        if unfinished := block[end:]:
             line = unfinished + stream.readline(LARGEST_RECORD + 2 - len(unfinished))
             if len(line.removesuffix(b"\n")) > LARGEST_RECORD:
                 raise too_large(where.file, f"line {lines_before(where) + number + count + 1}")
@@ -43,10 +45,14 @@ def blocks_of_lines(
                     f"{where.file.location}: its lines end in carriage returns alone. "
                     "Convert them to newlines, as `tr '\\r' '\\n'` does."
                 )
-            lines.append(line.removesuffix(b"\n"))
+            lines += [memoryview(line.removesuffix(b"\n")), memoryview(b"\n")]
             count += 1
         number += count
-        yield lines, count
+        yield b"".join(lines), count
+
+
+def split(lines: bytes) -> list[bytes]:
+    return lines.split(b"\n")[:-1]
 
 
 def lines_before(where: Range) -> int:

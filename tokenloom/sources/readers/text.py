@@ -9,7 +9,7 @@ import pyarrow as pa
 from tokenloom.errors import JobError
 from tokenloom.sources.base import LARGEST_RECORD, Bad, Column, Records, Request
 from tokenloom.sources.file import Range
-from tokenloom.sources.readers.lines import blocks_of_lines, too_large
+from tokenloom.sources.readers.lines import blocks_of_lines, split, too_large
 from tokenloom.sources.readers.streams import is_plain, open_text
 
 _FIELD = "text"
@@ -42,8 +42,8 @@ def _whole(stream: IO[bytes]) -> bytes:
 
 def _lines(stream: IO[bytes], where: Range, request: Request) -> Iterator[Records]:
     number = 0
-    for lines, count in blocks_of_lines(stream, where, request):
-        number += count
+    for block, count in blocks_of_lines(stream, where, request):
+        lines, number = split(block), number + count
         marks = [n for n, line in enumerate(lines, number - len(lines)) if line.strip()]
         records = _records(
             [line.removesuffix(b"\r") for line in lines if line.strip()], marks, request
@@ -55,8 +55,8 @@ def _lines(stream: IO[bytes], where: Range, request: Request) -> Iterator[Record
 def _paragraphs(stream: IO[bytes], where: Range, request: Request) -> Iterator[Records]:
     number, first, size = 0, 0, 0
     paragraph: list[bytes] = []
-    for lines, count in blocks_of_lines(stream, where, request):
-        number += count
+    for block, count in blocks_of_lines(stream, where, request):
+        lines, number = split(block), number + count
         done, marks = [], []
         # Lines that were only counted are blank, and come first.
         for mark, line in enumerate(

@@ -1,0 +1,164 @@
+"""Lifts one string field out of JSON Lines, straight into an Arrow buffer.
+
+Nearly all of a corpus's bytes are in that field, and a JSON library would make a Python string of
+each. This is no parser: what is left of the lines still goes to one, which decides if they are JSON.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir  # type: ignore[import-untyped]
+from numba import types
+from numba.extending import intrinsic
+
+from tokenloom.arrays import Array, Ints
+from tokenloom.kernels.compile import inner, kernel
+
+_WIDTH = 32
+_QUOTE, _BACKSLASH, _COLON, _NEWLINE, _SPACE, _U = b'"\\:\n u'
+_ESCAPES = np.zeros(256, np.uint8)
+_ESCAPES[list(b'"\\/bfnrt')] = list(b'"\\/\b\f\n\r\t')
+_NESTING = np.zeros(256, np.int8)
+_NESTING[list(b"{[]}")] = 1, 1, -1, -1
+_DIGITS = np.full(256, -(2**16), np.int64)  # Enough to make any four digits negative.
+_DIGITS[list(b"0123456789abcdefABCDEF")] = *range(16), *range(10, 16)
+
+
+def lift(lines: bytes, count: int, key: bytes) -> tuple[Array, Ints, Array] | None:
+    """The strings under `key` with their offsets, and the lines with "" in their place.
+
+    `lines` are `count` lines, each ended by a newline. The strings may not be valid UTF-8. None if
+    any line is out of the ordinary: it has no such string or two, a bad escape, half a surrogate
+    pair, or an escape in a key.
+    """
+    data = np.frombuffer(lines, np.uint8)
+    strings, rest = np.empty(len(data), np.uint8), np.empty(len(data), np.uint8)
+    offsets = np.zeros(count + 1, np.int64)
+    size = _lift(data, np.frombuffer(key, np.uint8), strings, offsets, rest)
+    return None if size < 0 else (strings[: offsets[-1]], offsets, rest[:size])
+
+
+@kernel
+def _lift(data: Array, key: Array, strings: Array, offsets: Ints, rest: Array) -> int:
+    if not len(data) or data[-1] != _NEWLINE:  # Every loop below stops at one.
+        return -1
+    at = size = depth = line = 0
+    opened = closed = -1  # The last string in this line.
+    is_escaped = is_next = is_found = False
+    while at < len(data):
+        byte = rest[size] = data[at]
+        at, size = at + 1, size + 1
+        if byte == _NEWLINE:
+            if depth or not is_found:
+                return -1
+            line, opened, is_found = line + 1, -1, False
+        elif byte == _QUOTE and is_next:
+            if is_found or line + 1 >= len(offsets):
+                return -1
+            at, offsets[line + 1] = _unescape(data, at, strings, offsets[line])
+            if at < 0:
+                return -1
+            rest[size] = _QUOTE
+            size, is_found, is_next = size + 1, True, False
+        elif byte == _QUOTE:
+            opened, is_escaped, is_literal = at, False, False
+            while True:
+                byte = rest[size] = data[at]
+                at, size = at + 1, size + 1
+                if byte == _NEWLINE:
+                    return -1
+                if byte == _QUOTE and not is_literal:
+                    break
+                is_literal = byte == _BACKSLASH and not is_literal
+                is_escaped |= is_literal
+            closed = at - 1
+        elif byte == _COLON and depth == 1:
+            if opened < 0 or is_escaped:
+                return -1
+            is_next = closed - opened == len(key)
+            for n in range(len(key) if is_next else 0):
+                is_next &= data[opened + n] == key[n]
+        elif byte > _SPACE:
+            if is_next:
+                return -1
+            depth += _NESTING[byte]
+    return size if line + 1 == len(offsets) else -1
+
+
+@inner
+def _unescape(data: Array, at: int, out: Array, size: int) -> tuple[int, int]:
+    """Where reading and writing go on after the string, or -1. Writing never passes reading."""
+    while True:
+        if at + _WIDTH <= len(data):
+            plain = _copy_plain(data, at, out, size)
+            at, size = at + plain, size + plain
+            if plain == _WIDTH:
+                continue
+        byte = data[at]
+        if byte == _BACKSLASH:
+            if data[at + 1] == _U:
+                code, at = _code_unit(data, at), at + 6
+                low = _code_unit(data, at) if code >> 10 == 0xD800 >> 10 else -1
+                if low >> 10 == 0xDC00 >> 10:
+                    code, at = 0x10000 + ((code - 0xD800) << 10) + low - 0xDC00, at + 6
+                if code < 0 or 0xD800 <= code < 0xE000:
+                    return -1, size
+                size = _put(code, out, size)
+                continue
+            byte, at = _ESCAPES[data[at + 1]], at + 1
+            if not byte:
+                return -1, size
+        elif byte == _QUOTE:
+            return at + 1, size
+        elif byte < _SPACE:
+            return -1, size
+        out[size] = byte
+        at, size = at + 1, size + 1
+
+
+@inner
+def _code_unit(data: Array, at: int) -> int:
+    """Of an escape such as \\u00e9. Negative if there is none."""
+    if at + 6 > len(data) or data[at] != _BACKSLASH or data[at + 1] != _U:
+        return -1
+    code = 0
+    for n in range(2, 6):
+        code = code * 16 + _DIGITS[data[at + n]]
+    return code
+
+
+@inner
+def _put(code: int, out: Array, size: int) -> int:
+    more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000)
+    out[size] = (0xFF80 >> more) & 0xFF | code >> 6 * more if more else code
+    for n in range(1, more + 1):
+        out[size + n] = 0x80 | (code >> 6 * (more - n)) & 0x3F
+    return size + more + 1
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _copy_plain(typing: Any, data: Any, at: Any, out: Any, size: Any) -> Any:
+    """Copies `_WIDTH` bytes, and counts those before a quote, a backslash or a control character.
+
+    numba has no vectors, so this is written in LLVM's, which suit any little-endian processor.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = ir.VectorType(ir.IntType(8), _WIDTH)
+
+        def pointer(n: int) -> Any:
+            array = context.make_array(signature.args[n])(context, builder, values[n])
+            return builder.bitcast(builder.gep(array.data, [values[n + 1]]), vector.as_pointer())
+
+        found = builder.load(pointer(0), align=1)
+        builder.store(found, pointer(2), align=1)
+        quote, backslash, control = (
+            builder.icmp_unsigned(test, found, vector([byte] * _WIDTH))
+            for test, byte in (("==", _QUOTE), ("==", _BACKSLASH), ("<", _SPACE))
+        )
+        mask = builder.bitcast(
+            builder.or_(builder.or_(quote, backslash), control), ir.IntType(_WIDTH)
+        )
+        return builder.zext(builder.cttz(mask, ir.IntType(1)(0)), ir.IntType(64))
+
+    return types.int64(data, types.int64, out, types.int64), generate
