@@ -1,0 +1,1 @@
+"""`tokenloom report`: one HTML file that describes a finished dataset."""

@@ -1,0 +1,114 @@
+"""The start of a stream: a map of its first rows, and the text of the very first."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from tokenloom.dataset.manifest import LOSS_MASK
+from tokenloom.dataset.mask_runs import mask_runs
+from tokenloom.dataset.reader import Dataset, Stream
+
+_MAPPED_ROWS, _MAPPED_DOCUMENTS, _MAPPED_RUNS = 16, 1000, 100
+_DECODED_ROWS, _DECODED_DOCUMENTS, _DECODED_RUNS = 2, 4, 12
+_HEAD, _TAIL = 60, 20
+"""The tokens that are shown of a long run."""
+_VALUES = 24
+"""Those that are shown of any other array."""
+
+
+@dataclass(frozen=True)
+class Run:
+    is_trained: bool | None
+    head: str
+    hidden: int = 0
+    tail: str = ""
+
+
+@dataclass
+class Piece:
+    """What lies in one row of one document."""
+
+    number: int
+    entry: dict[str, Any]
+    start: int
+    stop: int
+    untrained: list[tuple[int, int]] = field(default_factory=list)
+    runs: list[Run] = field(default_factory=list)
+    hidden: int = 0
+    """The tokens after the last of `runs`."""
+
+
+@dataclass
+class Row:
+    number: int
+    start: int
+    pieces: list[Piece]
+    is_whole: bool
+    """If not, it has more documents than were read."""
+    is_decoded: bool = False
+    arrays: dict[str, list[Any]] = field(default_factory=dict)
+
+
+def first_rows(data: Dataset, stream: Stream) -> list[Row]:
+    """A stream that has no rows is given as one, of its first documents."""
+    seq_len = data.manifest["seq_len"]
+    width = seq_len or len(stream.tokens)
+    most = _MAPPED_DOCUMENTS if seq_len else _DECODED_DOCUMENTS
+    entries = list(itertools.islice(_entries(data, stream, _MAPPED_ROWS * width), most + 1))
+    known = entries.pop()["position"] if len(entries) > most else len(stream.tokens)
+    rows = []
+    for number in range(max(min(known // width, _MAPPED_ROWS), 1)):
+        start, stop = number * width, (number + 1) * width
+        pieces = [
+            Piece(n, entry, max(entry["position"], start), min(end, stop))
+            for n, entry in enumerate(entries)
+            if entry["position"] < stop and (end := entry["position"] + entry["length"]) > start
+        ]
+        rows.append(Row(number, start, pieces, stop <= known))
+    for piece in (piece for row in rows for piece in row.pieces):
+        runs = mask_runs(stream._shards, piece.start, piece.stop)
+        untrained = ((start, stop) for start, stop, is_trained in runs if is_trained is False)
+        piece.untrained = list(itertools.islice(untrained, _MAPPED_RUNS))
+    for row in rows[:_DECODED_ROWS]:
+        row.is_decoded, row.arrays = True, _other_arrays(stream, row.number)
+        for piece in row.pieces[:_DECODED_DOCUMENTS]:
+            _decode(data, stream, piece)
+    return rows
+
+
+def _entries(data: Dataset, stream: Stream, stop: int) -> Iterator[dict[str, Any]]:
+    """Those that start before `stop`, without the kept columns, which may hold whole texts."""
+    columns = ["position", "length", "source", "file", "record"]
+    for number, shard in enumerate(data.manifest["streams"][stream.name]["shards"]):
+        if shard["position"] >= stop:
+            return
+        with stream._shards.table_file(number) as file:
+            batch = next(file.iter_batches(_MAPPED_DOCUMENTS + 1, columns=columns), None)
+        yield from (e for e in (batch.to_pylist() if batch else ()) if e["position"] < stop)
+
+
+def _decode(data: Dataset, stream: Stream, piece: Piece) -> None:
+    def text(start: int, stop: int) -> str:
+        return data.decode(stream.tokens[start:stop])
+
+    runs = mask_runs(stream._shards, piece.start, piece.stop)
+    for start, stop, is_trained in itertools.islice(runs, _DECODED_RUNS):
+        if (hidden := stop - start - _HEAD - _TAIL) <= _HEAD:
+            piece.runs.append(Run(is_trained, text(start, stop)))
+        else:
+            head, tail = text(start, start + _HEAD), text(stop - _TAIL, stop)
+            piece.runs.append(Run(is_trained, head, hidden, tail))
+        piece.hidden = piece.stop - stop
+
+
+def _other_arrays(stream: Stream, row: int) -> dict[str, list[Any]]:
+    """The first values of those that are neither the tokens nor the mask."""
+    shards, arrays = stream._shards, {}
+    for name, width in list(shards.widths.items())[1:]:
+        length = width if shards.manifest["seq_len"] else len(stream.tokens)
+        if name != LOSS_MASK:
+            arrays[name] = shards.read(
+                name, row * width, row * width + min(length, _VALUES)
+            ).tolist()
+    return arrays

@@ -1,0 +1,149 @@
+"""Measures what the manifest does not hold: lengths, bytes per token, and the share trained on.
+
+However large the dataset, it reads three columns of about `TABLES` row groups of its document tables,
+and `WINDOWS` short ranges of tokens. The same dataset gives the same sample.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from tokenloom.arrays import Array, Ints, groups_of, one_chunk, to_numpy
+from tokenloom.dataset.manifest import LOSS_MASK
+from tokenloom.dataset.reader import Dataset
+
+TABLES = 64
+WINDOWS, WINDOW_TOKENS = 2000, 512
+_CANDIDATES = 500
+"""Windows that each row group offers for each source, to be thinned once all are known."""
+
+Window = tuple[str, int, int]
+"""A stream, and a range of it that lies within one document."""
+Weights = defaultdict[int, float]
+
+
+@dataclass(frozen=True)
+class Density:
+    bytes_per_token: float
+    """Of UTF-8, without BOS and EOS."""
+    trained: float | None
+    """The share of tokens that the loss mask lets through."""
+    tokens: int
+    """How many were looked at."""
+
+
+@dataclass
+class Survey:
+    by_stream: dict[str, Weights] = field(default_factory=lambda: defaultdict(_weights))
+    """How many documents have each length, scaled up to the whole stream."""
+    by_source: dict[str, Weights] = field(default_factory=lambda: defaultdict(_weights))
+    homes: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    """The sources that were met in each stream."""
+    densities: dict[str, Density] = field(default_factory=dict)
+    documents: int = 0
+    shards: int = 0
+
+
+def _weights() -> Weights:
+    return defaultdict(float)
+
+
+def survey(data: Dataset, streams: Collection[str], sources: Collection[str]) -> Survey:
+    found, offered = Survey(), defaultdict[str, list[tuple[Window, float]]](list)
+    for stream, count in _shares(data, streams).items():
+        lengths, windows = defaultdict[str, Counter[int]](Counter), []
+        entries = data.manifest["streams"][stream]["shards"]
+        shards = _spread([n for n, entry in enumerate(entries) if entry["documents"]], count)
+        found.shards += len(shards)
+        for shard in shards:
+            for source, starts, sizes in _table(data, stream, shard, count // len(shards)):
+                values, counts = np.unique(sizes, return_counts=True)
+                lengths[source].update(dict(zip(values.tolist(), counts.tolist(), strict=True)))
+                if source in sources:
+                    windows += [(source, *each) for each in _windows(stream, starts, sizes)]
+        seen = sum(own.total() for own in lengths.values())
+        scale = data.manifest["streams"][stream]["pieces"] / seen
+        found.documents += seen
+        for source, own in lengths.items():
+            found.homes[stream].add(source)
+            for length, documents in own.items():
+                found.by_stream[stream][length] += documents * scale
+                found.by_source[source][length] += documents * scale
+        for source, window, tokens in windows:
+            offered[source].append((window, tokens * scale))
+    for source, candidates in offered.items():
+        picks, _ = _points(np.array([w for _, w in candidates]), WINDOWS // len(offered))
+        found.densities[source] = _density(data, Counter(candidates[n][0] for n in picks.tolist()))
+    return found
+
+
+def _shares(data: Dataset, streams: Collection[str]) -> dict[str, int]:
+    """How many row groups each stream may read. What a small one does not need goes to the others."""
+    sizes = {name: len(data.manifest["streams"][name]["shards"]) for name in streams}
+    left, shares = TABLES, {}
+    for done, name in enumerate(sorted(sizes, key=sizes.__getitem__)):
+        shares[name] = max(left // (len(sizes) - done), 1)
+        left -= min(sizes[name], shares[name])
+    return {name: shares[name] for name in streams}
+
+
+def _spread(items: Sequence[int], count: int) -> list[int]:
+    """That many at even steps, or all."""
+    return sorted({items[(2 * n + 1) * len(items) // (2 * count)] for n in range(count)})
+
+
+def _table(data: Dataset, stream: str, shard: int, groups: int) -> Iterator[tuple[str, Ints, Ints]]:
+    """Each source's starts and lengths, a row group at a time."""
+    with data[stream]._shards.table_file(shard) as file:
+        for group in _spread(range(file.num_row_groups), groups):
+            table = file.read_row_group(group, ["position", "length", "source"], use_threads=False)
+            names = one_chunk(table["source"]).dictionary_encode()
+            starts, lengths = to_numpy(table["position"]), to_numpy(table["length"])
+            for number, rows in groups_of(to_numpy(names.indices).astype(np.int64)):
+                yield names.dictionary[number].as_py(), starts[rows], lengths[rows]
+
+
+def _points(weights: Array, count: int) -> tuple[Ints, Array]:
+    """Lays the weights end to end and steps along them: where each step lands, and how far in."""
+    ends = np.cumsum(weights)
+    points = (np.arange(count) + 0.5) * ends[-1] / count
+    picks = np.searchsorted(ends, points, side="right")
+    return picks, points - (ends - weights)[picks]
+
+
+def _windows(stream: str, starts: Ints, lengths: Ints) -> list[tuple[Window, float]]:
+    """Every token is as likely to be in one, so each stands for as many."""
+    picks, into = _points(lengths, _CANDIDATES)
+    begins = starts[picks] + (into // WINDOW_TOKENS).astype(np.int64) * WINDOW_TOKENS
+    ends = np.minimum(begins + WINDOW_TOKENS, (starts + lengths)[picks])
+    each = int(lengths.sum()) / _CANDIDATES
+    return [((stream, a, b), each) for a, b in zip(begins.tolist(), ends.tolist(), strict=True)]
+
+
+def _density(data: Dataset, windows: Counter[Window]) -> Density:
+    with ThreadPoolExecutor(1 if data._folder.is_local else 16) as threads:
+        arrays = list(threads.map(partial(_read, data), windows))
+    tokenizer, sums = data.manifest["tokenizer"], np.zeros(3)
+    for (ids, trained), times in zip(arrays, windows.values(), strict=True):
+        body = ids[int(ids[0] == tokenizer["bos"]) : len(ids) - int(ids[-1] == tokenizer["eos"])]
+        text = data.decode(body)
+        # A character that the window cuts in two is decoded as U+FFFD, which is too long for it.
+        whole = text.strip("\ufffd")
+        size = len(whole.encode()) + len(text) - len(whole)
+        sums += np.array([size, len(body), trained]) * times / len(ids)
+    share = sums[2] / windows.total() if LOSS_MASK in data.manifest["arrays"] else None
+    return Density(sums[0] / (sums[1] or 1), share, sum(len(ids) for ids, _ in arrays))
+
+
+def _read(data: Dataset, window: Window) -> tuple[Array, int]:
+    """A copy of its tokens, which keeps no file open, and how many are trained on."""
+    stream, start, stop = window
+    is_masked = LOSS_MASK in data.manifest["arrays"]
+    trained = (
+        np.count_nonzero(data[stream]._shards.read(LOSS_MASK, start, stop)) if is_masked else 0
+    )
+    return np.array(data[stream].tokens[start:stop]), int(trained)

@@ -1,0 +1,46 @@
+"""Where the time went, from `run.json`."""
+
+from dataclasses import dataclass, field
+
+import msgspec
+
+from tokenloom.dataset.manifest import RUN
+from tokenloom.dataset.reader import Dataset
+from tokenloom.storage.location import MissingFileError
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: dict[str, float]
+    started: str
+    engine: str
+    workers: int
+    hosts: list[str]
+    backend: str
+    parts: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def total(self) -> float:
+        return max(self.seconds.get("total", 0), sum(self._timed.values()), 0.001)
+
+    @property
+    def stages(self) -> list[tuple[str, float, float]]:
+        """Each one's name, start and seconds."""
+        start = self.total - sum(self._timed.values())
+        stages = [("start", 0.0, start)]
+        for name, seconds in self._timed.items():
+            stages.append((name, start, seconds))
+            start += seconds
+        return stages
+
+    @property
+    def _timed(self) -> dict[str, float]:
+        return {name: seconds for name, seconds in self.seconds.items() if name != "total"}
+
+
+def timing(data: Dataset) -> Timing | None:
+    """The file is outside the checksums, so a copy of the dataset may well lack it."""
+    try:
+        return msgspec.json.decode((data._folder / RUN).read(), type=Timing)
+    except (MissingFileError, msgspec.DecodeError, UnicodeError):
+        return None
