@@ -66,9 +66,10 @@ def _sources(manifest: Manifest) -> Iterator[str]:
 
 def _source(keys: dict[str, Any], counts: SourceCounts) -> Iterator[str]:
     yield f"### {_code(keys['name'])}"
-    origin = some([_code(place) for place in keys["path"] or [keys["use"]]], 5)
-    extent = f": {plural(counts['files'], 'file')}, {size(counts['bytes'])}" * bool(keys["path"])
-    yield f"Read from {origin}{extent}. {'Its steps:' if keys['steps'] else 'It has no steps.'}"
+    paths, extent = some(list(map(_code, keys["path"])), 5), size(counts["bytes"])
+    origin = f"from {paths}: {plural(counts['files'], 'file')}, {extent}"
+    origin = f"by {_code(keys['use'])}" if keys["use"] else origin
+    yield f"Read {origin}. {'Its steps:' if keys['steps'] else 'It has no steps.'}"
     yield "\n".join(f"{n}. {_step(step)}" for n, step in enumerate(keys["steps"], 1))
     reasons = sorted(counts["dropped"].items(), key=lambda pair: (-pair[1], pair[0]))
     rows = [[_code(shorten(reason, 200)), count] for reason, count in reasons[:_MOST_REASONS]]
