@@ -21,11 +21,13 @@ GAP, THAI_LIKE, HAN_LIKE, SILENT, LETTER, ATTACHED = range(6)
 # Scripts without spaces, where each character stands for a word.
 _UNSPACED = {
     THAI_LIKE: ((0x0E00, 0x0F00), (0x1000, 0x10A0), (0x1780, 0x1800)),
-    HAN_LIKE: ((0x3040, 0x3100), (0x3400, 0xA000), (0xF900, 0xFB00), (0x20000, 0x40000)),
+    HAN_LIKE: ((0x3040, 0x3100), (0x3400, 0xA4D0), (0xF900, 0xFB00), (0x20000, 0x40000)),
 }
 _ACCENTS = range(0x300, 0x370)
 _SILENT = "'\u2019\u02bc\xad\u200c\u200d\u2060\ufeff"
-_MAY_FOLD = ((0x41, 0x3040), (0xA640, 0xAC00), (0xFB00, 0x10000), (0x1D400, 0x1D800))
+_MAY_FOLD = ((0x80, 0x3400), (0xA640, 0x12000), (0x1D400, 0x1F000))
+_GROWTH = 3
+"""A character folds to at most this many times its bytes, as a Hangul syllable does."""
 
 
 class Folded(NamedTuple):
@@ -42,30 +44,40 @@ class Folded(NamedTuple):
 def fold(texts: pa.LargeStringArray) -> Folded:
     data, offsets = from_strings(texts)
     most = len(data) // 2 + len(texts) + 2
-    letters, starts = np.empty(len(data) + PADDING, np.uint8), np.empty(most, np.int64)
+    letters, starts = np.empty(_GROWTH * len(data) + PADDING, np.uint8), np.empty(most, np.int64)
     weights, firsts = np.empty(most, np.uint8), np.empty(len(texts) + 1, np.int64)
     _fold(data, offsets, *_tables(), letters, starts, weights, firsts)
     return Folded(letters, starts[: firsts[-1] + 1], weights[: firsts[-1]], firsts)
 
 
 @functools.cache
-def _tables() -> tuple[Bytes, NDArray[np.uint32]]:
-    """For each code point its kind, and the UTF-8 that stands for it, or 0 for its own."""
+def _tables() -> tuple[Bytes, NDArray[np.uint32], Bytes]:
+    """Each code point's kind and fold, and the UTF-8 that folds point into, with ASCII's first.
+
+    A fold is 256 times a start plus a length, or 0 where the character stands for itself.
+    """
     kinds = np.where(classes() & ALNUM, LETTER, GAP).astype(np.uint8)
     for kind, spans in _UNSPACED.items():
         for start, stop in spans:
             kinds[start:stop][kinds[start:stop] == LETTER] = kind
     kinds[classes() & MARK > 0] = ATTACHED
     kinds[[*_ACCENTS, *range(0xFE00, 0xFE10), *map(ord, _SILENT)]] = SILENT
-    folds, accents = np.zeros(len(kinds), np.uint32), dict.fromkeys(_ACCENTS)
-    folds[:0x80] = np.arange(0x80)
+    folds, spellings = np.zeros(len(kinds), np.uint32), bytearray(range(0x80)).lower()
+    # Turkish has a dotless i, whose capital is the plain one.
+    plainer = dict.fromkeys(_ACCENTS) | {0x131: "i"}
+    is_spelt = (kinds != GAP) & (kinds != SILENT)
     for start, stop in _MAY_FOLD:
-        for point in (start + np.flatnonzero(kinds[start:stop] == LETTER)).tolist():
+        for point in (start + np.flatnonzero(is_spelt[start:stop])).tolist():
             own = chr(point)
-            plain = unicodedata.normalize("NFKD", own).casefold().translate(accents)
-            if plain != own and plain.isalnum() and len(plain.encode()) <= len(own.encode()):
-                folds[point] = int.from_bytes(plain.encode(), "little")
-    return kinds, folds
+            plain = unicodedata.normalize("NFKD", own).casefold()
+            if plain == own and point not in plainer:
+                continue
+            plain = plain.translate(plainer)
+            size = len(spelling := plain.encode())
+            if 0 < size <= _GROWTH * len(own.encode()) and all(is_spelt[ord(c)] for c in plain):
+                folds[point], kinds[point] = len(spellings) << 8 | size, kinds[ord(plain[0])]
+                spellings += spelling
+    return kinds, folds, np.frombuffer(spellings, np.uint8)
 
 
 @kernel
@@ -74,6 +86,7 @@ def _fold(
     offsets: Ints,
     kinds: Bytes,
     folds: NDArray[np.uint32],
+    spellings: Bytes,
     letters: Bytes,
     starts: Ints,
     weights: Bytes,
@@ -90,7 +103,7 @@ def _fold(
                 # No branch depends on where words end, which no processor could predict.
                 kind = byte(kinds, point)
                 is_letter = kind == LETTER
-                letters[np.uint64(size)] = folds[np.uint64(point)]
+                letters[np.uint64(size)] = spellings[np.uint64(point)]
                 weights[np.uint64(words)] = LETTER
                 words += is_letter & (not in_word)
                 size += is_letter
@@ -106,14 +119,10 @@ def _fold(
                     weights[words] = kind
                     words += kind != LETTER or not in_word
                     in_word = kind == LETTER
-                folded = np.int64(folds[point])
-                if folded == 0:
-                    for n in range(at, after):
-                        letters[size] = data[n]
-                        size += 1
-                while folded > 0:
-                    letters[size] = folded & 0xFF
-                    size, folded = size + 1, folded >> 8
+                start, length = divmod(np.int64(folds[point]), 256)
+                for n in range(length or after - at):
+                    letters[size] = spellings[start + n] if length else data[at + n]
+                    size += 1
             at = after
     firsts[-1], starts[words] = words, size
 
@@ -122,9 +131,9 @@ def _fold(
 def hash_letters(letters: Bytes, start: int, stop: int) -> np.uint64:
     state = np.uint64(stop - start) * np.uint64(0x9E3779B97F4A7C15)
     while stop - start > 8:
-        state = scramble(state ^ _eight(letters, start))
+        state = scramble(state ^ eight(letters, start))
         start += 8
-    return scramble(state ^ (_eight(letters, start) << np.uint64(64 - 8 * (stop - start))))
+    return scramble(state ^ (eight(letters, start) << np.uint64(64 - 8 * (stop - start))))
 
 
 @inner
@@ -135,7 +144,7 @@ def scramble(state: np.uint64) -> np.uint64:
 
 
 @inner
-def _eight(letters: Bytes, at: int) -> np.uint64:
+def eight(letters: Bytes, at: int) -> np.uint64:
     """The compiler makes one load of this."""
     word = np.uint64(0)
     for n in range(8):
