@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from plain_pipeline import halves
 from support import build_both_ways, counts, stored, write_jsonl
 
+from tokenloom import Document
 from tokenloom.engines.inline import InlineEngine
 from tokenloom.job.model import DedupKeys
 from tokenloom.kernels.minhash import band_hashes
@@ -126,3 +127,16 @@ def test_references_held_out_sources_priority_and_scope_work_as_for_exact_copies
     ]
     data = build_both_ways(sources, dedup={"kind": "near", **keys}, streams="per_source")
     assert {name: len(data[name].documents) for name in data} == expected | {"test/exam": 1}
+
+
+def two_views(text):
+    return [Document(arrays={"input_ids": np.array([view, 0], np.uint8)}) for view in b"ab"]
+
+
+def test_the_survivor_keeps_each_of_its_views_unless_a_held_out_document_wins():
+    steps = [{"map": two_views}]
+    train = source("main", [page(0), edited(page(0), 1), page(0), page(1)], steps=steps)
+    exam = source("exam", [page(1)], split="test")
+    data = build_both_ways([train, exam], dedup="near")
+    assert (sorted(stored(data)), stored(data, "test")) == (["a", "b"], [page(1)])
+    assert counts(data)[:2] == (4, 1)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.arrays import firsts_of, rank_in_group, sorted_by, to_numpy, with_columns
+from tokenloom.arrays import Ints, firsts_of, rank_in_group, sorted_by, to_numpy, with_columns
 from tokenloom.stages.tables import CONTENT, ORIGIN, Fate
 
 EQUAL = (*CONTENT, "arrays_hash")
@@ -20,11 +20,16 @@ def mark(table: pa.Table, same: Sequence[str], within_source: bool) -> pa.Table:
     """
     table = with_columns(table, writes=(to_numpy(table["fate"]) != Fate.reference).view(np.uint8))
     scope = ("writes", "source_rank") if within_source else ()
-    rest = "priority", *CONTENT, "source_rank", *ORIGIN, "arrays_hash", "ordinal"
-    table = sorted_by(table, *dict.fromkeys([*same, *scope, *rest]))
+    text = *same, *scope, "priority", *CONTENT
+    table = sorted_by(table, *dict.fromkeys([*text, *EQUAL, "source_rank", *ORIGIN, "ordinal"]))
     rows, fates = np.arange(len(table)), to_numpy(table["fate"])
-    winner = rows - rank_in_group(firsts_of(table, *same, *scope))
-    overall = rows - rank_in_group(firsts_of(table, *same))
+
+    def first(*columns: str) -> Ints:
+        return rows - rank_in_group(firsts_of(table, *columns))
+
+    winner, overall = first(*same, *scope), first(*same)
+    # The text that wins is kept once with each of its arrays.
+    winner = np.where(first(*text) == winner, first(*text, *EQUAL), winner)
     winner = np.where(fates[overall] == Fate.reference, overall, winner)  # In any scope.
     lost = (winner != rows) & (fates == Fate.kept)
     is_equal = np.all([to_numpy(table[n]) == to_numpy(table[n])[winner] for n in CONTENT], axis=0)
