@@ -115,3 +115,17 @@ def test_parts_are_reused_until_a_benchmark_changes():
 def test_an_item_that_cannot_be_read_is_never_skipped():
     with pytest.raises(TokenloomError, match=r'exam\.jsonl, line 1: there is no "text"'):
         kept(["x"], [{"question": ITEM}])
+
+
+def test_two_benchmarks_are_never_added_up_under_one_name():
+    path = write_jsonl("exam.jsonl", [{"question": ITEM, "answer": ITEM[::-1]}])
+    both = [{"path": path, "text": field} for field in ("question", "answer")]
+    with pytest.raises(TokenloomError, match=r'reported as "exam\.jsonl"\. Give each a `name`'):
+        build(write_jsonl("in.jsonl", [ITEM[::-1]]), decontaminate=both)
+    data = build("in.jsonl", decontaminate=[keys | {"name": keys["text"]} for keys in both])
+    found = {name: own["found"] for name, own in data.info()["benchmarks"].items()}
+    assert found == {"question": 0, "answer": 1}
+
+
+def test_a_benchmark_with_nothing_to_look_for_drops_nothing():
+    assert kept([ITEM, "?!"], ["Too short", "..."], max_items=1) == [ITEM, "?!"]

@@ -1,109 +1,171 @@
 """An index of runs of letters, and the search for them between any two word boundaries of a text.
 
 Runs have any length, so a word's first letters, its *anchor*, say which lengths are worth a look.
+Each table is read in a loop that does nothing else, so that the waits for memory overlap.
 """
 
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tokenloom.arrays import Ints
+from tokenloom.arrays import Array, Ints
 from tokenloom.hashing import Words
 from tokenloom.kernels.characters import Bytes
 from tokenloom.kernels.compile import inner, kernel
-from tokenloom.kernels.folding import Folded, hash_letters
+from tokenloom.kernels.folding import LETTER, Folded, eight, hash_letters, scramble
 
-SHORTEST, _LONG = 12, 32
+SHORTEST, LONG = 12, 32
 """The letters in the anchor of a short run, and of any other."""
+
+
+class Runs(NamedTuple):
+    texts: Ints
+    starts: Ints
+    """In the letters, as are the stops."""
+    stops: Ints
+    hashes: Words
 
 
 class RunIndex(NamedTuple):
     anchors: Words
-    """A Bloom filter, small enough to stay in the processor's cache."""
+    """A Bloom filter."""
     lengths: Words
     """By anchor: the longest run in the high half, and in the low a bit for each length modulo 32."""
-    hashes: Words
-    """Of the runs, sorted."""
-    directory: NDArray[np.uint32]
-    """Where the hashes with the same top bits begin."""
+    wholes: Words
+    """A Bloom filter of the runs' hashes."""
 
 
-def make_index(letters: Bytes, starts: Ints, stops: Ints, hashes: Words) -> RunIndex:
-    """Given the runs in the order of their `hashes`."""
-    slots = 1 << max(len(hashes).bit_length(), 4)
-    tops = (hashes >> np.uint64(65 - slots.bit_length())).astype(np.int64)
-    directory = np.concatenate([[0], np.cumsum(np.bincount(tops, minlength=slots))])
-    anchors, lengths = np.zeros(slots // 4, np.uint64), np.zeros(slots, np.uint64)
-    _note(letters, starts, stops, anchors, lengths)
-    return RunIndex(anchors, lengths, hashes, directory.astype(np.uint32))
+def runs_in(folded: Folded, words: int, min_words: int) -> Runs:
+    """Every run of `words` words. A shorter text is one run, if it has `min_words`."""
+    room: list[Array] = [
+        np.empty(len(folded.weights), t) for t in (np.int64, np.int64, np.int64, np.uint64)
+    ]
+    count = _cut(*folded, LETTER * words, LETTER * min_words, *room)
+    return Runs(*(array[:count] for array in room))
 
 
-def search(folded: Folded, index: RunIndex) -> tuple[Ints, Ints]:
-    """Each text that has a run, with the first position of that run's hash in the index."""
-    shift = 65 - len(index.lengths).bit_length()
-    found = np.unique(_search(folded.letters, folded.starts, folded.firsts, *index, shift))
-    return found >> 32, found & 0xFFFFFFFF
+def make_index(letters: Bytes, runs: Runs, anchor: int) -> RunIndex:
+    """Of those runs whose anchor has this many letters."""
+    own = np.flatnonzero((runs.stops - runs.starts >= LONG) == (anchor == LONG))
+    slots = 1 << max(len(own).bit_length(), 4)
+    index = RunIndex(*(np.zeros(size, np.uint64) for size in (slots // 8, slots, slots // 8)))
+    _note(letters, own, runs.starts, runs.stops, runs.hashes, anchor, *index)
+    return index
+
+
+def search(folded: Folded, index: RunIndex, anchor: int) -> tuple[Ints, Words]:
+    """Texts, each with the hash of a run in it: all that are in the index, and a few that are not."""
+    letters, starts, _, firsts = folded
+    keys = _anchors(letters, starts[:-1], anchor)
+    words = _likely(index.anchors, keys)
+    known = index.lengths[keys[words].view(np.int64) & len(index.lengths) - 1].view(np.int64)
+    texts, hashes = _possible(letters, starts, firsts, words, known, anchor)
+    likely = _likely(index.wholes, hashes)
+    return texts[likely], hashes[likely]
 
 
 @inner
-def _bits(anchor: np.uint64) -> np.uint64:
-    one = np.uint64(1)
-    return one << (anchor >> np.uint64(58)) | one << (anchor >> np.uint64(52) & np.uint64(63))
+def _bits(key: np.uint64) -> np.uint64:
+    one, last = np.uint64(1), np.uint64(63)
+    bits = one << (key >> np.uint64(58)) | one << (key >> np.uint64(52) & last)
+    return bits | one << (key >> np.uint64(46) & last)
 
 
 @inner
-def _slot(table: Words, anchor: np.uint64) -> np.uint64:
-    return anchor & np.uint64(len(table) - 1)
+def _slot(table: Words, key: np.uint64) -> np.uint64:
+    return key & np.uint64(len(table) - 1)
 
 
 @kernel
-def _note(letters: Bytes, starts: Ints, stops: Ints, anchors: Words, lengths: Words) -> None:
-    for run in range(len(starts)):
-        start, length = starts[run], stops[run] - starts[run]
-        anchor = hash_letters(letters, start, start + (SHORTEST if length < _LONG else _LONG))
-        anchors[_slot(anchors, anchor)] |= _bits(anchor)
-        old = np.int64(lengths[_slot(lengths, anchor)])
-        longest = max(old >> 32, length)
-        lengths[_slot(lengths, anchor)] = longest << 32 | old & 0xFFFFFFFF | 1 << length % 32
-
-
-@kernel
-def _search(
+def _cut(
     letters: Bytes,
-    starts: Ints,
+    bounds: Ints,
+    weights: Bytes,
     firsts: Ints,
+    whole: int,
+    least: int,
+    texts: Ints,
+    starts: Ints,
+    stops: Ints,
+    hashes: Words,
+) -> int:
+    count = 0
+    for text in range(len(firsts) - 1):
+        end, last, weight = firsts[text], firsts[text + 1], 0
+        for word in range(firsts[text], last):
+            while end < last and weight < whole:
+                weight, end = weight + weights[end], end + 1
+            start, stop = bounds[word], bounds[end]
+            is_run = weight >= whole or (word == firsts[text] and weight >= least)
+            if is_run and stop - start >= SHORTEST:
+                texts[count], starts[count], stops[count] = text, start, stop
+                hashes[count] = hash_letters(letters, start, stop)
+                count += 1
+            weight -= weights[word]
+    return count
+
+
+@kernel
+def _note(
+    letters: Bytes,
+    own: Ints,
+    starts: Ints,
+    stops: Ints,
+    hashes: Words,
+    anchor: int,
     anchors: Words,
     lengths: Words,
-    hashes: Words,
-    directory: NDArray[np.uint32],
-    shift: int,
-) -> Ints:
-    found = [np.int64(0) for _ in range(0)]
-    likely, keys = np.empty(len(starts) + 1, np.int64), np.empty(len(starts) + 1, np.uint64)
-    for text in range(len(firsts) - 1):
-        last = firsts[text + 1]
-        for size in (SHORTEST, _LONG):
-            # A pass of its own and without a branch, so that its reads of memory overlap.
-            count = 0
-            for word in range(firsts[text], last):
-                start = starts[np.uint64(word)]
-                anchor = hash_letters(letters, start, start + size)
-                likely[np.uint64(count)], keys[np.uint64(count)] = word, anchor
-                count += anchors[_slot(anchors, anchor)] & _bits(anchor) == _bits(anchor)
-            for n in range(count):
-                start, known = starts[likely[n]], np.int64(lengths[_slot(lengths, keys[n])])
-                longest = min(known >> 32, _LONG - 1) if size == SHORTEST else known >> 32
-                for end in range(likely[n] + 1, last + 1):
-                    length = starts[end] - start
-                    if length > longest:
-                        break
-                    if length < size or not known >> length % 32 & 1:
-                        continue
-                    whole = hash_letters(letters, start, start + length)
-                    top = np.int64(whole >> np.uint64(shift))
-                    for run in range(directory[top], directory[top + 1]):
-                        if hashes[run] == whole:
-                            found.append(text << 32 | np.int64(run))
-                            break
-    return np.array(found)
+    wholes: Words,
+) -> None:
+    keys = _anchors(letters, starts[own], anchor)
+    for n, run in enumerate(own):
+        key, length = keys[n], stops[run] - starts[run]
+        anchors[_slot(anchors, key)] |= _bits(key)
+        wholes[_slot(wholes, hashes[run])] |= _bits(hashes[run])
+        old = np.int64(lengths[_slot(lengths, key)])
+        longest = max(old >> 32, length)
+        lengths[_slot(lengths, key)] = longest << 32 | old & 0xFFFFFFFF | 1 << length % 32
+
+
+@kernel
+def _anchors(letters: Bytes, starts: Ints, anchor: int) -> Words:
+    """Hashed in four reads that may overlap, since a loop over so few letters takes much longer."""
+    keys, step, odd = (
+        np.empty(len(starts), np.uint64),
+        (anchor - 8) // 3,
+        np.uint64(0xD6E8FEB86659FD93),
+    )
+    for n in range(len(starts)):
+        start, key = starts[n], np.uint64(0)
+        for at in (0, step, 2 * step, anchor - 8):
+            key = (key ^ key >> np.uint64(32)) * odd + eight(letters, start + at)
+        keys[n] = scramble(key)
+    return keys
+
+
+@kernel
+def _likely(bloom: Words, keys: Words) -> Ints:
+    likely, count = np.empty(len(keys), np.int64), 0
+    for n in range(len(keys)):
+        key, likely[np.uint64(count)] = keys[n], n
+        count += bloom[_slot(bloom, key)] & _bits(key) == _bits(key)
+    return likely[:count]
+
+
+@kernel
+def _possible(
+    letters: Bytes, starts: Ints, firsts: Ints, words: Ints, known: Ints, anchor: int
+) -> tuple[Ints, Words]:
+    """The runs that begin with these words and have a length that is known for their anchor."""
+    texts, hashes, text = [np.int64(0)][:0], [np.uint64(0)][:0], 0
+    for n, word in enumerate(words):
+        while firsts[text + 1] <= word:
+            text += 1
+        for end in range(word + 1, firsts[text + 1] + 1):
+            length = starts[np.uint64(end)] - starts[word]
+            if length > known[n] >> 32:
+                break
+            if length >= anchor and known[n] >> (length & 31) & 1:
+                texts.append(np.int64(text))
+                hashes.append(hash_letters(letters, starts[word], starts[word] + length))
+    return np.array(texts), np.array(hashes)

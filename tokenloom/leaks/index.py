@@ -1,5 +1,7 @@
 """The runs of words of all the items: built once, stored, and mapped by every actor."""
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,34 +13,40 @@ from tokenloom.arrays import (
     Ints,
     offsets_of,
     one_chunk,
-    rank_in_group,
     table_of,
     to_numpy,
     with_columns,
 )
-from tokenloom.hashing import Words
+from tokenloom.errors import JobError
 from tokenloom.job.model import BenchmarkKeys
-from tokenloom.kernels.folding import LETTER, PADDING, Folded, fold, hash_runs
-from tokenloom.kernels.runs import SHORTEST, RunIndex, make_index, search
+from tokenloom.kernels.folding import PADDING, fold
+from tokenloom.kernels.runs import LONG, SHORTEST, RunIndex, Runs, make_index, runs_in, search
 from tokenloom.leaks.benchmarks import Benchmark
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import Segment, SegmentWriter
+
+_ANCHORS = (SHORTEST, LONG)
 
 
 @dataclass(frozen=True)
 class Finder:
     segments: list[Segment]
-    """The index's arrays, the item of each of its runs, and whether to drop for each item."""
+    """The runs' sorted hashes, their items, whether to drop for each item, and then the indexes."""
 
     def __call__(self, texts: pa.LargeStringArray) -> tuple[Ints, Ints, Array]:
         """Each text and item that share a run, once, and whether that is a reason to drop."""
-        *arrays, items, drops = self._arrays
-        index = RunIndex(*arrays)
-        rows, firsts = search(fold(texts), index)
-        counts = np.searchsorted(index.hashes, index.hashes[firsts], "right") - firsts
-        each = np.repeat(np.arange(len(rows)), counts)
-        runs = firsts[each] + rank_in_group(np.diff(each, prepend=-1) > 0)
-        rows, found = np.divmod(np.unique(rows[each] * len(drops) + items[runs]), len(drops))
+        (hashes, items, drops, *tables), folded = self._arrays, fold(texts)
+        indexes = RunIndex(*tables[:3]), RunIndex(*tables[3:])
+        likely = [search(folded, *each) for each in zip(indexes, _ANCHORS, strict=True)]
+        rows, wanted = map(np.concatenate, zip(*likely, strict=True))
+        order = np.argsort(wanted)  # In order, each search finds its way in the cache.
+        firsts, ends = (np.searchsorted(hashes, wanted[order], side) for side in ("left", "right"))
+        # Once for a text that repeats a run, however many items have it.
+        _, once = np.unique(rows[order] * (len(hashes) + 1) + ends * (ends > firsts), True)
+        rows, firsts, counts = rows[order][once], firsts[once], (ends - firsts)[once]
+        runs = np.repeat(firsts - offsets_of(counts)[:-1], counts) + np.arange(counts.sum())
+        pairs = np.unique(np.repeat(rows, counts) * len(drops) + items[runs])
+        rows, found = np.divmod(pairs, len(drops))
         return rows, found, drops[found] > 0
 
     @cached_property
@@ -50,54 +58,64 @@ def build_index(benchmarks: list[Benchmark], to: Location) -> tuple[Finder, pa.T
     """Also returns each item's `benchmark`, `file` and `record`, and whether it is `indexed`."""
     tables: list[pa.Table] = []
     letters: list[Array] = []
-    columns = []
+    each = []
     for benchmark in benchmarks:
         keys, items = benchmark.keys, benchmark.items()
         folded = fold(one_chunk(items["text"]))
-        item, starts, stops, hashes = _telling_runs(folded, keys)
-        shift, first = sum(map(len, letters)), sum(map(len, tables))
-        columns.append((item + first, starts + shift, stops + shift, hashes))
-        letters.append(folded.letters[: folded.starts[-1] + PADDING])
+        runs = _telling(runs_in(folded, keys.words, keys.min_words), len(items), keys)
         tables.append(
             with_columns(
                 items.drop_columns("text"),
                 benchmark=pa.repeat(keys.name, len(items)) if keys.name else items["file"],
-                indexed=(np.bincount(item, minlength=len(items)) > 0).view(np.uint8),
+                indexed=(np.bincount(runs.texts, minlength=len(items)) > 0).view(np.uint8),
                 drops=np.full(len(items), keys.mode == "drop", np.uint8),
             )
         )
-    table = pa.concat_tables(tables).combine_chunks()
-    item, starts, stops, hashes = map(np.concatenate, zip(*columns, strict=True))
-    order = np.argsort(hashes)
-    index = make_index(np.concatenate(letters), starts, stops, hashes[order])
-    arrays = *index, item[order].astype(np.int32), to_numpy(table["drops"])
+        runs.texts[:] += sum(map(len, tables[:-1]))
+        for bounds in (runs.starts, runs.stops):
+            bounds += sum(map(len, letters))
+        each.append(runs)
+        letters.append(folded.letters[: folded.starts[-1] + PADDING])
+    _check_names(tables)
+    table, runs = (
+        pa.concat_tables(tables).combine_chunks(),
+        Runs(*map(_joined, zip(*each, strict=True))),
+    )
+    order = np.argsort(runs.hashes)
+    arrays = [runs.hashes[order], runs.texts.astype(np.int32)[order], to_numpy(table["drops"])]
+    arrays += [array for anchor in _ANCHORS for array in make_index(_joined(letters), runs, anchor)]
     with to.create() as file:
         writer = SegmentWriter(to, file)
         return Finder([writer.add(table_of({"values": values})) for values in arrays]), table
 
 
-def _telling_runs(folded: Folded, keys: BenchmarkKeys) -> tuple[Ints, Ints, Ints, Words]:
+def _joined(arrays: Sequence[Array]) -> Array:
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+
+
+def _check_names(tables: list[pa.Table]) -> None:
+    names = Counter(name for table in tables for name in table["benchmark"].unique().to_pylist())
+    for name in (name for name, count in names.items() if count > 1):
+        raise JobError(
+            f'decontaminate: two benchmarks would be reported as "{name}". '
+            "Give each a `name` of its own."
+        )
+
+
+def _telling(runs: Runs, items: int, keys: BenchmarkKeys) -> Runs:
     """The runs that are not boilerplate."""
-    item, starts, stops, hashes = _runs(folded, keys)
-    telling = np.ones(len(hashes), bool)
     if keys.ignore:
-        telling = ~np.isin(hashes, _runs(fold(pa.array(keys.ignore, pa.large_string())), keys)[3])
+        ignored = runs_in(
+            fold(pa.array(keys.ignore, pa.large_string())), keys.words, keys.min_words
+        )
+        runs = _only(runs, ~np.isin(runs.hashes, ignored.hashes))
     if keys.max_items:
-        _, run = np.unique(hashes, return_inverse=True)
-        pairs = np.unique(run * len(folded.firsts) + item)
-        telling &= np.bincount(pairs // len(folded.firsts))[run] <= keys.max_items
-    return item[telling], starts[telling], stops[telling], hashes[telling]
+        _, run = np.unique(runs.hashes, return_inverse=True)
+        pairs = np.sort(run * items + runs.texts)
+        distinct = pairs[np.diff(pairs, prepend=-1) > 0]
+        runs = _only(runs, np.bincount(distinct // items)[run] <= keys.max_items)
+    return runs
 
 
-def _runs(folded: Folded, keys: BenchmarkKeys) -> tuple[Ints, Ints, Ints, Words]:
-    """Each run's text, where its letters start and stop, and its hash. A short text is one run."""
-    weights, firsts = offsets_of(folded.weights), folded.firsts
-    text = np.repeat(np.arange(len(firsts) - 1), np.diff(firsts))
-    word, last = np.arange(len(text)), firsts[text + 1]
-    end = np.searchsorted(weights, weights[:-1] + LETTER * keys.words)
-    is_whole = (word == firsts[text]) & (weights[last] - weights[:-1] >= LETTER * keys.min_words)
-    starts, stops = folded.starts[:-1], folded.starts[np.minimum(end, last)]
-    own = ((end <= last) | is_whole) & (stops - starts >= SHORTEST)
-    hashes = np.empty(own.sum(), np.uint64)
-    hash_runs(folded.letters, starts[own], stops[own], hashes)
-    return text[own], starts[own], stops[own], hashes
+def _only(runs: Runs, wanted: Array) -> Runs:
+    return Runs._make(column[wanted] for column in runs)
