@@ -11,7 +11,7 @@ from tokenloom.sources.base import Records, Request, Span
 from tokenloom.sources.fields import Fields
 from tokenloom.sources.spans import fetched
 
-_Piece = tuple[Records, int, int]
+Piece = tuple[Records, int, int]
 """Records, with the position of their span in the unit, and the number of the first in the span."""
 
 
@@ -87,24 +87,24 @@ def make_units(files: Sequence[Sequence[Span]], unit_bytes: int) -> list[Unit]:
 
 def read_unit(unit: Unit, fields: Fields, request: Request) -> Iterator[Block]:
     """Small files are joined, so that every block is worth the fixed cost of encoding one."""
-    waiting: list[_Piece] = []
+    waiting: list[Piece] = []
     size = 0
     try:
         for piece in _pieces(unit, fields, request):
             waiting.append(piece)
             size += piece[0].text.nbytes + 64
             if size >= request.block_bytes // 2:
-                yield _block(waiting, unit, request)
+                yield join_pieces(waiting, unit, request)
                 waiting, size = [], 0
     except TokenloomError:
         if waiting:  # These may fill a quota, and then the error is never reached.
-            yield _block(waiting, unit, request)
+            yield join_pieces(waiting, unit, request)
         raise
     if waiting:
-        yield _block(waiting, unit, request)
+        yield join_pieces(waiting, unit, request)
 
 
-def _pieces(unit: Unit, fields: Fields, request: Request) -> Iterator[_Piece]:
+def _pieces(unit: Unit, fields: Fields, request: Request) -> Iterator[Piece]:
     left = unit.limit or 2**63
     for position, span in enumerate(unit.spans if unit.limit else fetched(unit.spans)):
         number = 0
@@ -117,7 +117,7 @@ def _pieces(unit: Unit, fields: Fields, request: Request) -> Iterator[_Piece]:
                 return
 
 
-def _block(pieces: list[_Piece], unit: Unit, request: Request) -> Block:
+def join_pieces(pieces: list[Piece], unit: Unit, request: Request) -> Block:
     records, positions, _ = zip(*pieces, strict=True)
     spans = np.repeat(positions, [len(piece.text) for piece in records])
     numbers = np.concatenate([np.arange(first, first + len(r.text)) for r, _, first in pieces])

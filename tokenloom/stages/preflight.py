@@ -18,6 +18,8 @@ from tokenloom.tokenizers.tokenizer import DocumentTokenizer
 
 # Rough bytes of text a second on one core, only good enough to choose an engine by.
 _FAST, _REFERENCE, _STEP = 70e6, 3e6, 20e6
+_MASKING_STEPS = 4
+"""Rendering and masking a chat takes about as long as this many steps."""
 _TEXT_PER_TOKEN = 3
 
 
@@ -53,9 +55,15 @@ def survey(plan: Plan, fast: bool, report: Reporter) -> float:
     _check_disk(plan, sum(own for _, own in work), sum(own for _, own in missing), report)
     if any(plan.recipes[unit.source].gpus for unit, _ in missing):
         return math.inf
-    rate = _FAST if fast or plan.tokenizer.kind == "bytes" else _REFERENCE
-    seconds = [own * (1 / rate + len(plan.recipes[u.source].steps) / _STEP) for u, own in missing]
+    seconds = [own * seconds_per_byte(plan, unit.source, fast) for unit, own in missing]
     return sum(seconds) if len(seconds) > 1 else 0  # One unit cannot be shared out.
+
+
+def seconds_per_byte(plan: Plan, source: int, fast: bool) -> float:
+    """A guess, made without running anything."""
+    recipe = plan.recipes[source]
+    rate = _FAST if fast or plan.tokenizer.kind == "bytes" else _REFERENCE
+    return 1 / rate + (len(recipe.steps) + _MASKING_STEPS * bool(recipe.masking)) / _STEP
 
 
 def _check_disk(plan: Plan, text: float, missing: float, report: Reporter) -> None:

@@ -145,7 +145,7 @@ def share_out(
 
     trains = [shares.group(number, "train") for number in range(len(job.sources))]
     have = totals[trains, _TOKENS].tolist()
-    if due := _due(job, have):
+    if due := tokens_due(job, have):
         whole = {trains[n]: divmod(tokens, max(have[n], 1)) for n, (_, tokens) in due.items()}
         room = {group: rest for group, (_, rest) in whole.items() if rest}
         cuts = shares.cut(buckets, room, np.full(len(totals), _TOKENS), engine)
@@ -162,7 +162,7 @@ def share_out(
     return shares
 
 
-def _due(job: Job, have: list[int]) -> dict[int, tuple[float, int]]:
+def tokens_due(job: Job, have: list[int]) -> dict[int, tuple[float, int]]:
     """The share and the tokens of train that each source is to give, if the job says."""
     weights = {n: s.weight for n, s in enumerate(job.sources) if s.weight is not None}
     if not weights and job.budget:

@@ -1,0 +1,161 @@
+"""The command `estimate`."""
+
+import json
+import math
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from tokenloom.cli.options import Settings
+from tokenloom.errors import JobError
+from tokenloom.terminal import amount, inert, plural, size
+
+_SMALLEST_SAMPLE = 1000
+
+
+def estimate(
+    job: Annotated[str, Argument(metavar="JOB.yaml", help="The job file.")],
+    settings: Settings = None,
+    workers: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="Give the time on N cores. [default: this machine's]"),
+    ] = None,
+    sample: Annotated[
+        str | None,
+        Option(
+            metavar="SIZE",
+            help="Text to tokenize of each source, such as 500MB. More narrows the error bars. "
+            "[default: 48MB, or less for slow steps and tokenizers]",
+        ),
+    ] = None,
+    sample_seed: Annotated[
+        int, Option(min=0, metavar="N", help="Draw another sample. The job's seed stays.")
+    ] = 0,
+    as_json: Annotated[
+        bool, Option("--json", help="Print JSON: the keys of `info`, and their errors.")
+    ] = False,
+) -> None:
+    """Predict a job's counts, size and time from a sample.
+
+    The job's own steps and tokenizer run on records from all over its input. Nothing is written to
+    its output. An input that is smaller than the sample gives exact counts.
+    """
+    from tokenloom.estimate.predict import predict
+    from tokenloom.progress import Reporter
+
+    budget = None if sample is None else _bytes(sample)
+    result = predict(job, settings or (), workers, budget, sample_seed)
+    print(json.dumps(result, indent=2) if as_json else _summary(result), flush=True)
+    for warning in result["warnings"]:
+        Reporter().warn(warning)
+
+
+def _bytes(text: str) -> float:
+    from tokenloom.job.amounts import parse_amount
+
+    try:
+        asked = parse_amount(text, "bytes")
+        if asked["unit"] == "bytes" and asked["count"] >= _SMALLEST_SAMPLE:
+            return asked["count"]
+    except ValueError:
+        pass
+    raise JobError(f"--sample: {text!r} is not a size of 1kB or more. Give one such as 500MB.")
+
+
+def _summary(result: dict[str, Any]) -> str:
+    from tokenloom.cli.summary import _table
+
+    arrays = ", ".join(f"{name} ({dtype})" for name, dtype in result["arrays"].items())
+    shape = f"rows of {result['seq_len']:,}" if result["seq_len"] else "one long stream"
+    lines = [f"An estimate: {result['tokenizer']['name']} tokens, {arrays}, {shape}"]
+    lines += [f"{name}: {_how(own)}." for name, own in result["sample"].items()]
+    if result["exact"]:
+        lines.append("The input is small enough to read whole, so the counts are exact.")
+    else:
+        lines.append(f"The truth lies within each ± about {result['confidence']:.0%} of the time.")
+
+    errors = result["errors"]
+    lines += ["", *_table(["source", "read", "kept", "dropped", "share"], list(_sources(result)))]
+    for name, source in result["sources"].items():
+        lines += _choices(name, source, errors["sources"][name])
+    keys = ["documents", "tokens", *(["rows", "padding"] if result["seq_len"] else []), "shards"]
+    streams = [
+        [name, *(_about(stream[key], errors["streams"][name][key]) for key in keys)]
+        for name, stream in result["streams"].items()
+    ]
+    lines += ["", *_table(["stream", *keys], streams)]
+    for name, stream in result["streams"].items():
+        if stream["truncated"]:
+            count, lost = (
+                _about(stream[key], errors["streams"][name][key])
+                for key in ("truncated", "truncated_tokens")
+            )
+            lines.append(f"{name}: documents truncated, {count}; tokens lost, {lost}.")
+
+    output, scratch = (
+        size(result["bytes"][key]) + _percent(result["bytes"][key], errors["bytes"][key])
+        for key in ("output", "scratch")
+    )
+    total, error = result["seconds"]["total"], errors["seconds"]["total"]
+    lines += [
+        "",
+        f"output   {output}",
+        f"scratch  {scratch}, beside the output until the run ends",
+        f"time     about {_duration(total)} on {plural(result['workers'], 'core')} like these "
+        f"({_duration(total - error)} to {_duration(total + error)})",
+    ]
+    if result["digest"]:
+        lines.append(f"digest   {result['digest']}")
+    if result["unknown"]:
+        lines += ["", "Not predicted:", *(f"- {line}" for line in result["unknown"])]
+    return inert("\n".join(lines))
+
+
+def _how(sample: dict[str, Any]) -> str:
+    what = f"{plural(sample['records'], 'record')} ({size(sample['bytes'])} of text)"
+    return {
+        "whole": f"read all {what}",
+        "spread": f"sampled {what} at {plural(sample['probes'], 'place')}",
+        "starts": f"sampled {what}, but only from starts: see below",
+    }[sample["coverage"]]
+
+
+def _sources(result: dict[str, Any]) -> Iterator[list[str]]:
+    for name, source in result["sources"].items():
+        error, dropped = result["errors"]["sources"][name], source["dropped"]
+        yield [name, *(_about(source[key], error[key]) for key in ("read", "kept")), "", ""]
+        for reason in sorted(dropped, key=dropped.get, reverse=True):
+            share, margin = (own["dropped_shares"][reason] for own in (source, error))
+            share = f"{share:.1%}" + f" ± {margin * 100:.1f}" * bool(margin)
+            yield [f"  {reason}", "", "", _about(dropped[reason], error["dropped"][reason]), share]
+
+
+def _choices(name: str, source: dict[str, Any], error: dict[str, Any]) -> Iterator[str]:
+    for split, quota in source.get("quotas", {}).items():
+        got = _about(quota["got"], error["quotas"][split]["got"])
+        yield f"{name}: gives {split} {got} for a quota of {amount(quota['asked'], quota['unit'])}."
+    if mix := source.get("mix"):
+        yield (
+            f"{name}: gives train {_about(mix['tokens'], error['mix']['tokens'])} tokens for a share "
+            f"of {mix['share']:.1%}; {mix['epochs']:.2f} epochs."
+        )
+
+
+def _about(value: float, error: float) -> str:
+    """With no more digits than the error leaves standing."""
+    if not error:
+        return f"{value:,.0f}"
+    digits = min(1 - math.floor(math.log10(error)), 0)
+    return f"{round(value, digits):,.0f} ± {round(error, digits):,.0f}"
+
+
+def _percent(value: float, error: float) -> str:
+    return f" ± {error / value:.1%}" if error and value else ""
+
+
+def _duration(seconds: float) -> str:
+    for unit, length in (("days", 86400), ("hours", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.{int(seconds < 10 * length)}f} {unit}"
+    return f"{seconds:.{int(seconds < 10)}f} s"

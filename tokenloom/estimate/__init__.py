@@ -1,0 +1,1 @@
+"""Predicts what a job will make, from a sample of its input."""

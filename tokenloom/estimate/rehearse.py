@@ -1,0 +1,48 @@
+"""A job that is smaller than its sample is simply run, into a temporary folder."""
+
+import time
+from dataclasses import replace
+from typing import Any
+
+from tokenloom.dataset.reader import Dataset
+from tokenloom.engines.inline import InlineEngine
+from tokenloom.estimate.costs import Work
+from tokenloom.estimate.extrapolate import Prediction
+from tokenloom.progress import Reporter
+from tokenloom.stages.encode import encode
+from tokenloom.stages.order import order
+from tokenloom.stages.output import Output
+from tokenloom.stages.plan import Plan
+from tokenloom.stages.regroup import Regrouper
+from tokenloom.stages.seal import make_manifest
+from tokenloom.stages.write import write
+
+
+def rehearse(plan: Plan, fast: bool) -> tuple[Prediction, dict[str, Any]]:
+    """`plan` writes to a temporary folder. Also returns what was found of the benchmarks."""
+    plan, engine, quiet = replace(plan, exports=[]), InlineEngine(), Reporter(quiet=True)
+    tuning, output = plan.job.tuning, Output(plan, overwrite=True)
+    regroup = Regrouper(engine, plan.scratch, tuning.fan_out, tuning.group_bytes, quiet)
+    started = time.process_time()
+    parts = encode(plan, fast, engine, quiet)
+    encoded = time.process_time()
+    layout = order(plan, parts, regroup)
+    ordered = time.process_time()
+    manifest = make_manifest(
+        plan, parts, layout, write(plan, parts, layout, regroup, output), output
+    )
+    info = Dataset(plan.output, manifest).info()
+
+    shards = sum(stream["shards"] for stream in info["streams"].values())
+    seconds = time.process_time() - ordered
+    work = Work(0, encoded - started, parts.made, ordered - encoded, seconds, shards)
+    for source in info["sources"].values():
+        source["dropped_shares"] = {
+            reason: round(count / source["read"], 6) for reason, count in source["dropped"].items()
+        }
+    sizes = {
+        "output": sum(file["size"] for file in manifest["files"].values()),
+        "scratch": sum(s for n, s in plan.parts.files().items() if not n.endswith(".sample")),
+    }
+    counts = {"streams": info["streams"], "sources": info["sources"], "bytes": sizes}
+    return Prediction(counts, info["arrays"], work, info["digest"]), info["benchmarks"]
