@@ -106,20 +106,26 @@ def test_a_url_gives_what_the_same_file_gives_on_disk():
     assert "Time spent waiting for the network." in there["unknown"]
 
 
+SLICES = """
+import json, tokenloom
+
 class Slices(tokenloom.Source):
     def __init__(self, size):
-        self.size = size
+        self.size, self.texts = size, json.load(open("texts.json"))
 
     def units(self):
-        return list(range(0, len(TEXTS), self.size))
+        return list(range(0, len(self.texts), self.size))
 
     def read(self, unit):
-        for number, text in enumerate(TEXTS[unit : unit + self.size], unit):
+        for number, text in enumerate(self.texts[unit : unit + self.size], unit):
             yield tokenloom.Document(text, stream="late" if number >= 6000 else "early")
+"""
 
 
 def own_job(size):
-    sources = [{"name": "main", "use": Slices, "size": size}]
+    Path("slices.py").write_text(SLICES)
+    Path("texts.json").write_text(json.dumps(TEXTS))
+    sources = [{"name": "main", "use": "slices.py:Slices", "size": size}]
     return {"tokenizer": "bytes", "sources": sources, "tuning": {"block_bytes": 20_000}}
 
 

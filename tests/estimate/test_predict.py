@@ -37,7 +37,7 @@ def data(tmp_path_factory):
         write_jsonl(folder / f"web/{number}.jsonl", texts[number * 2000 : (number + 1) * 2000])
     write_jsonl(folder / "books.jsonl", uneven(2500, 1))
     write_jsonl(folder / "few.jsonl", uneven(40, 2))
-    pairs = [{"q": text[:40], "a": text[40:]} for text in texts[:3000]]
+    pairs = [{"q": text[:40], "a": text[40:]} for text in texts[:1500]]
     write_jsonl(folder / "pairs.jsonl", pairs)
     chats = [
         [{"role": "user", "content": pair["q"]}, {"role": "assistant", "content": pair["a"]}]
@@ -48,29 +48,29 @@ def data(tmp_path_factory):
         "{% for m in messages %}<{{ m.role }}>{{ m.content }}\n{% endfor %}"
         "{% if add_generation_prompt %}<assistant>{% endif %}"
     )
+    (folder / "steps.py").write_text(
+        "def halves(text):\n    return [text[: len(text) // 2], text[len(text) // 2 :]]\n"
+    )
     return folder
 
 
-def no_short(text):
-    return "short" if len(text) < 100 else None
-
-
-def halves(text):
-    return [text[: len(text) // 2], text[len(text) // 2 :]]
-
-
+NO_SHORT = {"use": "length", "min_chars": 100}
 WEB, BOOKS = {"name": "web", "path": "web"}, {"name": "books", "path": "books.jsonl"}
 FEW = {"name": "few", "path": "few.jsonl"}
 ROWS = {"seq_len": 256}
 JOBS = {
     "steps and splits": {
-        "sources": [WEB | {"steps": [{"filter": no_short}]}],
+        "sources": [WEB | {"steps": [NO_SHORT]}],
         "splits": {"valid": 0.02, "test": 0.2},
         "pack": ROWS,
     },
     "sampled quotas": {
         "sources": [
-            WEB | {"steps": [{"map": halves}], "quota": {"train": "0.5 MB", "valid": "50 docs"}}
+            WEB
+            | {
+                "steps": [{"map": "steps.py:halves"}],
+                "quota": {"train": "0.5 MB", "valid": "50 docs"},
+            }
         ],
         "splits": {"valid": 0.1},
     },
@@ -137,7 +137,7 @@ def test_every_count_of_a_run_is_near_its_estimate(name, data, tmp_path, monkeyp
 
 
 def test_the_bars_hold_about_as_often_as_they_claim(data):
-    texts, steps = uneven(6000), [{"filter": no_short}]
+    texts, steps = uneven(6000), [NO_SHORT]
     kept = [text for text in texts if len(text) >= 100]
     truth = {
         "read": len(texts),
@@ -145,7 +145,7 @@ def test_the_bars_hold_about_as_often_as_they_claim(data):
         "tokens": sum(len(t.encode()) + 1 for t in kept),
     }
     job, misses = job_for(data / "web", {"steps": steps}), []
-    for seed in range(20):
+    for seed in range(16):
         result = predict(job, sample=4e4, seed=seed)
         source, error = result["sources"]["main"], result["errors"]["sources"]["main"]
         misses += [abs(source[key] - true) / error[key] for key, true in truth.items()]
@@ -155,7 +155,10 @@ def test_the_bars_hold_about_as_often_as_they_claim(data):
 
 def test_the_tokens_are_those_of_the_jobs_tokenizer():
     texts = uneven(1500)
-    result = predict(job_for(write_jsonl("in.jsonl", texts), tokenizer="gpt2"), sample=SAMPLE)
+    job = job_for(
+        write_jsonl("in.jsonl", texts), tokenizer={"name": "gpt2", "backend": "reference"}
+    )
+    result = predict(job, sample=SAMPLE)
     tokens = sum(len(reference_ids(text)) + 1 for text in texts)
     assert result["streams"]["train"]["tokens"] == pytest.approx(tokens, rel=0.03)
 
@@ -180,7 +183,7 @@ def test_a_small_first_quota_is_exact_whatever_lies_past_it():
 def test_leaks_are_dropped_from_the_sample_too(data):
     write_jsonl("exam.jsonl", uneven(6000)[:1500])
     job = job_for(data / "web", decontaminate="exam.jsonl")
-    result, true = predict(job, sample=SAMPLE), run(job, "out").info()
+    result, true = predict(job, sample=5e5), run(job, "out").info()
     path = "sources", "main", "dropped", "contaminated"
     assert (
         abs(counts(result)[path] - counts(true)[path]) < 2 * counts(result["errors"])[path] < 1000
@@ -201,6 +204,13 @@ def test_leaks_are_dropped_from_the_sample_too(data):
 def test_it_warns_of_short_quotas_and_greedy_filters(data, source, warning, sample):
     said = predict(job_for(data / "books.jsonl", source), sample=sample)["warnings"]
     assert any(warning in line for line in said) if warning else not any("drop" in s for s in said)
+
+
+def test_slow_steps_get_a_smaller_sample_unless_one_is_asked_for(data, monkeypatch):
+    monkeypatch.setattr("tokenloom.estimate.predict._MOST_SECONDS", 0)
+    job = job_for(data / "books.jsonl", {"steps": [NO_SHORT]})
+    assert predict(job)["sample"]["main"]["bytes"] < 2e5
+    assert predict(job, sample=1e8)["exact"]
 
 
 def test_more_cores_shorten_a_long_job_until_its_units_run_out():

@@ -37,7 +37,7 @@ class Measured:
     notes: dict[str, Ints]
     """The record of each document that has the note."""
     start_up: float
-    """The seconds that the first record took, in which steps load what they need."""
+    """The seconds that steps took to load what they need."""
 
     @property
     def text_bytes(self) -> int:
@@ -61,13 +61,13 @@ def measure(
     with to.create() as file:
         part = PartWriter(to, file, recipe.request.block_bytes)
         for some in batches(picks, lambda pick: costs_of(pick.records).sum(), size):
-            block = _block(some, count, recipe)
-            if not count:
-                start = time.process_time()
-                encode(block.between(0, 1))
-                start_up = time.process_time() - start
+            block = block_of(some, count, recipe)
             start = time.process_time()
             encoded = encode(block)
+            if not count:  # Steps load what they need on first use, which a run pays for only once.
+                first, start = time.process_time() - start, time.process_time()
+                encode(block)
+                start_up = max(first - (time.process_time() - start), 0)
             sizes = encoded.sizes(quota or "documents")
             taken = np.bincount(encoded.documents.records, sizes, len(block))
             if (filler := np.searchsorted(np.cumsum(taken), stop)) < len(block) - 1:
@@ -97,7 +97,7 @@ def measure(
     return Measured(summary, **whole, drops=drops, notes=noted, start_up=start_up)
 
 
-def _block(picks: list[Pick], first: int, recipe: Recipe) -> Block:
+def block_of(picks: list[Pick], first: int, recipe: Recipe) -> Block:
     numbers = first + offsets_of([len(pick.weights) for pick in picks])
     pieces = [(pick.records, position, numbers[position]) for position, pick in enumerate(picks)]
     return join_pieces(pieces, Unit(tuple(pick.span for pick in picks)), recipe.request)

@@ -9,8 +9,8 @@ from tokenloom.job.model import Job, PackKeys
 from tokenloom.stages.pack import shard_size
 from tokenloom.stages.rows import arrange
 
-_PACKED = 2**13
-"""The most documents that `best_fit` is tried on, for each replicate."""
+_TRIES, _PACKED = 40, 2**13
+"""How many of the replicates `best_fit` is tried on, and the most documents in a try."""
 
 
 def stream_counts(job: Job, flows: list[Flow], rng: np.random.Generator) -> dict[str, Array]:
@@ -22,7 +22,8 @@ def stream_counts(job: Job, flows: list[Flow], rng: np.random.Generator) -> dict
     if job.pack.kind == "pad":
         rows = np.maximum(rows, counts["pieces"])
     elif job.pack.kind == "best_fit":
-        padding = [_padding(flows, job.pack, number, rng) for number in range(REPLICATES)]
+        tried = [_padding(flows, job.pack, number, rng) for number in range(_TRIES)]
+        padding = np.resize(tried, REPLICATES)
         rows = np.maximum(rows, ((tokens + padding) / row).round())
     unfilled = rows * row - tokens
     if job.pack.end_to_end:  # Where the last row ends is anyone's guess.

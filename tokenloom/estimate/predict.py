@@ -29,8 +29,10 @@ from tokenloom.udf.modules import own_imports
 if TYPE_CHECKING:
     from tokenloom.leaks.index import Finder
 
-LARGEST_DEFAULT, _SECONDS = 48e6, 3
+_LARGEST, _SECONDS = 48e6, 3
 """By default a source's sample is so many bytes, or what should take so long to encode."""
+_MOST_SECONDS = 30
+"""Only steps that would take longer let the clock decide, so the same job gives the same sample."""
 
 
 def predict(
@@ -112,15 +114,15 @@ def _samples(
     """None if every source is small enough to read whole."""
     tokenizer = DocumentTokenizer(plan.tokenizer, fast)
     tokenizer.decode([])  # Loads the reference now, or that would be timed as part of some block.
-    budgets = [
-        size or min(LARGEST_DEFAULT, _SECONDS / preflight.seconds_per_byte(plan, number, fast))
-        for number in range(len(plan.recipes))
-    ]
-    with report.progress("sample", int(sum(budgets))) as advance:
-        samplers = [
-            Sampler(plan, number, budget, tokenizer, fast, finder, rng, advance)
-            for number, budget in enumerate(budgets)
-        ]
+    samplers = []
+    for number in range(len(plan.recipes)):
+        usual = min(_LARGEST, _SECONDS / preflight.seconds_per_byte(plan, number, fast))
+        samplers.append(Sampler(plan, number, size or usual, tokenizer, fast, finder, rng))
+        if not size:
+            samplers[-1].shrink_to(_MOST_SECONDS)
+    with report.progress("sample", int(sum(own.budget for own in samplers))) as advance:
+        for sampler in samplers:
+            sampler.advance = advance
         if all(sampler.is_small for sampler in samplers):
             return []
         return [sampler.sample() for sampler in samplers]

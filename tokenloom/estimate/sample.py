@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tokenloom.arrays import Array
-from tokenloom.estimate.measure import Measured, measure
+from tokenloom.estimate.measure import Measured, block_of, measure
 from tokenloom.estimate.probes import Draw, Pick
 from tokenloom.estimate.stretches import costs_of
 from tokenloom.stages.blocks import BlockEncoder
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 _MOST_IN_STORE = 2
 """Files this many times the size of the sample are not tried whole."""
+_TRIAL = 2**15
+"""Bytes on which the steps are timed."""
 _MARGIN = 1.5
 """How far past the expected end of a `take: first` quota the probes go."""
 
@@ -51,7 +53,7 @@ class Sampler:
     fast: bool
     finder: "Finder | None"
     rng: np.random.Generator
-    advance: Callable[[int], None]
+    advance: Callable[[int], None] = lambda amount: None
 
     def __post_init__(self) -> None:
         keys = self.plan.job.sources[self.source]
@@ -59,6 +61,19 @@ class Sampler:
         self._quota = list(keys.quota.values()) if keys.take == "first" else []
         self._asked = sum(amount.count for amount in self._quota)
         self._spent = self._units = 0
+
+    def shrink_to(self, seconds: float) -> None:
+        """Halves the budget until the steps can get through it in that time: one may run a model."""
+        if not self._recipe.steps or not (pick := next(self._from_the_start(), None)):
+            return
+        costs = np.cumsum(costs_of(pick.records))
+        count = min(int(np.searchsorted(costs, _TRIAL)) + 1, len(costs))
+        self._encoder(block := block_of([pick], 0, self._recipe).between(0, count))
+        start = time.monotonic()
+        self._encoder(block)
+        each = (time.monotonic() - start) / max(costs[count - 1], _TRIAL / 4)
+        while self.budget * each > seconds and self.budget > 2 * _TRIAL:
+            self.budget /= 2
 
     @cached_property
     def is_small(self) -> bool:
