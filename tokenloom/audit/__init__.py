@@ -1,0 +1,1 @@
+"""Checks on finished datasets: against each other, and against their inputs."""

@@ -1,0 +1,77 @@
+"""What two manifests say differently of how their datasets were made."""
+
+import difflib
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+from tokenloom.dataset.reader import Dataset
+from tokenloom.errors import TokenloomError
+
+Difference = dict[str, Any]
+"""A `key`, with its values `a` and `b`. None where there is none."""
+_INPUT_KEYS = ("files", "bytes", "read", "revisions")
+_STREAM_KEYS = ("documents", "tokens", "rows", "padding")
+_PATCH_LINES = 20
+
+
+def causes(a: Dataset, b: Dataset) -> dict[str, list[Difference]]:
+    ours, theirs = _facts(a), _facts(b)
+    return {part: list(_differences(ours[part], theirs[part], "")) for part in ours}
+
+
+def patch(a: Dataset, b: Dataset, name: str) -> list[str]:
+    """The start of a unified diff of a file of code that both have stored."""
+    try:
+        texts = [(d._folder / "code" / name).read().decode(errors="replace") for d in (a, b)]
+    except TokenloomError as error:
+        return [str(error)]
+    lines = difflib.unified_diff(texts[0].splitlines(), texts[1].splitlines(), n=1, lineterm="")
+    shown = list(itertools.islice(lines, 2, 2 + _PATCH_LINES))
+    return shown + ["..."] * (next(lines, None) is not None)
+
+
+def _facts(data: Dataset) -> dict[str, Any]:
+    manifest = data.manifest
+
+    def sums(folder: str) -> dict[str, str]:
+        files = manifest["files"].items()
+        return {n.removeprefix(folder): f["sha256"][:12] for n, f in files if n.startswith(folder)}
+
+    def chosen(entries: dict[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
+        return {name: {key: entry[key] for key in keys} for name, entry in entries.items()}
+
+    job = dict(manifest["job"])
+    job["sources"] = {source["name"]: source for source in job["sources"]}
+    tokenizer = {k: v for k, v in manifest["tokenizer"].items() if k not in ("files", "name")}
+    return {
+        "job": job | {"order of sources": list(job["sources"])},
+        "code": sums("code/"),
+        "tokenizer": tokenizer | sums("tokenizer/"),
+        "inputs": chosen(manifest["sources"], _INPUT_KEYS),
+        "versions": manifest["versions"],
+        "dropped": {name: source["dropped"] for name, source in manifest["sources"].items()},
+        "arrays": {name: array["dtype"] for name, array in manifest["arrays"].items()},
+        "streams": chosen(manifest["streams"], _STREAM_KEYS),
+    }
+
+
+def _differences(a: Any, b: Any, key: str) -> Iterator[Difference]:
+    """Keys are written as `--set` takes them."""
+    if isinstance(a, dict) and isinstance(b, dict):
+        for name in a | b:
+            yield from _differences(a.get(name), b.get(name), f"{key}.{name}" if key else name)
+    elif _are_entries(a) and _are_entries(b):
+        # Lined up first, so that a step that is put in does not make all the later ones differ.
+        runs = difflib.SequenceMatcher(None, list(map(repr, a)), list(map(repr, b)), False)
+        for _, start, stop, other, other_stop in runs.get_opcodes():
+            pairs = itertools.zip_longest(a[start:stop], b[other:other_stop])
+            for n, (ours, theirs) in enumerate(pairs):
+                number = other + n if ours is None else start + n
+                yield from _differences(ours, theirs, f"{key}.{number}")
+    elif repr(a) != repr(b) and (a != b or isinstance(a, bool) or isinstance(b, bool)):
+        yield {"key": key, "a": a, "b": b}
+
+
+def _are_entries(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, dict) for item in value)

@@ -1,0 +1,33 @@
+"""`tokenloom diff`."""
+
+import json
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import tokenloom
+from tokenloom.errors import JobError, TokenloomError
+
+
+def diff(
+    a: Annotated[str, Argument(metavar="A", help="A dataset's folder or URL.")],
+    b: Annotated[str, Argument(metavar="B", help="The one to compare it with.")],
+    examples: Annotated[
+        int, Option("--examples", "-n", min=0, metavar="N", help="Of each kind of change.")
+    ] = 2,
+    as_json: Annotated[bool, Option("--json", help="Print JSON, for programs.")] = False,
+) -> None:
+    """Explain why two datasets differ: in job, code, tokenizer, inputs and documents.
+
+    Exits with 0 if their digests are equal, 1 if not, and 2 if one cannot be read.
+    """
+    from tokenloom.audit.diff import explain, lines_of
+    from tokenloom.progress import Reporter
+
+    try:
+        found = explain(tokenloom.open(a), tokenloom.open(b), examples, Reporter())
+    except TokenloomError as error:
+        raise JobError(str(error)) from None  # Status 1 would say that they differ.
+    print(json.dumps(found, indent=2) if as_json else "\n".join(lines_of(found)))
+    raise typer.Exit(0 if found["equal"] else 1)
