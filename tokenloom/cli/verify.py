@@ -1,12 +1,84 @@
 """The command `verify`."""
 
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+import tokenloom
 from tokenloom.cli.options import Out
-from tokenloom.errors import TokenloomError
-from tokenloom.terminal import inert, plural, size
+from tokenloom.errors import JobError, TokenloomError
+from tokenloom.terminal import inert, one_line, plural, size
+
+if TYPE_CHECKING:
+    from tokenloom.audit.sources import Findings
+    from tokenloom.dataset.reader import Dataset
+
+_SAMPLE = 1000
 
 
-def verify(out: Out) -> None:
-    """Check every file of a dataset or an export against its checksum, and the digest."""
+class Copy(StrEnum):
+    here = "here"
+    stored = "stored"
+
+
+def verify(
+    out: Out,
+    sources: Annotated[
+        bool,
+        Option(
+            "--sources",
+            help="Also make a sample of the documents again from the inputs, with the steps and "
+            "the reference tokenizer, and compare.",
+        ),
+    ] = False,
+    sample: Annotated[
+        int | None, Option(min=1, metavar="N", help=f"How many documents. [default: {_SAMPLE}]")
+    ] = None,
+    everything: Annotated[bool, Option("--all", help="Every document, not a sample.")] = False,
+    seed: Annotated[int | None, Option(min=0, metavar="N", help="Chooses another sample.")] = None,
+    run_code: Annotated[
+        Copy | None,
+        Option(
+            help="Let the job's own steps and sources run, from their files here or from the "
+            "copies in OUT/code. Only for a dataset that you trust."
+        ),
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="Supply what has moved or was not recorded, such as sources.web.path=PATH.",
+        ),
+    ] = None,
+) -> None:
+    """Check a dataset or an export against its checksums, and with --sources against its inputs."""
+    if not sources:
+        if everything or run_code or settings or (sample, seed) != (None, None):
+            raise JobError("--sample, --all, --seed, --run-code and --set go with --sources.")
+        return _check_files(out)
+    if everything and sample:
+        raise JobError("Give --sample or --all, not both.")
+
+    from tokenloom.audit.replan import recorded_job, replanned
+    from tokenloom.audit.sources import check_sources
+    from tokenloom.dataset.export_record import read_record
+    from tokenloom.progress import Reporter
+    from tokenloom.storage.location import Location
+
+    if read_record(folder := Location.of(out)):
+        raise JobError(f"{folder} is an export. --sources needs the dataset that it came from.")
+    data = tokenloom.open(out)
+    job = recorded_job(data, settings or (), run_code)
+    _check_files(out)
+    with replanned(job, data, settings or (), run_code) as plan:
+        wanted = None if everything else sample or _SAMPLE
+        findings = check_sources(data, plan, wanted, seed or 0, Reporter())
+    return _conclude(data, findings)
+
+
+def _check_files(out: str) -> None:
     from tokenloom.dataset.export_record import read_record
     from tokenloom.dataset.manifest import read_manifest
     from tokenloom.dataset.verify import export_problems, problems
@@ -28,3 +100,27 @@ def verify(out: Out) -> None:
         )
     total = size(sum(file["size"] for file in files.values()))
     print(inert(f"{folder} is intact: {plural(len(files), 'file')}, {total}.\n{origin}"))
+
+
+def _conclude(data: "Dataset", findings: "Findings") -> None:
+    from tokenloom.audit.entries import count_entries
+
+    total = count_entries(data)
+    is_cut = any(own["pieces"] != own["documents"] for own in data.manifest["streams"].values())
+    noun = "piece" if is_cut else "document"
+    checked = plural(findings.checked, noun) + " of documents" * is_cut
+    if not findings.problems:
+        which = f"all {checked}" if findings.checked == total else f"{checked}, out of {total:,}"
+        print(inert(f"{data.path} matches its sources in {which}."))
+        return
+    print("\n".join(map(one_line, findings.problems)))
+    remedy = (
+        f"If the files have moved, say where: --set sources.{findings.gone[0][0]}.path=PATH."
+        if findings.gone
+        else "If the inputs or the code were meant to change, run the job again. If neither has, "
+        "do not trust the dataset."
+    )
+    raise TokenloomError(
+        f"{data.path} does not match its sources, for the reasons listed. "
+        f"Of {checked} made again, {findings.unmatched:,} did not agree.\n{remedy}"
+    )
