@@ -67,7 +67,8 @@ def _histogram(counts: Mapping[int, float], octaves: range, seq_len: int | None)
 
     lengths = np.array(sorted(counts))
     shares = np.array([counts[length] for length in lengths.tolist()]) / sum(counts.values())
-    per_octave = 2 if len(octaves) > 13 else 4
+    # Narrow columns hold unequal numbers of small lengths, which would show as false peaks.
+    per_octave = 4 if octaves[0] >= 4 and len(octaves) <= 13 else 2
     # A column includes its right edge, so documents that just fill a row are left of its line.
     bins = np.ceil(np.log2(lengths) * per_octave).astype(np.int64)
     columns = [
