@@ -18,8 +18,9 @@ from tokenloom.storage.location import Location
 _OPEN_MAPS = 256
 """Each holds a file descriptor."""
 _OPEN_TABLES = 16
-_REQUESTS = 16
 _END_TO_END = ("stream", "concat")
+REQUESTS = 16
+"""That a reader of a URL makes at a time."""
 
 
 class Shards:
@@ -74,7 +75,7 @@ class Shards:
         edges, begins = self._edges[array], starts.tolist()
         shards = edges.searchsorted(starts, "right") - 1
         if not self.is_local:
-            with ThreadPoolExecutor(_REQUESTS) as threads:
+            with ThreadPoolExecutor(REQUESTS) as threads:
                 pieces = list(threads.map(lambda n: self.read(array, n, n + width).data, begins))
         else:
             mapped, places = (

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tokenloom.dataset.shards import Shards
+from tokenloom.dataset.shards import REQUESTS, Shards
 from tokenloom.loader.order import GROUP_SHARDS
 
 
@@ -25,7 +25,7 @@ class Runs:
         found: list[int] = []
         table, per_shard = self._table, self._per_shard
         if not self._shards.is_local:
-            with ThreadPoolExecutor(16) as threads:
+            with ThreadPoolExecutor(REQUESTS) as threads:
                 list(threads.map(table, {row // per_shard for row in rows}))
         for row in rows:
             (firsts, lengths), n = table(row // per_shard), row % per_shard
