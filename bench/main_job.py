@@ -10,7 +10,16 @@ from collections import defaultdict
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download
-from measure import TOKENLOOM, Result, machine, measure, median_seconds, print_table
+from measure import (
+    Result,
+    machine,
+    main_job,
+    measure,
+    median_seconds,
+    print_table,
+    resized,
+    size_of,
+)
 
 import tokenloom
 
@@ -19,36 +28,17 @@ SLICE_BYTES = 50e6
 """datatrove gets this much of the corpus, spread evenly over it."""
 
 
-def make_slice(files: list[Path], folder: Path) -> int:
-    step = max(round(sum(file.stat().st_size for file in files) / SLICE_BYTES), 1)
-    folder.mkdir()
-    for file in files:
-        with file.open("rb") as lines, (folder / file.name).open("wb") as out:
-            out.writelines(itertools.islice(lines, 0, None, step))
-    return sum(file.stat().st_size for file in folder.iterdir())
-
-
 def count_tokens(out: Path) -> int:
     return sum(stream["tokens"] for stream in tokenloom.open(out).info()["streams"].values())
 
 
 def main(corpus: Path, peers: Path, repeats: int, scratch: Path) -> None:
-    files, out = sorted(corpus.glob("*.jsonl")), scratch / "out"
-    size, sliced = sum(file.stat().st_size for file in files), make_slice(files, scratch / "slice")
-    gpt2 = hf_hub_download("gpt2", "tokenizer.json")
+    out, gpt2 = scratch / "out", hf_hub_download("gpt2", "tokenizer.json")
+    size, sliced = size_of(corpus), size_of(resized(corpus, SLICE_BYTES, scratch / "slice"))
+    fivefold = resized(corpus, 5 * size, scratch / "fivefold")
 
     def build(folder: Path, engine: str) -> list[str | Path]:
-        flags = [
-            "--tokenizer",
-            "gpt2",
-            "--valid",
-            "0.0005",
-            "--seq-len",
-            "2048",
-            "--engine",
-            engine,
-        ]
-        return [*TOKENLOOM, "build", folder, "-o", out, *flags]
+        return main_job(folder, out, "--engine", engine)
 
     ours, script, datatrove, ceiling = (
         "tokenloom on Ray",
@@ -56,14 +46,17 @@ def main(corpus: Path, peers: Path, repeats: int, scratch: Path) -> None:
         "datatrove",
         "bare gigatoken",
     )
+    five = "tokenloom on Ray, five copies"
     commands: dict[str, list[str | Path]] = {
         ours: build(corpus, "ray"),
+        five: build(fivefold, "ray"),
         "tokenloom inline, one core": build(corpus, "inline"),
         script: [peers, HERE / "peers/usual_script.py", corpus, out, gpt2],
         datatrove: [peers, HERE / "peers/datatrove_tokenize.py", scratch / "slice", out, gpt2],
         ceiling: [sys.executable, HERE / "ceiling.py", corpus, gpt2],
     }
-    measure(build(scratch / "slice", "ray"), out)  # Also compiles whatever has not been.
+    measure(build(corpus, "inline"), out)  # Compiles whatever has not been.
+    measure(build(scratch / "slice", "ray"), out)
     in_slice = count_tokens(out)
     results: dict[str, list[Result]] = defaultdict(list)
     tokens: dict[str, set[int]] = defaultdict(set)
@@ -77,18 +70,19 @@ def main(corpus: Path, peers: Path, repeats: int, scratch: Path) -> None:
 
     seconds = {name: median_seconds(own) for name, own in results.items()}
     seconds[ceiling] = statistics.median(float(r.output.split()[0]) for r in results[ceiling])
-    rates = {name: (sliced if name == datatrove else size) / seconds[name] for name in seconds}
+    sizes = {datatrove: sliced, five: 5 * size}
+    rates = {name: sizes.get(name, size) / seconds[name] for name in seconds}
     print(
         f"{machine()}; {size / 1e6:.0f} MB (datatrove: {sliced / 1e6:.0f} MB); median of {repeats}"
     )
     print_table(
-        ["", "seconds", "MB/s", "tokenloom on Ray is", "peak memory", "tokens"],
+        ["", "seconds", "MB/s", "× the usual script", "peak memory", "tokens"],
         [
             [
                 name,
                 f"{seconds[name]:.1f}",
                 f"{rates[name] / 1e6:.1f}",
-                f"{rates[ours] / rates[name]:.2f}×",
+                f"{rates[name] / rates[script]:.1f}",
                 "" if name == ceiling else f"{max(r.memory for r in results[name]) / 1e9:.2f} GB",
                 ", ".join(f"{count:,}" for count in tokens[name]),
             ]

@@ -1,5 +1,6 @@
 """Runs a command as a whole process, and reports its time and the memory of all that it starts."""
 
+import itertools
 import os
 import platform
 import re
@@ -51,6 +52,29 @@ def measure(command: Sequence[str | Path], out: Path) -> Result:
         if process.returncode:
             sys.exit(f"{command} failed:\n{stderr.read()[-3000:]}")
         return Result(seconds, memory, driver_memory, stdout.read())
+
+
+def main_job(corpus: Path, out: Path, *flags: str) -> list[str | Path]:
+    keys = ["--tokenizer", "gpt2", "--valid", "0.0005", "--seq-len", "2048"]
+    return [*TOKENLOOM, "build", corpus, "-o", out, *keys, *flags]
+
+
+def resized(corpus: Path, size: float, folder: Path) -> Path:
+    """About `size` bytes of the corpus: lines spread evenly over it, or whole copies of it."""
+    files = sorted(corpus.glob("*.jsonl"))
+    times = size / size_of(corpus)
+    folder.mkdir()
+    for file, copy in itertools.product(files, range(max(round(times), 1))):
+        if times > 0.75:
+            (folder / f"{copy}-{file.name}").symlink_to(file.absolute())
+            continue
+        with file.open("rb") as lines, (folder / file.name).open("wb") as out:
+            out.writelines(itertools.islice(lines, 0, None, round(1 / times)))
+    return folder
+
+
+def size_of(corpus: Path) -> int:
+    return sum(file.stat().st_size for file in corpus.glob("*.jsonl"))
 
 
 def median_seconds(results: Sequence[Result]) -> float:

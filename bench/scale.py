@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from measure import TOKENLOOM, machine, measure, print_table
+from measure import machine, main_job, measure, print_table
 
 import tokenloom
 from tokenloom.engines.choose import EngineChoice
@@ -36,8 +36,7 @@ def compare(inputs: dict[str, Path], scratch: Path, *flags: str) -> list[str]:
     """Runs the main job on Ray on each input, prints a table, and returns the digests."""
     rows, digests, first, out = [], [], None, scratch / "out"
     for name, folder in inputs.items():
-        main = ["--tokenizer", "gpt2", "--valid", "0.0005", "--seq-len", "2048", "--engine", "ray"]
-        result = measure([*TOKENLOOM, "build", folder, "-o", out, *main, *flags], out)
+        result = measure(main_job(folder, out, "--engine", "ray", *flags), out)
         stages = json.loads((out / "run.json").read_text())["seconds"]
         first = first or result.seconds
         times = [f"{stages[stage]:.1f}" for stage in ("encode", "order", "write")]

@@ -1,0 +1,45 @@
+"""The engine `auto` against the faster of the other two, with and without a slow step."""
+
+import argparse
+import json
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+from measure import Result, machine, main_job, measure, median_seconds, print_table, resized
+
+ENGINES = ("inline", "ray", "auto")
+SIZES = {"none": (1e6, 1e8, 1e9, 5e9), "slow": (1e6, 5e7, 2.5e8)}
+
+
+def repetitive(text: str) -> str | None:
+    """A filter as people write them: a loop over the words."""
+    words = text.lower().split()
+    triples = {" ".join(words[n : n + 3]) for n in range(len(words))}
+    return "repetitive" if len(triples) < len(words) / 4 else None
+
+
+def main(corpus: Path, repeats: int, scratch: Path) -> None:
+    out, rows = scratch / "out", []
+    for step, size in ((step, size) for step, sizes in SIZES.items() for size in sizes):
+        folder = resized(corpus, size, scratch / f"{step}-{size}")
+        steps = [{"filter": f"{__file__}:repetitive"}] * (step == "slow")
+        job = main_job(folder, out, "--set", f"sources.main.steps={json.dumps(steps)}")
+        results: dict[str, list[Result]] = defaultdict(list)
+        for engine in ENGINES * repeats:
+            results[engine].append(measure([*job, "--engine", engine], out))
+        chosen = json.loads((out / "run.json").read_text())["engine"]
+        inline, ray, auto = seconds = [median_seconds(results[engine]) for engine in ENGINES]
+        ratio = f"{auto / min(inline, ray):.2f}×"
+        rows.append([f"{size / 1e6:,.0f} MB", step, *(f"{s:.1f}" for s in seconds), chosen, ratio])
+    print(f"{machine()}; seconds, median of {repeats}")
+    print_table(["input", "step", *ENGINES, "auto chose", "against the faster"], rows)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path, help="a folder of .jsonl files with a field `text`")
+    parser.add_argument("--repeats", type=int, default=1)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory(prefix="tokenloom-bench-") as folder:
+        main(arguments.corpus, arguments.repeats, Path(folder))
