@@ -16,8 +16,8 @@ from datatrove.pipeline.tokens import DocumentTokenizer, DocumentTokenizerMerger
 from datatrove.pipeline.writers import JsonlWriter
 
 
-def text_of(document: Document) -> str:
-    return document.text
+def text_of(document: Document) -> bytes:
+    return document.text.encode()
 
 
 def main(corpus: Path, out: Path, tokenizer_json: str) -> None:
