@@ -104,6 +104,8 @@ class Draw:
         if fetched := [len(data) for _, data in self._each(Lines.fetch, ranges)]:
             line.tile = max(line.tile, int(_WIDTH * (np.mean(fetched) - line.tile)))
         pilot = Counter(self._spread(line, length, _PILOT))
+        # Whatever a reader imports or compiles is loaded here, and not while it is being timed.
+        next(iter(pilot)).read(self.recipe.fields, self.recipe.request, 1)
         costs = np.array([*self._each(self._cost, pilot)])
         hits, sizes = np.array([(hits, own.size) for own, hits in pilot.items()]).T
         everything = length * (hits @ (costs / sizes)) / _PILOT
