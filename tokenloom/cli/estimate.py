@@ -102,7 +102,7 @@ def _summary(result: dict[str, Any]) -> str:
         "",
         f"output   {output}",
         f"scratch  {scratch}, beside the output until the run ends",
-        f"time     about {_duration(total)} on {plural(result['workers'], 'core')} like these "
+        f"time     about {_duration(total)} on {plural(result['workers'], 'core')} of this machine's speed "
         f"({_duration(total - error)} to {_duration(total + error)})",
     ]
     if result["digest"]:

@@ -64,7 +64,7 @@ def predict(
 
     workers = workers or _cores()
     work = replace(prediction.work, start_up=prediction.work.start_up + start_up)
-    seconds = {stage: round(own, 2) for stage, own in work.seconds(workers).items()}
+    seconds = {stage: round(float(own), 2) for stage, own in work.seconds(workers).items()}
     probes = min((len(own.masses) for own in samples if not own.is_whole), default=0)
     errors = errors_of(prediction.counts, probes)
     errors["seconds"] = {stage: round(own * TIME_ERROR, 2) for stage, own in seconds.items()}
@@ -113,7 +113,6 @@ def _samples(
 ) -> list[Sample]:
     """None if every source is small enough to read whole."""
     tokenizer = DocumentTokenizer(plan.tokenizer, fast)
-    tokenizer.decode([])  # Loads the reference now, or that would be timed as part of some block.
     samplers = []
     for number in range(len(plan.recipes)):
         usual = min(_LARGEST, _SECONDS / preflight.seconds_per_byte(plan, number, fast))

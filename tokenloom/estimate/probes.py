@@ -72,6 +72,7 @@ class Draw:
     """How much of the input each probe stands for."""
     cut: set[type] = field(default_factory=set)
     """The kinds of stretch of which some were too long to read to the end."""
+    _line_rate: float = 0
 
     def __iter__(self) -> Iterator[Pick]:
         line = Line(self.inputs, max(int(self.budget / _MOST), 64))
@@ -84,6 +85,8 @@ class Draw:
             share, start = self.budget * hit[stretch] / count, time.thread_time()
             limit = max(min(share * _READ, max(share, _MOST_HELD)), self._longest(stretch))
             reading = stretch.read(self.recipe.fields, self.recipe.request, limit)
+            if isinstance(stretch, Lines) and self._line_rate:
+                return reading, self._line_rate * reading.span.size
             return reading, time.thread_time() - start
 
         for (stretch, hits), (reading, seconds) in zip(
@@ -106,6 +109,8 @@ class Draw:
         pilot = Counter(self._spread(line, length, _PILOT))
         # Whatever a reader imports or compiles is loaded here, and not while it is being timed.
         next(iter(pilot)).read(self.recipe.fields, self.recipe.request, 1)
+        if ranges:
+            self._line_rate = ranges[-1].seconds_per_byte(self.recipe.fields, self.recipe.request)
         costs = np.array([*self._each(self._cost, pilot)])
         hits, sizes = np.array([(hits, own.size) for own, hits in pilot.items()]).T
         everything = length * (hits @ (costs / sizes)) / _PILOT

@@ -1,5 +1,6 @@
 """The least that can be read around a point of the input, for each form that input takes."""
 
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import IO, Protocol
@@ -89,6 +90,14 @@ class Lines:
         inside = np.diff(np.clip(edges, where.start, where.stop))[marks]
         span = FileSpan(where.file, begin, begin + len(data))
         return Reading(span, pieces, shares=inside / np.diff(edges)[marks])
+
+    def seconds_per_byte(self, fields: Fields, request: Request) -> float:
+        """To read up to here as a run does, without what it costs to hop about."""
+        file, start, began = self.where.file, self.where.start, time.thread_time()
+        span = FileSpan(file, max(start - 2 * request.block_bytes, 0), self.where.stop)
+        for records in span.read(request):
+            fields.apply(records, request)
+        return (time.thread_time() - began) / span.size
 
     def _more(self, searched: int) -> int:
         if searched > LARGEST_RECORD:
