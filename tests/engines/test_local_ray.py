@@ -41,8 +41,10 @@ import os, signal, time, tokenloom
 
 class Logged(tokenloom.Filter):
     def setup(self):
+        import ray
+        given = ray.get_runtime_context().get_assigned_resources()
         with open("setups", "a") as log:
-            print(os.getpid(), file=log)
+            print(os.getpid(), given["GPU"], file=log)
 
     def __call__(self, text):
         time.sleep(0.02)
@@ -124,18 +126,21 @@ def test_the_parts_of_ray_that_are_replaced_are_still_there():
     assert [target for target in targets if not private.find(target)] == []
 
 
-def test_two_actors_share_one_file_set_up_once_each_and_ray_says_nothing(undisturbed):
+def test_two_actors_share_a_file_and_a_gpu_set_up_once_each_and_ray_says_nothing(undisturbed):
     Path("all.jsonl").write_bytes(b"".join(f.read_bytes() for f in sorted(Path("in").iterdir())))
     done = cli(
         "run",
         job_with("Logged", tuning=MANY_BUCKETS),
         "--set",
         "sources.main.path=all.jsonl",
+        "--set",
+        "sources.main.steps.0.gpus=0.5",
         *ON_RAY,
+        env=os.environ | {"RAY_OVERRIDE_RESOURCES": '{"GPU": 1}'},  # Ray takes its word for it.
     )
     assert undisturbed in done.stdout
-    setups = Path("setups").read_text().split()
-    assert len(setups) == len(set(setups)) == 2
+    actors, gpus = zip(*map(str.split, Path("setups").read_text().splitlines()), strict=True)
+    assert (len(set(actors)), gpus) == (2, ("0.5", "0.5"))
     assert foreign_lines(done.stderr) == []
     assert [run_record()[key] for key in ("engine", "workers")] == ["ray", 2]
 
@@ -193,7 +198,7 @@ def test_a_local_run_on_one_worker_reaches_only_loopback_and_leaves_the_home_fol
 def test_an_exception_in_a_step_arrives_as_one_sentence(undisturbed):
     said = cli("run", job_with("fails"), *ON_RAY, status=1).stderr.splitlines()
     assert said[-1].startswith("in/1.jsonl, line 51: the step fails raised KeyError")
-    assert said[-1].endswith("(at steps.py, line 27).")
+    assert said[-1].endswith("(at steps.py, line 29).")
     assert not Path("out/manifest.json").exists()
 
 

@@ -72,7 +72,7 @@ class RayEngine:
                 compute=ray.data.ActorPoolStrategy(**size),
                 num_cpus=1,
                 num_gpus=gpus,
-                batch_size=None,
+                batch_size=1,  # A block is one row, and Ray wants a number when it gives GPUs.
                 batch_format="pyarrow",
             )
             for block in results.iter_batches(
