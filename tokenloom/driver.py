@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 from tokenloom.dataset.manifest import Manifest
 from tokenloom.dataset.reader import Dataset, open_dataset
 from tokenloom.engines.choose import EngineChoice
+from tokenloom.engines.shared import Engines
 from tokenloom.exporters.base import Exporter
-from tokenloom.exporters.engines import Engines
 from tokenloom.exporters.plan import plan_exports
 from tokenloom.exporters.standalone import write_standalone
 from tokenloom.job.load import JobLike, load_job
@@ -109,7 +109,7 @@ def _make(
         return result
 
     fast = preflight.use_fast_path(plan, report)
-    engine = engines.start(preflight.survey(plan, fast, report))
+    engine = engines.start(preflight.survey(plan, fast, engines.choice.break_even, report))
     preflight.check_nodes(plan, engine)
     regroup = Regrouper(engine, plan.scratch, tuning.fan_out, tuning.group_bytes, report)
     parts = timed(encode, plan, fast, engine, report)

@@ -11,8 +11,8 @@ from tokenloom.engines.inline import InlineEngine
 from tokenloom.errors import JobError
 from tokenloom.progress import Reporter
 
-RAY_SECONDS = 6
-"""About what it costs to start and stop a local Ray."""
+RAY_SECONDS = 13
+"""About what it costs to start and stop a local Ray and its workers."""
 
 
 @dataclass(frozen=True)
@@ -36,19 +36,22 @@ class EngineChoice:
         address = self.address or os.environ.get("RAY_ADDRESS")
         return None if address == "local" else address or None
 
+    @property
+    def break_even(self) -> float:
+        """The seconds of one core's work from which Ray is used."""
+        if self.name == "inline":
+            return math.inf
+        running = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+        if self.name == "ray" or self.cluster or running:
+            return 0
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+        workers = min(self.workers or cores, cores)
+        return RAY_SECONDS * workers / (workers - 1) if workers > 1 else math.inf
+
     def start(self, seconds: float, report: Reporter) -> AbstractContextManager[Engine]:
         """`seconds` is a guess at how long one core would take; infinite if only Ray can run it."""
-        if self.name == "inline" or (self.name == "auto" and not self._ray_pays(seconds)):
+        if self.name == "inline" or seconds < self.break_even:
             return nullcontext(InlineEngine())
         from tokenloom.engines.session import ray_engine
 
         return ray_engine(self.cluster, self.workers, self.verbose, report)
-
-    def _ray_pays(self, seconds: float) -> bool:
-        if self.cluster or ("ray" in sys.modules and sys.modules["ray"].is_initialized()):
-            return True
-        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-        return (
-            math.isinf(seconds)
-            or seconds * (1 - 1 / min(self.workers or cores, cores)) > RAY_SECONDS
-        )

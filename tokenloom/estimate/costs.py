@@ -17,8 +17,6 @@ _WRITE_RATE, _REGROUPED_RATE = 180e6, 80e6
 """Bytes of output a second on one core."""
 _TABLE_BYTES, _SORTED_BYTES = 26, 40
 """For each document: in a shard's table, and in the order stage's."""
-_WORKER_SECONDS = 3
-"""To import what a worker needs, and load its tokenizer."""
 TIME_ERROR = 0.5
 """A judgement, unlike the other errors: machines differ, and so do their disks."""
 
@@ -44,7 +42,7 @@ class Work:
             "write": self.write,
         }
         shared = alone | {
-            "start": self.start_up + RAY_SECONDS + _WORKER_SECONDS,
+            "start": self.start_up + RAY_SECONDS,
             "encode": _shared(self.encode, self.units, workers),
             "order": _shared(self.order, self.order / _ORDER_SECONDS / 2**20, workers),
             "write": _shared(self.write, self.shards, workers),

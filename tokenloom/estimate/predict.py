@@ -18,7 +18,7 @@ from tokenloom.estimate.rehearse import rehearse
 from tokenloom.estimate.sample import Sample, Sampler
 from tokenloom.job.load import JobLike, load_job
 from tokenloom.progress import Reporter
-from tokenloom.stages import preflight
+from tokenloom.stages import pace, preflight
 from tokenloom.stages.contamination import write_contamination
 from tokenloom.stages.plan import WORK_FOLDER, Plan, make_plan
 from tokenloom.storage.checksums import SummedFolder
@@ -115,7 +115,7 @@ def _samples(
     tokenizer = DocumentTokenizer(plan.tokenizer, fast)
     samplers = []
     for number in range(len(plan.recipes)):
-        usual = min(_LARGEST, _SECONDS / preflight.seconds_per_byte(plan, number, fast))
+        usual = min(_LARGEST, _SECONDS / pace.guess(plan, number, fast))
         samplers.append(Sampler(plan, number, size or usual, tokenizer, fast, finder, rng))
         if not size:
             samplers[-1].shrink_to(_MOST_SECONDS)

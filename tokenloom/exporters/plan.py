@@ -10,9 +10,9 @@ from typing import Any
 from tokenloom.dataset.manifest import ArrayEntry, shard_files
 from tokenloom.dataset.reader import Dataset
 from tokenloom.engines.base import in_order
+from tokenloom.engines.shared import Engines
 from tokenloom.errors import JobError, TokenloomError, suggest
 from tokenloom.exporters.base import Exporter
-from tokenloom.exporters.engines import Engines
 from tokenloom.exporters.format import check_names
 from tokenloom.hashing import fingerprint
 from tokenloom.job.model import ExportKeys

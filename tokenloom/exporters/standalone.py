@@ -9,8 +9,8 @@ from typing import Any
 from tokenloom.dataset.export_record import EXPORT, EXPORT_FORMAT, ExportRecord, read_record
 from tokenloom.dataset.manifest import SUMS
 from tokenloom.dataset.reader import Dataset
+from tokenloom.engines.shared import Engines
 from tokenloom.errors import JobError
-from tokenloom.exporters.engines import Engines
 from tokenloom.exporters.plan import PlannedExport
 from tokenloom.progress import Reporter
 from tokenloom.storage.checksums import SummedFolder, sha256sums

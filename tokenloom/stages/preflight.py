@@ -4,22 +4,20 @@ import importlib.metadata
 import math
 import os
 import shutil
+from collections import defaultdict
 from functools import partial
 
 from tokenloom.engines.base import Engine
 from tokenloom.errors import JobError, TokenloomError
 from tokenloom.progress import Reporter
 from tokenloom.sources.file import InputFile
+from tokenloom.stages import pace
 from tokenloom.stages.plan import Plan
 from tokenloom.stages.waves import Waves
 from tokenloom.storage.location import Location
 from tokenloom.terminal import plural, size
 from tokenloom.tokenizers.tokenizer import DocumentTokenizer
 
-# Rough bytes of text a second on one core, only good enough to choose an engine by.
-_FAST, _REFERENCE, _STEP = 70e6, 3e6, 20e6
-_MASKING_STEPS = 4
-"""Rendering and masking a chat takes about as long as this many steps."""
 _TEXT_PER_TOKEN = 3
 
 
@@ -40,8 +38,8 @@ def use_fast_path(plan: Plan, report: Reporter) -> bool:
     return True
 
 
-def survey(plan: Plan, fast: bool, report: Reporter) -> float:
-    """Say what lies ahead, and guess how many seconds one core would need for it."""
+def survey(plan: Plan, fast: bool, enough: float, report: Reporter) -> float:
+    """Say what lies ahead, and return its `pace.shareable_seconds`."""
     existing = plan.parts.files()
     # Of a source that stops at a quota, only a share will be read.
     totals = [sum(unit.work for unit in inputs.units) for inputs in plan.inputs]
@@ -53,17 +51,13 @@ def survey(plan: Plan, fast: bool, report: Reporter) -> float:
     done = f", {found:,} already tokenized" if (found := len(work) - len(missing)) else ""
     report.say(f"plan: {amount * bool(files)}{plural(len(plan.units), 'unit')}{done}")
     _check_disk(plan, sum(own for _, own in work), sum(own for _, own in missing), report)
-    if any(plan.recipes[unit.source].gpus for unit, _ in missing):
-        return math.inf
-    seconds = [own * seconds_per_byte(plan, unit.source, fast) for unit, own in missing]
-    return sum(seconds) if len(seconds) > 1 else 0  # One unit cannot be shared out.
-
-
-def seconds_per_byte(plan: Plan, source: int, fast: bool) -> float:
-    """A guess, made without running anything."""
-    recipe = plan.recipes[source]
-    rate = _FAST if fast or plan.tokenizer.kind == "bytes" else _REFERENCE
-    return 1 / rate + (len(recipe.steps) + _MASKING_STEPS * bool(recipe.masking)) / _STEP
+    sizes: dict[int, float] = defaultdict(float)
+    for unit, own in missing:
+        sizes[unit.source] += own
+    if len(missing) > 1:
+        return pace.shareable_seconds(plan, sizes, fast, enough)
+    # One unit cannot be shared out.
+    return math.inf if any(plan.recipes[source].gpus for source in sizes) else 0
 
 
 def _check_disk(plan: Plan, text: float, missing: float, report: Reporter) -> None:

@@ -11,8 +11,8 @@ from tokenloom.dataset import manifest as format
 from tokenloom.dataset.card import card
 from tokenloom.dataset.manifest import SKIPPED, Manifest, StreamEntry
 from tokenloom.dataset.reader import Dataset
+from tokenloom.engines.shared import Engines
 from tokenloom.errors import TokenloomError
-from tokenloom.exporters.engines import Engines
 from tokenloom.progress import Reporter
 from tokenloom.stages.contamination import write_contamination
 from tokenloom.stages.encode import Parts

@@ -1,4 +1,4 @@
-"""Gives exports an engine: the run's own if it is on Ray already, and a new one only if that pays."""
+"""A run's engine, which its exports share if it is Ray. If not, they start one only if that pays."""
 
 from contextlib import ExitStack
 
@@ -16,16 +16,16 @@ class Engines(ExitStack):
 
     def __init__(self, choice: EngineChoice, report: Reporter) -> None:
         super().__init__()
-        self._choice, self._report = choice, report
+        self.choice, self._report = choice, report
         self._engine: Engine = InlineEngine()
 
     def start(self, seconds: float) -> Engine:
         """`seconds` is a guess at how long one core would take."""
         if isinstance(self._engine, InlineEngine):
-            self._engine = self.enter_context(self._choice.start(seconds, self._report))
+            self._engine = self.enter_context(self.choice.start(seconds, self._report))
         return self._engine
 
     def for_export(self, tasks: int, seconds: float) -> Engine:
-        if tasks < 2 or (seconds < _SMALL_SECONDS and self._choice.name == "auto"):
+        if tasks < 2 or (seconds < _SMALL_SECONDS and self.choice.name == "auto"):
             return InlineEngine()
         return self.start(seconds)
