@@ -1,7 +1,7 @@
 """Turns raw text into the token arrays that a trainer reads.
 
-`run` makes a dataset and `open` reads one. Names are imported on first use, because trainers
-import this package in every loader process.
+`run` makes a dataset and `open` reads one. The names here are public, and every module below is
+private. They are imported on first use, because trainers import this in every loader process.
 """
 
 import importlib
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tokenloom.driver import export, run
     from tokenloom.errors import JobError, TokenloomError
     from tokenloom.exporters.base import Exporter
+    from tokenloom.exporters.litgpt import Litgpt
     from tokenloom.job.model import Job
     from tokenloom.loader.torch import Loader as Loader
     from tokenloom.udf.api import Batch, Document, Filter, Map, Source
@@ -26,6 +27,7 @@ __all__ = [
     "Filter",
     "Job",
     "JobError",
+    "Litgpt",
     "Map",
     "Source",
     "TokenloomError",
@@ -42,9 +44,10 @@ _HOMES = {
     "Filter": "udf.api:Filter",
     "Job": "job.model:Job",
     "JobError": "errors:JobError",
+    "Litgpt": "exporters.litgpt:Litgpt",
     "Loader": "loader.torch:Loader",
-    "Source": "udf.api:Source",
     "Map": "udf.api:Map",
+    "Source": "udf.api:Source",
     "TokenloomError": "errors:TokenloomError",
     "export": "driver:export",
     "open": "dataset.reader:open_dataset",

@@ -10,7 +10,7 @@ from typing import TypeVar
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from tokenloom.terminal import inert, size
+from tokenloom.terminal import inert, plural, size
 
 T = TypeVar("T")
 LOG_SECONDS = 10
@@ -34,7 +34,7 @@ class Reporter:
         for count, result in enumerate(results, 1):
             if time.monotonic() - logged >= LOG_SECONDS:
                 logged = time.monotonic()
-                self.say(f"{name}, {count:,} tasks done")
+                self.say(f"{name}, {plural(count, 'task')} done")
             yield result
 
     @contextmanager

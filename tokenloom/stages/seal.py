@@ -128,7 +128,7 @@ def warn_of_empty_streams(plan: Plan, manifest: Manifest, report: Reporter) -> N
                 f"Raise it with {flag}--set splits.{split}=FRACTION, or add data"
             )
         else:
-            remedy = "its documents were dropped or went to other splits. Lower those, or add data"
+            remedy = "its documents were dropped or went to other splits. Check the job's quotas and splits"
         report.warn(f"{name} is empty: {remedy}.")
 
 

@@ -11,8 +11,6 @@ from tokenloom.stages.plan import Plan
 from tokenloom.steps.chain import BAD_RECORD
 from tokenloom.storage.segments import Segment
 
-SKIPPED = "skipped.jsonl"
-
 
 class Ceiling:
     """Judges each file as soon as all of it has been read, so that a wrong input fails early."""

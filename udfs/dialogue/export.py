@@ -14,7 +14,6 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from tokenloom import Dataset
-from tokenloom.exporters.litgpt import Litgpt
 
 from . import weights
 from .corpus import COUNTS, Corpus, Member
@@ -26,7 +25,7 @@ _CONFIGURATION = (
 
 
 @dataclass
-class Groups(Litgpt):
+class Groups(tokenloom.Litgpt):
     folder_name = "litgpt"
 
     corpus: dict[str, Any] = field(default_factory=dict)

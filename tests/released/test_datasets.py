@@ -1,0 +1,62 @@
+"""Datasets as each format version stored them. Add a folder for a new version; change none."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from support import ROOT
+
+import tokenloom
+from tokenloom.cli.report import report
+from tokenloom.cli.verify import verify
+
+FIRST = ROOT / "tests/released/version-1"
+KINDS = ["stream", "packed", "masked", "arrays"]
+RECORDS = [json.loads(line) for line in (FIRST / "records.jsonl").read_text("utf-8").splitlines()]
+
+
+def expected(kind, record):
+    question, answer = record["question"].encode(), record["answer"].encode()
+    if kind == "masked":
+        mask = [0] * len(question) + [1] * (len(answer) + 1)
+        return {"input_ids": [*question, *answer, 0], "loss_mask": mask}
+    if kind == "arrays":
+        return {"input_ids": list(question), "answer_ids": list(answer)}
+    return {"input_ids": [*question, 0]}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_stored_dataset_opens_whole_and_verifies(kind, capsys):
+    data = tokenloom.open(FIRST / kind)
+    assert data.info()["format_version"] == 1
+    documents = [document for stream in data.values() for document in stream.documents]
+    assert sorted(document.record for document in documents) == list(range(len(RECORDS)))
+    for document in documents:
+        record = RECORDS[document.record]
+        assert {n: own.tolist() for n, own in document.arrays.items()} == expected(kind, record)
+        assert (document.file, document.columns) == ("records.jsonl", {"id": record["id"]})
+    train = data["train"]
+    in_rows = [token for row in train.rows for token in row["input_ids"]]
+    assert in_rows == ([] if kind == "stream" else list(train.tokens))
+    assert data.decode(data.encode("織")) == "織"
+    verify(str(FIRST / kind))
+    assert data.digest in capsys.readouterr().out
+    report(str(FIRST / kind), "report.html")
+    assert data.digest in Path("report.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_its_job_takes_it_for_its_own_and_gives_its_digest(kind):
+    shutil.copytree(FIRST, ".", dirs_exist_ok=True)
+    record = json.loads(Path(kind, "run.json").read_text())
+    del record["places"]  # It would tell that the inputs have moved.
+    Path(kind, "run.json").write_text(json.dumps(record))
+    assert tokenloom.run(f"{kind}.yaml").digest == tokenloom.open(FIRST / kind).digest
+
+
+def test_a_newer_version_is_refused_with_the_remedy():
+    shutil.copytree(FIRST / "stream", "newer")
+    Path("newer/manifest.json").write_text('{"format": "tokenloom", "format_version": 999}')
+    with pytest.raises(tokenloom.TokenloomError, match=r"version 999.*Upgrade tokenloom"):
+        tokenloom.open("newer")

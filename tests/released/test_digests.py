@@ -1,0 +1,112 @@
+"""A job keeps its digest in every later release. Add jobs here; change no digest.
+
+The tests of each feature say that its result is right. These say only that it stays the same.
+"""
+
+import json
+from pathlib import Path
+
+import pytest
+from support import ROOT, write_jsonl
+
+import tokenloom
+
+WORDS = (
+    ["the", "of", "and", "to", "with", "that", "have", "be", "loom", "thread", "weave", "shuttle", "cloth", "wool", "naïve", "織機", "1999"]
+)
+TEMPLATE = "{% for m in messages %}[{{ m.role }}]{{ m.content }}[end]{% endfor %}"
+TEMPLATE += "{% if add_generation_prompt %}[assistant]{% endif %}"
+
+
+def page(number):
+    """From arithmetic alone, so that no library's generator decides it."""
+    state, lines = number * 7919 + 1, []
+    for line in range(1 + number % 11):
+        words = []
+        for _ in range(6 + (number + line) % 13):
+            state = state * 48271 % 2147483647
+            words.append(WORDS[state % len(WORDS)])
+        lines.append(" ".join(words).capitalize() + (" menu" if state % 9 == 0 else "."))
+    if number % 13 == 0:
+        lines += [lines[0]] * 3
+    return "\n".join(lines) + " Write to ﬁve@loom.test or 8.8.4.4." * (number % 10 == 0)
+
+
+def records(numbers):
+    for n in numbers:
+        messages = [{"role": "user", "content": page(n)}, {"role": "assistant", "content": f"{n}"}]
+        yield {"text": page(n), "n": n, "url": f"http://site{n % 5}.test/", "messages": messages}
+
+
+def a(**keys):
+    return {"name": "a", "path": "a.jsonl", **keys}
+
+
+def b(**keys):
+    return {"name": "b", "path": "b.jsonl", **keys}
+
+
+def step(use, **parameters):
+    return {"sources": [a(steps=[{"use": use, **parameters}])]}
+
+
+def coin(text, rng):
+    return rng.integers(2) == 0
+
+
+JOBS = {
+    "plain": {},
+    "seed": {"seed": 1},
+    "unshuffled": {"shuffle": False},
+    "splits": {"splits": {"valid": 0.1, "test": 0.1}},
+    "per_source": {"streams": "per_source"},
+    "shards": {"shard_tokens": 5000},
+    "bpe": {"tokenizer": {"name": "gpt2", "bos": 50256}},
+    "template": {"sources": [a(text="{url}: {text}")]},
+    "concat": {"pack": {"seq_len": 128}},
+    "best_fit": {"pack": {"kind": "best_fit", "seq_len": 512}},
+    "min_tail": {"pack": {"kind": "best_fit", "seq_len": 128, "min_tail": 40}},
+    "pad": {"pack": {"kind": "pad", "seq_len": 256, "side": "left", "overflow": "truncate"}},
+    "chat": {"sources": [a(messages="messages", template=TEMPLATE)], "pack": {"seq_len": 512}},
+    "completion": {"sources": [a(prompt="url", completion="text")], "pack": {"seq_len": 512}},
+    "quota": {"sources": [a(quota={"train": "9000 tokens"})]},
+    "first": {"sources": [a(take="first", quota={"test": "5 documents", "train": "9 documents"})]},
+    "weights": {"sources": [a(weight=1), b(weight=3)], "budget": "90000 tokens"},
+    "exact": {"dedup": {"kind": "exact", "priority": ["b"]}, "streams": "per_source"},
+    "reference": {"dedup": "exact", "sources": [a(), b(reference=True)]},
+    "near": {"dedup": "near"},
+    "threshold": {"dedup": {"threshold": 0.4, "shingle": 2}},
+    "decontaminate": {"sources": [a()], "decontaminate": {"path": "b.jsonl"}},
+    "rng": {"sources": [a(steps=[{"filter": coin}])]},
+    "sample": step("sample", share=0.5),
+    "length": step("length", min_words=20, max_lines=8),
+    "condition": step("condition", keep="n >= 30"),
+    "regex": step("regex", drop=["menu"]),
+    "block_domains": step("block_domains", domains=["site1.test"]),
+    "normalize": step("normalize", form="NFKC"),
+    "mask_addresses": step("mask_addresses"),
+    **{name: step(name) for name in ("gopher_quality", "gopher_repetition", "c4", "fineweb")},
+}
+DIGESTS = json.loads((ROOT / "tests/released/digests.json").read_text())
+
+
+def digest_of(name):
+    if not Path("a.jsonl").exists():
+        edited = (page(n) + f" Edit {n}." for n in range(40))
+        write_jsonl("a.jsonl", records(range(120)))
+        write_jsonl("b.jsonl", [*records(range(100, 140)), *edited])
+    job = {"tokenizer": "bytes", "sources": [a(), b()], **JOBS[name]}
+    return tokenloom.run(job, output=name, engine="inline", quiet=True).digest
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_a_job_with_each_feature_keeps_its_digest(name):
+    assert digest_of(name) == DIGESTS[name]
+
+
+def test_each_of_these_features_changes_the_result():
+    alone = tokenloom.run(
+        {"tokenizer": "bytes", "sources": [a(path=write_jsonl("a.jsonl", records(range(120))))]},
+        output="alone",
+    )
+    assert len({alone.digest, *DIGESTS.values()}) == len(JOBS) + 1
