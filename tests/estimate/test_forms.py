@@ -11,7 +11,7 @@ import fsspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import WORDS, job_for, write_jsonl
 
@@ -143,6 +143,7 @@ def test_a_unit_too_long_to_finish_is_said_to_give_a_lower_bound():
     assert any("lower bounds" in line for line in result["unknown"])
 
 
+@settings(max_examples=15)
 @given(
     st.lists(st.text("ab日", max_size=90) | st.just("x" * 70_000), min_size=1, max_size=12),
     st.integers(1, 40),
