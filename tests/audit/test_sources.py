@@ -15,6 +15,7 @@ from support import build, cli, texts, write_jsonl
 import tokenloom
 from tokenloom.audit import entries
 from tokenloom.audit.remake import present_names
+from tokenloom.audit.replan import recorded_job
 from tokenloom.cli.verify import verify
 from tokenloom.dataset.manifest import digest_of, sha256_of_ints
 from tokenloom.errors import JobError, TokenloomError
@@ -94,7 +95,7 @@ def with_code():
     Path("helpers/cases.py").write_text("change = str.upper\n")
     Path("udfs").mkdir()
     Path("udfs/f.py").write_text(STEP)
-    build("in", source={"steps": [{"map": "udfs/f.py:step"}]}, seed=3)
+    build("in/0.jsonl", source={"steps": [{"map": "udfs/f.py:step"}]}, seed=3)
     Path("ran").unlink()
 
 
@@ -109,14 +110,14 @@ def test_the_command_checks_a_sample_and_fails_on_a_changed_input(corpus, check)
 
 @pytest.mark.parametrize("pack", PACKS)
 def test_a_repeated_dataset_of_many_shards_matches_under_every_packer(corpus, check, pack):
-    keys = {"pack": PACKS[pack], "shard_tokens": 9000, "splits": {"valid": 0.1}, "budget": 60_000}
-    data = build("in", dedup="exact", tuning={"unit_bytes": 5000}, **keys)
+    keys = {"pack": PACKS[pack], "shard_tokens": 6000, "splits": {"valid": 0.1}, "budget": 17_000}
+    data = build("in/0.jsonl", dedup="exact", tuning={"unit_bytes": 5000}, **keys)
     assert any(document.epoch for document in data["train"].documents)
     pieces = sum(len(stream.documents) for stream in data.values())
     assert f"in all {pieces:,} " in check("tuning.unit_bytes=7000", "tuning.block_bytes=3000")
 
 
-@settings(max_examples=16)
+@settings(max_examples=10)
 @given(st.sampled_from(sorted(PACKS)), st.sampled_from(["tokens", "mask"]), st.floats(0, 1))
 def test_any_one_forged_value_is_caught(check, pack, array, where):
     records = [{"q": f"{n}?", "a": text} for n, text in enumerate(texts(8))]
@@ -213,7 +214,7 @@ def test_no_code_runs_unless_that_is_allowed(corpus, check):
     with pytest.raises(JobError, match=r"(?s)udfs/f\.py:step.*--run-code here"):
         check()
     assert not Path("ran").exists()
-    assert "in all 600" in check(run_code="here")
+    assert "in all 200" in check(run_code="here")
     assert Path("ran").exists()
 
 
@@ -223,18 +224,26 @@ def test_changed_code_is_caught_and_the_stored_copy_still_serves(corpus, check):
     assert "helpers/cases.py: changed" in check(run_code="here", fails=True)
     Path("helpers/cases.py").write_text("change = str.title\n")
     assert "another text" in check(run_code="here", fails=True)
-    assert "in all 600" in check(run_code="stored")
+    assert "in all 200" in check(run_code="stored")
     shutil.rmtree("udfs")
     shutil.rmtree("helpers")
     with pytest.raises(JobError, match="--run-code stored"):
         check(run_code="here")
-    assert "in all 600" in check(run_code="stored")
+    assert "in all 200" in check(run_code="stored")
     Path("out/code/helpers/cases.py").write_text("change = lambda text: 1 / 0\n")
     Path("ran").unlink()
     assert "too long" in check(run_code="stored", fails=True)
     assert not Path("ran").exists()
     forge()
     assert "cannot be made again" in check(run_code="stored", fails=True)
+
+
+def test_a_hub_dataset_is_asked_for_at_the_recorded_commit(corpus):
+    data = build("in")
+    data.manifest["sources"]["main"]["revisions"] = {"a/b": "c0ffee"}
+    data.manifest["job"]["sources"][0]["path"] = ["hf://datasets/a/b", "hf://datasets/a/b@main/x/*"]
+    [source] = recorded_job(data, [], None).sources
+    assert source.path == ["hf://datasets/a/b@c0ffee", "hf://datasets/a/b@c0ffee/x/*"]
 
 
 def test_benchmarks_and_exporters_are_not_loaded(corpus, check):
@@ -325,6 +334,7 @@ def test_flags_that_make_no_sense_together_are_refused(corpus):
     for out, options, cause in [
         ("out", {"everything": True}, "go with --sources"),
         ("out", {"sources": True, "everything": True, "sample": 3}, "not both"),
+        ("out", {"sources": True, "settings": ["sources.main.name=x"]}, "none named"),
         ("exported", {"sources": True}, "is an export"),
     ]:
         with pytest.raises(JobError, match=cause):

@@ -9,7 +9,7 @@ from typing import Any
 
 from tokenloom.audit.user_code import check_allowed, use_stored_code
 from tokenloom.dataset.reader import Dataset
-from tokenloom.errors import JobError, TokenloomError
+from tokenloom.errors import JobError, TokenloomError, suggest
 from tokenloom.job.describe import jsonable
 from tokenloom.job.load import load_job
 from tokenloom.job.model import DedupKeys, Job
@@ -39,6 +39,9 @@ def recorded_job(data: Dataset, settings: Sequence[str], run_code: str | None) -
     job.output, job.dedup = data._folder.url, DedupKeys(kind="none")
     job.sources = [source for source in job.sources if not source.reference]
     for source in job.sources:
+        if source.name not in data.manifest["sources"]:
+            choices = suggest(source.name, data.manifest["sources"])
+            raise JobError(f'sources: {data.path} has none named "{source.name}". {choices}')
         for key, what in _gaps(jsonable(source), f"sources.{source.name}"):
             raise JobError(f"{key}: this was {what}. Give it with --set {key}=...")
     check_allowed(job, data, run_code)
@@ -67,13 +70,13 @@ def replanned(
 
 def _source(keys: dict[str, Any], data: Dataset) -> dict[str, Any]:
     """With each Hub dataset at the commit that was read."""
-    counts = data.manifest["sources"].get(keys["name"])
+    counts = data.manifest["sources"].get(keys.get("name", ""))
     commits = counts["revisions"] if counts else {}
 
     def pinned(url: re.Match[str]) -> str:
         return f"{url[1]}@{commits[url[2]]}" if url[2] in commits else url[0]
 
-    paths = [_HUB.sub(pinned, path) for path in keys["path"]]
+    paths = [_HUB.sub(pinned, path) for path in keys.get("path", [])]
     return keys | {"path": paths, "storage_options": {}}
 
 
