@@ -11,7 +11,8 @@ from support import ROOT, write_jsonl
 
 import tokenloom
 
-WORDS = (
+WORDS = ["the", "of", "and", "to", "with", "that", "have", "be", "loom", "thread", "weave"]
+WORDS += ["shuttle", "cloth", "wool", "naïve", "織機", "1999"]
     ["the", "of", "and", "to", "with", "that", "have", "be", "loom", "thread", "weave", "shuttle", "cloth", "wool", "naïve", "織機", "1999"]
 )
 TEMPLATE = "{% for m in messages %}[{{ m.role }}]{{ m.content }}[end]{% endfor %}"

@@ -25,7 +25,7 @@ _CONFIGURATION = (
 
 
 @dataclass
-class Groups(tokenloom.Litgpt):
+class Groups(Litgpt):
     folder_name = "litgpt"
 
     corpus: dict[str, Any] = field(default_factory=dict)

@@ -1,0 +1,118 @@
+"""The commands `build` and `run`."""
+
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import tokenloom
+from tokenloom.cli.options import (
+    Address,
+    Engine,
+    EngineName,
+    KeepParts,
+    Limit,
+    Overwrite,
+    Settings,
+    Verbose,
+    Workers,
+)
+from tokenloom.cli.signals import stop_on_signals
+
+
+def build(
+    inputs: Annotated[
+        list[str],
+        Argument(
+            metavar="INPUT",
+            help="Files, folders, globs or URLs of JSON, Parquet, Arrow, CSV or text.",
+        ),
+    ],
+    output: Annotated[
+        str, Option("--output", "-o", metavar="OUT", help="The folder or URL to write.")
+    ],
+    tokenizer: Annotated[
+        str,
+        Option(
+            metavar="NAME",
+            help="A Hugging Face name or folder, a tokenizer.json, tiktoken:NAME or bytes.",
+        ),
+    ],
+    seq_len: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="Pack rows of N tokens. [default: one long stream]"),
+    ] = None,
+    seed: Annotated[int, Option(metavar="N", help="Chooses the shuffle.")] = 0,
+    valid: Annotated[
+        float, Option(metavar="FRACTION", help="The share of records to hold out as `valid`.")
+    ] = 0,
+    text: Annotated[
+        str,
+        Option(metavar="COLUMN", help="The field that holds the text, or a template of several."),
+    ] = "text",
+    settings: Settings = None,
+    workers: Workers = None,
+    engine: Engine = EngineName.auto,
+    address: Address = None,
+    limit: Limit = None,
+    keep_parts: KeepParts = False,
+    overwrite: Overwrite = False,
+    verbose: Verbose = False,
+) -> None:
+    """Tokenize files, with no job file."""
+    job: dict[str, Any] = {
+        "output": output,
+        "tokenizer": tokenizer,
+        "seed": seed,
+        "sources": [{"name": "main", "path": inputs, "text": text}],
+        "splits": {"valid": valid} if valid else {},
+        "pack": {"seq_len": seq_len},
+    }
+    _run(job, None, settings, workers, engine, address, limit, keep_parts, overwrite, verbose)
+
+
+def run(
+    job: Annotated[str, Argument(metavar="JOB.yaml", help="The job file.")],
+    output: Annotated[
+        str | None, Option("--output", "-o", metavar="OUT", help="In place of the job's output.")
+    ] = None,
+    settings: Settings = None,
+    workers: Workers = None,
+    engine: Engine = EngineName.auto,
+    address: Address = None,
+    limit: Limit = None,
+    keep_parts: KeepParts = False,
+    overwrite: Overwrite = False,
+    verbose: Verbose = False,
+) -> None:
+    """Run a job file. Run it again to resume."""
+    _run(job, output, settings, workers, engine, address, limit, keep_parts, overwrite, verbose)
+
+
+def _run(
+    job: Any,
+    output: str | None,
+    settings: list[str] | None,
+    workers: int | None,
+    engine: EngineName,
+    address: str | None,
+    limit: int | None,
+    keep_parts: bool,
+    overwrite: bool,
+    verbose: bool,
+) -> None:
+    from tokenloom.cli.summary import summary
+
+    stop_on_signals()
+    data = tokenloom.run(
+        job,
+        output=output,
+        overrides=settings or (),
+        workers=workers,
+        engine=engine.value,
+        address=address,
+        limit=limit,
+        keep_parts=keep_parts,
+        overwrite=overwrite,
+        verbose=verbose,
+    )
+    print(summary(data))
