@@ -13,8 +13,6 @@ import tokenloom
 
 WORDS = ["the", "of", "and", "to", "with", "that", "have", "be", "loom", "thread", "weave"]
 WORDS += ["shuttle", "cloth", "wool", "naïve", "織機", "1999"]
-    ["the", "of", "and", "to", "with", "that", "have", "be", "loom", "thread", "weave", "shuttle", "cloth", "wool", "naïve", "織機", "1999"]
-)
 TEMPLATE = "{% for m in messages %}[{{ m.role }}]{{ m.content }}[end]{% endfor %}"
 TEMPLATE += "{% if add_generation_prompt %}[assistant]{% endif %}"
 

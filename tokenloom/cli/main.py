@@ -47,7 +47,7 @@ def _tokenloom(
 
 
 for _command in (init, estimate, build, run, info, show, report, trace, verify, diff, export):
-    app.command()(_command)
+    app.command(short_help=(_command.__doc__ or "").partition("\n")[0])(_command)
 
 
 def main() -> None:

@@ -13,7 +13,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from tokenloom import Dataset
+from tokenloom import Dataset, Litgpt
 
 from . import weights
 from .corpus import COUNTS, Corpus, Member

@@ -1,0 +1,91 @@
+"""The README and docs/ against the product: their links, commands, jobs and examples."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+import typer
+import yaml
+from support import ROOT, cli, write_jsonl
+
+import tokenloom
+from tokenloom.cli.main import app
+from tokenloom.job.load import load_job
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+
+
+def commands(page):
+    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("tokenloom ")]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@each_page
+def test_every_link_leads_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
+
+
+def test_the_readme_leads_to_every_page():
+    readme = PAGES[0].read_text("utf-8")
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+@each_page
+def test_every_example_is_understood(page):
+    known = typer.main.get_command(app).commands
+    for name, *arguments in commands(page):
+        known[name].make_context(name, arguments)
+    for code in blocks(page, "python"):
+        compile(code, page.name, "exec")
+    for job in blocks(page, "yaml"):
+        if (
+            isinstance(keys := yaml.safe_load(job), dict)
+            and keys.keys() & tokenloom.Job.model_fields
+        ):
+            base = {"tokenizer": "gpt2", "sources": [{"name": "a", "path": "a"}]}
+            assert load_job(base | keys).sources
+
+
+def test_the_public_names_are_those_that_the_manual_lists():
+    table = (ROOT / "docs/python.md").read_text().split("| Name | Is |")[1].split("\n\n")[0]
+    listed = re.findall(r"`(\w+)`", "".join(row.split("|")[1] for row in table.splitlines()[1:]))
+    assert sorted(listed) == dir(tokenloom)
+
+
+@pytest.fixture
+def own_text():
+    write_jsonl(
+        "corpus/a.jsonl", [f"Row {n}: over one thread and under the next. " * 9 for n in range(300)]
+    )
+
+
+def test_the_readme_runs_as_written(own_text):
+    for arguments in commands(PAGES[0]):
+        cli(*arguments)
+    exec(blocks(PAGES[0], "python")[0], names := {})
+    assert len(names["train"].rows[7]["input_ids"]) == 2048
+    assert Path("out-report.html").exists()
+
+
+def test_the_job_and_the_program_in_the_manual_run_as_written(own_text):
+    shutil.copytree(ROOT / "udfs", "udfs", ignore=shutil.ignore_patterns("__pycache__"))
+    Path("job.yaml").write_text(blocks(ROOT / "docs/job.md", "yaml")[0])
+    assert tokenloom.run("job.yaml").info()["sources"]["web"]["kept"] == 300
+    assert Path("out/web/export/bin/train.bin").exists()
+    exec(blocks(ROOT / "docs/python.md", "python")[0], names := {})
+    assert names["document"].file == "corpus/a.jsonl"
