@@ -53,10 +53,8 @@ def test_every_example_is_understood(page):
     for code in blocks(page, "python"):
         compile(code, page.name, "exec")
     for job in blocks(page, "yaml"):
-        if (
-            isinstance(keys := yaml.safe_load(job), dict)
-            and keys.keys() & tokenloom.Job.model_fields
-        ):
+        keys = {} if job.lstrip().startswith("-") else yaml.safe_load(job)  # Not an item of a list.
+        if keys.keys() & tokenloom.Job.model_fields:
             base = {"tokenizer": "gpt2", "sources": [{"name": "a", "path": "a"}]}
             assert load_job(base | keys).sources
 
