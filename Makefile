@@ -5,13 +5,13 @@ INSTALLED := $(VENV)/.installed
 DEVELOPING := $(VENV)/.developing
 EXTRAS := dev,cluster,s3,language,torch
 CORPUS ?= corpus
+PAGES ?= pages.jsonl
 ISOLATED := $(BIN)/python tests/isolate.py
 
 # Without cached bytecode, each of Ray's processes compiles its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-unicode test-readers lint wheel
-.PHONY: bench bench-scale bench-backends bench-loader bench-code bench-packing
+.PHONY: install demo test test-unicode test-readers lint wheel bench
 
 install: $(INSTALLED)
 
@@ -48,6 +48,7 @@ lint: $(DEVELOPING)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 wheel: $(DEVELOPING)
 	rm -rf dist
@@ -58,21 +59,21 @@ wheel: $(DEVELOPING)
 	.venv-peers/bin/pip install --quiet -r $<
 	touch $@
 
-bench: $(DEVELOPING) .venv-peers/.installed
-	$(BIN)/python tests/download.py
-	$(ISOLATED) $(BIN)/python bench/main_job.py $(CORPUS) --peers .venv-peers/bin/python $(ARGS)
+# Each is a script in bench/. `make bench` runs them all, and `make bench-slope` one.
+ON_CORPUS := main_job slope engines commands estimate near leaks loader packing backends scale
+ON_PAGES := web_filters web_job
+BENCHES := $(ON_CORPUS) code_rules $(ON_PAGES)
+WITH_PEERS := $(addprefix bench-,main_job near $(ON_PAGES))
+.NOTPARALLEL:
 
-bench-scale: $(DEVELOPING)
-	$(BIN)/python tests/download.py
-	$(ISOLATED) $(BIN)/python bench/scale.py $(CORPUS) $(ARGS)
+bench: $(addprefix bench-,$(BENCHES))
 
-bench-backends: $(DEVELOPING)
-	$(BIN)/python tests/download.py
-	$(ISOLATED) $(BIN)/python bench/backends.py $(CORPUS) $(ARGS)
+$(addprefix bench-,$(ON_CORPUS)): INPUT = $(CORPUS)
+$(addprefix bench-,$(ON_PAGES)): INPUT = $(PAGES)
+bench-code_rules: INPUT = $(CORPUS)/*.jsonl
+$(WITH_PEERS): PEERS = --peers .venv-peers/bin/python
+$(WITH_PEERS): .venv-peers/.installed
 
-bench-loader bench-packing: bench-%: $(DEVELOPING)
+$(addprefix bench-,$(BENCHES)): bench-%: $(DEVELOPING)
 	$(BIN)/python tests/download.py
-	$(ISOLATED) $(BIN)/python bench/$*.py $(CORPUS) $(ARGS)
-
-bench-code: $(DEVELOPING)
-	$(ISOLATED) $(BIN)/python bench/code_rules.py $(CORPUS)/*.jsonl
+	$(ISOLATED) $(BIN)/python bench/$*.py $(INPUT) $(PEERS) $(ARGS)
