@@ -16,8 +16,8 @@ from trl import pack_dataset
 
 import tokenloom
 from tokenloom.arrays import copy_runs, offsets_of, to_lists
-from tokenloom.job.model import PackKeys
-from tokenloom.stages.rows import arrange
+from tokenloom.job.pack_keys import PackKeys
+from tokenloom.stages.order.rows import arrange
 
 SEQ_LEN = 2048
 

@@ -9,6 +9,8 @@ RUN apt-get update \
 WORKDIR /app
 COPY pyproject.toml constraints.txt README.md LICENSE /src/
 COPY tokenloom /src/tokenloom
+COPY jobs /src/jobs
+COPY udfs /src/udfs
 # The last three are for the autoscaler, which calls the cloud's API from the head.
 RUN pip install --no-cache-dir -c /src/constraints.txt '/src[cluster,s3,gcs]' \
     boto3 google-api-python-client cryptography

@@ -16,14 +16,19 @@ from tokenloom.exporters.standalone import write_standalone
 from tokenloom.job.load import JobLike, load_job
 from tokenloom.job.model import ExportKeys
 from tokenloom.progress import Reporter
-from tokenloom.stages import preflight
-from tokenloom.stages.encode import encode
-from tokenloom.stages.order import order
+from tokenloom.stages.encode import preflight
+from tokenloom.stages.encode.stage import encode
+from tokenloom.stages.order.stage import order
 from tokenloom.stages.output import Output, claim
 from tokenloom.stages.plan import Plan, make_plan
 from tokenloom.stages.regroup import Regrouper
-from tokenloom.stages.seal import check_expectation, make_manifest, seal, warn_of_empty_streams
-from tokenloom.stages.write import write
+from tokenloom.stages.seal.stage import (
+    check_expectation,
+    make_manifest,
+    seal,
+    warn_of_empty_streams,
+)
+from tokenloom.stages.write.stage import write
 from tokenloom.storage.checksums import FileSum
 from tokenloom.storage.location import Location
 from tokenloom.udf.modules import own_imports

@@ -9,7 +9,7 @@ from tokenloom import JobError, TokenloomError
 from tokenloom.engines import session
 from tokenloom.engines.choose import EngineChoice
 from tokenloom.engines.inline import InlineEngine
-from tokenloom.stages import pace
+from tokenloom.stages.encode import pace
 
 
 def test_a_small_job_runs_inline_by_default(corpus):

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import build, counts, skipped, stored, write_jsonl
 
-from tokenloom.job.model import FormatKeys
+from tokenloom.job.source_keys import FormatKeys
 from tokenloom.kernels import json_strings
 from tokenloom.kernels.json_strings import lift
 from tokenloom.sources.base import Request

@@ -10,7 +10,7 @@ from support import counts, stored
 
 import tokenloom
 from tokenloom import Batch, Document, JobError, TokenloomError
-from tokenloom.job.model import StepKeys
+from tokenloom.job.source_keys import StepKeys
 from tokenloom.steps.plan import plan_step
 
 

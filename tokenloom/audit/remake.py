@@ -10,7 +10,7 @@ import numpy as np
 from tokenloom.arrays import Ints
 from tokenloom.sources.base import Records, Span
 from tokenloom.sources.units import Block, Unit, read_unit
-from tokenloom.stages.blocks import BlockEncoder, Encoded
+from tokenloom.stages.encode.blocks import BlockEncoder, Encoded
 from tokenloom.stages.plan import Plan
 from tokenloom.tokenizers.tokenizer import DocumentTokenizer
 

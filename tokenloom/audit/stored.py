@@ -11,8 +11,8 @@ from tokenloom.audit.entries import extents, first_difference, shards_of
 from tokenloom.dataset.manifest import LOSS_MASK, array_file
 from tokenloom.dataset.reader import Dataset
 from tokenloom.dataset.shards import Shards
-from tokenloom.job.model import PackKeys
-from tokenloom.stages.blocks import Encoded
+from tokenloom.job.pack_keys import PackKeys
+from tokenloom.stages.encode.blocks import Encoded
 from tokenloom.stages.geometry import Geometry
 
 _VALUES = 4

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from pydantic.dataclasses import dataclass
 
 from tokenloom.builtin.parameters import STRICT, Some, Text, strings_of
-from tokenloom.job import model
+from tokenloom.job import values
 from tokenloom.sources.base import Column
 from tokenloom.udf.api import Filter
 
@@ -24,7 +24,7 @@ _DOMAIN = re.compile(r"(?:\*?\.)?([^\s/\\:*@,.][^\s/\\:*@,]*|\[[\da-fA-F:.]+\])"
 @dataclass(config=STRICT)
 class BlockDomains(Filter):
     domains: Some[Text] = field(default_factory=list)
-    file: model.Path | None = None
+    file: values.Path | None = None
     column: Text = "url"
     missing: Literal["keep", "drop"] = "keep"
 

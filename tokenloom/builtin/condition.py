@@ -8,7 +8,7 @@ from pydantic.dataclasses import dataclass
 from tokenloom.builtin.expression import Expression, MismatchError
 from tokenloom.builtin.parameters import STRICT, Text
 from tokenloom.errors import TokenloomError
-from tokenloom.job.model import Name
+from tokenloom.job.values import Name
 from tokenloom.sources.base import Column, as_list
 from tokenloom.udf.api import Filter
 

@@ -11,7 +11,7 @@ from pydantic import BeforeValidator
 from pydantic.dataclasses import dataclass
 
 from tokenloom.builtin.parameters import STRICT, Some, Text, strings_of
-from tokenloom.job.model import Name
+from tokenloom.job.values import Name
 from tokenloom.sources.base import Column
 from tokenloom.udf.api import Filter
 

@@ -64,7 +64,7 @@ def _bytes(text: str) -> float:
 
 
 def _summary(result: dict[str, Any]) -> str:
-    from tokenloom.cli.summary import _table
+    from tokenloom.cli.summary import aligned
 
     arrays = ", ".join(f"{name} ({dtype})" for name, dtype in result["arrays"].items())
     shape = f"rows of {result['seq_len']:,}" if result["seq_len"] else "one long stream"
@@ -76,7 +76,7 @@ def _summary(result: dict[str, Any]) -> str:
         lines.append(f"The truth lies within each ± about {result['confidence']:.0%} of the time.")
 
     errors = result["errors"]
-    lines += ["", *_table(["source", "read", "kept", "dropped", "share"], list(_sources(result)))]
+    lines += ["", *aligned(["source", "read", "kept", "dropped", "share"], list(_sources(result)))]
     for name, source in result["sources"].items():
         lines += _choices(name, source, errors["sources"][name])
     keys = ["documents", "tokens", *(["rows", "padding"] if result["seq_len"] else []), "shards"]
@@ -84,7 +84,7 @@ def _summary(result: dict[str, Any]) -> str:
         [name, *(_about(stream[key], errors["streams"][name][key]) for key in keys)]
         for name, stream in result["streams"].items()
     ]
-    lines += ["", *_table(["stream", *keys], streams)]
+    lines += ["", *aligned(["stream", *keys], streams)]
     for name, stream in result["streams"].items():
         if stream["truncated"]:
             count, lost = (

@@ -25,15 +25,15 @@ def summary(data: Dataset) -> str:
             said.append(f"{name}: {plural(bad, 'bad record')}, listed in {data.path}/{SKIPPED}.")
         said += notes.of_source(name, source, str)
     said += notes.of_benchmarks(manifest, str)
-    lines += ["", *_table(["source", "read", "kept", "dropped"], sources), *said]
+    lines += ["", *aligned(["source", "read", "kept", "dropped"], sources), *said]
 
     keys, counts = notes.stream_counts(manifest)
     streams = [[name, *(f"{n:,}" for n in own)] for name, own in counts.items()]
-    lines += ["", *_table(["stream", *keys], streams), *notes.of_streams(manifest, str)]
+    lines += ["", *aligned(["stream", *keys], streams), *notes.of_streams(manifest, str)]
     return "\n".join(map(one_line, [*lines, "", f"digest {data.digest}"]))
 
 
-def _table(header: list[str], rows: list[list[str]]) -> list[str]:
+def aligned(header: list[str], rows: list[list[str]]) -> list[str]:
     first, *widths = (max(map(len, column)) for column in zip(header, *rows, strict=True))
     return [
         "  ".join([name.ljust(first), *map(str.rjust, cells, widths)])

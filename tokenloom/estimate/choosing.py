@@ -1,4 +1,4 @@
-"""Sampled quotas and weights, as `stages/shares.py` applies them, but to totals."""
+"""Sampled quotas and weights, as `stages/order/shares.py` applies them, but to totals."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,9 +7,10 @@ import numpy as np
 
 from tokenloom.arrays import Array
 from tokenloom.estimate.flows import REPLICATES, TOTALS, Flow, Outcome
-from tokenloom.job.model import Job, SourceKeys
-from tokenloom.stages.shares import tokens_due
-from tokenloom.stages.tables import Fate
+from tokenloom.job.model import Job
+from tokenloom.job.source_keys import SourceKeys
+from tokenloom.stages.order.shares import tokens_due
+from tokenloom.stages.order.tables import Fate
 
 
 def total(flows: list[Flow], name: str, split: str | None = None) -> Array:

@@ -12,8 +12,8 @@ from tokenloom.estimate.flows import REPLICATES, Outcome
 from tokenloom.estimate.packing import stream_counts
 from tokenloom.estimate.sample import Sample
 from tokenloom.sources.plan import Inputs
-from tokenloom.stages.catalog import make_catalog
-from tokenloom.stages.encode import Parts, _arrays
+from tokenloom.stages.encode.stage import Parts, arrays_of
+from tokenloom.stages.order.catalog import make_catalog
 from tokenloom.stages.plan import Plan
 
 
@@ -34,7 +34,7 @@ def extrapolate(plan: Plan, samples: list[Sample], rng: np.random.Generator) -> 
     firsts = {unit.source: unit for unit in reversed(plan.units)}
     units = [firsts[number] for number in sorted(firsts)]
     summaries = [summaries[unit.source] for unit in units]
-    arrays = _arrays(small := replace(plan, units=units), summaries)
+    arrays = arrays_of(small := replace(plan, units=units), summaries)
     catalog = make_catalog(small, Parts(summaries, 0, {}, arrays, {}, None))
 
     choices, problems = list[Choice](), []

@@ -13,10 +13,11 @@ import pyarrow as pa
 from tokenloom.arrays import Array, Ints, groups_of, to_numpy, with_columns
 from tokenloom.estimate.sample import Sample
 from tokenloom.job.amounts import MEASURES
-from tokenloom.job.model import Job, PackKeys
-from tokenloom.stages.catalog import Catalog
-from tokenloom.stages.overflow import apply_overflow
-from tokenloom.stages.tables import Fate, Loading
+from tokenloom.job.model import Job
+from tokenloom.job.pack_keys import PackKeys
+from tokenloom.stages.order.catalog import Catalog
+from tokenloom.stages.order.overflow import apply_overflow
+from tokenloom.stages.order.tables import Fate, Loading
 
 REPLICATES = 200
 TOTALS = (*MEASURES, "pieces", "cut", "truncated", "truncated_tokens")

@@ -43,14 +43,14 @@ class Line:
     def _open(self, number: int) -> Finder:
         file, request = self._inputs.files[number], self._inputs.request
         where = Range(file, 0, file.size, file.head(formats.HEAD_BYTES))
-        kind, per = formats._kind(where, request), request.format.per or "file"
+        kind, per = formats.kind_of_file(where, request), request.format.per or "file"
         if kind == "parquet":
             return _row_groups(file)
         if kind == "arrow" and where.head.startswith(arrow.FILE_MAGIC):
             return _batches_of_file(file)
         if kind == "arrow" and file.location.is_local:
             return _batches_of_stream(file)
-        has_lines = {"json": not json_file._is_array(where.head), "text": per == "line"}.get(kind)
+        has_lines = {"json": not json_file.is_array(where.head), "text": per == "line"}.get(kind)
         if has_lines and streams.is_plain(where.head, request.format.encoding):
             return partial(self._lines, where)
         return lambda position: WholeFile(where, kind == "text" and per == "file")

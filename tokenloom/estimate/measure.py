@@ -12,9 +12,9 @@ from tokenloom.estimate.probes import Pick
 from tokenloom.estimate.stretches import RECORD_COST, costs_of
 from tokenloom.job.amounts import Measure
 from tokenloom.sources.units import Block, Unit, join_pieces
-from tokenloom.stages.blocks import BlockEncoder
-from tokenloom.stages.filing import file_block
-from tokenloom.stages.part import PartWriter, Summary
+from tokenloom.stages.encode.blocks import BlockEncoder
+from tokenloom.stages.encode.filing import file_block
+from tokenloom.stages.encode.part import PartWriter, Summary
 from tokenloom.stages.plan import Recipe
 from tokenloom.stages.regroup import batches
 from tokenloom.storage.location import Location

@@ -5,9 +5,10 @@ import numpy as np
 from tokenloom.arrays import Array, Ints
 from tokenloom.estimate.choosing import total
 from tokenloom.estimate.flows import REPLICATES, Flow
-from tokenloom.job.model import Job, PackKeys
-from tokenloom.stages.pack import shard_size
-from tokenloom.stages.rows import arrange
+from tokenloom.job.model import Job
+from tokenloom.job.pack_keys import PackKeys
+from tokenloom.stages.order.pack import shard_size
+from tokenloom.stages.order.rows import arrange
 
 _TRIES, _PACKED = 40, 2**13
 """How many of the replicates `best_fit` is tried on, and the most documents in a try."""

@@ -18,9 +18,9 @@ from tokenloom.estimate.rehearse import rehearse
 from tokenloom.estimate.sample import Sample, Sampler
 from tokenloom.job.load import JobLike, load_job
 from tokenloom.progress import Reporter
-from tokenloom.stages import pace, preflight
-from tokenloom.stages.contamination import write_contamination
+from tokenloom.stages.encode import pace, preflight
 from tokenloom.stages.plan import WORK_FOLDER, Plan, make_plan
+from tokenloom.stages.seal.contamination import write_contamination
 from tokenloom.storage.checksums import SummedFolder
 from tokenloom.storage.location import Location
 from tokenloom.tokenizers.tokenizer import DocumentTokenizer

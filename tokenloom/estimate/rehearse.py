@@ -9,13 +9,13 @@ from tokenloom.engines.inline import InlineEngine
 from tokenloom.estimate.costs import Work
 from tokenloom.estimate.extrapolate import Prediction
 from tokenloom.progress import Reporter
-from tokenloom.stages.encode import encode
-from tokenloom.stages.order import order
+from tokenloom.stages.encode.stage import encode
+from tokenloom.stages.order.stage import order
 from tokenloom.stages.output import Output
 from tokenloom.stages.plan import Plan
 from tokenloom.stages.regroup import Regrouper
-from tokenloom.stages.seal import make_manifest
-from tokenloom.stages.write import write
+from tokenloom.stages.seal.stage import make_manifest
+from tokenloom.stages.write.stage import write
 
 
 def rehearse(plan: Plan, fast: bool) -> tuple[Prediction, dict[str, Any]]:

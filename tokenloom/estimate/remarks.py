@@ -9,8 +9,8 @@ from typing import Any
 from tokenloom.estimate.sample import Sample
 from tokenloom.estimate.stretches import Batch, OwnUnit, RowGroup, WholeFile
 from tokenloom.job.model import Job
+from tokenloom.stages.order.tables import Fate
 from tokenloom.stages.plan import Plan
-from tokenloom.stages.tables import Fate
 from tokenloom.steps.chain import BAD_RECORD
 from tokenloom.terminal import amount, size
 

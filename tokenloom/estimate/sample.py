@@ -13,9 +13,9 @@ from tokenloom.arrays import Array
 from tokenloom.estimate.measure import Measured, block_of, measure
 from tokenloom.estimate.probes import Draw, Pick
 from tokenloom.estimate.stretches import costs_of
-from tokenloom.stages.blocks import BlockEncoder
+from tokenloom.stages.encode.blocks import BlockEncoder
+from tokenloom.stages.encode.waves import Waves
 from tokenloom.stages.plan import Plan
-from tokenloom.stages.waves import Waves
 from tokenloom.tokenizers.tokenizer import DocumentTokenizer
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ import numpy as np
 from tokenloom.dataset.reader import Dataset
 from tokenloom.errors import JobError, suggest
 from tokenloom.exporters.base import Exporter
-from tokenloom.job.model import check_name
+from tokenloom.job.values import check_name
 
 
 @dataclass

@@ -5,7 +5,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from tokenloom.job.model import Job, StepKeys
+from tokenloom.job.model import Job
+from tokenloom.job.source_keys import StepKeys
 from tokenloom.storage.secrets import redact_all
 
 # Where and how a job runs. `vars` has been filled in, and may hold secrets.

@@ -12,43 +12,19 @@ from pydantic import (
 
 from tokenloom.job.amounts import parse_amount
 from tokenloom.job.pack_keys import PackKeys
-from tokenloom.job.source_keys import Amount, FormatKeys, SourceKeys, StepKeys
+from tokenloom.job.source_keys import Amount, FormatKeys, SourceKeys
 from tokenloom.job.values import (
-    SHORTHANDS,
     Count,
     Keys,
     Name,
     Path,
     Split,
     Token,
-    check_name,
-    check_split,
     gather,
     listed,
     listed_or_none,
     shorthand,
 )
-
-__all__ = [
-    "SHORTHANDS",
-    "Amount",
-    "BenchmarkKeys",
-    "DedupKeys",
-    "ExportKeys",
-    "FormatKeys",
-    "Job",
-    "Name",
-    "PackKeys",
-    "Path",
-    "SourceKeys",
-    "StepKeys",
-    "Token",
-    "TokenizerKeys",
-    "TuningKeys",
-    "check_name",
-    "check_split",
-    "shorthand",
-]
 
 
 class TokenizerKeys(Keys):

@@ -7,7 +7,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from tokenloom.errors import JobError, suggest
-from tokenloom.job.model import SHORTHANDS, shorthand
+from tokenloom.job.values import SHORTHANDS, shorthand
 
 
 def override(keys: dict[str, Any], setting: str) -> None:

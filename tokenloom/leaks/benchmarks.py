@@ -6,7 +6,8 @@ import pyarrow as pa
 
 from tokenloom.errors import JobError, TokenloomError
 from tokenloom.hashing import fingerprint
-from tokenloom.job.model import BenchmarkKeys, SourceKeys, TuningKeys
+from tokenloom.job.model import BenchmarkKeys, TuningKeys
+from tokenloom.job.source_keys import SourceKeys
 from tokenloom.sources.fields import Fields
 from tokenloom.sources.plan import Inputs, plan_inputs
 from tokenloom.sources.units import read_unit

@@ -7,7 +7,8 @@ from functools import partial
 from typing import Any
 
 from tokenloom.errors import JobError, TokenloomError
-from tokenloom.job.model import SourceKeys, TokenizerKeys
+from tokenloom.job.model import TokenizerKeys
+from tokenloom.job.source_keys import SourceKeys
 from tokenloom.masks.base import AS_READ, Masker, Rendered
 from tokenloom.masks.template import Template, UnmaskableError
 from tokenloom.sources.messages import WrongChatError, messages_of, plain_text

@@ -10,7 +10,7 @@ from typing import Any
 from tokenloom.dataset.manifest import DROPPED, SKIPPED
 from tokenloom.dataset.reader import Dataset
 from tokenloom.errors import TokenloomError
-from tokenloom.stages.tables import Fate
+from tokenloom.stages.order.tables import Fate
 from tokenloom.steps.chain import BAD_RECORD
 from tokenloom.terminal import plural, shorten
 

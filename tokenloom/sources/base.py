@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokenloom.arrays import Ints
-from tokenloom.job.model import FormatKeys
+from tokenloom.job.source_keys import FormatKeys
 from tokenloom.terminal import some
 
 LARGEST_RECORD = 2**27

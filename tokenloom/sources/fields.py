@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from tokenloom.errors import JobError
-from tokenloom.job.model import FormatKeys
+from tokenloom.job.source_keys import FormatKeys
 from tokenloom.sources.base import Bad, Column, Records, Request, as_list, not_text
 
 _PIECE = re.compile(r"\{\{|\}\}|\{[^{}]+\}|[{}]|[^{}]+")

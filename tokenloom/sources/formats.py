@@ -42,18 +42,18 @@ def read(where: Range, request: Request) -> Iterator[Records]:
     for magic, what in _NOT_DATA.items():
         if where.head.startswith(magic):
             raise TokenloomError(f"{where.file.location} is {what}.")
-    return _READERS[_kind(where, request)](where, request)
+    return _READERS[kind_of_file(where, request)](where, request)
 
 
 def marks_before(where: Range, request: Request) -> int:
     """What to add to a range's marks to count from the start of the file."""
-    kind = _kind(where, request)
+    kind = kind_of_file(where, request)
     if not where.start or kind == "parquet":
         return 0
     return arrow.rows_before(where) if kind == "arrow" else lines.lines_before(where)
 
 
-def _kind(where: Range, request: Request) -> str:
+def kind_of_file(where: Range, request: Request) -> str:
     """The job has the first word, then the name. Only JSON's place is taken by what a file holds."""
     if request.format.kind != "auto":
         return request.format.kind

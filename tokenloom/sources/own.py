@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from tokenloom.errors import JobError, TokenloomError
 from tokenloom.hashing import fingerprint
-from tokenloom.job.model import check_name, check_split
+from tokenloom.job.values import check_name, check_split
 from tokenloom.sources.base import Bad, Column, Records, Request, kind_of, not_text
 from tokenloom.sources.spans import UNIT_BYTES
 from tokenloom.sources.values import without_surrogates

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field, replace
 
-from tokenloom.job.model import SourceKeys, TuningKeys
+from tokenloom.job.model import TuningKeys
+from tokenloom.job.source_keys import SourceKeys
 from tokenloom.sources.base import Request, Span
 from tokenloom.sources.file import InputFile
 from tokenloom.sources.listing import Listing, list_files

@@ -8,7 +8,7 @@ import numpy as np
 from tokenloom.arrays import Array, Ints
 from tokenloom.dataset.manifest import LOSS_MASK, ArrayEntry
 from tokenloom.errors import JobError, suggest
-from tokenloom.job.model import PackKeys
+from tokenloom.job.pack_keys import PackKeys
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ from tokenloom.exporters.plan import PlannedExport, plan_exports
 from tokenloom.hashing import fingerprint
 from tokenloom.job.amounts import Measure
 from tokenloom.job.describe import describe
-from tokenloom.job.model import Job, SourceKeys
+from tokenloom.job.model import Job
+from tokenloom.job.source_keys import SourceKeys
 from tokenloom.leaks.benchmarks import Benchmark
 from tokenloom.masks.base import Masking
 from tokenloom.masks.chats import TOOLS, Chats

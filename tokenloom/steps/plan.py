@@ -13,7 +13,7 @@ from typing import Any
 
 from tokenloom.errors import JobError
 from tokenloom.hashing import fingerprint
-from tokenloom.job.model import StepKeys
+from tokenloom.job.source_keys import StepKeys
 from tokenloom.steps.built_in import BuiltInCode
 from tokenloom.udf.api import Filter, Map, Step
 from tokenloom.udf.code import Code, code_of, failure

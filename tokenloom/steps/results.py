@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenloom.arrays import Ints, offsets_of, one_chunk, to_lists, to_numpy
-from tokenloom.job.model import check_name, check_split
+from tokenloom.job.values import check_name, check_split
 from tokenloom.sources.base import Column, as_list
 from tokenloom.steps.documents import Documents
 from tokenloom.tokenizers.tokenizer import Tokenizer

@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from tokenloom.errors import JobError
-from tokenloom.job.model import Token, TokenizerKeys
+from tokenloom.job.model import TokenizerKeys
+from tokenloom.job.values import Token
 from tokenloom.terminal import some
 from tokenloom.tokenizers.find import CONFIGS, find
 from tokenloom.tokenizers.reference import Reference, reference_for

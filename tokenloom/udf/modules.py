@@ -21,13 +21,12 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 
-import tokenloom
 from tokenloom.errors import JobError
 from tokenloom.storage.working_directory import working_directory
 
 _INSTALLED = (
     Path(sysconfig.get_path("stdlib")).resolve(),
-    Path(tokenloom.__file__).resolve().parent,
+    Path(__file__).resolve().parents[1],
 )
 
 

@@ -16,11 +16,11 @@ from tokenloom.sources.readers.streams import is_plain, open_text
 
 def read(where: Range, request: Request) -> Iterator[Records]:
     plain = is_plain(where.head, request.format.encoding)
-    if where.start and not (plain and not _is_array(where.head)):
+    if where.start and not (plain and not is_array(where.head)):
         return  # The first range reads the whole of a file that cannot be entered halfway.
     with open_text(where.file, where.head, request.format.encoding) as stream:
         start = b"" if plain else stream.read(len(where.head) + 64)
-        if _is_array(where.head if plain else start):
+        if is_array(where.head if plain else start):
             yield from _array(stream, start, where.file, request)
             return
         number = 0
@@ -31,7 +31,7 @@ def read(where: Range, request: Request) -> Iterator[Records]:
             yield records
 
 
-def _is_array(head: bytes) -> bool:
+def is_array(head: bytes) -> bool:
     return head.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"[")
 
 

@@ -1,0 +1,1 @@
+"""Reads units, runs the steps and tokenizes, into parts."""

@@ -1,0 +1,1 @@
+"""Decides which documents are kept and where each goes, from their tables alone."""

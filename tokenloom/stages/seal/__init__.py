@@ -1,0 +1,1 @@
+"""Checks the counts, runs the exports and writes the manifest."""

@@ -1,0 +1,1 @@
+"""Copies the arrays from the parts into shards."""

@@ -1,0 +1,120 @@
+"""Fetches the tokens of pieces from the parts that hold them."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+
+from tokenloom.arrays import (
+    Array,
+    Ints,
+    copy_runs,
+    from_lists,
+    from_strings,
+    groups_of,
+    offsets_of,
+    one_chunk,
+    rows_of,
+    table_of,
+    to_arrow,
+    to_numpy,
+    with_columns,
+)
+from tokenloom.dataset.manifest import FINAL_TEXT, LENGTH_OF
+from tokenloom.stages.encode.part import ARRAY, KEPT
+from tokenloom.stages.geometry import Geometry
+from tokenloom.stages.order.catalog import StoredChunk
+from tokenloom.stages.order.tables import ADDRESS
+from tokenloom.storage.segments import DamagedError
+
+
+def gather(
+    pieces: pa.Table,
+    chunks: list[StoredChunk],
+    kept: list[str],
+    geometry: Geometry,
+    into: Mapping[str, tuple[Array, Ints]],
+    checked: bool,
+) -> pa.Table:
+    """Copy each piece's values. `into` has, for each array, the target and each piece's place in it.
+
+    `chunks` are consecutive. Returns the pieces, in the same order, with where each came from.
+    """
+    row, skip, count = (to_numpy(pieces[name]) for name in ("row", "skip", "count"))
+    details, seen = [], []
+    for number, own in groups_of(to_numpy(pieces["chunk"])):
+        chunk, lengths = chunks[number - chunks[0].number], {}
+        payload = chunk.payload.read() if checked else chunk.payload.peek()
+        try:
+            for name, (target, at) in into.items():
+                if ARRAY + name not in payload.column_names:
+                    # Only a loss mask can be missing, and then every token is trained on.
+                    ones = np.ones(count[own].max(), target.dtype)
+                    copy_runs(target, at[own], ones, np.zeros_like(own), count[own])
+                    continue
+                values, offsets = from_lists(one_chunk(payload[ARRAY + name]))
+                starts, sizes, to = offsets[row[own]] + skip[own], count[own], at[own]
+                if width := geometry.width(name):
+                    sizes = np.minimum(offsets[row[own] + 1] - starts, width)
+                    to = to + (width - sizes) * (geometry.pack.side == "left")
+                    lengths[LENGTH_OF + name] = sizes
+                copy_runs(target, to, values, starts, sizes)
+            details.append(
+                with_columns(_details(payload, row[own], skip[own], chunk, kept), **lengths)
+            )
+        except (ValueError, TypeError, LookupError):
+            chunk.payload.check()
+            raise
+        seen.append(own)
+    found = rows_of(pa.concat_tables(details), np.argsort(np.concatenate(seen)))
+    return with_columns(found, **{n: pieces[n] for n in pieces.column_names if n not in ADDRESS})
+
+
+def with_arrays(
+    pieces: pa.Table, chunks: list[StoredChunk], kept: list[str], geometry: Geometry
+) -> pa.Table:
+    """The pieces carrying their arrays, as bytes, which Arrow moves a document at a time."""
+    count = to_numpy(pieces["count"])
+    offsets = {name: offsets_of(geometry.counts(name, count)) for name in geometry.arrays}
+    into = {name: (geometry.blank(name, own[-1]), own[:-1]) for name, own in offsets.items()}
+    table = gather(pieces, chunks, kept, geometry, into, checked=True)
+    for name, (values, _) in into.items():
+        buffers = [None, pa.py_buffer(offsets[name] * values.itemsize), pa.py_buffer(values)]
+        column = pa.Array.from_buffers(pa.large_binary(), len(table), buffers)
+        table = table.append_column(ARRAY + name, column)
+    return table
+
+
+def unload(pieces: pa.Table, geometry: Geometry, into: Mapping[str, Array], first: int) -> pa.Table:
+    """Copy the arrays that pieces carry into those of a shard that begins at position `first`."""
+    for batch in pieces.to_batches():
+        for name, target in into.items():
+            data, offsets = from_strings(batch[ARRAY + name])
+            at, offsets = (
+                geometry.at(name, to_numpy(batch["position"]) - first),
+                offsets // target.itemsize,
+            )
+            copy_runs(target, at, data.view(target.dtype), offsets[:-1], np.diff(offsets))
+    return pieces.drop_columns([ARRAY + name for name in into])
+
+
+def _details(
+    payload: pa.Table, rows: Ints, skip: Ints, chunk: StoredChunk, kept: list[str]
+) -> pa.Table:
+    columns = {name: to_numpy(payload[name])[rows] for name in ("content_high", "content_low")}
+    columns["file"] = to_numpy(payload["file"])[rows] + np.int32(chunk.first_file)
+    columns["record"] = to_numpy(payload["record"])[rows] + chunk.first_record
+    for name in (KEPT + name for name in kept):
+        if name not in payload.column_names:  # Another source keeps it.
+            columns[name] = pa.nulls(len(rows), pa.large_string())
+            continue
+        try:
+            payload[name].validate(full=True)  # Arrow trusts offsets, and these may be unchecked.
+        except pa.ArrowInvalid:
+            raise DamagedError.at(chunk.payload.location) from None
+        # Only a document's first piece has its text.
+        once = name == KEPT + FINAL_TEXT
+        columns[name] = payload[name].take(
+            pa.array(rows, mask=skip > 0) if once else to_arrow(rows)
+        )
+    return table_of(columns)
