@@ -225,3 +225,10 @@ def test_what_a_format_lacks_is_named(format, options, message):
     data = build(write_jsonl("in.jsonl", ["a"]), tokenizer={"name": "bytes", "eos": False})
     with pytest.raises(JobError, match=message):
         exported(data, format, **options)
+
+
+@pytest.mark.parametrize("kind", ["pad", "best_fit"])
+def test_megatron_counts_each_piece_of_a_split_document_as_a_sequence(kind):
+    data = build(write_jsonl("in.jsonl", ["abcdefghij", "k"]), pack={"kind": kind, "seq_len": 4})
+    sequences = read_megatron(exported(data, "megatron") / "train")
+    assert sorted(map(bytes, sequences)) == [b"abcd", b"efgh", b"ij\0", b"k\0"]

@@ -34,8 +34,9 @@ class Megatron(Format):
 
     def write_task(self, data: Dataset, task: Task, folder: SummedFolder) -> None:
         (stream, shard), prefix = task, self._prefix(task)
-        walk, entry = Walk(data, stream), data.manifest["streams"][stream]
-        count = entry["documents"] if shard is None else entry["shards"][shard]["documents"]
+        walk, shards = Walk(data, stream), data.manifest["streams"][stream]["shards"]
+        # Not the stream's `documents`: each piece of one that was split is a sequence.
+        count = sum(own["documents"] for own in (shards if shard is None else [shards[shard]]))
         dtype = np.dtype("uint16" if data.vocab_size < _SMALL_VOCABULARY else "int32")
         with folder.create(f"{prefix}.idx") as file:
             file.write(
