@@ -16,7 +16,7 @@ def export(
         Option(
             metavar="NAME",
             help="bin, npy, text, llmc, megatron, litgpt, litdata, nanotron, parquet, mindrecord, "
-            "or file.py:Name.",
+            "documents, or file.py:Name.",
         ),
     ],
     output: Annotated[
