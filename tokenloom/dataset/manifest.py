@@ -34,6 +34,10 @@ class NotADatasetError(TokenloomError):
     """The folder has no manifest that can be read."""
 
 
+def damaged(file: Location) -> TokenloomError:
+    return TokenloomError(f"{file} is damaged. `tokenloom verify` lists what else is.")
+
+
 class ArrayEntry(TypedDict):
     dtype: str
     file: str

@@ -1,6 +1,5 @@
 """`tokenloom.open`."""
 
-import json
 import os
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
 
+from tokenloom.dataset.lines import json_lines
 from tokenloom.dataset.manifest import DROPPED, Manifest, read_manifest
 from tokenloom.dataset.sequences import Documents, Rows, Tokens
 from tokenloom.dataset.shards import Shards
@@ -67,8 +67,7 @@ class Dataset(Mapping[str, Stream]):
 
     def dropped(self) -> list[dict[str, Any]]:
         """The saved samples of what each reason dropped."""
-        saved = (self._folder / DROPPED).read() if DROPPED in self.manifest["files"] else b""
-        return list(map(json.loads, saved.splitlines()))
+        return list(json_lines(self._folder, self.manifest, DROPPED))
 
     def info(self) -> dict[str, Any]:
         """What `tokenloom info --json` prints."""

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenloom.dataset.manifest import FINAL_TEXT, Manifest, array_file, documents_file
-from tokenloom.errors import TokenloomError
+from tokenloom.dataset.manifest import FINAL_TEXT, Manifest, array_file, damaged, documents_file
 from tokenloom.storage.location import Location
 
 _OPEN_MAPS = 256
@@ -129,7 +128,7 @@ class Shards:
             header + start * dtype.itemsize, header + stop * dtype.itemsize
         )
         if len(data) != (stop - start) * dtype.itemsize:
-            raise self._damaged(name)
+            raise damaged(self._folder / name)
         return np.frombuffer(data, dtype)
 
     @contextmanager
@@ -144,14 +143,9 @@ class Shards:
             with location.open(size) if size > 2**20 else pa.BufferReader(location.read()) as data:
                 yield pq.ParquetFile(data, pre_buffer=False)
         except (pa.ArrowException, OSError):
-            raise self._damaged(name) from None
+            raise damaged(self._folder / name) from None
 
     def _table(self, shard: int, columns: list[str] | None = None) -> Any:
         with self.table_file(shard) as file:
             columns = columns or [name for name in file.schema_arrow.names if name != FINAL_TEXT]
             return file.read(columns, use_threads=False).combine_chunks()
-
-    def _damaged(self, name: str) -> TokenloomError:
-        return TokenloomError(
-            f"{self._folder / name} is damaged. `tokenloom verify` lists what else is."
-        )

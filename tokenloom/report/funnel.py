@@ -1,15 +1,14 @@
 """From the records read to those kept: each reason in its turn, with samples of what it dropped."""
 
 import itertools
-import json
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from tokenloom.dataset.manifest import DROPPED, SKIPPED
+from tokenloom.dataset.lines import json_lines
+from tokenloom.dataset.manifest import SKIPPED
 from tokenloom.dataset.reader import Dataset
-from tokenloom.errors import TokenloomError
 from tokenloom.stages.order.tables import Fate
 from tokenloom.steps.chain import BAD_RECORD
 from tokenloom.terminal import plural, shorten
@@ -40,26 +39,13 @@ def funnels(data: Dataset, sources: Collection[str]) -> dict[str, list[Drop]]:
     drops = {(source, drop.reason): drop for source, own in found.items() for drop in own}
     skipped = (
         line | {"reason": BAD_RECORD, "text": line["excerpt"] or ""}
-        for line in first_lines(data, SKIPPED, _MOST_SKIPPED)
+        for line in json_lines(data._folder, data.manifest, SKIPPED, _MOST_SKIPPED)
     )
-    for sample in itertools.chain(first_lines(data, DROPPED), skipped):
+    for sample in itertools.chain(data.dropped(), skipped):
         drop = drops.get((sample["source"], sample["reason"]))
         if drop and len(drop.samples) < _SAMPLES:
             drop.samples.append(sample | {"text": shorten(sample["text"], _CHARACTERS)})
     return found
-
-
-def first_lines(data: Dataset, name: str, most: int | None = None) -> Iterator[dict[str, Any]]:
-    """Of one of the dataset's JSON Lines files, if it has it."""
-    if not (listed := data.manifest["files"].get(name)):
-        return
-    with (data._folder / name).open(listed["size"], sequential=True) as file:
-        try:
-            yield from map(json.loads, itertools.islice(file, most))
-        except ValueError:
-            raise TokenloomError(
-                f"{data._folder / name} is damaged. `tokenloom verify` lists what else is."
-            ) from None
 
 
 def _drops(data: Dataset, keys: dict[str, Any]) -> Iterator[Drop]:

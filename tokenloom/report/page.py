@@ -16,12 +16,13 @@ import jinja2
 from markupsafe import Markup
 
 from tokenloom.dataset import notes
+from tokenloom.dataset.lines import json_lines
 from tokenloom.dataset.manifest import CONTAMINATION, LOSS_MASK
 from tokenloom.dataset.reader import Dataset
 from tokenloom.job import restate
 from tokenloom.report import charts
 from tokenloom.report.excerpts import first_rows
-from tokenloom.report.funnel import first_lines, funnels
+from tokenloom.report.funnel import funnels
 from tokenloom.report.survey import Survey, survey
 from tokenloom.report.timing import timing
 from tokenloom.terminal import amount, inert, one_line, plural, shorten, size
@@ -52,7 +53,7 @@ def page(data: Dataset) -> str:
         charted_sources=sources,
         charted_streams=streams,
         funnels=funnels(data, sources),
-        leaks=list(first_lines(data, CONTAMINATION, _MOST_LEAKS)),
+        leaks=list(json_lines(data._folder, manifest, CONTAMINATION, _MOST_LEAKS)),
         survey=measured,
         lengths=_lengths(measured, sources, manifest["seq_len"]),
         excerpts={name: first_rows(data, data[name]) for name in streams[:_MOST_EXCERPTS]},

@@ -6,7 +6,7 @@ import pytest
 from plain_pipeline import halves, mix
 from support import build, build_both_ways, cli, texts, write_jsonl
 
-from tokenloom import JobError
+from tokenloom import JobError, TokenloomError
 from tokenloom.cli.show import dropped
 from tokenloom.stages.write import dropped as module
 
@@ -50,3 +50,10 @@ def test_every_duplicate_is_listed_with_its_survivor(monkeypatch):
     ]
     assert {(row["reason"], row["matched_file"]) for row in listed} == {("duplicate", "in.jsonl")}
     assert len(list(Path("out/duplicates").iterdir())) == 3
+
+
+def test_damaged_samples_are_named():
+    data = build(write_jsonl("in.jsonl", ["a", "b" * 100]), source={"steps": [{"filter": short}]})
+    Path("out/dropped.jsonl").write_text('{"reason": ')
+    with pytest.raises(TokenloomError, match=r"dropped\.jsonl is damaged"):
+        data.dropped()
