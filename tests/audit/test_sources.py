@@ -129,7 +129,8 @@ def test_any_one_forged_value_is_caught(check, pack, array, where):
         n for n, d in enumerate(data["train"].documents) if 0 <= position - d.position < d.length
     ]
     flip(position, array)
-    due = f"train document {inside[0]} (" if inside else "more than padding"
+    noun = "piece" if any(d.offset for d in data["train"].documents) else "document"
+    due = f"train {noun} {inside[0]} (" if inside else "more than padding"
     assert due in check(fails=True)
 
 

@@ -60,3 +60,12 @@ def test_a_step_shows_what_the_loader_gave_each_rank(step, capsys):
 def test_a_wrong_question_is_explained(flags, message):
     with pytest.raises(JobError, match=message):
         trace("out", **flags)
+
+
+def test_a_piece_is_called_one_and_its_tokens_count_from_its_documents_start(capsys):
+    build("in.jsonl", shuffle=False, pack={"kind": "pad", "seq_len": 16})
+    trace("out", token=34)
+    assert capsys.readouterr().out.splitlines()[:2] == [
+        "== train, token 34: 'x', token 18 of its document",
+        "-- piece 2: main, in.jsonl, record 1, 5 tokens after its first 16",
+    ]

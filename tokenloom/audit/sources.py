@@ -14,6 +14,7 @@ from tokenloom.audit.entries import File, Files, count_entries, entries_of, loca
 from tokenloom.audit.remake import Cursor, Remaker, present_names
 from tokenloom.audit.stored import padding_problems, verdicts
 from tokenloom.audit.user_code import code_problems
+from tokenloom.dataset.notes import entry_noun
 from tokenloom.dataset.reader import Dataset
 from tokenloom.errors import TokenloomError
 from tokenloom.progress import Reporter
@@ -167,4 +168,5 @@ def _compare(
     for row in np.flatnonzero(wrong).tolist():
         findings.unmatched += 1
         stream, number = locate(data, int(index[row]))
-        yield f"{stream} document {number:,} ({place_of(name, records[row])}): {said.get(row, cause)}."
+        noun = entry_noun(data.manifest["streams"][stream])
+        yield f"{stream} {noun} {number:,} ({place_of(name, records[row])}): {said.get(row, cause)}."

@@ -9,6 +9,7 @@ from typing import Any
 
 from tokenloom.dataset.manifest import LOSS_MASK, SKIPPED
 from tokenloom.dataset.mask_runs import mask_runs
+from tokenloom.dataset.notes import entry_noun
 from tokenloom.dataset.reader import Dataset, Stream
 from tokenloom.errors import JobError, suggest
 from tokenloom.terminal import one_line, plural
@@ -74,6 +75,10 @@ class View:
     full: bool
     """Whether long texts are shown whole."""
 
+    @property
+    def noun(self) -> str:
+        return entry_noun(self.data.manifest["streams"][self.stream.name])
+
     def between(self, start: int, stop: int) -> range:
         """The documents that have a token in this range of the stream."""
         documents = self.stream.documents
@@ -89,7 +94,7 @@ class View:
         for number in numbers[:most]:
             yield from self.document(number, start, stop)
         if hidden := len(numbers) - len(numbers[:most]):
-            yield f"-- and {plural(hidden, 'more document')} (--full shows them)"
+            yield f"-- and {plural(hidden, f'more {self.noun}')} (--full shows them)"
         if padding := seq_len - filled[-1][1]:
             yield f"-- padding: {plural(padding, 'token')}"
 
@@ -103,7 +108,7 @@ class View:
             extent += f" after its first {document.offset:,}"
         if end - begin < length:
             extent = f"tokens {begin - first:,} to {end - first:,} of {length:,}"
-        yield f"-- document {number:,}: {_place(vars(document))}, {extent}"
+        yield f"-- {self.noun} {number:,}: {_place(vars(document))}, {extent}"
         for name, value in document.columns.items():
             if value is not None:
                 yield f"   {one_line(name)}: {json.dumps(value, ensure_ascii=False)}"

@@ -76,7 +76,8 @@ def _token(view: "View", position: int) -> Iterator[str]:
     if not (found := view.between(position, position + 1)):
         yield f"{heading}, which is padding"
     for number in found:
-        offset = position - view.stream.documents[number].position
+        document = view.stream.documents[number]
+        offset = document.offset + position - document.position
         yield f"{heading}, token {offset:,} of its document"
         yield from view.document(number, 0, len(tokens))
 

@@ -104,11 +104,11 @@ def _check_files(out: str) -> None:
 
 def _conclude(data: "Dataset", findings: "Findings") -> None:
     from tokenloom.audit.entries import count_entries
+    from tokenloom.dataset.notes import entry_noun
 
     total = count_entries(data)
-    is_cut = any(own["pieces"] != own["documents"] for own in data.manifest["streams"].values())
-    noun = "piece" if is_cut else "document"
-    checked = plural(findings.checked, noun) + " of documents" * is_cut
+    noun = entry_noun(*data.manifest["streams"].values())
+    checked = plural(findings.checked, noun) + " of documents" * (noun == "piece")
     if not findings.problems:
         which = f"all {checked}" if findings.checked == total else f"{checked}, out of {total:,}"
         print(inert(f"{data.path} matches its sources in {which}."))

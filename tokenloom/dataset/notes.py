@@ -5,7 +5,7 @@ Each function takes `quote`, which makes a name safe for the place where it will
 
 from collections.abc import Callable, Iterator
 
-from tokenloom.dataset.manifest import CONTAMINATION, Manifest, SourceCounts
+from tokenloom.dataset.manifest import CONTAMINATION, Manifest, SourceCounts, StreamEntry
 from tokenloom.terminal import amount, plural
 
 Quote = Callable[[str], str]
@@ -13,6 +13,11 @@ Quote = Callable[[str], str]
 
 def shape(manifest: Manifest) -> str:
     return f"rows of {manifest['seq_len']:,}" if manifest["seq_len"] else "one long stream"
+
+
+def entry_noun(*streams: StreamEntry) -> str:
+    """What their tables' entries are called. Once a document is split, they outnumber documents."""
+    return "piece" if any(own["pieces"] != own["documents"] for own in streams) else "document"
 
 
 def trial(manifest: Manifest) -> Iterator[str]:
