@@ -11,7 +11,7 @@ from typing import Any
 
 from tokenloom.dataset import manifest as format
 from tokenloom.dataset import notes
-from tokenloom.dataset.manifest import Manifest, SourceCounts
+from tokenloom.dataset.manifest import Manifest, SourceCounts, split_of
 from tokenloom.job import restate
 from tokenloom.terminal import one_line, plural, shorten, size, some
 
@@ -90,7 +90,7 @@ def _loading(manifest: Manifest) -> Iterator[str]:
     filled = [name for name in streams if streams[name]["documents"]]
     if not filled:
         return
-    name = min(filled, key=lambda name: name.partition("/")[0] != "train")
+    name = min(filled, key=lambda name: split_of(name) != "train")
     first = format.array_file(
         streams[name]["shards"][0]["name"], next(iter(manifest["arrays"].values()))
     )

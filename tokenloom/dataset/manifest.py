@@ -162,6 +162,11 @@ def array_entries(arrays: list[tuple[str, str]]) -> dict[str, ArrayEntry]:
     return entries
 
 
+def split_of(stream: str) -> str:
+    """A stream is named `SPLIT` or `SPLIT/NAME`."""
+    return stream.partition("/")[0]
+
+
 def array_file(shard: str, array: ArrayEntry) -> str:
     return f"{shard}.{array['file']}.npy"
 

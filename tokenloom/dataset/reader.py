@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import ArrayLike
 
 from tokenloom.dataset.lines import json_lines
-from tokenloom.dataset.manifest import DROPPED, Manifest, read_manifest
+from tokenloom.dataset.manifest import DROPPED, Manifest, read_manifest, split_of
 from tokenloom.dataset.sequences import Documents, Rows, Tokens
 from tokenloom.dataset.shards import Shards
 from tokenloom.errors import JobError, TokenloomError, suggest
@@ -59,7 +59,7 @@ class Dataset(Mapping[str, Stream]):
     def stream(self, name: str | None = None) -> Stream:
         """`self[name]` for a name that a user typed. By default train, or the first with documents."""
         if name is None:
-            name = min(self, key=lambda n: (not self[n].documents, n.partition("/")[0] != "train"))
+            name = min(self, key=lambda n: (not self[n].documents, split_of(n) != "train"))
         try:
             return self[name]
         except KeyError as error:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tokenloom.arrays import groups_of, offsets_of, one_chunk, to_numpy
+from tokenloom.dataset.manifest import split_of
 from tokenloom.dataset.reader import Dataset
 from tokenloom.errors import JobError, TokenloomError
 from tokenloom.exporters.format import Format
@@ -21,7 +22,7 @@ class Text(Format):
     """Its `names` are those of splits."""
 
     def check(self, arrays: Mapping[str, str], streams: Sequence[str]) -> None:
-        super().check(arrays, list(dict.fromkeys(map(_split, streams))))
+        super().check(arrays, list(dict.fromkeys(map(split_of, streams))))
         if next(iter(arrays.values())) != "uint8":
             raise JobError(_NEEDS_BYTES)
 
@@ -46,15 +47,11 @@ class Text(Format):
                 sources = one_chunk(batch.table["source"]).dictionary_encode()
                 cuts = offsets_of(batch.lengths)
                 for number, documents in groups_of(to_numpy(sources.indices)):
-                    name = f"{self.name(_split(task))}/{sources.dictionary[number].as_py()}.bin"
+                    name = f"{self.name(split_of(task))}/{sources.dictionary[number].as_py()}.bin"
                     if name not in files:
                         files[name] = stack.enter_context(folder.create(name))
                     runs = map(slice, cuts[documents].tolist(), cuts[documents + 1].tolist())
                     files[name].write(b"".join(map(batch.tokens.data.__getitem__, runs)))
-
-
-def _split(stream: str) -> str:
-    return stream.partition("/")[0]
 
 
 def _check_documents(batch: DocumentBatch) -> None:

@@ -17,7 +17,7 @@ from markupsafe import Markup
 
 from tokenloom.dataset import notes
 from tokenloom.dataset.lines import json_lines
-from tokenloom.dataset.manifest import CONTAMINATION, LOSS_MASK
+from tokenloom.dataset.manifest import CONTAMINATION, LOSS_MASK, split_of
 from tokenloom.dataset.reader import Dataset
 from tokenloom.job import restate
 from tokenloom.report import charts
@@ -36,7 +36,7 @@ def page(data: Dataset) -> str:
     manifest = data.manifest
     sources = _largest(manifest["sources"], "read")
     streams = _largest({n: s for n, s in manifest["streams"].items() if s["pieces"]}, "tokens")
-    streams.sort(key=lambda name: name.partition("/")[0] != "train")
+    streams.sort(key=lambda name: split_of(name) != "train")
     measured = survey(data, streams, sources)
     style = (resources.files("tokenloom.report") / "templates/style.css").read_text("utf-8")
     template = _environment().get_template("page.html")

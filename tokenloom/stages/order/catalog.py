@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from tokenloom.arrays import Ints
+from tokenloom.dataset.manifest import split_of
 from tokenloom.job.amounts import Measure
 from tokenloom.job.model import Job
 from tokenloom.job.source_keys import SourceKeys
@@ -68,7 +69,7 @@ class Catalog:
     @property
     def splits(self) -> list[str]:
         """Of each stream."""
-        return [stream.partition("/")[0] for stream in self.streams]
+        return [split_of(stream) for stream in self.streams]
 
 
 def make_catalog(plan: Plan, parts: Parts) -> Catalog:

@@ -9,7 +9,7 @@ from typing import Any
 
 from tokenloom.dataset import manifest as format
 from tokenloom.dataset.card import card
-from tokenloom.dataset.manifest import SKIPPED, Manifest, StreamEntry
+from tokenloom.dataset.manifest import SKIPPED, Manifest, StreamEntry, split_of
 from tokenloom.dataset.reader import Dataset
 from tokenloom.engines.shared import Engines
 from tokenloom.errors import TokenloomError
@@ -120,7 +120,7 @@ def warn_of_empty_streams(plan: Plan, manifest: Manifest, report: Reporter) -> N
     for name, stream in manifest["streams"].items():
         if stream["documents"]:
             continue
-        split = name.partition("/")[0]
+        split = split_of(name)
         if fraction := plan.job.splits.get(split):
             flag = "--valid, or " if split == "valid" else ""
             remedy = (
