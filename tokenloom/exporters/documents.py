@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import xxhash
 
 from tokenloom.arrays import to_numpy
+from tokenloom.dataset.ends import without_ends
 from tokenloom.dataset.manifest import FINAL_TEXT, kept_column
 from tokenloom.dataset.reader import Dataset
 from tokenloom.errors import TokenloomError
@@ -69,7 +70,7 @@ def _decoded(data: Dataset, stream: str, row: dict[str, Any]) -> str:
     """A dataset that was not made for this export has only tokens, which may not give the text."""
     start = row["position"]
     ids, ends = data[stream].tokens[start : start + row["length"]], data.manifest["tokenizer"]
-    text = data.decode(ids[int(ids[0] == ends["bos"]) : len(ids) - int(ids[-1] == ends["eos"])])
+    text = data.decode(without_ends(ids, ends["bos"], ends["eos"]))
     if xxhash.xxh3_128_digest(text.encode()) != row["content_hash"]:
         raise TokenloomError(
             f"the tokens of {row['file']}, record {row['record']}, do not give back its text. "

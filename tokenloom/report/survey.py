@@ -13,6 +13,7 @@ from functools import partial
 import numpy as np
 
 from tokenloom.arrays import Array, Ints, groups_of, one_chunk, to_numpy
+from tokenloom.dataset.ends import without_ends
 from tokenloom.dataset.manifest import LOSS_MASK
 from tokenloom.dataset.reader import Dataset
 
@@ -129,7 +130,7 @@ def _density(data: Dataset, windows: Counter[Window]) -> Density:
         arrays = list(threads.map(partial(_read, data), windows))
     tokenizer, sums = data.manifest["tokenizer"], np.zeros(3)
     for (ids, trained), times in zip(arrays, windows.values(), strict=True):
-        body = ids[int(ids[0] == tokenizer["bos"]) : len(ids) - int(ids[-1] == tokenizer["eos"])]
+        body = without_ends(ids, tokenizer["bos"], tokenizer["eos"])
         text = data.decode(body)
         # A character that the window cuts in two is decoded as U+FFFD, which is too long for it.
         whole = text.strip("\ufffd")

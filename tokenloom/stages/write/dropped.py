@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokenloom.arrays import offsets_of
+from tokenloom.dataset.ends import without_ends
 from tokenloom.dataset.manifest import DROPPED, DUPLICATES
 from tokenloom.engines.base import Engine
 from tokenloom.stages.encode.part import ARRAY
@@ -76,8 +77,7 @@ def _by_order(plan: Plan, layout: Layout) -> Iterator[Sample]:
         for row in best.values():
             payload = layout.catalog.chunks[row["chunk"]].payload.peek()
             tokens = next(name for name in payload.column_names if name.startswith(ARRAY))
-            ids = payload[tokens][row["row"]].as_py()
-            ids = ids[ids[0] == tokenizer.bos : len(ids) - (ids[-1] == tokenizer.eos)]
+            ids = without_ends(payload[tokens][row["row"]].as_py(), tokenizer.bos, tokenizer.eos)
             text = tokenizer.decode(ids[:LONGEST_SAMPLE])[:LONGEST_SAMPLE]
             yield row | {"reason": reason, "text": text}
 
