@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tokenloom.arrays import Ints, one_chunk, table_of, to_numpy
 from tokenloom.dataset.manifest import LENGTH_OF, Manifest
-from tokenloom.dataset.reader import Dataset, Stream
+from tokenloom.dataset.reader import Dataset
 from tokenloom.dataset.shards import Shards
 from tokenloom.engines.inline import InlineEngine
 from tokenloom.progress import Reporter
@@ -49,7 +49,7 @@ class Entries:
 def entries_of(data: Dataset, files: Files) -> Iterator[Entries]:
     index = 0
     for name, stream in data.items():
-        shards = shards_of(stream)
+        shards = stream._shards
         for number in range(len(shards.positions) - 1):
             with shards.table_file(number) as file:
                 numbers = ["position", "length", "record", "offset", "epoch"]
@@ -76,10 +76,6 @@ def _as_numbers(table: pa.Table, numbers: list[str], files: Files, first: int) -
             "index": np.arange(first, first + count),
         }
     )
-
-
-def shards_of(stream: Stream) -> Shards:
-    return stream._shards
 
 
 def count_entries(data: Dataset) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokenloom.arrays import Array, Ints, from_lists, to_numpy
-from tokenloom.audit.entries import extents, first_difference, shards_of
+from tokenloom.audit.entries import extents, first_difference
 from tokenloom.dataset.manifest import LOSS_MASK, array_file
 from tokenloom.dataset.reader import Dataset
 from tokenloom.dataset.shards import Shards
@@ -26,7 +26,7 @@ def verdicts(data: Dataset, entries: pa.Table, records: Ints, made: Encoded) -> 
         candidates[record, *content].append(row)
     arrays = {name: from_lists(lists) for name, lists in made.documents.arrays.items()}
     places = {name: extents(data.manifest, name, entries) for name in data.manifest["arrays"]}
-    streams = [shards_of(stream) for stream in data.values()]
+    streams = [stream._shards for stream in data.values()]
     columns = ("stream", "offset", "record", "content_high", "content_low")
     rows = zip(*(to_numpy(entries[name]).tolist() for name in columns), strict=True)
     found: list[str | None] = []
@@ -84,7 +84,7 @@ def padding_problems(data: Dataset, pack: PackKeys) -> Iterator[str]:
     manifest = data.manifest
     geometry = Geometry(manifest["arrays"], pack, manifest["tokenizer"]["pad"])
     for name, stream in manifest["streams"].items():
-        shards, end = shards_of(data[name]), 0
+        shards, end = data[name]._shards, 0
         for number, shard in enumerate(stream["shards"]):
             table, edges = shards.table(number), np.array(shards.positions[number : number + 2])
             for array, entry in manifest["arrays"].items():

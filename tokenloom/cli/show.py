@@ -87,15 +87,15 @@ class View:
 
     def row(self, row: int, seq_len: int, most: int | None = None) -> Iterator[str]:
         start, stop = row * seq_len, (row + 1) * seq_len
-        numbers, extents = self.between(start, stop), self.stream._shards.extents
-        filled = extents(start, min(stop, len(self.stream.tokens)))
-        if filled[0][0]:
-            yield f"-- padding: {plural(filled[0][0], 'token')}"
+        numbers, size = self.between(start, stop), len(self.stream.tokens)
+        starts, ends = self.stream._shards.bounds(start, min(stop, size)).tolist()
+        if starts[0]:
+            yield f"-- padding: {plural(starts[0], 'token')}"
         for number in numbers[:most]:
             yield from self.document(number, start, stop)
         if hidden := len(numbers) - len(numbers[:most]):
             yield f"-- and {plural(hidden, f'more {self.noun}')} (--full shows them)"
-        if padding := seq_len - filled[-1][1]:
+        if padding := seq_len - ends[-1]:
             yield f"-- padding: {plural(padding, 'token')}"
 
     def document(self, number: int, start: int, stop: int) -> Iterator[str]:

@@ -86,10 +86,6 @@ class Shards:
                 pieces = [self.read(array, n, n + width).data for n in begins]
         return np.ndarray((len(pieces), width), self._types[array], bytearray().join(pieces))
 
-    def extents(self, start: int, stop: int) -> list[tuple[int, int]]:
-        """`bounds`, as a pair for each document."""
-        return list(zip(*self.bounds(start, stop).tolist(), strict=True))
-
     def bounds(self, start: int, stop: int) -> NDArray[np.int64]:
         """Where the documents begin, and end, in a range: counted from its start and cut to it."""
         found = [np.empty((2, 0), np.int64)]

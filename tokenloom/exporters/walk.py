@@ -93,9 +93,7 @@ class Walk:
     def pieces(self, rows: range) -> tuple[Ints, Ints]:
         """The starts, from that of the first row, and lengths of the documents cut at rows' ends."""
         start, size = rows.start * self.seq_len, len(rows) * self.seq_len
-        starts, ends = (
-            np.array(self._shards.extents(start, start + size), np.int64).reshape(-1, 2).T
-        )
+        starts, ends = self._shards.bounds(start, start + size)
         edges = np.arange(0, size, self.seq_len)
         starts = np.union1d(starts, edges[covered(starts, ends - starts, size)[edges]])
         stops = np.union1d(ends, edges + self.seq_len)
