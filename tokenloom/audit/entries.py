@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokenloom.arrays import Ints, one_chunk, table_of, to_numpy
-from tokenloom.dataset.manifest import LENGTH_OF, Manifest
+from tokenloom.dataset.manifest import LENGTH_OF, Manifest, start_in
 from tokenloom.dataset.reader import Dataset
 from tokenloom.dataset.shards import Shards
 from tokenloom.engines.inline import InlineEngine
@@ -93,11 +93,10 @@ def locate(data: Dataset, index: int) -> tuple[str, int]:
 
 def extents(manifest: Manifest, array: str, table: pa.Table) -> tuple[Ints, Ints]:
     """Where each entry's values start in one of its stream's arrays, and how many there are."""
-    position = to_numpy(table["position"])
-    if not (width := manifest["arrays"][array].get("width")):
-        return position, to_numpy(table["length"])
-    counts, is_left = to_numpy(table[LENGTH_OF + array]), manifest["job"]["pack"]["side"] == "left"
-    return position // (manifest["seq_len"] or 1) * width + (width - counts) * is_left, counts
+    counts = to_numpy(
+        table[LENGTH_OF + array if "width" in manifest["arrays"][array] else "length"]
+    )
+    return start_in(manifest, array, to_numpy(table["position"]), counts), counts
 
 
 def first_difference(ours: np.ndarray, theirs: np.ndarray) -> int | None:

@@ -185,6 +185,14 @@ def kept_column(name: str) -> str:
     return f"kept_{name}" if clashes else name
 
 
+def start_in(manifest: Manifest, array: str, position: Any, count: Any) -> Any:
+    """Where the `count` values of the entry at `position` start in an array. Also takes arrays."""
+    if not (width := manifest["arrays"][array].get("width")):
+        return position
+    is_left = manifest["job"]["pack"]["side"] == "left"
+    return position // (manifest["seq_len"] or 1) * width + (width - count) * is_left
+
+
 def sha256_of_ints(values: Any) -> str:
     return hashlib.sha256(np.ascontiguousarray(values, "<i8").data).hexdigest()
 

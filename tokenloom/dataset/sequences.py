@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenloom.dataset.manifest import LENGTH_OF, kept_column
+from tokenloom.dataset.manifest import LENGTH_OF, kept_column, start_in
 from tokenloom.dataset.shards import Shards
 
 T = TypeVar("T")
@@ -108,13 +108,9 @@ class StoredDocument:
     def arrays(self) -> dict[str, NDArray[Any]]:
         """Without padding."""
         shards, arrays = self._shards, {}
-        for name, width in shards.widths.items():
-            start, length = self.position, self._lengths.get(name, self.length)
-            if name in self._lengths:
-                is_left = shards.manifest["job"]["pack"]["side"] == "left"
-                start = (
-                    start // (shards.manifest["seq_len"] or 1) * width + (width - length) * is_left
-                )
+        for name in shards.widths:
+            length = self._lengths.get(name, self.length)
+            start = start_in(shards.manifest, name, self.position, length)
             arrays[name] = shards.read(name, start, start + length)
         return arrays
 
