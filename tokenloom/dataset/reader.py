@@ -110,9 +110,12 @@ class Dataset(Mapping[str, Stream]):
         from tokenloom.tokenizers.spec import TokenizerSpec
         from tokenloom.tokenizers.tokenizer import Tokenizer
 
-        entry = self.manifest["tokenizer"]
-        files = {name: (self._folder / "tokenizer" / name).read() for name in entry["files"]}
-        return Tokenizer(TokenizerSpec(**{**entry, "files": files}))
+        entry: dict[str, Any] = self.manifest["tokenizer"] | {"files": self._tokenizer_files()}
+        return Tokenizer(TokenizerSpec(**entry))
+
+    def _tokenizer_files(self) -> dict[str, bytes]:
+        names = self.manifest["tokenizer"]["files"]
+        return {name: (self._folder / "tokenizer" / name).read() for name in names}
 
 
 def open_dataset(

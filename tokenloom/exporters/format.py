@@ -41,8 +41,7 @@ class Format(Exporter):
 
     def tokenizer_files(self, data: Dataset) -> dict[str, bytes]:
         """By name, for a trainer that wants them beside the data."""
-        names = data.manifest["tokenizer"]["files"]
-        return {name: (data._folder / "tokenizer" / name).read() for name in names}
+        return data._tokenizer_files()
 
     def check(self, arrays: Mapping[str, str], streams: Sequence[str]) -> None:
         if self.only_tokens and len(arrays) > 1:
@@ -86,12 +85,12 @@ def at_least_uint16(data: Dataset) -> np.dtype[Any]:
     return np.promote_types(next(iter(data.manifest["arrays"].values()))["dtype"], np.uint16)
 
 
-def shard_tasks(data: Dataset, holding: str = "documents") -> list[tuple[str, int]]:
-    """Each stream's shards in which a document starts, or with `size` all of them."""
-    streams: Mapping[str, Any] = data.manifest["streams"]
+def shard_tasks(data: Dataset, by_rows: bool = False) -> list[tuple[str, int]]:
+    """Each stream's shards in which a document starts, or `by_rows` all that hold rows."""
+    has_rows = by_rows and data.manifest["seq_len"]
     return [
         (name, number)
-        for name, stream in streams.items()
+        for name, stream in data.manifest["streams"].items()
         for number, shard in enumerate(stream["shards"])
-        if shard[holding]
+        if has_rows or shard["documents"]
     ]

@@ -24,7 +24,7 @@ class Litdata(Format):
     """A chunk for each shard. Its items are rows, or documents if there are no rows."""
 
     def tasks(self, data: Dataset) -> list[tuple[str, int]]:
-        return shard_tasks(data, "size" if data.manifest["seq_len"] else "documents")
+        return shard_tasks(data, by_rows=True)
 
     def write_task(self, data: Dataset, task: tuple[str, int], folder: SummedFolder) -> None:
         stream, shard = task

@@ -34,7 +34,7 @@ class Parquet(Format):
             raise JobError("its arrays must be equally wide. Use npy or mindrecord.")
 
     def tasks(self, data: Dataset) -> list[tuple[str, int]]:
-        return shard_tasks(data, "size" if data.manifest["seq_len"] else "documents")
+        return shard_tasks(data, by_rows=True)
 
     def write_task(self, data: Dataset, task: tuple[str, int], folder: SummedFolder) -> None:
         stream, shard = task
