@@ -7,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 import tokenloom
+from tokenloom.cli.options import AsJson
 from tokenloom.errors import JobError, TokenloomError
 
 
@@ -16,7 +17,7 @@ def diff(
     examples: Annotated[
         int, Option("--examples", "-n", min=0, metavar="N", help="Of each kind of change.")
     ] = 2,
-    as_json: Annotated[bool, Option("--json", help="Print JSON, for programs.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Explain why two datasets differ: in job, code, tokenizer, inputs and documents.
 

@@ -6,13 +6,11 @@ from typing import Annotated
 from typer import Option
 
 import tokenloom
-from tokenloom.cli.options import Out
+from tokenloom.cli.options import AsJson, Out, StreamName
 from tokenloom.terminal import inert
 
 
-def info(
-    out: Out, as_json: Annotated[bool, Option("--json", help="Print JSON, for programs.")] = False
-) -> None:
+def info(out: Out, as_json: AsJson = False) -> None:
     """Print a dataset's counts and digest."""
     from tokenloom.cli.summary import summary
 
@@ -22,9 +20,7 @@ def info(
 
 def show(
     out: Out,
-    stream: Annotated[
-        str | None, Option(metavar="NAME", help="[default: train, or the first]")
-    ] = None,
+    stream: StreamName = None,
     count: Annotated[
         int, Option("--count", "-n", min=1, metavar="N", help="How many samples.")
     ] = 3,

@@ -13,6 +13,8 @@ class EngineName(StrEnum):
 
 
 Out = Annotated[str, Argument(metavar="OUT", help="The dataset's folder or URL.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON, for programs.")]
+StreamName = Annotated[str | None, Option(metavar="NAME", help="[default: train, or the first]")]
 Settings = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Change a job key, such as sources.web.text=body."),

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 import tokenloom
-from tokenloom.cli.options import Out
+from tokenloom.cli.options import Out, StreamName
 from tokenloom.errors import JobError
 from tokenloom.terminal import inert, plural
 
@@ -32,9 +32,7 @@ def trace(
     ] = None,
     resumed_at: Annotated[int, _number("Count steps from the state with this position.")] = 0,
     seq_len: Annotated[int | None, _number("The loader's window. [default: a row]", 1)] = None,
-    stream: Annotated[
-        str | None, Option(metavar="NAME", help="[default: train, or the first]")
-    ] = None,
+    stream: StreamName = None,
     brief: Annotated[bool, Option("--brief", help="Shorten long texts.")] = False,
 ) -> None:
     """Print the documents at a row, a token or a training step, and where they came from."""
