@@ -13,8 +13,8 @@ from tokenloom.arrays import (
     with_columns,
 )
 from tokenloom.hashing import Words, mix
+from tokenloom.stages.order.tables import CONTENT
 
-_CONTENT = ("content_high", "content_low")
 _CERTAIN = (("stream", "epoch", "mark"), ("stream", "epoch"))
 _GUESSED = (("stream", "mark", "file", "record"), ("stream", "mark"), ("mark",), ("stream",), ())
 """What copies of one text are paired by, most alike first."""
@@ -26,7 +26,7 @@ def documents_of(entries: pa.Table, in_sequence: list[bool]) -> pa.Table:
     One record may give several documents of the same text. `in_sequence` says for each side whether
     a document's pieces follow one another. If not, each takes the first piece at each offset.
     """
-    whose = ("side", "stream", *_CONTENT, "file", "record", "epoch")
+    whose = ("side", "stream", *CONTENT, "file", "record", "epoch")
     if not to_numpy(entries["offset"]).any():
         return entries
     scattered = ~np.array(in_sequence)[to_numpy(entries["side"])]
@@ -53,7 +53,7 @@ def pair(documents: pa.Table) -> tuple[Ints, Ints, int]:
     free, found = np.ones(len(documents), bool), list[tuple[Ints, Ints]]()
     for keys in (*_CERTAIN, *_GUESSED):
         left = np.flatnonzero(free)
-        a, b = match(rows_of(documents, left), (*_CONTENT, *keys), len(found) < len(_CERTAIN))
+        a, b = match(rows_of(documents, left), (*CONTENT, *keys), len(found) < len(_CERTAIN))
         found.append((left[a], left[b]))
         free[left[a]] = free[left[b]] = False
     ours, theirs = (np.concatenate(side) for side in zip(*found, strict=True))

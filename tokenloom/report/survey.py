@@ -16,6 +16,7 @@ from tokenloom.arrays import Array, Ints, groups_of, one_chunk, to_numpy
 from tokenloom.dataset.ends import without_ends
 from tokenloom.dataset.manifest import LOSS_MASK
 from tokenloom.dataset.reader import Dataset
+from tokenloom.dataset.shards import REQUESTS
 
 TABLES = 64
 WINDOWS, WINDOW_TOKENS = 2000, 512
@@ -126,7 +127,7 @@ def _windows(stream: str, starts: Ints, lengths: Ints) -> list[tuple[Window, flo
 
 
 def _density(data: Dataset, windows: Counter[Window]) -> Density:
-    with ThreadPoolExecutor(1 if data._folder.is_local else 16) as threads:
+    with ThreadPoolExecutor(1 if data._folder.is_local else REQUESTS) as threads:
         arrays = list(threads.map(partial(_read, data), windows))
     tokenizer, sums = data.manifest["tokenizer"], np.zeros(3)
     for (ids, trained), times in zip(arrays, windows.values(), strict=True):

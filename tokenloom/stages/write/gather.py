@@ -24,7 +24,7 @@ from tokenloom.dataset.manifest import FINAL_TEXT, LENGTH_OF
 from tokenloom.stages.encode.part import ARRAY, KEPT
 from tokenloom.stages.geometry import Geometry
 from tokenloom.stages.order.catalog import StoredChunk
-from tokenloom.stages.order.tables import ADDRESS
+from tokenloom.stages.order.tables import ADDRESS, CONTENT
 from tokenloom.storage.segments import DamagedError
 
 
@@ -101,7 +101,7 @@ def unload(pieces: pa.Table, geometry: Geometry, into: Mapping[str, Array], firs
 def _details(
     payload: pa.Table, rows: Ints, skip: Ints, chunk: StoredChunk, kept: list[str]
 ) -> pa.Table:
-    columns = {name: to_numpy(payload[name])[rows] for name in ("content_high", "content_low")}
+    columns = {name: to_numpy(payload[name])[rows] for name in CONTENT}
     columns["file"] = to_numpy(payload["file"])[rows] + np.int32(chunk.first_file)
     columns["record"] = to_numpy(payload["record"])[rows] + chunk.first_record
     for name in (KEPT + name for name in kept):

@@ -23,6 +23,7 @@ from tokenloom.stages.encode import kept
 from tokenloom.stages.encode.part import KEPT
 from tokenloom.stages.geometry import Geometry
 from tokenloom.stages.order.pack import Shard
+from tokenloom.stages.order.tables import CONTENT
 from tokenloom.storage.checksums import FileSum, SummedFolder
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import Segment
@@ -107,7 +108,7 @@ class ShardWriter:
         rows = np.flatnonzero((to_numpy(pieces["skip"]) == 0) | (not whole))
         rows = rows[np.argsort(to_numpy(pieces["position"])[rows])]
         pieces = pieces.combine_chunks().take(to_arrow(rows))
-        halves = [to_numpy(pieces[name]) for name in ("content_high", "content_low")]
+        halves = [to_numpy(pieces[name]) for name in CONTENT]
         hashes = pa.py_buffer(np.stack(halves, axis=1).astype(">u8"))
         files = self.files.read().take(pieces["file"])
         columns = {
