@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from tokenloom.arrays import Array
-from tokenloom.tokenizers.reference import Located
+from tokenloom.tokenizers.base import Located
 from tokenloom.tokenizers.spec import TokenizerSpec
 from tokenloom.tokenizers.tokenizer import DocumentTokenizer
 

@@ -13,8 +13,9 @@ from tokenloom.masks.base import AS_READ, Masker, Rendered
 from tokenloom.masks.template import Template, UnmaskableError
 from tokenloom.sources.messages import WrongChatError, messages_of, plain_text
 from tokenloom.storage.location import Location
+from tokenloom.tokenizers.base import BREAK
 from tokenloom.tokenizers.find import chat_templates
-from tokenloom.tokenizers.reference import BREAK, reference_for
+from tokenloom.tokenizers.reference import reference_for
 from tokenloom.tokenizers.resolve import named_tokens
 from tokenloom.tokenizers.spec import TokenizerSpec
 from tokenloom.tokenizers.tokenizer import DocumentTokenizer

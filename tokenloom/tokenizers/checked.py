@@ -12,8 +12,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenloom.arrays import Ints, copy_runs, from_strings, offsets_of, runs_of, to_arrow
+from tokenloom.tokenizers.base import MismatchError, Reference, Tokens
 from tokenloom.tokenizers.fast import Fast
-from tokenloom.tokenizers.reference import MismatchError, Reference, Tokens
 
 # Between them these show whether a character counts as a letter, a capital, a digit, a space or a
 # symbol, and how normalisation orders it among combining marks.

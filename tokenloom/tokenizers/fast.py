@@ -11,8 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from tokenloom.arrays import Array, Ints, from_strings
-from tokenloom.tokenizers.reference import TIKTOKEN_RANKS, TIKTOKEN_RULES, Tokens, plain_model
-from tokenloom.tokenizers.spec import TokenizerSpec
+from tokenloom.tokenizers.base import Tokens
+from tokenloom.tokenizers.on_huggingface import plain_model
+from tokenloom.tokenizers.spec import TIKTOKEN_RANKS, TIKTOKEN_RULES, TokenizerSpec
 
 _WINDOW = 2**16
 

@@ -9,8 +9,7 @@ from pathlib import Path
 from tokenloom.errors import JobError, suggest
 from tokenloom.job.model import TokenizerKeys
 from tokenloom.storage.hub import remedy
-from tokenloom.tokenizers.reference import MODEL, TIKTOKEN_RANKS, TIKTOKEN_RULES
-from tokenloom.tokenizers.spec import TokenizerSpec
+from tokenloom.tokenizers.spec import MODEL, TIKTOKEN_RANKS, TIKTOKEN_RULES, TokenizerSpec
 
 CONFIGS = ("tokenizer_config.json", "special_tokens_map.json", "config.json")
 _TEMPLATE = "chat_template.jinja"

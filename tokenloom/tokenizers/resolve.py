@@ -8,8 +8,9 @@ from tokenloom.errors import JobError
 from tokenloom.job.model import TokenizerKeys
 from tokenloom.job.values import Token
 from tokenloom.terminal import some
+from tokenloom.tokenizers.base import Reference
 from tokenloom.tokenizers.find import CONFIGS, find
-from tokenloom.tokenizers.reference import Reference, reference_for
+from tokenloom.tokenizers.reference import reference_for
 from tokenloom.tokenizers.spec import TokenizerSpec
 
 _TIKTOKEN_EOS = "<|endoftext|>"

@@ -8,6 +8,11 @@ import numpy as np
 
 from tokenloom.hashing import fingerprint
 
+# The names of a spec's files.
+MODEL = "tokenizer.json"
+TIKTOKEN_RANKS = "ranks.tiktoken"
+TIKTOKEN_RULES = "encoding.json"
+
 
 @dataclass(frozen=True)
 class TokenizerSpec:

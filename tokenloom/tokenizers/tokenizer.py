@@ -10,15 +10,15 @@ import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
 from tokenloom.arrays import Array, Ints, from_strings, to_arrow
-from tokenloom.tokenizers.reference import (
+from tokenloom.tokenizers.base import (
     BREAK,
     Located,
     MismatchError,
     Reference,
     Tokens,
     characters_of,
-    reference_for,
 )
+from tokenloom.tokenizers.reference import reference_for
 from tokenloom.tokenizers.spec import TokenizerSpec
 
 if TYPE_CHECKING:

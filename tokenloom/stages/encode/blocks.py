@@ -21,7 +21,7 @@ from tokenloom.stages.encode.named_arrays import are_empty, arrays_hash, complet
 from tokenloom.stages.plan import Recipe
 from tokenloom.steps.chain import Chain, Drops, drop
 from tokenloom.steps.documents import Documents
-from tokenloom.tokenizers.reference import MismatchError, NoTokensError
+from tokenloom.tokenizers.base import MismatchError, NoTokensError
 from tokenloom.tokenizers.tokenizer import DocumentTokenizer
 
 if TYPE_CHECKING:

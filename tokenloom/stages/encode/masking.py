@@ -14,7 +14,7 @@ from tokenloom.sources.messages import WrongChatError
 from tokenloom.sources.units import Block
 from tokenloom.steps.chain import Drops, drop
 from tokenloom.steps.documents import Documents
-from tokenloom.tokenizers.reference import NoTokensError
+from tokenloom.tokenizers.base import NoTokensError
 
 
 class BadRecordError(Exception):

@@ -1,0 +1,93 @@
+"""What every kind of tokenizer gives, and how it fails."""
+
+from collections.abc import Callable
+from typing import Protocol, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from tokenloom.arrays import Array, Ints, offsets_of
+from tokenloom.errors import TokenloomError
+
+T = TypeVar("T")
+
+Tokens = tuple[Array, Ints]
+"""The ids of several texts end to end, and the offsets of each text's."""
+Located = tuple[Array, Ints, Ints]
+"""One text's ids, and the characters at which each token starts and ends."""
+BREAK = "\ufdd0\ufdef"
+"""Two noncharacters. Put inside a special token's string, they make it ordinary text."""
+
+
+class MismatchError(TokenloomError):
+    """The fast path gave other tokens than the reference."""
+
+    @classmethod
+    def on(cls, what: str) -> "MismatchError":
+        return cls(
+            f"The fast tokenizer and the reference give different tokens for {what}. "
+            "Run with --set tokenizer.backend=reference."
+        )
+
+
+class NoTokensError(TokenloomError):
+    """The tokenizer's own library fails on a text."""
+
+    def __init__(self, message: str, text: str = "") -> None:
+        super().__init__(message)
+        self.text = text
+
+
+class Reference(Protocol):
+    @property
+    def vocab_size(self) -> int: ...
+
+    def encode(self, texts: pa.LargeStringArray) -> Tokens:
+        """The texts' own tokens, with nothing added around them."""
+
+    def locate(self, text: str) -> Located:
+        """Every `BREAK` is passed over, though the offsets count it."""
+
+    @property
+    def sizes(self) -> Ints | None:
+        """Each token's bytes, if tokens are plain runs of a text's bytes."""
+
+    def decode(self, ids: list[int]) -> str: ...
+
+    def token_id(self, token: str) -> int | None: ...
+
+    def special_tokens(self) -> list[str]: ...
+
+    def added_before(self) -> list[int]:
+        """What the tokenizer itself puts in front of a text."""
+
+
+def explaining(encode: Callable[[str], T], text: str) -> T:
+    """`encode(text)`, with a failure of the library raised as a `NoTokensError`."""
+    try:
+        return encode(text)
+    except BaseException as error:
+        # A panic in Rust arrives as an exception that is not an Exception. A lack of memory is
+        # the machine's fault, and must not decide which records are kept.
+        failed = isinstance(error, Exception) or type(error).__name__ == "PanicException"
+        if not failed or isinstance(error, MemoryError):
+            raise
+        raise NoTokensError(f"the tokenizer fails on it ({str(error)[:200]})", text) from None
+
+
+def locate_between_breaks(reference: Reference, sizes: Ints, text: str) -> Located:
+    """`Reference.locate`, for tokens that are plain runs of bytes, of these sizes."""
+    found, start = [], 0
+    for piece in text.split(BREAK):
+        ids = reference.encode(pa.array([piece], pa.large_string()))[0]
+        starts, ends = characters_of(np.frombuffer(piece.encode(), np.uint8), sizes[ids])
+        found.append((ids, starts + start, ends + start))
+        start += len(piece) + len(BREAK)
+    ids, starts, ends = map(np.concatenate, zip(*found, strict=True))
+    return ids, starts, ends
+
+
+def characters_of(data: Array, sizes: Ints) -> tuple[Ints, Ints]:
+    """Where runs of UTF-8 bytes start and end, in characters. Two runs may share one."""
+    before, cuts = offsets_of(data & 0xC0 != 0x80), offsets_of(sizes)
+    return before[cuts[:-1] + 1] - 1, before[cuts[1:]]

@@ -1,0 +1,132 @@
+"""A tokenizer.json, run by Hugging Face's `tokenizers`."""
+
+import itertools
+from functools import cached_property, lru_cache, partial
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from tokenloom.arrays import Ints, offsets_of
+from tokenloom.tokenizers.base import BREAK, Located, NoTokensError, Tokens, explaining
+from tokenloom.tokenizers.spec import MODEL, TokenizerSpec
+
+
+def plain_model(spec: TokenizerSpec) -> dict[str, Any]:
+    """The tokenizer.json without what would cut, pad or randomise a text.
+
+    The large values under "model" are left as JSON, since every actor does this as it starts.
+    """
+    raw = msgspec.json.decode(spec.files[MODEL], type=dict[str, msgspec.Raw])
+    inner = msgspec.json.decode(raw.pop("model"), type=dict[str, msgspec.Raw])
+    model = {key: msgspec.json.decode(value) for key, value in raw.items()}
+    small = {key: msgspec.json.decode(value) for key, value in inner.items() if len(value) < 1000}
+    model["model"] = inner | small | ({"dropout": None} if "dropout" in inner else {})
+    model["truncation"] = model["padding"] = None
+    for token in model.get("added_tokens") or []:
+        token["special"] = token.get("special") or token["id"] in (spec.bos, spec.eos)
+    return model
+
+
+def _hide_special_pieces(model: dict[str, Any]) -> bool:
+    """A Unigram model has its special tokens among its pieces, and so finds them in any text.
+
+    They are respelt with a space, which no word holds by the time that it reaches the model.
+    """
+    inner = model["model"]
+    if inner.get("type", "Unigram" if "unk_id" in inner else None) != "Unigram":
+        return False
+    pieces = inner["vocab"] = msgspec.json.decode(msgspec.json.encode(inner["vocab"]))
+    added = model.get("added_tokens") or []
+    hidden = [token for token in added if token["special"] and token["id"] < len(pieces)]
+    for token in hidden:
+        pieces[token["id"]][0] = f" \0{token['id']}"
+    model["added_tokens"] = [token for token in added if token not in hidden]
+    return bool(hidden)
+
+
+@lru_cache(maxsize=1)
+def _loaded(model: bytes, special_is_text: bool) -> Any:
+    """Planning, the probe and the inline engine ask for the same one in turn."""
+    import tokenizers
+
+    tokenizer = tokenizers.Tokenizer.from_buffer(model)
+    tokenizer.encode_special_tokens = special_is_text
+    return tokenizer
+
+
+class HuggingFace:
+    def __init__(self, spec: TokenizerSpec) -> None:
+        self._spec = spec
+
+    def _load(self, model: dict[str, Any]) -> Any:
+        return _loaded(msgspec.json.encode(model), self._spec.special == "text")
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        return self._load(plain_model(self._spec))
+
+    @cached_property
+    def _encoder(self) -> Any:
+        model = plain_model(self._spec)
+        guarded = self._spec.special == "text" and _hide_special_pieces(model)
+        return self._load(model) if guarded else self._tokenizer
+
+    @property
+    def vocab_size(self) -> int:
+        return self._spec.vocab_size or max(self._tokenizer.get_vocab().values()) + 1
+
+    def encode(self, texts: pa.LargeStringArray) -> Tokens:
+        encode = partial(self._encoder.encode_batch_fast, add_special_tokens=False)
+        strings = texts.to_pylist()
+        try:
+            encodings = explaining(encode, strings)
+        except NoTokensError:
+            encodings = [explaining(lambda text: encode([text])[0], text) for text in strings]
+        offsets = offsets_of([len(encoding) for encoding in encodings])
+        ids = itertools.chain.from_iterable(encoding.ids for encoding in encodings)
+        return np.fromiter(ids, np.uint32, offsets[-1]), offsets
+
+    def locate(self, text: str) -> Located:
+        tokenizer = (
+            self._breaking if BREAK in text and self._spec.special == "parse" else self._encoder
+        )
+        encoding = explaining(partial(tokenizer.encode, add_special_tokens=False), text)
+        starts, ends = np.array(encoding.offsets, np.int64).reshape(-1, 2).T
+        return np.array(encoding.ids, np.uint32), starts, ends
+
+    @cached_property
+    def _breaking(self) -> Any:
+        """Looks for the special tokens first, and only then takes the breaks out."""
+        model = plain_model(self._spec)
+        for token in model.get("added_tokens") or []:
+            token["normalized"] = token["normalized"] and not token["special"]
+        remove = {"type": "Replace", "pattern": {"String": BREAK}, "content": ""}
+        both = filter(None, [remove, model.get("normalizer")])
+        return self._load(model | {"normalizer": {"type": "Sequence", "normalizers": list(both)}})
+
+    @cached_property
+    def sizes(self) -> Ints | None:
+        if type(self._tokenizer.decoder).__name__ != "ByteLevel":
+            return None
+        sizes, vocab = np.zeros(self.vocab_size, np.int64), self._tokenizer.get_vocab()
+        sizes[list(vocab.values())] = list(map(len, vocab))
+        for id, token in self._tokenizer.get_added_tokens_decoder().items():
+            sizes[id] = len(token.content.encode())
+        return sizes
+
+    def decode(self, ids: list[int]) -> str:
+        return self._tokenizer.decode(ids, skip_special_tokens=False)
+
+    def token_id(self, token: str) -> int | None:
+        return self._tokenizer.token_to_id(token)
+
+    def special_tokens(self) -> list[str]:
+        added = sorted(self._tokenizer.get_added_tokens_decoder().items())
+        return [token.content for _, token in added if token.special]
+
+    def added_before(self) -> list[int]:
+        encoding = self._tokenizer.encode("a")
+        added = itertools.takewhile(bool, encoding.special_tokens_mask)
+        return encoding.ids[: sum(added)]

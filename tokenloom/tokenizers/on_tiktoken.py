@@ -1,0 +1,78 @@
+"""An encoding of tiktoken's, run by tiktoken."""
+
+import base64
+import json
+import os
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, partial
+
+import numpy as np
+import pyarrow as pa
+
+from tokenloom.arrays import Ints, offsets_of
+from tokenloom.tokenizers.base import (
+    Located,
+    Tokens,
+    explaining,
+    locate_between_breaks,
+)
+from tokenloom.tokenizers.spec import TIKTOKEN_RANKS, TIKTOKEN_RULES, TokenizerSpec
+
+
+class Tiktoken:
+    def __init__(self, spec: TokenizerSpec) -> None:
+        import tiktoken
+
+        rules = json.loads(spec.files[TIKTOKEN_RULES])
+        lines = map(bytes.split, spec.files[TIKTOKEN_RANKS].splitlines())
+        self._special: dict[str, int] = rules["special_tokens"]
+        self._allowed = set(self._special) if spec.special == "parse" else set()
+        self._encoding = tiktoken.Encoding(
+            spec.name,
+            pat_str=rules["pattern"],
+            mergeable_ranks={base64.b64decode(token): int(rank) for token, rank in lines},
+            special_tokens=self._special,
+        )
+        self.vocab_size = self._encoding.n_vocab
+
+    def encode(self, texts: pa.LargeStringArray) -> Tokens:
+        options = {"allowed_special": self._allowed, "disallowed_special": ()}
+        encode = partial(explaining, partial(self._encoding.encode_to_numpy, **options))  # type: ignore[arg-type]
+        strings = texts.to_pylist()
+        # The same switch as for Hugging Face's: an actor has one core, and the inline engine all.
+        if len(strings) < 2 or os.environ.get("TOKENIZERS_PARALLELISM") == "false":
+            each = list(map(encode, strings))
+        else:
+            runs = [strings[start : start + 16] for start in range(0, len(strings), 16)]
+            with ThreadPoolExecutor(os.cpu_count()) as threads:
+                each = [
+                    ids
+                    for run in threads.map(lambda run: list(map(encode, run)), runs)
+                    for ids in run
+                ]
+        return np.concatenate([np.empty(0, np.uint32), *each]), offsets_of(list(map(len, each)))
+
+    def locate(self, text: str) -> Located:
+        return locate_between_breaks(self, self.sizes, text)
+
+    @cached_property
+    def sizes(self) -> Ints:
+        sizes = np.zeros(self.vocab_size, np.int64)
+        for token in (*self._encoding.token_byte_values(), *map(str.encode, self._special)):
+            sizes[self._encoding.encode_single_token(token)] = len(token)
+        return sizes
+
+    def decode(self, ids: list[int]) -> str:
+        return self._encoding.decode(ids)
+
+    def token_id(self, token: str) -> int | None:
+        try:
+            return self._encoding.encode_single_token(token)
+        except KeyError:
+            return None
+
+    def special_tokens(self) -> list[str]:
+        return list(self._special)
+
+    def added_before(self) -> list[int]:
+        return []
