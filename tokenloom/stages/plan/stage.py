@@ -4,14 +4,11 @@ import importlib.metadata
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from dataclasses import replace
 
 from tokenloom.errors import JobError
-from tokenloom.exporters.plan import PlannedExport, plan_exports
+from tokenloom.exporters.plan import plan_exports
 from tokenloom.hashing import fingerprint
-from tokenloom.job.amounts import Measure
 from tokenloom.job.describe import describe
 from tokenloom.job.model import Job
 from tokenloom.job.source_keys import SourceKeys
@@ -20,123 +17,20 @@ from tokenloom.masks.base import Masking
 from tokenloom.masks.chats import TOOLS, Chats
 from tokenloom.masks.completions import Completions
 from tokenloom.progress import Reporter
-from tokenloom.sources.base import Request
 from tokenloom.sources.fields import Fields
 from tokenloom.sources.messages import ChatFields
 from tokenloom.sources.plan import Inputs, plan_inputs
-from tokenloom.sources.units import Unit
-from tokenloom.steps.built_in import kernels_version
+from tokenloom.stages.plan.model import WORK_FOLDER, Leaks, Plan, PlannedUnit, Recipe
 from tokenloom.steps.plan import PlannedStep, plan_step
 from tokenloom.storage.location import Location
-from tokenloom.storage.secrets import redact
 from tokenloom.terminal import some
 from tokenloom.tokenizers.resolve import resolve
 from tokenloom.tokenizers.spec import TokenizerSpec
 
 ENCODING_VERSION = 2
 """Raise this with any change to what a part holds, so that older parts are not reused."""
-WORK_FOLDER = ".parts"
 _LARGE = 2**28
 """Bytes of input. numba takes about as long to load as its kernels save on this much."""
-
-
-@dataclass(frozen=True)
-class Leaks:
-    """How a source is decontaminated."""
-
-    benchmarks: str
-    """Their fingerprint."""
-    trains: bool
-    """Whether a document is for train unless a step says otherwise."""
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """How one source's records become documents: all that an actor needs to know of it."""
-
-    fields: Fields
-    request: Request
-    steps: tuple[PlannedStep, ...]
-    masking: Masking | None
-    leaks: Leaks | None
-    minhash: tuple[int, int, int] | None
-    """The words in a shingle, the bands and the rows."""
-    keep: tuple[str, ...]
-    keep_text: bool
-    """Whether the final text and the steps' scores are stored, for the export `documents`."""
-    is_reference: bool
-    """Whether its documents are only there to be matched, and so need no tokens."""
-
-    @property
-    def gpus(self) -> float:
-        return sum(step.gpus for step in self.steps)
-
-    @property
-    def fingerprint(self) -> str:
-        reading = vars(self.fields), self.request.block_bytes, self.request.format.model_dump()
-        storing = repr(self.masking), self.keep, self.keep_text, self.is_reference
-        matching = (self.leaks or self.minhash) and (
-            repr(self.leaks),
-            self.minhash,
-            kernels_version(),
-        )
-        return fingerprint(reading, [step.fingerprint for step in self.steps], storing, matching)
-
-
-@dataclass(frozen=True, slots=True)
-class Stop:
-    """How much of a `take: first` quota is left for a unit."""
-
-    measure: Measure
-    left: float
-    is_exact: bool
-    """If not, units before this one are still being read, and less may be left."""
-
-
-@dataclass(frozen=True, slots=True)
-class PlannedUnit:
-    source: int
-    unit: Unit
-    part: str
-    """The name of the part that it becomes."""
-    stop: Stop | None = None
-
-    def __str__(self) -> str:
-        return str(self.unit)
-
-
-@dataclass(frozen=True)
-class Plan:
-    job: Job
-    description: dict[str, Any]
-    output: Location
-    parts: Location
-    scratch: Location
-    """For this run alone."""
-    tokenizer: TokenizerSpec
-    recipes: list[Recipe]
-    inputs: list[Inputs]
-    """For each source."""
-    units: list[PlannedUnit]
-    """In input order."""
-    benchmarks: list[Benchmark]
-    exports: list[PlannedExport]
-
-    @property
-    def data_keys(self) -> dict[str, Any]:
-        """The description without the exports, which can be added to a finished dataset."""
-        return {key: value for key, value in self.description.items() if key != "export"}
-
-    @cached_property
-    def fingerprint(self) -> str:
-        """Equal for two runs only if they would make the same dataset."""
-        return fingerprint(self.data_keys, self.tokenizer.pad, [unit.part for unit in self.units])
-
-    @property
-    def places(self) -> str:
-        """Tells apart two jobs whose relative paths are the same, and lead elsewhere."""
-        paths = [Location.of(path) for source in self.job.sources for path in source.path]
-        return fingerprint([redact(path.url) for path in paths])
 
 
 def make_plan(job: Job, limit: int | None, report: Reporter) -> Plan:
