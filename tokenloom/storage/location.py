@@ -1,7 +1,6 @@
 """A path or URL, with the few operations that every store has. None renames or appends remotely."""
 
 import errno
-import glob
 import io
 import mmap
 import os
@@ -16,6 +15,7 @@ from pathlib import Path
 from typing import IO, Any, Self, TypeVar
 
 from tokenloom.errors import JobError, TokenloomError
+from tokenloom.storage import remote
 from tokenloom.storage.retry import retrying
 from tokenloom.storage.secrets import redact
 from tokenloom.storage.working_directory import is_upload, working_directory
@@ -100,7 +100,6 @@ class Location:
 
     def files(self) -> dict[str, int]:
         """The size of every file below this folder, by its relative name."""
-
         if self.is_local:
             sizes = {}
             for path in walk(self.url):
@@ -108,17 +107,8 @@ class Location:
                     sizes[path.removeprefix(f"{self.url}/")] = os.path.getsize(path)
             return sizes
 
-        def find(fs: Any, path: str) -> dict[str, int]:
-            found = fs.find(path, detail=True).items()
-            below = path.rstrip("/") + "/"
-            return {
-                name.removeprefix(below): info["size"]
-                for name, info in found
-                if name.startswith(below) and not name.endswith("/")
-            }
-
         try:
-            return self.request(find)
+            return self.request(remote.sizes)
         except MissingFileError:
             return {}
 
@@ -143,7 +133,9 @@ class Location:
     def open(self, size: int, sequential: bool = False) -> IO[bytes]:
         """A seekable reader of a file of a known size."""
         if not self.is_local:
-            return io.BufferedReader(_RangedFile(self, size), 2**23 if sequential else 2**16)
+            return io.BufferedReader(
+                remote.RangedFile(self.read, size), 2**23 if sequential else 2**16
+            )
         with self._explaining(OSError):
             return open(self.url, "rb")
 
@@ -160,7 +152,7 @@ class Location:
                 with tempfile.NamedTemporaryFile(prefix="tokenloom-") as spool:
                     yield spool
                     spool.flush()
-                    self.request(lambda fs, path: _upload(fs, spool.name, path))
+                    self.request(lambda fs, path: remote.upload(fs, spool.name, path))
                 return
             path = Path(self.url)
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -178,7 +170,7 @@ class Location:
         if not self.is_local:
             with suppress(MissingFileError):
                 if names:  # One call, so that the store's client can delete in batches.
-                    self.request(lambda fs, path: _delete(fs, [f"{path}/{name}" for name in names]))
+                    self.request(lambda fs, path: remote.delete(fs, path, names))
             return
         with self._explaining(OSError):
             for name in names:
@@ -224,46 +216,3 @@ def walk(folder: str, on_error: Callable[[OSError], None] | None = None) -> Iter
         seen.add(real)
         folders.sort()
         yield from (os.path.join(root, name) for name in names)
-
-
-def _delete(filesystem: Any, paths: list[str]) -> None:
-    # `rm` would take a name with a bracket in it for a glob, and some stores' stop at a missing file.
-    together = [path for path in paths if filesystem.async_impl and not glob.has_magic(path)]
-    if together:
-        filesystem.rm(together)
-    for path in set(paths) - set(together):
-        with suppress(FileNotFoundError):
-            filesystem.rm_file(path)
-
-
-def _upload(filesystem: Any, local: str, path: str) -> None:
-    # Object stores have no folders, and asking them for one would create a misspelt bucket.
-    if not filesystem.async_impl:
-        filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
-    try:
-        filesystem.put_file(local, path)
-    except FileNotFoundError:
-        raise OSError("cannot write here: check that the bucket or folder exists") from None
-
-
-class _RangedFile(io.RawIOBase):
-    """A remote file in which each read is one request, so that a dropped one can be repeated."""
-
-    def __init__(self, location: Location, size: int) -> None:
-        self._location, self._size, self._position = location, size, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._location.read(self._position, min(self._position + len(buffer), self._size))
-        buffer[: len(data)] = data
-        self._position += len(data)
-        return len(data)
