@@ -8,12 +8,12 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 import numpy as np
 
-from tokenloom.arrays import Array, Ints, offsets_of, to_arrow
+from tokenloom.arrays import Array, Ints, offsets_of
 from tokenloom.estimate.locate import Line
 from tokenloom.estimate.stretches import (
     Batch,
@@ -25,7 +25,7 @@ from tokenloom.estimate.stretches import (
     WholeFile,
     costs_of,
 )
-from tokenloom.sources.base import Column, Records, Span
+from tokenloom.sources.base import Records, Span
 from tokenloom.sources.plan import Inputs
 from tokenloom.sources.spans import FileSpan
 from tokenloom.stages.plan import Recipe
@@ -178,7 +178,7 @@ class Draw:
         for piece, first in zip(reading.pieces, firsts, strict=False):
             if len(rows := np.flatnonzero(taken[first : first + len(piece.text)])):
                 own = first + rows
-                yield Pick(reading.span, _rows(piece, rows), weights[own], probes[own], each[own])
+                yield Pick(reading.span, piece.take(rows), weights[own], probes[own], each[own])
 
 
 def _thinned(costs: Ints, share: float, parts: int, rng: np.random.Generator) -> tuple[Array, Ints]:
@@ -196,25 +196,4 @@ def _thinned(costs: Ints, share: float, parts: int, rng: np.random.Generator) ->
     inside = np.diff(turns) * width + np.diff(np.minimum(rest, width))
     return inside / costs * (step / width), (turns[1:] % windows * parts // windows).astype(
         np.int64
-    )
-
-
-def _rows(records: Records, rows: Ints) -> Records:
-    if len(rows) == len(records.text):
-        return records
-    positions = {row: number for number, row in enumerate(rows.tolist())}
-
-    def take(column: Column) -> Column:
-        if isinstance(column, list):
-            return [column[row] for row in positions]
-        return column.take(to_arrow(rows))
-
-    return replace(
-        records,
-        text=take(records.text),
-        columns={name: take(column) for name, column in records.columns.items()},
-        marks=records.marks[rows],
-        bad={positions[row]: bad for row, bad in records.bad.items() if row in positions},
-        repaired=[positions[row] for row in records.repaired if row in positions],
-        labels={name: take(labels) for name, labels in records.labels.items()},
     )

@@ -1,13 +1,13 @@
 """What every kind of source takes and gives."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.arrays import Ints
+from tokenloom.arrays import Ints, to_arrow
 from tokenloom.job.source_keys import FormatKeys
 from tokenloom.terminal import some
 
@@ -105,6 +105,22 @@ class Records:
             self.noun,
         )
 
+    def take(self, rows: Ints) -> "Records":
+        """`rows` are in order, each once."""
+        if len(rows) == len(self.text):
+            return self
+        positions = {row: number for number, row in enumerate(rows.tolist())}
+        take = taker(rows)
+        return replace(
+            self,
+            text=take(self.text),
+            columns={name: take(column) for name, column in self.columns.items()},
+            marks=self.marks[rows],
+            bad={positions[row]: bad for row, bad in self.bad.items() if row in positions},
+            repaired=[positions[row] for row in self.repaired if row in positions],
+            labels={name: take(labels) for name, labels in self.labels.items()},
+        )
+
 
 class Span(Protocol):
     """A run of records that can be read on its own: part of a file, or a unit of a user's source."""
@@ -137,6 +153,16 @@ class Span(Protocol):
 
 def as_list(column: Column) -> list[Any]:
     return column if isinstance(column, list) else column.to_pylist()
+
+
+def taker(rows: Ints) -> Callable[[Column], Any]:
+    """What takes these rows from a column of either kind, and gives one of the same kind."""
+    positions, indices = rows.tolist(), to_arrow(rows)
+
+    def take(column: Column) -> Column:
+        return [column[n] for n in positions] if isinstance(column, list) else column.take(indices)
+
+    return take
 
 
 def kind_of(value: Any) -> str:

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokenloom.arrays import Ints, to_arrow
-from tokenloom.sources.base import Column
+from tokenloom.arrays import Ints
+from tokenloom.sources.base import Column, taker
 
 
 @dataclass
@@ -31,13 +31,7 @@ class Documents:
     def take(self, rows: Ints) -> "Documents":
         if len(rows) == len(self) and np.array_equal(rows, np.arange(len(rows))):
             return self
-        positions, indices = rows.tolist(), to_arrow(rows)
-
-        def take(column: Any) -> Any:
-            return (
-                [column[n] for n in positions] if isinstance(column, list) else column.take(indices)
-            )
-
+        take = taker(rows)
         return Documents(
             take(self.text),
             self.records[rows],
