@@ -48,6 +48,16 @@ def find(path: Location, config: str | None, split: str | None) -> HubDataset | 
     return dataset
 
 
+def choose_split(dataset: str, splits: list[str], asked: str | None) -> str:
+    """The one that was asked for, or else the only one, or else train."""
+    split = asked or (splits[0] if len(splits) == 1 else "train")
+    if split not in splits:
+        raise JobError(
+            f'{dataset} has no split "{split}" (see hub_split). {suggest(split, splits)}'
+        )
+    return split
+
+
 def _find_split(dataset: HubDataset, config: str | None, split: str | None) -> None:
     """`datasets` knows the rules by which a repository's card and file names make its splits."""
     import datasets
@@ -63,12 +73,7 @@ def _find_split(dataset: HubDataset, config: str | None, split: str | None) -> N
         advice = " Choose with the source's key `config`." if "onfig" in cause else ""
         raise JobError(f'cannot get the dataset "{dataset.name}": {cause}{advice}') from None
     splits = {str(name): urls for name, urls in (builder.config.data_files or {}).items()}
-    split = split or (next(iter(splits)) if len(splits) == 1 else "train")
-    if split not in splits:
-        raise JobError(
-            f'{dataset.name} has no split "{split}" (see hub_split). {suggest(split, splits)}'
-        )
-
+    split = choose_split(dataset.name, list(splits), split)
     names = {url.removeprefix(f"{dataset.pinned.url}/") for url in splits[split]}
     folder = posixpath.commonpath([posixpath.dirname(name) for name in names])
     listed, _ = expand(dataset.pinned / folder if folder else dataset.pinned)

@@ -4,7 +4,7 @@ import json
 import re
 from dataclasses import dataclass, field
 
-from tokenloom.errors import JobError, TokenloomError, suggest
+from tokenloom.errors import JobError, TokenloomError
 from tokenloom.sources import formats, hub
 from tokenloom.sources.base import Request
 from tokenloom.sources.file import InputFile
@@ -100,10 +100,7 @@ def _saved_split(folder: Location, split: str | None) -> Location:
         raise TokenloomError(
             f"{folder / _SAVED_SPLITS} is damaged. Save the dataset again."
         ) from None
-    split = split or (splits[0] if len(splits) == 1 else "train")
-    if split not in splits:
-        raise JobError(f'{folder} has no split "{split}" (see hub_split). {suggest(split, splits)}')
-    return folder / split
+    return folder / hub.choose_split(str(folder), splits, split)
 
 
 def _nothing_at(path: Location, others: list[InputFile]) -> JobError:
