@@ -82,3 +82,27 @@ def test_an_edit_that_keeps_the_size_and_the_date_is_still_seen():
     write_jsonl(file, ["new"])
     os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert stored(build(file, run={"overwrite": False})) == ["new"]
+
+
+@pytest.mark.parametrize("paths", [["in", "link"], ["link", "in"], ["link/a.jsonl", "in"], "*/*"])
+def test_a_folder_and_a_link_to_it_are_read_once(paths):
+    write_jsonl("in/a.jsonl", ["a"])
+    Path("link").symlink_to("in")
+    assert [document.file for document in build(paths)["train"].documents] == ["in/a.jsonl"]
+
+
+def test_two_links_to_one_file_are_two_files():
+    """The Hub's cache stores equal files so."""
+    write_jsonl("blob", ["a"])
+    Path("in").mkdir()
+    for name in ("a", "b"):
+        Path(f"in/{name}.jsonl").symlink_to("../blob")
+    assert stored(build("in")) == ["a", "a"]
+
+
+@pytest.mark.parametrize(("path", "output"), [("link", "in/out"), ("in", "link/out")])
+def test_the_output_is_not_taken_for_input_through_a_link(path, output):
+    write_jsonl("in/a.jsonl", ["a"])
+    Path("link").symlink_to("in")
+    for _ in range(2):
+        assert stored(build(path, output)) == ["a"]

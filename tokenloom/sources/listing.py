@@ -1,8 +1,10 @@
 """Decides which of the files at a source's paths are its data."""
 
 import json
+import os
 import re
 from dataclasses import dataclass, field
+from functools import cache
 
 from tokenloom.errors import JobError, TokenloomError
 from tokenloom.sources import formats, hub
@@ -51,7 +53,8 @@ def list_files(
             path = dataset.pinned if dataset else path
             found, base = expand(path)
             if base is not None and not f"{path.url}/".startswith(f"{output.url}/"):
-                outside = [f for f in found if not f.location.url.startswith(f"{output.url}/")]
+                inside = _prefixes_of(output, base)
+                outside = [f for f in found if not f.location.url.startswith(inside)]
                 listing.skipped += [f"{output} (the output)"] * (len(outside) < len(found))
                 found = outside
             data = found if base is None else _data(found, path, base, request, split)
@@ -61,8 +64,30 @@ def list_files(
                 raise _nothing_at(path, others)
         chosen |= {file.location.url: file for file in data if file.size}
         listing.skipped += sorted(str(file.location) for file in others)
-    listing.files = [chosen[url] for url in sorted(chosen)]
+    listing.files = _each_once([chosen[url] for url in sorted(chosen)])
     return listing
+
+
+def _each_once(files: list[InputFile]) -> list[InputFile]:
+    """A folder that links give several names is read under the first.
+
+    A link to a file is a file of its own: the Hub's cache stores equal files so.
+    """
+    real, first = cache(os.path.realpath), dict[tuple[str, str], InputFile]()
+    for file in files:
+        folder, _, name = file.location.url.rpartition("/")
+        first.setdefault((real(folder + "/") if file.location.is_local else folder, name), file)
+    return list(first.values())
+
+
+def _prefixes_of(output: Location, base: str) -> tuple[str, ...]:
+    """What the output's files begin with when found in `base`, if either is named by a link too."""
+    prefixes = [f"{output.url}/"]
+    if output.is_local and "://" not in base:
+        real_base, real_output = os.path.realpath(base), os.path.realpath(output.url)
+        if real_output.startswith(f"{real_base}/"):
+            prefixes.append(f"{base}{real_output.removeprefix(real_base)}/")
+    return tuple(prefixes)
 
 
 def _data(
