@@ -12,6 +12,7 @@ from tokenloom.sources.fields import Fields
 from tokenloom.sources.plan import Inputs, plan_inputs
 from tokenloom.sources.units import read_unit
 from tokenloom.storage.location import Location
+from tokenloom.terminal import one_line
 
 _READING = {"path", "text", "format", "config", "hub_split", "storage_options"}
 
@@ -41,7 +42,7 @@ class Benchmark:
             for block in read_unit(unit, Fields(self.keys.text, ()), self.inputs.request):
                 for row, bad in sorted(block.records.bad.items())[:1]:
                     raise TokenloomError(
-                        f"{block.place(row)}: {bad.cause}.\n"
+                        f"{block.place(row)}: {one_line(bad.cause)}.\n"
                         "Fix the item, or name the field that holds it as decontaminate's `text`."
                     )
                 files = pa.array([span.name for span in unit.spans]).take(block.spans)
@@ -52,5 +53,5 @@ class Benchmark:
                 count += len(block)
             before += count
         if not tables:
-            raise JobError(f"decontaminate: {self.inputs.names[0]} has no items.")
+            raise JobError(f"decontaminate: {one_line(self.inputs.names[0])} has no items.")
         return pa.concat_tables(tables).combine_chunks()

@@ -63,7 +63,7 @@ def list_files(
             if not taken and (base is not None or len(paths) == 1):
                 raise _nothing_at(path, others)
         chosen |= {file.location.url: file for file in data if file.size}
-        listing.skipped += sorted(str(file.location) for file in others)
+        listing.skipped += _shown(others)
     listing.files = _each_once([chosen[url] for url in sorted(chosen)])
     return listing
 
@@ -125,13 +125,17 @@ def _saved_split(folder: Location, split: str | None) -> Location:
         raise TokenloomError(
             f"{folder / _SAVED_SPLITS} is damaged. Save the dataset again."
         ) from None
-    return folder / hub.choose_split(str(folder), splits, split)
+    return folder / hub.choose_split(f"{folder}", splits, split)
+
+
+def _shown(files: list[InputFile]) -> list[str]:
+    return sorted(f"{file.location}" for file in files)
 
 
 def _nothing_at(path: Location, others: list[InputFile]) -> JobError:
     if not any(file.size for file in others):
         return JobError(f"{path}: found no data, only empty files or none.")
     return JobError(
-        f"{path}: found no data, only {some(sorted(str(file.location) for file in others))}. "
+        f"{path}: found no data, only {some(_shown(others))}. "
         "To read files with other names, give the source a `format`, such as text."
     )

@@ -20,6 +20,7 @@ from tokenloom.sources.values import without_surrogates
 from tokenloom.sources.walk import expand
 from tokenloom.storage.location import Location
 from tokenloom.storage.secrets import redact
+from tokenloom.terminal import one_line
 from tokenloom.udf.api import Document, Source
 from tokenloom.udf.code import Code, failure
 from tokenloom.udf.construct import construct, parameters_fingerprint
@@ -86,7 +87,7 @@ class OwnSpan:
         return self.unit, self.version
 
     def __str__(self) -> str:
-        return self.name
+        return one_line(self.name)
 
     def marks_before(self, request: Request) -> int:
         return 0
@@ -111,7 +112,7 @@ class OwnSpan:
                 count += 1
         except (Exception, SystemExit) as error:
             raise TokenloomError(
-                f"{self.name}, record {count + 1}: the source {type(source).__name__} "
+                f"{self}, record {count + 1}: the source {type(source).__name__} "
                 f"raised {failure(error)}"
             ) from error
 

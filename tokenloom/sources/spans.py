@@ -10,6 +10,7 @@ from tokenloom.errors import TokenloomError
 from tokenloom.sources import formats
 from tokenloom.sources.base import Records, Request, Span
 from tokenloom.sources.file import InputFile, Range
+from tokenloom.terminal import one_line
 
 UNIT_BYTES = 2**25
 """About half a second of work. A large file's units are larger: there would be too many otherwise."""
@@ -50,8 +51,8 @@ class FileSpan:
         return self.file.location.url, self.file.size, version, self.start, self.stop
 
     def __str__(self) -> str:
-        whole = self.size == self.file.size
-        return self.name if whole else f"{self.name}, bytes {self.start} to {self.stop}"
+        name, whole = one_line(self.name), self.size == self.file.size
+        return name if whole else f"{name}, bytes {self.start} to {self.stop}"
 
     def read(self, request: Request) -> Iterator[Records]:
         """A file that is being rewritten only looks damaged, so that is checked first."""

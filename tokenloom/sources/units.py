@@ -10,6 +10,7 @@ from tokenloom.errors import TokenloomError
 from tokenloom.sources.base import Records, Request, Span
 from tokenloom.sources.fields import Fields
 from tokenloom.sources.spans import fetched
+from tokenloom.terminal import one_line
 
 Piece = tuple[Records, int, int]
 """Records, with the position of their span in the unit, and the number of the first in the span."""
@@ -35,7 +36,8 @@ class Unit:
     def __str__(self) -> str:
         if len(self.spans) == 1:
             return str(self.spans[0])
-        return f"the {len(self.spans):,} files from {self.spans[0].name} to {self.spans[-1].name}"
+        first, last = one_line(self.spans[0].name), one_line(self.spans[-1].name)
+        return f"the {len(self.spans):,} files from {first} to {last}"
 
 
 @dataclass
@@ -61,11 +63,10 @@ class Block:
 
     def place(self, row: int) -> str:
         span, noun = self.unit.spans[self.spans[row]], self.nouns[self.spans[row]]
+        name = one_line(span.name)
         if noun == "file":
-            return span.name
-        return (
-            f"{span.name}, {noun} {span.marks_before(self.request) + self.records.marks[row] + 1}"
-        )
+            return name
+        return f"{name}, {noun} {span.marks_before(self.request) + self.records.marks[row] + 1}"
 
 
 def make_units(files: Sequence[Sequence[Span]], unit_bytes: int) -> list[Unit]:

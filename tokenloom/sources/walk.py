@@ -10,6 +10,7 @@ from tokenloom.errors import JobError, TokenloomError
 from tokenloom.sources import formats
 from tokenloom.sources.file import InputFile, remote_file, stat
 from tokenloom.storage.location import Location, MissingFileError, walk
+from tokenloom.terminal import one_line
 
 _HUB_NAME = re.compile(r"[\w-]+/[\w-]+")
 
@@ -39,7 +40,7 @@ def _below(folder: Location) -> list[InputFile]:
         return _remote_files(folder, folder.request(lambda fs, path: fs.find(path, detail=True)))
 
     def refuse(error: OSError) -> None:
-        raise TokenloomError(f"{error.filename}: {error.strerror}.")
+        raise TokenloomError(f"{one_line(error.filename)}: {error.strerror}.")
 
     return [_listed(Location(path)) for path in walk(folder.url, refuse)]
 

@@ -19,6 +19,7 @@ from tokenloom.storage import remote
 from tokenloom.storage.retry import retrying
 from tokenloom.storage.secrets import redact
 from tokenloom.storage.working_directory import is_upload, working_directory
+from tokenloom.terminal import one_line
 
 T = TypeVar("T")
 
@@ -57,8 +58,12 @@ class Location:
         return Location(f"{self.url}/{name}", self.options, self.here)
 
     def __str__(self) -> str:
-        """The name to show: no credentials, and relative if it is under the working directory."""
+        """Its name: no credentials, and relative if it is under the working directory."""
         return self.url.removeprefix(self.here + "/") if self.is_local else redact(self.url)
+
+    def __format__(self, spec: str) -> str:
+        """In a message, where a name must not start a line. `str` gives the name to store."""
+        return format(one_line(str(self)), spec)
 
     @property
     def is_local(self) -> bool:

@@ -21,6 +21,7 @@ from tokenloom.stages.encode.named_arrays import are_empty, arrays_hash, complet
 from tokenloom.stages.plan import Recipe
 from tokenloom.steps.chain import Chain, Drops, drop
 from tokenloom.steps.documents import Documents
+from tokenloom.terminal import one_line
 from tokenloom.tokenizers.base import MismatchError, NoTokensError
 from tokenloom.tokenizers.tokenizer import DocumentTokenizer
 
@@ -79,7 +80,7 @@ class BlockEncoder:
         if records.bad and not self._skip:
             row, bad = min(records.bad.items())
             raise TokenloomError(
-                f"{block.place(row)}: {bad.cause}.\n"
+                f"{block.place(row)}: {one_line(bad.cause)}.\n"
                 f"{bad.remedy}, or pass --set on_error=skip to count it and go on."
             )
         drops, filled = Drops(), set[str]()

@@ -10,6 +10,7 @@ from tokenloom.stages.encode.part import Summary
 from tokenloom.stages.plan import Plan
 from tokenloom.steps.chain import BAD_RECORD
 from tokenloom.storage.segments import Segment
+from tokenloom.terminal import one_line
 
 
 class Ceiling:
@@ -47,7 +48,8 @@ class Ceiling:
         most = self._plan.job.on_error.max_share
         if bad > most * read:
             raise TokenloomError(
-                f"{place}: {bad:,} of {read:,} records are bad, for example: {cause}.\n"
+                f"{one_line(place)}: {bad:,} of {read:,} records are bad, "
+                f"for example: {one_line(cause)}.\n"
                 f"That is over on_error.max_share ({most:g}). Fix the input, or raise that."
             )
 
