@@ -15,7 +15,7 @@ from tokenloom.estimate.stretches import Batch, Lines, OwnUnit, RowGroup, Stretc
 from tokenloom.sources import formats
 from tokenloom.sources.file import InputFile, Range
 from tokenloom.sources.plan import Inputs
-from tokenloom.sources.readers import arrow, json_file, streams
+from tokenloom.sources.readers import arrow, json_file, parquet, streams
 from tokenloom.sources.readers.tables import explaining
 from tokenloom.sources.spans import FileSpan
 
@@ -78,7 +78,7 @@ def _row_groups(file: InputFile) -> Finder:
             )
             for group in groups
             if group.num_rows
-            for begins in [min(max(group.column(0).data_page_offset, 0), file.size - 1)]
+            for begins in [parquet.start_of(group, file)]
         ] or [_without_rows(file)]
     ends = np.cumsum([group.size for group in found])[:-1]
     return lambda position: found[np.searchsorted(ends, position, "right")]
@@ -89,7 +89,7 @@ def _batches_of_file(file: InputFile) -> Finder:
 
     def opened(use: Callable[[Any], Any]) -> Any:
         with explaining(file, "Arrow"), file.open() as raw:
-            return use(pa.ipc.open_file(_mapped(file) if file.location.is_local else raw))
+            return use(pa.ipc.open_file(arrow.mapped(file) if file.location.is_local else raw))
 
     def find(position: float) -> Stretch:
         number = int(position * count / file.size)
@@ -105,7 +105,7 @@ def _batches_of_stream(file: InputFile) -> Finder:
     """A stream has no index, but to skip through a mapped one touches little of it."""
 
     def load(number: int) -> pa.RecordBatch:
-        return next(itertools.islice(pa.ipc.open_stream(_mapped(file)), number, None))
+        return next(itertools.islice(pa.ipc.open_stream(arrow.mapped(file)), number, None))
 
     def find(position: float) -> Stretch:
         number = int(np.searchsorted(edges[1:-1], position, "right"))
@@ -113,7 +113,7 @@ def _batches_of_stream(file: InputFile) -> Finder:
         return Batch(span, number, size, int(rows[number]), partial(load, number))
 
     with explaining(file, "Arrow"):
-        found = [(len(batch), batch.nbytes + 1) for batch in pa.ipc.open_stream(_mapped(file))]
+        found = [(len(batch), batch.nbytes + 1) for batch in pa.ipc.open_stream(arrow.mapped(file))]
     if not found:
         return lambda position: _without_rows(file)
     rows, ends = map(offsets_of, zip(*found, strict=True))
@@ -123,7 +123,3 @@ def _batches_of_stream(file: InputFile) -> Finder:
 
 def _without_rows(file: InputFile) -> RowGroup:
     return RowGroup(FileSpan(file, 0, file.size), file.size, 0, 0)
-
-
-def _mapped(file: InputFile) -> pa.BufferReader:
-    return pa.BufferReader(pa.py_buffer(file.location.view(0, file.size)))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from tokenloom.sources.base import Records, Request
-from tokenloom.sources.file import Range
+from tokenloom.sources.file import InputFile, Range
 from tokenloom.sources.readers.tables import check_schema, explaining, records_of
 
 FILE_MAGIC, STREAM_MAGIC = b"ARROW1", b"\xff\xff\xff\xff"
@@ -18,11 +18,7 @@ def read(where: Range, request: Request) -> Iterator[Records]:
     if where.start and not is_file:
         return  # A stream has no index, so the first range reads all of it.
     with explaining(file, "Arrow"), file.open(sequential=True) as raw:
-        source = raw
-        if (
-            file.location.is_local
-        ):  # Mapped, a batch is never larger in memory than its columns used.
-            source = pa.BufferReader(pa.py_buffer(file.location.view(0, file.size)))
+        source = mapped(file) if file.location.is_local else raw
         if is_file:
             reader = pa.ipc.open_file(source)
             count = reader.num_record_batches
@@ -51,3 +47,8 @@ def rows_before(where: Range) -> int:
         reader = pa.ipc.open_file(raw)
         first = -(-reader.num_record_batches * where.start // where.file.size)
         return sum(len(reader.get_batch(number)) for number in range(first))
+
+
+def mapped(file: InputFile) -> pa.BufferReader:
+    """A local file, of which a batch then takes no more memory than the columns that are used."""
+    return pa.BufferReader(pa.py_buffer(file.location.view(0, file.size)))

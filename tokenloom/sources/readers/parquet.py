@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokenloom.sources.base import Records, Request
-from tokenloom.sources.file import Range
+from tokenloom.sources.file import InputFile, Range
 from tokenloom.sources.readers.tables import check_schema, explaining, records_of
 
 MAGIC = b"PAR1"
@@ -38,7 +38,7 @@ def read(where: Range, request: Request) -> Iterator[Records]:
         for number in range(file.num_row_groups):
             group = file.metadata.row_group(number)
             row, total = total, total + group.num_rows
-            begins = min(max(group.column(0).data_page_offset, 0), where.file.size - 1)
+            begins = start_of(group, where.file)
             if not group.num_rows or not where.start <= begins < where.stop:
                 continue
             # A small chunk may stand for any amount of text by repeating its dictionary's
@@ -62,3 +62,8 @@ def read(where: Range, request: Request) -> Iterator[Records]:
                 row += len(batch)
             if row != total:
                 raise pa.ArrowInvalid(f"row group {number} does not hold the rows that it declares")
+
+
+def start_of(group: pq.RowGroupMetaData, file: InputFile) -> int:
+    """The byte that decides which range holds a row group. It is always inside the file."""
+    return min(max(group.column(0).data_page_offset, 0), file.size - 1)
