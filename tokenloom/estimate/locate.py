@@ -19,7 +19,7 @@ from tokenloom.sources.readers import arrow, json_file, parquet, streams
 from tokenloom.sources.readers.tables import explaining
 from tokenloom.sources.spans import FileSpan
 
-Finder = Callable[[float], Stretch]
+Locator = Callable[[float], Stretch]
 """Given a position in one file."""
 
 
@@ -30,7 +30,7 @@ class Line:
         self._inputs, self.tile = inputs, tile
         """The bytes in a stretch of a file that can be entered anywhere."""
         self._edges = offsets_of([file.size for file in inputs.files] or [1] * len(inputs.units))
-        self._finder = cache(self._open)
+        self._locator = cache(self._open)
         self.length = int(self._edges[-1])
 
     def at(self, point: float) -> Stretch:
@@ -38,9 +38,9 @@ class Line:
         number = int(np.searchsorted(self._edges, point, "right")) - 1
         if not self._inputs.files:
             return OwnUnit(self._inputs.units[number].spans[0], number)
-        return self._finder(number)(point - self._edges[number])
+        return self._locator(number)(point - self._edges[number])
 
-    def _open(self, number: int) -> Finder:
+    def _open(self, number: int) -> Locator:
         file, request = self._inputs.files[number], self._inputs.request
         where = Range(file, 0, file.size, file.head(formats.HEAD_BYTES))
         kind, per = formats.kind_of_file(where, request), request.format.per or "file"
@@ -63,7 +63,7 @@ class Line:
         return Lines(replace(where, start=start, stop=stop))
 
 
-def _row_groups(file: InputFile) -> Finder:
+def _row_groups(file: InputFile) -> Locator:
     """They share the file by their size before compression, which is nearer to their text's."""
     with explaining(file, "Parquet"), file.open() as raw:
         metadata = pq.read_metadata(raw)
@@ -84,7 +84,7 @@ def _row_groups(file: InputFile) -> Finder:
     return lambda position: found[np.searchsorted(ends, position, "right")]
 
 
-def _batches_of_file(file: InputFile) -> Finder:
+def _batches_of_file(file: InputFile) -> Locator:
     """Nothing tells their sizes, so they share the file equally."""
 
     def opened(use: Callable[[Any], Any]) -> Any:
@@ -101,7 +101,7 @@ def _batches_of_file(file: InputFile) -> Finder:
     return find if count else lambda position: _without_rows(file)
 
 
-def _batches_of_stream(file: InputFile) -> Finder:
+def _batches_of_stream(file: InputFile) -> Locator:
     """A stream has no index, but to skip through a mapped one touches little of it."""
 
     def load(number: int) -> pa.RecordBatch:
