@@ -154,6 +154,7 @@ def test_the_last_row_is_padded_and_counted():
     )
     assert data["train"].rows[2]["input_ids"].tolist() == [0, 9, 9, 9]
     expected = {"documents": 1, "tokens": 9, "rows": 3, "padding": 3, "shards": 1}
+    expected |= {"pieces": 1, "cut": 1, "truncated": 0, "truncated_tokens": 0}
     assert data.info()["streams"]["train"] == expected
 
 

@@ -61,7 +61,7 @@ def test_a_run_that_is_killed_at_any_moment_leaves_a_whole_dataset_or_none(
     undisturbed, over_another
 ):
     if over_another:
-        build("in", "old", shard_tokens=9000, export={"format": "bin", "names": {"train": "x"}})
+        build("in", "old", shard_tokens=30_000, export={"format": "bin", "names": {"train": "x"}})
     write_job(job_for("in", export="bin", **KEYS))
     subprocess.run([sys.executable, "-c", KILLER], check=True)
     build("in", "whole", export="bin", **KEYS)

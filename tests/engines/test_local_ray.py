@@ -212,12 +212,12 @@ def test_workers_that_are_killed_in_encode_and_in_write_change_nothing(undisturb
         assert run.poll() is None
         return False
 
-    with Run([*TOKENLOOM, "run", job_with("dies_once", shard_tokens=64), *ON_RAY]) as run:
+    with Run([*TOKENLOOM, "run", job_with("dies_once", shard_tokens=192), *ON_RAY]) as run:
         wait_for(lambda: any(Path("out/train").glob("*.npy")) or run.poll() is not None)
         wait_for(kill_a_writer)
         out, err = run.communicate()
     assert Path("died").exists()
-    assert build("in", "inline", **KEYS | {"shard_tokens": 64}).digest in out, err
+    assert build("in", "inline", **KEYS | {"shard_tokens": 192}).digest in out, err
 
 
 def test_a_record_that_always_kills_its_worker_ends_the_run_and_names_its_unit(undisturbed):
@@ -258,7 +258,7 @@ def test_a_driver_that_is_stopped_in_encode_leaves_no_process_and_resumes(undist
     "sign", [".parts/scratch/*/key/*/*", "train/*.npy"], ids=["order", "write"]
 )
 def test_a_driver_that_is_killed_in_a_later_stage_resumes_with_all_its_parts(undisturbed, sign):
-    keys = KEYS | {"shard_tokens": 64, "tuning": MANY_BUCKETS | {"bucket_documents": 2}}
+    keys = KEYS | {"shard_tokens": 256, "tuning": MANY_BUCKETS | {"bucket_documents": 10}}
     with Run([*TOKENLOOM, "run", write_job(job_for("in", **keys)), *ON_RAY]) as run:
         wait_for(lambda: any(Path("out").glob(sign)))
         run.kill()

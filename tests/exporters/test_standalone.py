@@ -107,7 +107,7 @@ def test_files_that_a_worker_wrote_to_its_own_disk_fail_the_export(monkeypatch):
 
 def test_only_a_large_export_with_several_files_asks_for_ray(monkeypatch):
     monkeypatch.setattr(session, "ray_engine", lambda *_: 1 / 0)
-    monkeypatch.setattr(EngineChoice, "_ray_pays", lambda *_: True)
+    monkeypatch.setattr(EngineChoice, "break_even", 0)
     export("out", "llmc", "small")
     monkeypatch.setattr(tokenloom.Exporter, "bytes_per_second", 1)
     export("out", "bin", "one-file")

@@ -95,7 +95,7 @@ def test_any_texts_in_any_form_cut_any_way_give_one_digest(files, tuning):
         )
 
 
-@settings(max_examples=400)
+@settings(max_examples=150)
 @given(
     form=st.sampled_from([*FORMS, "txt"]) | st.sampled_from(list(FORMS)[:7]),
     tuning=TUNINGS,

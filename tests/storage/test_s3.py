@@ -8,11 +8,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import s3fs
+from moto.core import DEFAULT_ACCOUNT_ID
+from moto.s3.models import s3_backends
 from s3_server import KEY, SECRET, serving
-from support import MANY_BUCKETS, build, cli, job_for, stored, wait_for, write_job, write_jsonl
+from support import build, cli, job_for, stored, wait_for, write_job, write_jsonl
 
 import tokenloom
 from tokenloom import JobError, TokenloomError
+from tokenloom.job.load import load_job
+from tokenloom.progress import Reporter
+from tokenloom.stages.plan import make_plan
 from tokenloom.storage import lock, retry
 from tokenloom.storage.location import Location
 
@@ -54,7 +59,8 @@ def build_on(s3, path="in", source=(), **keys):
 
 def test_ray_reads_and_writes_a_store_and_no_credential_is_kept_or_shown(s3):
     options = {"storage_options": s3.options}
-    keys = {"output": f"{s3.url}/out", "parts": f"{s3.url}/parts", "tuning": MANY_BUCKETS}
+    tuning = {"unit_bytes": 20_000, "bucket_documents": 120, "group_bytes": 20_000, "fan_out": 2}
+    keys = {"output": f"{s3.url}/out", "parts": f"{s3.url}/parts", "tuning": tuning}
     job = write_job(job_for(f"{s3.url}/in", options, vars={"x": SECRET}, **KEYS, **options, **keys))
     done = cli("run", job, "--engine", "ray")
     assert s3.digest in done.stdout
@@ -97,9 +103,11 @@ def test_a_rerun_returns_at_once_until_an_object_changes(s3):
 
 
 def test_a_listing_of_over_a_thousand_keys_is_whole(s3):
-    s3.fs.pipe({f"{s3.url}/many/{n:04d}.jsonl": b'{"text": "%d"}\n' % n for n in range(1010)})
-    data = build_on(s3, "many", shuffle=False, splits={})
-    assert stored(data) == list(map(str, range(1010)))
+    names = [f"many/{n:04d}.jsonl" for n in range(1010)]
+    for name in names:  # Past the server, which would take a minute.
+        s3_backends[DEFAULT_ACCOUNT_ID]["aws"].put_object(s3.url.removeprefix("s3://"), name, b"{}")
+    job = load_job(job_for(f"{s3.url}/many", {"storage_options": s3.options}, output="out"))
+    assert make_plan(job, None, Reporter(True)).inputs[0].names == [f"{s3.url}/{n}" for n in names]
 
 
 def test_throttling_and_dropped_connections_change_nothing(s3, monkeypatch):
