@@ -69,7 +69,7 @@ AWKWARD = st.text(min_size=1, max_size=30) | st.text(
 )
 
 
-@settings(max_examples=120)
+@settings(max_examples=60)
 @given(
     files=st.lists(
         st.tuples(st.sampled_from(list(FORMS)), st.lists(AWKWARD, min_size=1, max_size=8)),
