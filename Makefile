@@ -32,10 +32,9 @@ demo: $(INSTALLED)
 	$(BIN)/tokenloom show out/demo --count 2
 	$(BIN)/tokenloom verify out/demo
 
-# Three at a time even on two cores: the tests on Ray spend much of their time waiting.
 test: $(DEVELOPING)
 	$(BIN)/python tests/download.py
-	$(ISOLATED) $(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+	$(ISOLATED) $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 test-unicode:
 	TOKENLOOM_TEST_EVERY_CODE_POINT=1 $(MAKE) test ARGS='-k several_contexts --timeout 3600'

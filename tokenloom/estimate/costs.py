@@ -10,7 +10,7 @@ from tokenloom.dataset.manifest import ArrayEntry
 from tokenloom.engines.choose import RAY_SECONDS
 from tokenloom.stages.plan import Plan
 
-# Measured on the machine of docs/performance.md. A sample is too small to show them.
+# Measured on the machines of docs/performance.md. A sample is too small to show them.
 _ORDER_SECONDS, _WRITE_SECONDS = 3e-6, 3e-6
 """For each document."""
 _WRITE_RATE, _REGROUPED_RATE = 180e6, 80e6
