@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokenloom.arrays import Array, Ints, groups_of, to_numpy, with_columns
+from tokenloom.dataset.manifest import split_of
 from tokenloom.estimate.sample import Sample
 from tokenloom.job.amounts import MEASURES
 from tokenloom.job.model import Job
@@ -40,7 +41,7 @@ class Flow:
 
     @property
     def split(self) -> str:
-        return self.stream.partition("/")[0]
+        return split_of(self.stream)
 
     def __getitem__(self, name: str) -> Array:
         return self.totals[:, TOTALS.index(name)]

@@ -42,10 +42,8 @@ def shareable_seconds(plan: Plan, work: Mapping[int, float], fast: bool, enough:
 
 
 def _without_steps(plan: Plan, source: int, fast: bool, reference: float) -> float:
-    recipe, rate = (
-        plan.recipes[source],
-        _FAST if fast or plan.tokenizer.kind == "bytes" else reference,
-    )
+    recipe = plan.recipes[source]
+    rate = _FAST if fast or plan.tokenizer.kind == "bytes" else reference
     return 1 / rate + bool(recipe.masking) / _MASKING + bool(recipe.minhash) / _MINHASH
 
 
