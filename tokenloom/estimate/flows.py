@@ -80,7 +80,7 @@ class Outcome:
             loading = Loading(np.array(catalog.splits) == "train", True, job.pack)
             table = loading.load([(0, chunk) for chunk in chunks])
             records, sizes = to_numpy(table["record"]), to_numpy(table["length"]) + 32
-            stored = sum(chunk.table.size + chunk.payload.size for chunk in chunks)
+            stored = sum(chunk.table.size + chunk.size for chunk in chunks)
             self.stored = self.total(sizes * (stored / sizes.sum()), records)
             table = table if job.pack.end_to_end else apply_overflow(table, job.pack)
             drops |= self._lost(records, to_numpy(table["fate"]))

@@ -90,7 +90,7 @@ def measure(
             advance(int(costs.sum()))
             if (stop := stop - taken.sum()) <= 0:
                 break
-        summary = part.finish()
+        summary = part.finish(samples=[])
     names = "weights", "probes", "costs", "taken", "seconds", "repaired"
     whole = {name: np.concatenate([np.empty(0, np.int64), *columns[name]]) for name in names}
     noted = {note: np.concatenate(records) for note, records in notes.items()}

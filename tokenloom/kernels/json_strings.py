@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 from tokenloom.arrays import Array, Ints
 from tokenloom.kernels.compile import inner, kernel
 
-_WIDTH = 32
+_WIDTH = 64
 _QUOTE, _BACKSLASH, _COLON, _NEWLINE, _SPACE, _U = b'"\\:\n u'
 _ESCAPES = np.zeros(256, np.uint8)
 _ESCAPES[list(b'"\\/bfnrt')] = list(b'"\\/\b\f\n\r\t')
@@ -89,11 +89,7 @@ def _lift(data: Array, key: Array, strings: Array, offsets: Ints, rest: Array) -
 def _unescape(data: Array, at: int, out: Array, size: int) -> tuple[int, int]:
     """Where reading and writing go on after the string, or -1. Writing never passes reading."""
     while True:
-        if at + _WIDTH <= len(data):
-            plain = _copy_plain(data, at, out, size)
-            at, size = at + plain, size + plain
-            if plain == _WIDTH:
-                continue
+        at, size = _unescape_common(data, at, out, size)
         byte = data[at]
         if byte == _BACKSLASH:
             if data[at + 1] == _U:
@@ -117,6 +113,28 @@ def _unescape(data: Array, at: int, out: Array, size: int) -> tuple[int, int]:
 
 
 @inner
+def _unescape_common(data: Array, at: int, out: Array, size: int) -> tuple[int, int]:
+    """Goes on while there is only plain text and escapes of one letter, a vector at a time.
+
+    Code has an escape every dozen bytes, so all of a vector's are found with one look.
+    """
+    while at + 2 * _WIDTH < len(data):
+        first, marks = at, _copy_vector(data, at, out, size)
+        while marks:
+            bit = _trailing_zeros(marks)
+            size, at = size + first + bit - at, first + bit
+            letter = _ESCAPES[data[np.uint64(at + 1)]]
+            if data[np.uint64(at)] != _BACKSLASH or not letter:
+                return at, size
+            out[np.uint64(size)] = letter
+            at, size, marks = at + 2, size + 1, marks & ~(3 << bit)
+            _copy_vector(data, at, out, size)
+        plain = max(first + _WIDTH - at, 0)
+        at, size = at + plain, size + plain
+    return at, size
+
+
+@inner
 def _code_unit(data: Array, at: int) -> int:
     """Of an escape such as \\u00e9. Negative if there is none."""
     if at + 6 > len(data) or data[at] != _BACKSLASH or data[at + 1] != _U:
@@ -137,8 +155,8 @@ def _put(code: int, out: Array, size: int) -> int:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def _copy_plain(typing: Any, data: Any, at: Any, out: Any, size: Any) -> Any:
-    """Copies `_WIDTH` bytes, and counts those before a quote, a backslash or a control character.
+def _copy_vector(typing: Any, data: Any, at: Any, out: Any, size: Any) -> Any:
+    """Copies `_WIDTH` bytes, and gives a bit for each quote, backslash or control character.
 
     numba has no vectors, so this is written in LLVM's, which suit any little-endian processor.
     """
@@ -156,9 +174,14 @@ def _copy_plain(typing: Any, data: Any, at: Any, out: Any, size: Any) -> Any:
             builder.icmp_unsigned(test, found, vector([byte] * _WIDTH))
             for test, byte in (("==", _QUOTE), ("==", _BACKSLASH), ("<", _SPACE))
         )
-        mask = builder.bitcast(
-            builder.or_(builder.or_(quote, backslash), control), ir.IntType(_WIDTH)
-        )
-        return builder.zext(builder.cttz(mask, ir.IntType(1)(0)), ir.IntType(64))
+        return builder.bitcast(builder.or_(builder.or_(quote, backslash), control), ir.IntType(64))
 
     return types.int64(data, types.int64, out, types.int64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _trailing_zeros(typing: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.cttz(values[0], ir.IntType(1)(0))
+
+    return types.int64(types.int64), generate

@@ -8,6 +8,10 @@ from typing import IO, Any, TypedDict
 
 from tokenloom.errors import JobError, TokenloomError
 from tokenloom.storage.location import Location
+from tokenloom.storage.uncached import releasing
+
+_SLICE = 2**20
+"""Bytes that are hashed and then written while they are still in the processor's cache."""
 
 
 class FileSum(TypedDict):
@@ -30,6 +34,13 @@ class _HashingFile(io.RawIOBase):
     def write(self, data: Any) -> int:
         self.hash.update(data)
         return self.file.write(data)
+
+    def write_bulk(self, data: memoryview) -> None:
+        """For many bytes that will not be read again soon."""
+        with releasing(self.file) as release:
+            for start in range(0, len(data), _SLICE):
+                self.write(data[start : start + _SLICE])
+                release()
 
 
 class SummedFolder:

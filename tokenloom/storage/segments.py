@@ -1,4 +1,4 @@
-"""Arrow tables stored end to end in one file, each checksummed and readable on its own."""
+"""Arrow tables or plain bytes, stored end to end in one file, each checksummed and readable on its own."""
 
 from dataclasses import dataclass
 from typing import IO, Any
@@ -36,7 +36,7 @@ class Segment:
         return self.stop - self.start
 
     def check(self) -> memoryview:
-        data = self._view()
+        data = self.view()
         if xxhash.xxh3_64_intdigest(data) != self.checksum:
             raise DamagedError.at(self.location)
         return data
@@ -47,13 +47,14 @@ class Segment:
     def peek(self) -> pa.Table:
         """`read` without the checksum, for taking a little from a large mapped table."""
         try:
-            table = pa.ipc.open_stream(pa.py_buffer(self._view())).read_all()
+            table = pa.ipc.open_stream(pa.py_buffer(self.view())).read_all()
             table.validate()
         except (pa.ArrowException, OSError):
             raise DamagedError.at(self.location) from None
         return table
 
-    def _view(self) -> memoryview:
+    def view(self) -> memoryview:
+        """The bytes, without the checksum."""
         try:
             return self.location.view(self.start, self.stop)
         except MissingFileError:
@@ -61,25 +62,35 @@ class Segment:
 
 
 class SegmentWriter:
-    """Appends tables to `file`, which will be stored at `location`."""
+    """Appends segments to `file`, which will be stored at `location`."""
 
     closed = False  # Arrow asks this of a sink.
 
     def __init__(self, location: Location, file: IO[bytes]) -> None:
         self._location, self._file = location, file
-        self._hash = xxhash.xxh3_64()
+        self._hash, self._start = xxhash.xxh3_64(), 0
+
+    @property
+    def size(self) -> int:
+        """Of the segment that is being written."""
+        return self._file.tell() - self._start
 
     def add(self, table: pa.Table) -> Segment:
-        self._file.write(bytes(-self._file.tell() % _ALIGNMENT))
-        start = self._file.tell()
-        self._hash.reset()
         with pa.ipc.new_stream(self, table.schema) as stream:
             stream.write_table(table)
-        return Segment(self._location, start, self._file.tell(), self._hash.intdigest())
+        return self.end()
 
-    def write(self, data: bytes | pa.Buffer) -> None:
+    def write(self, data: bytes | memoryview | pa.Buffer) -> None:
         self._hash.update(data)
         self._file.write(data)
+
+    def end(self) -> Segment:
+        """All that was written since the last one."""
+        segment = Segment(self._location, self._start, self._file.tell(), self._hash.intdigest())
+        self._file.write(bytes(-segment.stop % _ALIGNMENT))
+        self._start = self._file.tell()
+        self._hash.reset()
+        return segment
 
 
 def store(location: Location, table: pa.Table) -> Segment:

@@ -54,16 +54,13 @@ class Checked:
     def _untrusted(self, texts: pa.LargeStringArray) -> Ints:
         """The texts that hold a code point on which the two libraries differ."""
         data, offsets = from_strings(texts)
-        rows = np.flatnonzero(np.diff(offsets))
-        rows = rows[np.maximum.reduceat(data, offsets[rows]) >= 0x80]
-        data, offsets = from_strings(texts.take(to_arrow(rows)))
         codes = np.frombuffer(data[data >= 0x80].tobytes().decode().encode("utf-32-le"), "<u4")
         self._compare(np.unique(codes[self._verdicts[codes] == _UNSEEN]))
         differs = self._verdicts[codes] == _DIFFERS
         if not differs.any():
             return np.empty(0, np.int64)
         first_bytes = np.flatnonzero(data >= 0xC0)
-        return rows[np.unique(np.searchsorted(offsets, first_bytes[differs], "right") - 1)]
+        return np.unique(np.searchsorted(offsets, first_bytes[differs], "right") - 1)
 
     def _compare(self, codes: NDArray[np.uint32]) -> None:
         for start in range(0, len(codes), 4096):

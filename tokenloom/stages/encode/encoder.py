@@ -66,8 +66,7 @@ class Encoder:
             for encoded in self._blocks(unit):
                 file_block(encoded, recipe, part)
                 sampler.add(encoded)
-            part.add_samples(sampler.chosen())
-            return part.finish()
+            return part.finish(sampler.chosen())
 
     def _blocks(self, unit: PlannedUnit) -> Iterator[Encoded]:
         """Up to the record that fills the unit's quota, if it has one."""

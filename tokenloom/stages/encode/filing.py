@@ -11,7 +11,7 @@ from tokenloom.sources.units import Block
 from tokenloom.stages.encode import kept
 from tokenloom.stages.encode.blocks import Encoded
 from tokenloom.stages.encode.named_arrays import lengths_of, untrained_heads
-from tokenloom.stages.encode.part import ARRAY, BAND, KEPT, LENGTH, PartWriter, Summary, Tally
+from tokenloom.stages.encode.part import BAND, KEPT, LENGTH, PartWriter, Summary, Tally
 from tokenloom.stages.plan import Recipe
 from tokenloom.steps.documents import Documents
 from tokenloom.terminal import inert
@@ -58,7 +58,8 @@ def file_block(encoded: Encoded, recipe: Recipe, part: PartWriter) -> None:
         table |= {f"{BAND}{number}": hashes for number, hashes in enumerate(bands)}
     if LOSS_MASK in documents.arrays:
         table["untrained_head"] = untrained_heads(documents.arrays[LOSS_MASK])
-    part.add(table_of(table), table_of(identity | _payload(documents, recipe, summary)))
+    payload = identity | _kept(documents, recipe, summary)
+    part.add(table_of(table), table_of(payload), documents.arrays)
 
 
 def _tally(block: Block, part: PartWriter) -> None:
@@ -88,7 +89,7 @@ def _labels(documents: Documents, summary: Summary) -> Array:
     return np.broadcast_to(np.array([numbers[label] for label in each], np.int32), len(documents))
 
 
-def _payload(documents: Documents, recipe: Recipe, summary: Summary) -> dict[str, Any]:
+def _kept(documents: Documents, recipe: Recipe, summary: Summary) -> dict[str, Any]:
     if recipe.is_reference:
         return {}
     wanted = {name: documents.columns[name] for name in recipe.keep}
@@ -99,4 +100,4 @@ def _payload(documents: Documents, recipe: Recipe, summary: Summary) -> dict[str
     for name, column in wanted.items():
         columns[KEPT + name], kinds = kept.to_text(column)
         summary.kinds.setdefault(name, set()).update(kinds)
-    return columns | {ARRAY + name: lists for name, lists in documents.arrays.items()}
+    return columns

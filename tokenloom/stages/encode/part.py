@@ -1,28 +1,34 @@
 """A part: one unit, tokenized.
 
-The file holds chunks and then a summary. A chunk is two tables with a row for each document: a
-small one that the order stage sorts, and the payload, which only the write stage touches.
+The file holds chunks and then a summary. A chunk is the values of its documents' arrays, written as
+they come, and two tables with a row for each document: a small one that the order stage sorts, and
+the payload, which says where the values are and which only the write stage touches.
 """
 
 import struct
 from collections import Counter
+from collections.abc import Mapping
 from typing import IO, Any
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 import xxhash
 
-from tokenloom.arrays import to_numpy
+from tokenloom.arrays import from_lists, to_numpy, with_columns
 from tokenloom.job.amounts import Measure
 from tokenloom.storage.location import Location, MissingFileError
 from tokenloom.storage.segments import DamagedError, Segment, SegmentWriter
 
-ARRAY, KEPT = "array:", "kept:"
-"""What the payload's columns for arrays and for kept columns begin with."""
+# What the names of columns begin with.
+START = "start:"
+"""In the payload: where an array starts, if all the chunk's values are seen as of its type."""
 LENGTH = "length:"
-"""What the small table's columns for the lengths of further arrays begin with."""
+"""Of every array in the payload, and of all but the first in the small table."""
+KEPT = "kept:"
+"""In the payload."""
 BAND = "band:"
-"""And those for the bands of MinHash."""
+"""In the small table: the bands of MinHash."""
 _TAIL = struct.Struct("<QQ")
 
 Label = tuple[str | None, str | None]
@@ -37,8 +43,13 @@ class Chunk(msgspec.Struct, gc=False):
     """Of text, and one more for each document, as a quota counts them."""
     table: Extent
     payload: Extent
+    values: Extent
     arrays: list[tuple[str, str]]
     """Their names and types, the tokens first."""
+
+    @property
+    def extents(self) -> tuple[Extent, Extent, Extent]:
+        return self.table, self.payload, self.values
 
 
 class Tally(msgspec.Struct, gc=False):
@@ -93,52 +104,68 @@ class PartWriter:
         self._chunk_bytes, self._waiting_bytes = chunk_bytes, 0
         self._tables: list[pa.Table] = []
         self._payloads: list[pa.Table] = []
+        self._shape: tuple[pa.Schema | None, list[tuple[str, str]]] = None, []
+        self._others: list[tuple[pa.Table, list[Extent]]] = []
+        """Tables that wait for the chunk's values to end, and where each is to be listed."""
 
-    def add(self, table: pa.Table, payload: pa.Table) -> None:
-        if self._waiting_bytes >= self._chunk_bytes or (
-            self._payloads and payload.schema != self._payloads[0].schema
-        ):
+    def add(self, table: pa.Table, payload: pa.Table, arrays: Mapping[str, pa.Array]) -> None:
+        flat = {name: from_lists(lists) for name, lists in arrays.items()}
+        shape = payload.schema, [(name, values.dtype.name) for name, (values, _) in flat.items()]
+        if shape != self._shape:
             self._flush()
+        self._shape, places = shape, {}
+        for name, (values, offsets) in flat.items():
+            self._segments.write(bytes(-self._segments.size % values.itemsize))
+            places[START + name] = (
+                offsets[:-1] - offsets[0] + self._segments.size // values.itemsize
+            )
+            places[LENGTH + name] = np.diff(offsets)
+            self._segments.write(values[offsets[0] : offsets[-1]].view(np.uint8).data)
         self._tables.append(table)
-        self._payloads.append(payload)
-        self._waiting_bytes += payload.nbytes
+        self._payloads.append(with_columns(payload, **places))
+        self._hold(self._payloads[-1])
 
     def add_skipped(self, table: pa.Table) -> None:
-        self.summary.skipped.append(self._add(table))
+        self._others.append((table, self.summary.skipped))
+        self._hold(table)
 
     def add_leaks(self, table: pa.Table) -> None:
-        self.summary.leaks.append(self._add(table))
+        self._others.append((table, self.summary.leaks))
+        self._hold(table)
 
-    def add_samples(self, samples: list[dict[str, Any]]) -> None:
+    def finish(self, samples: list[dict[str, Any]]) -> Summary:
+        self._flush()
         for sample in samples:
             self.summary.samples.setdefault(sample["reason"], []).append(sample["key"])
         self.summary.sampled = self._add(pa.Table.from_pylist(samples)) if samples else None
-
-    def _add(self, table: pa.Table) -> Extent:
-        segment = self._segments.add(table)
-        return segment.start, segment.stop, segment.checksum
-
-    def finish(self) -> Summary:
-        self._flush()
         data = msgspec.json.encode(self.summary)
         self._file.write(data + _TAIL.pack(len(data), xxhash.xxh3_64_intdigest(data)))
         return self.summary
 
+    def _hold(self, table: pa.Table) -> None:
+        self._waiting_bytes += table.nbytes
+        if self._waiting_bytes + self._segments.size >= self._chunk_bytes:
+            self._flush()
+
     def _flush(self) -> None:
-        if not self._tables:
-            return
-        table, payload = (
-            pa.concat_tables(t).combine_chunks() for t in (self._tables, self._payloads)
-        )
-        self._tables, self._payloads, self._waiting_bytes = [], [], 0
-        arrays = {
-            field.name.removeprefix(ARRAY): field.type.value_type.to_pandas_dtype().__name__
-            for field in payload.schema
-            if field.name.startswith(ARRAY)
-        }
-        tokens, size = (int(to_numpy(table[name]).sum()) for name in ("length", "bytes"))
-        extents = self._add(table), self._add(payload)
-        self.summary.chunks.append(Chunk(len(table), tokens, size, *extents, list(arrays.items())))
+        if self._tables:
+            values = _extent(self._segments.end())
+            table, payload = (
+                pa.concat_tables(t).combine_chunks() for t in (self._tables, self._payloads)
+            )
+            tokens, size = (int(to_numpy(table[name]).sum()) for name in ("length", "bytes"))
+            extents = self._add(table), self._add(payload), values
+            self.summary.chunks.append(Chunk(len(table), tokens, size, *extents, self._shape[1]))
+        for table, extents_of_its_kind in self._others:
+            extents_of_its_kind.append(self._add(table))
+        self._tables, self._payloads, self._others, self._waiting_bytes = [], [], [], 0
+
+    def _add(self, table: pa.Table) -> Extent:
+        return _extent(self._segments.add(table))
+
+
+def _extent(segment: Segment) -> Extent:
+    return segment.start, segment.stop, segment.checksum
 
 
 def read_summary(location: Location, size: int) -> Summary | None:
@@ -148,10 +175,8 @@ def read_summary(location: Location, size: int) -> Summary | None:
         length, checksum = _TAIL.unpack(location.read(max(end, 0), size))
         data = Segment(location, max(end - length, 0), end, checksum).check()
         summary = msgspec.json.decode(data, type=Summary)
-        for chunk in summary.chunks:
-            Segment(location, *chunk.table).check()
-            Segment(location, *chunk.payload).check()
-        for extent in filter(None, [*summary.skipped, *summary.leaks, summary.sampled]):
+        chunks = [extent for chunk in summary.chunks for extent in chunk.extents]
+        for extent in filter(None, [*chunks, *summary.skipped, *summary.leaks, summary.sampled]):
             Segment(location, *extent).check()
     except (MissingFileError, DamagedError, struct.error):
         return None

@@ -41,6 +41,7 @@ class StoredChunk:
     number: int
     table: Segment
     payload: Segment
+    values: Segment
     documents: int
     first_document: int
     """In input order, across all sources."""
@@ -51,6 +52,15 @@ class StoredChunk:
     source: Origin
     streams: Ints
     """The stream for each of its labels (rows) and each of its source's splits (columns)."""
+
+    @property
+    def size(self) -> int:
+        """What the write stage reads of it."""
+        return self.payload.size + self.values.size
+
+    def check(self) -> None:
+        self.payload.check()
+        self.values.check()
 
 
 @dataclass(frozen=True)
@@ -94,19 +104,19 @@ def make_catalog(plan: Plan, parts: Parts) -> Catalog:
         # A reference has no stream, and is dropped before any is needed.
         routes = np.array([numbers.get((source, label), [0]) for label in summary.labels], np.int64)
         for chunk in summary.chunks:
-            segments = Segment(location, *chunk.table), Segment(location, *chunk.payload)
+            table, payload, values = (Segment(location, *extent) for extent in chunk.extents)
             firsts = documents, first_file, first_record, taken[source]
             chunks.append(
-                StoredChunk(len(chunks), *segments, chunk.documents, *firsts, origin, routes)
+                StoredChunk(
+                    len(chunks), table, payload, values, chunk.documents, *firsts, origin, routes
+                )
             )
             documents += chunk.documents
             taken[source] += getattr(chunk, origin.measure or "documents")
 
     def share_of_a_task(chunk: StoredChunk) -> float:
         tuning = job.tuning
-        return max(
-            chunk.payload.size / tuning.group_bytes, chunk.documents / tuning.bucket_documents
-        )
+        return max(chunk.size / tuning.group_bytes, chunk.documents / tuning.bucket_documents)
 
     return Catalog(list(batches(chunks, share_of_a_task, 1)), streams, documents, taken)
 

@@ -27,7 +27,7 @@ from tokenloom.terminal import some
 from tokenloom.tokenizers.resolve import resolve
 from tokenloom.tokenizers.spec import TokenizerSpec
 
-ENCODING_VERSION = 2
+ENCODING_VERSION = 3
 """Raise this with any change to what a part holds, so that older parts are not reused."""
 _LARGE = 2**28
 """Bytes of input. numba takes about as long to load as its kernels save on this much."""

@@ -15,7 +15,6 @@ from tokenloom.arrays import offsets_of
 from tokenloom.dataset.ends import without_ends
 from tokenloom.dataset.manifest import DROPPED, DUPLICATES
 from tokenloom.engines.base import Engine
-from tokenloom.stages.encode.part import ARRAY
 from tokenloom.stages.encode.samples import LONGEST_SAMPLE, SAMPLES
 from tokenloom.stages.encode.stage import Parts
 from tokenloom.stages.order.catalog import located
@@ -23,6 +22,7 @@ from tokenloom.stages.order.stage import Layout
 from tokenloom.stages.order.tables import Fate
 from tokenloom.stages.output import Output
 from tokenloom.stages.plan import Plan
+from tokenloom.stages.write.gather import array_of
 from tokenloom.storage.checksums import FileSum, SummedFolder
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import Segment
@@ -37,7 +37,9 @@ def write_dropped(
 ) -> dict[str, FileSum]:
     """`files` has the source and the name of each input file."""
     folder, matches = SummedFolder(plan.output), layout.losses.matches
-    if plan.job.keep_dropped and (samples := [*_by_steps(plan, parts), *_by_order(plan, layout)]):
+    if plan.job.keep_dropped and (
+        samples := [*_by_steps(plan, parts), *_by_order(plan, parts, layout)]
+    ):
         output.announce([DROPPED])
         folder.write(DROPPED, b"".join(_lines(samples, files.read())))
     offsets = offsets_of([count for _, count in matches])
@@ -70,14 +72,13 @@ def _by_steps(plan: Plan, parts: Parts) -> Iterator[Sample]:
             yield row | {"file": row["file"] + first_file, "record": row["record"] + first_record}
 
 
-def _by_order(plan: Plan, layout: Layout) -> Iterator[Sample]:
+def _by_order(plan: Plan, parts: Parts, layout: Layout) -> Iterator[Sample]:
     """Parts hold no text, so these are decoded from their tokens."""
-    tokenizer = Tokenizer(plan.tokenizer)
+    tokenizer, (name, entry) = Tokenizer(plan.tokenizer), next(iter(parts.arrays.items()))
     for (_, reason), best in layout.losses.samples.items():
         for row in best.values():
-            payload = layout.catalog.chunks[row["chunk"]].payload.peek()
-            tokens = next(name for name in payload.column_names if name.startswith(ARRAY))
-            ids = without_ends(payload[tokens][row["row"]].as_py(), tokenizer.bos, tokenizer.eos)
+            tokens = array_of(layout.catalog.chunks[row["chunk"]], row["row"], name, entry["dtype"])
+            ids = without_ends(tokens.tolist(), tokenizer.bos, tokenizer.eos)
             text = tokenizer.decode(ids[:LONGEST_SAMPLE])[:LONGEST_SAMPLE]
             yield row | {"reason": reason, "text": text}
 

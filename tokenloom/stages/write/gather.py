@@ -9,11 +9,9 @@ from tokenloom.arrays import (
     Array,
     Ints,
     copy_runs,
-    from_lists,
     from_strings,
     groups_of,
     offsets_of,
-    one_chunk,
     rows_of,
     table_of,
     to_arrow,
@@ -21,11 +19,14 @@ from tokenloom.arrays import (
     with_columns,
 )
 from tokenloom.dataset.manifest import FINAL_TEXT, LENGTH_OF
-from tokenloom.stages.encode.part import ARRAY, KEPT
+from tokenloom.stages.encode.part import KEPT, LENGTH, START
 from tokenloom.stages.geometry import Geometry
 from tokenloom.stages.order.catalog import StoredChunk
 from tokenloom.stages.order.tables import ADDRESS, CONTENT
 from tokenloom.storage.segments import DamagedError
+
+_ARRAY = "array:"
+"""What the names of the columns begin with in which pieces carry their arrays."""
 
 
 def gather(
@@ -45,17 +46,21 @@ def gather(
     for number, own in groups_of(to_numpy(pieces["chunk"])):
         chunk, lengths = chunks[number - chunks[0].number], {}
         payload = chunk.payload.read() if checked else chunk.payload.peek()
+        data = chunk.values.check() if checked else chunk.values.view()
         try:
             for name, (target, at) in into.items():
-                if ARRAY + name not in payload.column_names:
+                if START + name not in payload.column_names:
                     # Only a loss mask can be missing, and then every token is trained on.
                     ones = np.ones(count[own].max(), target.dtype)
                     copy_runs(target, at[own], ones, np.zeros_like(own), count[own])
                     continue
-                values, offsets = from_lists(one_chunk(payload[ARRAY + name]))
-                starts, sizes, to = offsets[row[own]] + skip[own], count[own], at[own]
+                values = np.frombuffer(data, target.dtype, len(data) // target.itemsize)
+                starts = to_numpy(payload[START + name])[row[own]] + skip[own]
+                sizes, to = count[own], at[own]
                 if width := geometry.width(name):
-                    sizes = np.minimum(offsets[row[own] + 1] - starts, width)
+                    sizes = np.minimum(
+                        to_numpy(payload[LENGTH + name])[row[own]] - skip[own], width
+                    )
                     to = to + (width - sizes) * (geometry.pack.side == "left")
                     lengths[LENGTH_OF + name] = sizes
                 copy_runs(target, to, values, starts, sizes)
@@ -63,11 +68,18 @@ def gather(
                 with_columns(_details(payload, row[own], skip[own], chunk, kept), **lengths)
             )
         except (ValueError, TypeError, LookupError):
-            chunk.payload.check()
+            chunk.check()
             raise
         seen.append(own)
     found = rows_of(pa.concat_tables(details), np.argsort(np.concatenate(seen)))
     return with_columns(found, **{n: pieces[n] for n in pieces.column_names if n not in ADDRESS})
+
+
+def array_of(chunk: StoredChunk, row: int, name: str, dtype: str) -> Array:
+    """One document's, unchecked."""
+    payload, size = chunk.payload.peek(), np.dtype(dtype).itemsize
+    start, length = (int(to_numpy(payload[column + name])[row]) for column in (START, LENGTH))
+    return np.frombuffer(chunk.values.view()[start * size : (start + length) * size], dtype)
 
 
 def with_arrays(
@@ -81,7 +93,7 @@ def with_arrays(
     for name, (values, _) in into.items():
         buffers = [None, pa.py_buffer(offsets[name] * values.itemsize), pa.py_buffer(values)]
         column = pa.Array.from_buffers(pa.large_binary(), len(table), buffers)
-        table = table.append_column(ARRAY + name, column)
+        table = table.append_column(_ARRAY + name, column)
     return table
 
 
@@ -89,13 +101,13 @@ def unload(pieces: pa.Table, geometry: Geometry, into: Mapping[str, Array], firs
     """Copy the arrays that pieces carry into those of a shard that begins at position `first`."""
     for batch in pieces.to_batches():
         for name, target in into.items():
-            data, offsets = from_strings(batch[ARRAY + name])
+            data, offsets = from_strings(batch[_ARRAY + name])
             at, offsets = (
                 geometry.at(name, to_numpy(batch["position"]) - first),
                 offsets // target.itemsize,
             )
             copy_runs(target, at, data.view(target.dtype), offsets[:-1], np.diff(offsets))
-    return pieces.drop_columns([ARRAY + name for name in into])
+    return pieces.drop_columns([_ARRAY + name for name in into])
 
 
 def _details(

@@ -28,9 +28,6 @@ from tokenloom.storage.checksums import FileSum, SummedFolder
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import Segment
 
-_SLICE = 2**20
-"""Bytes that are hashed and then written while they are still in the processor's cache."""
-
 
 @dataclass(frozen=True)
 class WrittenShard:
@@ -66,9 +63,7 @@ class ShardWriter:
                 np.lib.format.write_array_header_1_0(
                     file, np.lib.format.header_data_from_array_1_0(shaped)
                 )
-                data = values.view(np.uint8)
-                for start in range(0, len(data), _SLICE):
-                    file.write(data[start : start + _SLICE])
+                file.write_bulk(values.view(np.uint8).data)
 
         documents, buffer = self._documents(pieces), io.BytesIO()
         pq.write_table(

@@ -48,7 +48,7 @@ def write(plan: Plan, parts: Parts, layout: Layout, regroup: Regrouper, output: 
     files = store(plan.scratch / "files", pa.Table.from_pylist(names))
     job, geometry = plan.job, Geometry(parts.arrays, plan.job.pack, plan.tokenizer.pad)
     writer = ShardWriter(plan.output, geometry, parts.kept, files)
-    small = sum(chunk.payload.size for chunk in layout.catalog.chunks) <= job.tuning.gather_bytes
+    small = sum(chunk.size for chunk in layout.catalog.chunks) <= job.tuning.gather_bytes
 
     output.make_way([n for s in layout.shards for n in shard_files(shard_name(s), parts.arrays)])
     others = write_dropped(plan, parts, layout, files, output, regroup.engine)
@@ -79,7 +79,7 @@ def _regrouped(writer: ShardWriter, layout: Layout, regroup: Regrouper) -> Itera
 
     def portions(shelf: list[StoredChunk]) -> list[slice]:
         """A shelf whose documents are repeated is too much for one task."""
-        sizes = [(chunk.payload.size, layout.epochs[chunk.source.number]) for chunk in shelf]
+        sizes = [(chunk.size, layout.epochs[chunk.source.number]) for chunk in shelf]
         repeats = sum(size * int(epochs - 1) for size, epochs in sizes)
         count = 1 + repeats // max(regroup.task_bytes, *(size for size, _ in sizes))
         return [slice(n, None, count) for n in range(count)]
@@ -104,7 +104,7 @@ def _gather_shard(
     pieces = gather(pieces, chunks, list(writer.kept), writer.geometry, into, checked=False)
     # Every shard takes a little from every chunk, so they share out the checking of the chunks.
     for chunk in chunks[share]:
-        chunk.payload.check()
+        chunk.check()
     return writer.write(shard, arrays, pieces)
 
 
