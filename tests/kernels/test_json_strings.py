@@ -62,9 +62,18 @@ def test_the_strings_and_the_rest_are_what_json_finds(records, is_ascii, is_sort
     assert others == [{"text": ""} | own for _, own in records]
 
 
+@pytest.mark.parametrize("escaped", ["\n", "\\", '\\"', "\\\\n", "é", "\t\t\n", "🙂\\"])
+def test_an_escape_is_undone_wherever_it_falls_in_a_vector(escaped):
+    texts = ["x" * before + escaped + "y" * after for before in range(131) for after in (0, 61)]
+    lines = "".join(json.dumps({"text": text}) + "\n" for text in texts)
+    strings, offsets, _ = lift(lines.encode(), len(texts), b"text")
+    assert [strings[a:b].tobytes().decode() for a, b in pairwise(offsets)] == texts
+
+
 @pytest.mark.parametrize("line", ODD_LINES)
 def test_an_odd_line_is_read_as_it_is_in_a_small_job(line):
-    for lines in (line + b"\n", b'{"text": "%s"}\n%s\n{"text": ""}\n' % (b"a" * 70, line)):
+    long = b'{"text": "%s"}\n' % (b"a" * 150)
+    for lines in (line + b"\n", long + line + b"\n" + long):
         assert read(lines, is_large=True) == read(lines, is_large=False)
 
 
@@ -75,6 +84,7 @@ def test_an_odd_line_is_read_as_it_is_in_a_small_job(line):
 def test_damaged_lines_are_read_as_they_are_in_a_small_job(damage):
     record = {"id": {"text": "}"}, "text": 'a "long" one,\n' + "x" * 40 + "é🙂\\"}
     lines = bytearray((json.dumps(record) + "\n" + json.dumps(record, ensure_ascii=False)).encode())
+    lines += b'\n{"text": "%s"}' % (b"a" * 150)  # The last bytes of a block are read one by one.
     for at, byte, replaces in damage[:3]:
         lines[at : at + replaces] = [byte]
     assert read(bytes(lines) + b"\n", is_large=True) == read(bytes(lines) + b"\n", is_large=False)

@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so `--help` is quick."""
 
+import atexit
+import gc
 import sys
 import traceback
 from typing import Annotated
@@ -51,6 +53,8 @@ for _command in (init, estimate, build, run, info, show, report, trace, verify, 
 
 
 def main() -> None:
+    # Python would take half a second to search the libraries for garbage before it ends.
+    atexit.register(gc.freeze)
     # Documents hold every script there is, and a terminal may not.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

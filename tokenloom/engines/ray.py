@@ -18,13 +18,10 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from tokenloom.engines import worker
 from tokenloom.engines.base import Item, T
+from tokenloom.engines.tasks import share_out
 from tokenloom.errors import TokenloomError
 from tokenloom.progress import Reporter
 
-_MOST_TASKS = 2**14
-"""Ray Data's start-up and the driver's memory grow with the number of blocks."""
-_CORES_PER_ITEM = 32
-"""One driver schedules about a hundred blocks a second, so a larger cluster needs larger ones."""
 _PATIENCE = 5.0
 
 
@@ -50,11 +47,10 @@ class RayEngine:
             if not fit:
                 self._report.say("Waiting for GPUs: the request is posted to the cluster.")
             cores = max(min(cores, fit), 1)
-        each = min(-(-cores // _CORES_PER_ITEM), len(items) // (4 * cores))
-        each = max(each, -(-len(items) // _MOST_TASKS), 1)
         numbered = list(enumerate(items))
         tasks = [
-            {"task": cloudpickle.dumps(numbered[n : n + each])} for n in range(0, len(items), each)
+            {"task": cloudpickle.dumps(numbered[some])}
+            for some in share_out(len(items), cores, can_grow=not self._private)
         ]
         most, now = min(self._workers or len(tasks), len(tasks)), min(cores, len(tasks))
         size = (

@@ -1,5 +1,6 @@
 """What runs in Ray's worker processes. It imports little, since each of them pays for that."""
 
+import gc
 import os
 import socket
 import traceback
@@ -42,10 +43,11 @@ def check_node(check: Callable[[], None]) -> None:
 class PoolActor:
     """Ray Data's UDF. A block is one row, which holds some items and their positions."""
 
-    def __init__(self, recipe: bytes, run: str) -> None:
+    def __init__(self, settings: bytes, run: str) -> None:
         # An actor has one core; the reference tokenizer would start a thread for each it can see.
         os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
-        self._recipe, self._run = recipe, run
+        gc.freeze()  # Or all that Ray imported is searched again and again while the rest loads.
+        self._settings, self._run = settings, run
         self._worker: Any = None
 
     def __call__(self, block: Any) -> Any:
@@ -74,7 +76,7 @@ class PoolActor:
         try:
             if self._worker is None:
                 # Made here, not in __init__, so that a failure is counted and keeps its message.
-                make_worker, check = cloudpickle.loads(self._recipe)
+                make_worker, check = cloudpickle.loads(self._settings)
                 if check:
                     check_node(check)
                 self._worker = make_worker()

@@ -54,7 +54,7 @@ class Checked:
     def _untrusted(self, texts: pa.LargeStringArray) -> Ints:
         """The texts that hold a code point on which the two libraries differ."""
         data, offsets = from_strings(texts)
-        codes = np.frombuffer(data[data >= 0x80].tobytes().decode().encode("utf-32-le"), "<u4")
+        codes = np.frombuffer(_beyond_ascii(data).decode().encode("utf-32-le"), "<u4")
         self._compare(np.unique(codes[self._verdicts[codes] == _UNSEEN]))
         differs = self._verdicts[codes] == _DIFFERS
         if not differs.any():
@@ -75,6 +75,15 @@ def differing(ours: Tokens, theirs: Tokens) -> Ints:
     """The positions of the texts whose tokens are not the same."""
     pairs = zip(runs_of(*ours), runs_of(*theirs), strict=True)
     return np.flatnonzero([one != other for one, other in pairs])
+
+
+def _beyond_ascii(data: NDArray[np.uint8]) -> bytes:
+    """Those bytes alone. Most text has few, so they are first looked for eight at a time."""
+    whole = len(data) - len(data) % 8
+    eights = data[:whole].view(np.uint64)
+    found = eights[eights & np.uint64(0x8080808080808080) != 0]
+    near = np.concatenate([found.view(np.uint8), data[whole:]])
+    return near[near >= 0x80].tobytes()
 
 
 def _replace(tokens: Tokens, rows: Ints, others: Tokens) -> Tokens:
