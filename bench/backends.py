@@ -1,6 +1,5 @@
 """Each tokenizer's speed on its back end, and the reference back end against its library called directly."""
 
-import argparse
 import itertools
 import json
 import os
@@ -14,7 +13,7 @@ from typing import Any
 import pyarrow as pa
 import tiktoken
 import tokenizers
-from measure import machine, print_table
+from measure import command_line, machine, print_table
 
 from tokenloom.job.model import TokenizerKeys
 from tokenloom.tokenizers.fast import UnsupportedError
@@ -68,10 +67,8 @@ def row(name: str, texts: list[str], few: list[str], repeats: int) -> list[str]:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path, help="a folder of .jsonl files with a field `text`")
+    parser = command_line(__doc__, repeats=3)
     parser.add_argument("names", nargs="*", help="more tokenizers")
-    parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     with min(arguments.corpus.glob("*.jsonl")).open("rb") as lines:
         texts = [json.loads(line)["text"] for line in itertools.islice(lines, 20_000)]

@@ -1,18 +1,17 @@
 """Starting up against importing NumPy and Arrow, and `verify` against sha256sum."""
 
-import argparse
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections import defaultdict
 from pathlib import Path
 
-from measure import TOKENLOOM, machine, main_job, measure, print_table
+from measure import TOKENLOOM, command_line, launch, machine, main_job, measure, print_table
 
 
-def main(corpus: Path, repeats: int, out: Path) -> None:
+def main(corpus: Path, repeats: int, scratch: Path) -> None:
+    out = scratch / "out"
     measure(main_job(corpus, out), out)
     libraries = "import numpy, pyarrow", [sys.executable, "-c", "import numpy, pyarrow"]
     sums = "sha256sum -c SHA256SUMS", ["sha256sum", "-c", "SHA256SUMS"]
@@ -35,9 +34,4 @@ def main(corpus: Path, repeats: int, out: Path) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path, help="a folder of .jsonl files with a field `text`")
-    parser.add_argument("--repeats", type=int, default=5)
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory(prefix="tokenloom-bench-") as folder:
-        main(arguments.corpus, arguments.repeats, Path(folder, "out"))
+    launch(main, command_line(__doc__, repeats=5))

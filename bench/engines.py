@@ -1,12 +1,20 @@
 """The engine `auto` against the faster of the other two, with and without a slow step."""
 
-import argparse
 import json
-import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from measure import Result, machine, main_job, measure, median_seconds, print_table, resized
+from measure import (
+    Result,
+    command_line,
+    launch,
+    machine,
+    main_job,
+    measure,
+    median_seconds,
+    print_table,
+    resized,
+)
 
 ENGINES = ("inline", "ray", "auto")
 SIZES = {"none": (1e6, 1e8, 1e9, 5e9), "slow": (1e6, 5e7, 2.5e8)}
@@ -37,9 +45,4 @@ def main(corpus: Path, repeats: int, scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path, help="a folder of .jsonl files with a field `text`")
-    parser.add_argument("--repeats", type=int, default=1)
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory(prefix="tokenloom-bench-") as folder:
-        main(arguments.corpus, arguments.repeats, Path(folder))
+    launch(main, command_line(__doc__, repeats=1))

@@ -1,10 +1,7 @@
 """`tokenloom estimate` against a real run: its error, its time, and how often its bars hold."""
 
-import argparse
 import json
-import os
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json
 import pyarrow.parquet as pq
-from measure import TOKENLOOM, machine, measure, median_seconds, print_table
+from measure import TOKENLOOM, command_line, launch, machine, measure, median_seconds, print_table
 
 import tokenloom
 from tokenloom.estimate.predict import predict
@@ -107,11 +104,6 @@ def main(corpus: Path, repeats: int, seeds: int, scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path, help="a folder of .jsonl files with a field `text`")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser = command_line(__doc__, repeats=3)
     parser.add_argument("--seeds", type=int, default=25, help="for the error bars")
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory(prefix="tokenloom-bench-") as folder:
-        corpus = Path(os.path.abspath(arguments.corpus))
-        main(corpus, arguments.repeats, arguments.seeds, Path(folder))
+    launch(main, parser)

@@ -1,13 +1,11 @@
 """The main job, and the same with 100,000 benchmark items to look for."""
 
-import argparse
 import json
 import random
 import sys
-import tempfile
 from pathlib import Path
 
-from measure import TOKENLOOM, machine, measure, print_table
+from measure import TOKENLOOM, command_line, launch, machine, measure, print_table
 from passages import passages, write
 
 import tokenloom
@@ -25,13 +23,13 @@ def items(corpus: Path) -> list[str]:
     return [" ".join(words) for words in made]
 
 
-def main(corpus: Path, engines: list[str], scratch: Path) -> None:
+def main(corpus: Path, only: list[str] | None, scratch: Path) -> None:
     path, out, rows = write(scratch / "items.jsonl", items(corpus)), scratch / "out", []
     # Nothing is dropped, so both jobs tokenize and write as much.
     searching = ["--set", f"decontaminate={json.dumps({'path': str(path), 'mode': 'report'})}"]
     warm = write(scratch / "warm.jsonl", ["Compiles the kernels."])
     measure([*TOKENLOOM, "build", warm, "-o", out, *MAIN, "--set", f"decontaminate={warm}"], out)
-    for engine in engines:
+    for engine in only or ENGINES:
         command = [*TOKENLOOM, "build", corpus, "-o", out, *MAIN, "--engine", engine]
         plain, digest = measure(command, out), tokenloom.open(out).digest
         result = measure([*command, *searching], out)
@@ -53,9 +51,6 @@ def main(corpus: Path, engines: list[str], scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path, help="a folder of .jsonl files with a field `text`")
+    parser = command_line(__doc__)
     parser.add_argument("--only", choices=ENGINES, action="append")
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory(prefix="tokenloom-bench-") as folder:
-        main(arguments.corpus, arguments.only or ENGINES, Path(folder))
+    launch(main, parser)

@@ -3,10 +3,8 @@
 Only tokenloom also makes `labels` and `position_ids`.
 """
 
-import argparse
 import itertools
 import statistics
-import tempfile
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -18,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 from litdata.streaming.item_loader import TokensLoader
-from measure import machine, print_table
+from measure import command_line, launch, machine, print_table
 from torch.utils.data import DataLoader
 
 import tokenloom
@@ -105,9 +103,4 @@ def main(corpus: Path, repeats: int, scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path, help="a folder of .jsonl files with a field `text`")
-    parser.add_argument("--repeats", type=int, default=5)
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory(prefix="tokenloom-bench-") as folder:
-        main(arguments.corpus, arguments.repeats, Path(folder))
+    launch(main, command_line(__doc__, repeats=5))

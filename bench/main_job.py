@@ -1,17 +1,16 @@
 """The main job against the usual script and datatrove, with bare gigatoken as the ceiling."""
 
-import argparse
 import itertools
-import os
 import statistics
 import sys
-import tempfile
 from collections import defaultdict
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download
 from measure import (
     Result,
+    command_line,
+    launch,
     machine,
     main_job,
     measure,
@@ -95,15 +94,4 @@ def main(corpus: Path, peers: Path, repeats: int, scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path, help="a folder of .jsonl files with a field `text`")
-    parser.add_argument("--peers", type=Path, required=True, help="the Python that has the peers")
-    parser.add_argument("--repeats", type=int, default=3)
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory(prefix="tokenloom-bench-") as folder:
-        main(
-            arguments.corpus,
-            Path(os.path.abspath(arguments.peers)),
-            arguments.repeats,
-            Path(folder),
-        )
+    launch(main, command_line(__doc__, peers=True, repeats=3))

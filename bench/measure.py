@@ -1,24 +1,24 @@
 """Runs a command as a whole process, and reports its time and the memory of all that it starts."""
 
+import argparse
 import itertools
 import os
 import platform
 import re
 import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
 TOKENLOOM = [sys.executable, "-m", "tokenloom"]
-_SAMPLE_SECONDS = 0.1
+_SAMPLE_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -42,16 +42,48 @@ def measure(command: Sequence[str | Path], out: Path) -> Result:
         started = time.monotonic()
         process = psutil.Popen(command, stdout=stdout, stderr=stderr, env=environment)
         while process.poll() is None:
-            with suppress(psutil.Error, subprocess.TimeoutExpired):
+            with suppress(psutil.Error):
                 each = [_private(one.pid) for one in (process, *process.children(recursive=True))]
                 memory, driver_memory = max(memory, sum(each)), max(driver_memory, each[0])
-            time.sleep(_SAMPLE_SECONDS)
+            with suppress(psutil.TimeoutExpired):
+                process.wait(_SAMPLE_SECONDS)
         seconds = time.monotonic() - started
         stdout.seek(0)
         stderr.seek(0)
         if process.returncode:
             sys.exit(f"{command} failed:\n{stderr.read()[-3000:]}")
         return Result(seconds, memory, driver_memory, stdout.read())
+
+
+def command_line(
+    doc: str | None, given: str = "corpus", peers: bool = False, repeats: int | None = None
+) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=doc)
+    kinds = {"corpus": "a folder of .jsonl files", "pages": "a .jsonl file of web pages"}
+    parser.add_argument(given, type=absolute, help=f"{kinds[given]}, with a field `text`")
+    if peers:
+        parser.add_argument("--peers", type=absolute, required=True, help="the peers' Python")
+    if repeats:
+        parser.add_argument("--repeats", type=int, default=repeats)
+    return parser
+
+
+def absolute(path: str) -> Path:
+    """Links are not followed, since a virtual environment's Python is one."""
+    return Path(os.path.abspath(path))
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="tokenloom-bench-") as folder:
+        yield Path(folder)
+
+
+def launch(main: Callable[..., None], parser: argparse.ArgumentParser) -> None:
+    """Calls `main` with the arguments, and with an empty folder as `scratch`."""
+    arguments = vars(parser.parse_args())
+    with scratch_folder() as scratch:
+        main(**arguments, scratch=scratch)
 
 
 def main_job(corpus: Path, out: Path, *flags: str) -> list[str | Path]:

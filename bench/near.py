@@ -1,17 +1,15 @@
 """Near-duplicates: against datatrove, at ten times the size, in one vast cluster, and how exactly."""
 
-import argparse
 import json
 import os
 import random
 import re
 import sys
-import tempfile
 from collections import Counter, defaultdict
 from pathlib import Path
 
 import pyarrow.parquet as pq
-from measure import TOKENLOOM, Result, machine, measure, print_table
+from measure import TOKENLOOM, Result, command_line, machine, measure, print_table, scratch_folder
 from passages import documents, edited, passages, write
 
 import tokenloom
@@ -155,8 +153,7 @@ def _memory(result: Result) -> str:
 
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (peer, scale, cluster, curve)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path, help="a folder of .jsonl files with a field `text`")
+    parser = command_line(__doc__)
     parser.add_argument("--peers", type=Path, help="the Python that has the peers")
     parser.add_argument("--only", choices=parts, action="append")
     arguments = parser.parse_args()
@@ -165,7 +162,6 @@ if __name__ == "__main__":
         sys.exit("Pass --peers, or leave out the part peer with --only.")
     print(machine())
     for name in chosen:
-        with tempfile.TemporaryDirectory(prefix="tokenloom-bench-") as folder:
-            scratch = Path(folder)
+        with scratch_folder() as scratch:
             run(write(scratch / "warm.jsonl", ["Compiles the kernels."] * 2), scratch / "out")
             parts[name](arguments.corpus, scratch, *[arguments.peers] * (name == "peer"))

@@ -1,9 +1,7 @@
 """`best_fit` against TRL's `pack_dataset`, on the same documents in memory, on one core."""
 
-import argparse
 import os
 import statistics
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +9,7 @@ from pathlib import Path
 import datasets
 import numpy as np
 import pyarrow as pa
-from measure import machine, print_table
+from measure import command_line, launch, machine, print_table
 from trl import pack_dataset
 
 import tokenloom
@@ -77,9 +75,4 @@ def main(corpus: Path, repeats: int, scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path, help="a folder of .jsonl files with a field `text`")
-    parser.add_argument("--repeats", type=int, default=3)
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory(prefix="tokenloom-bench-") as folder:
-        main(arguments.corpus, arguments.repeats, Path(folder))
+    launch(main, command_line(__doc__, repeats=3))

@@ -1,12 +1,10 @@
 """How time, memory and requests grow with the input. Each part runs at two sizes or more."""
 
-import argparse
 import itertools
 import json
 import re
 import shutil
 import sys
-import tempfile
 import time
 import tracemalloc
 from collections import Counter
@@ -14,7 +12,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from measure import machine, main_job, measure, print_table
+from measure import command_line, machine, main_job, measure, print_table, scratch_folder
 
 import tokenloom
 from tokenloom.engines.choose import EngineChoice
@@ -155,11 +153,10 @@ def driver(corpus: Path, scratch: Path) -> None:
 
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (documents, text, files, requests, driver)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path, help="a folder of .jsonl files with a field `text`")
+    parser = command_line(__doc__)
     parser.add_argument("--only", choices=parts, action="append")
     arguments = parser.parse_args()
     print(machine())
     for name in arguments.only or parts:
-        with tempfile.TemporaryDirectory(prefix="tokenloom-bench-") as folder:
-            parts[name](arguments.corpus, Path(folder))
+        with scratch_folder() as scratch:
+            parts[name](arguments.corpus, scratch)

@@ -1,16 +1,14 @@
 """What a further gigabyte costs the main job on Ray, on one core and on two, beside bare gigatoken."""
 
-import argparse
 import itertools
 import os
 import statistics
 import sys
-import tempfile
 from collections import defaultdict
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download
-from measure import machine, main_job, measure, print_table, resized, size_of
+from measure import command_line, launch, machine, main_job, measure, print_table, resized, size_of
 
 COPIES = 4
 CEILING = Path(__file__).parent / "ceiling.py"
@@ -41,9 +39,4 @@ def main(corpus: Path, repeats: int, scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path, help="a folder of .jsonl files with a field `text`")
-    parser.add_argument("--repeats", type=int, default=3)
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory(prefix="tokenloom-bench-") as folder:
-        main(arguments.corpus, arguments.repeats, Path(folder))
+    launch(main, command_line(__doc__, repeats=3))

@@ -1,16 +1,14 @@
 """The four web filters in a row against datatrove's, on one core, in CPU time."""
 
-import argparse
 import json
 import statistics
 import subprocess
-import tempfile
 import time
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.json
-from measure import machine, print_table
+from measure import command_line, launch, machine, print_table
 
 from tokenloom import Batch
 from tokenloom.steps.built_in import BuiltInCode
@@ -33,7 +31,8 @@ def ours(texts: pa.LargeStringArray) -> tuple[float, int]:
     return time.process_time() - started, kept
 
 
-def main(pages: Path, peers: Path, repeats: int, copy: Path) -> None:
+def main(pages: Path, peers: Path, repeats: int, scratch: Path) -> None:
+    copy = scratch / "texts.json"
     texts = pyarrow.json.read_json(pages)["text"].cast(pa.large_string()).combine_chunks()
     copy.write_text(json.dumps(texts.to_pylist()))
     size = sum(len(text.encode()) for text in texts.to_pylist()) / 1e6
@@ -51,10 +50,4 @@ def main(pages: Path, peers: Path, repeats: int, copy: Path) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pages", type=Path, help="JSON Lines with a field `text`")
-    parser.add_argument("--peers", type=Path, required=True, help="the Python that has the peers")
-    parser.add_argument("--repeats", type=int, default=3)
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory(prefix="tokenloom-bench-") as folder:
-        main(arguments.pages, arguments.peers, arguments.repeats, Path(folder, "texts.json"))
+    launch(main, command_line(__doc__, "pages", peers=True, repeats=3))

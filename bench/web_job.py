@@ -1,14 +1,11 @@
 """jobs/web.yaml against datatrove doing the same: four filters, exact duplicates, tokens, shuffle."""
 
-import argparse
 import json
-import os
-import tempfile
 from pathlib import Path
 
 import pyarrow.json
 from huggingface_hub import hf_hub_download
-from measure import TOKENLOOM, machine, measure, print_table, size_of
+from measure import TOKENLOOM, command_line, launch, machine, measure, print_table, size_of
 
 import tokenloom
 
@@ -49,9 +46,4 @@ def main(pages: Path, peers: Path, scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pages", type=Path, help="JSON Lines with a field `text`")
-    parser.add_argument("--peers", type=Path, required=True, help="the Python that has the peers")
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory(prefix="tokenloom-bench-") as folder:
-        main(arguments.pages, Path(os.path.abspath(arguments.peers)), Path(folder))
+    launch(main, command_line(__doc__, "pages", peers=True))
