@@ -23,6 +23,7 @@ from support import (
 import tokenloom
 from tokenloom import TokenloomError, driver
 from tokenloom.dataset.verify import problems
+from tokenloom.stages.encode.part import read_summary
 from tokenloom.storage.location import Location
 
 KEYS = {"tuning": {"unit_bytes": 20_000}, "shard_tokens": 20_000, "splits": {"valid": 0.1}}
@@ -88,11 +89,13 @@ def damage(part, how):
     if how == "cut":
         del data[len(data) // 2 :]
     else:
-        data[{"table": 700, "tokens": len(data) // 2, "summary": -30}[how]] ^= 4
+        [chunk] = read_summary(Location.of(part), len(data)).chunks
+        start, stop, _ = (-60, 0, 0) if how == "summary" else getattr(chunk, how)
+        data[(start + stop) // 2] ^= 4
     part.write_bytes(data)
 
 
-@pytest.mark.parametrize("how", ["cut", "table", "tokens", "summary"])
+@pytest.mark.parametrize("how", ["cut", "table", "payload", "values", "summary"])
 def test_a_part_that_was_damaged_between_runs_is_made_again(undisturbed, how):
     build("in", "first", parts="store", **KEYS)
     damage(min(Path("store").glob("*.part")), how)
@@ -100,7 +103,7 @@ def test_a_part_that_was_damaged_between_runs_is_made_again(undisturbed, how):
     assert run_record()["parts"] == {"made": 1, "reused": 2}
 
 
-@pytest.mark.parametrize("how", ["cut", "tokens"])
+@pytest.mark.parametrize("how", ["cut", "payload", "values"])
 @pytest.mark.parametrize("gather_bytes", [0, 2**30])
 def test_a_part_that_is_damaged_during_a_run_stops_it(undisturbed, monkeypatch, how, gather_bytes):
     def write(*arguments, write=driver.write):

@@ -22,12 +22,8 @@ from tokenloom.stages.order.stage import order
 from tokenloom.stages.output import Output, claim
 from tokenloom.stages.plan import Plan, make_plan
 from tokenloom.stages.regroup import Regrouper
-from tokenloom.stages.seal.stage import (
-    check_expectation,
-    make_manifest,
-    seal,
-    warn_of_empty_streams,
-)
+from tokenloom.stages.seal.manifest import make_manifest
+from tokenloom.stages.seal.stage import check_expectation, seal, warn_of_empty_streams
 from tokenloom.stages.write.stage import write
 from tokenloom.storage.checksums import FileSum
 from tokenloom.storage.location import Location

@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+from tokenloom.terminal import one_line
+
 
 class TokenloomError(Exception):
     """A run or a read failed. The command line prints the message and exits with status 1."""
@@ -14,7 +16,7 @@ class JobError(TokenloomError):
 
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest of `choices`, or lists them if none is near."""
-    choices = list(choices)
+    choices = list(map(one_line, choices))
     if nearest := difflib.get_close_matches(word, choices, n=1):
         return f'Did you mean "{nearest[0]}"?'
     return f"The choices are: {', '.join(choices)}." if choices else "There are none."

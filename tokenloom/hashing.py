@@ -9,7 +9,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-Words = NDArray[np.uint64]
+Hashes = NDArray[np.uint64]
 
 
 def canonical_json(value: Any) -> bytes:
@@ -21,13 +21,13 @@ def fingerprint(*values: Any) -> str:
     return hashlib.sha256(canonical_json(values)).hexdigest()[:32]
 
 
-def hash_each(items: Iterable[bytes | memoryview]) -> Words:
+def hash_each(items: Iterable[bytes | memoryview]) -> Hashes:
     """The xxh3-128 of each item, as a row of its high and its low half."""
     digests = b"".join(map(xxhash.xxh3_128_digest, items))
     return np.frombuffer(digests, ">u8").astype(np.uint64).reshape(-1, 2)
 
 
-def mix(salt: str, *columns: Words) -> Words:
+def mix(salt: str, *columns: Hashes) -> Hashes:
     """One uniform 64-bit number per row of `columns`, unrelated to those of any other salt."""
     state = np.full(len(columns[0]), xxhash.xxh3_64_intdigest(salt.encode()), np.uint64)
     for column in columns:

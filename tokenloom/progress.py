@@ -74,4 +74,5 @@ class Reporter:
             yield advance
         seconds = max(time.monotonic() - started, 1e-3)
         if done:
-            self.say(f"{name}: {size(done)} in {seconds:.1f} s, {done / seconds / 1e6:.1f} MB/s")
+            speed = f", {done / seconds / 1e6:.1f} MB/s" if done / seconds >= 1e5 else ""
+            self.say(f"{name}: {size(done)} in {seconds:.1f} s{speed}")

@@ -37,7 +37,7 @@ def plural(count: int, noun: str) -> str:
 def some(names: list[str], most: int = 3) -> str:
     """The first few names, and how many more there are."""
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest
+    return ", ".join(map(one_line, names[:most])) + rest
 
 
 def amount(count: float, unit: str) -> str:

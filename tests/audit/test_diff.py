@@ -149,6 +149,13 @@ def test_the_example_of_a_move_is_the_document_that_went_far():
     assert (changed(found), example["b"]["document"]) == ({"moved": 1}, 4)
 
 
+def test_the_entries_of_a_stream_with_split_documents_are_called_pieces():
+    a = build(write_jsonl("in.jsonl", ["abcdefgh"]), "a")
+    pack = {"kind": "pad", "seq_len": 4, "overflow": "split"}
+    b = build(write_jsonl("in.jsonl", ["abcdefgi"]), "b", pack=pack)
+    assert "train document 0 -> train piece " in cli("diff", a.path, b.path, status=1).stdout
+
+
 def test_another_tokenizer_changes_every_document_and_moves_none(corpus):
     found = diff(build("in", "a"), build("in", "b", tokenizer="gpt2"))
     assert changed(found) == {"retokenized": 300}

@@ -13,7 +13,7 @@ from step_support import outcome, run
 from support import build, stored
 
 from tokenloom import JobError, TokenloomError
-from tokenloom.builtin.expression import Expression, MismatchError
+from tokenloom.builtin.expression import Expression, WrongTypeError
 
 OPERATORS = st.sampled_from(["<", "<=", "==", "!=", ">", ">="])
 ATOMS = st.one_of(
@@ -75,7 +75,7 @@ def test_it_also_knows_chains_lists_lengths_and_other_types(condition, value, tr
     [("x > 1", "2"), ("x != 1", True), ("x", 1), ("x in [1]", "1"), ("len(x) > 1", 5)],
 )
 def test_no_value_is_converted_in_silence(condition, value):
-    with pytest.raises(MismatchError):
+    with pytest.raises(WrongTypeError):
         Expression(condition)({"x": value})
 
 

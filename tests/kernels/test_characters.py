@@ -24,8 +24,6 @@ def test_every_code_point_has_the_classes_that_python_gives_it():
         c.LOWER: str.islower,
     }.items():
         assert POINTS[table & bit > 0].tolist() == list(map(ord, filter(test, EVERY)))
-    breaks = [ord(line[-1]) for line in EVERY.splitlines(keepends=True)[:-1]]
-    assert POINTS[table & c.LINE_BREAK > 0].tolist() == breaks
 
 
 def test_every_code_point_is_decoded_from_either_end():

@@ -33,6 +33,7 @@ def test_row_groups_of_any_text_type_are_spread_over_units(column):
         ({"text": ["a", "b", None]}, 'in.parquet, row 3: "text" is null'),
         ({"text": [b"a", b"\xff"]}, 'in.parquet, row 2: "text" is not valid UTF-8'),
         ({"id": [1], "body": ["a"]}, 'no column "text". The columns are id, body'),
+        ({"a\nDone.": [1]}, "The columns are a\\nDone."),
         ({"text": [1]}, 'the column "text" holds int64'),
     ],
 )

@@ -92,7 +92,7 @@ def _example_lines(kind: str, example: dict[str, Any]) -> Iterator[str]:
     sides = [example[side] for side in "ab" if side in example]
     place = place_of(sides[0]["file"], sides[0]["record"])
     yield f"      {place}: " + " -> ".join(
-        f"{s['stream']} document {s['document']:,}" for s in sides
+        f"{s['stream']} {s['noun']} {s['document']:,}" for s in sides
     )
     for side in sides if kind == "rewritten" else sides[:1]:
         yield f"        {side['text']!r}"

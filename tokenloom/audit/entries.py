@@ -109,7 +109,7 @@ def first_difference(ours: np.ndarray, theirs: np.ndarray) -> int | None:
 
 
 def place_of(file: str, record: int) -> str:
-    return f"{file}, record {record:,}"
+    return f"{file}, record {record}"
 
 
 @contextmanager

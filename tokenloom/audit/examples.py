@@ -10,6 +10,7 @@ from tokenloom.arrays import Array, to_numpy
 from tokenloom.audit.changes import KINDS, NONE, Changes
 from tokenloom.audit.entries import Files, entries_of, first_difference, locate
 from tokenloom.dataset.manifest import LOSS_MASK
+from tokenloom.dataset.notes import entry_noun
 from tokenloom.dataset.reader import Dataset
 from tokenloom.dataset.sequences import StoredDocument
 from tokenloom.terminal import shorten
@@ -43,7 +44,8 @@ class _Shown:
     def describe(self, start: int) -> dict[str, Any]:
         place = {key: getattr(self.first, key) for key in ("source", "file", "record")}
         text = "…" * bool(start) + shorten(self.text[start:], _CHARACTERS)
-        return {"stream": self.stream, "document": self.number, **place, "text": text}
+        noun = entry_noun(self.data.manifest["streams"][self.stream])
+        return {"stream": self.stream, "document": self.number, "noun": noun, **place, "text": text}
 
 
 def examples_of(a: Dataset, b: Dataset, changes: Changes) -> dict[str, list[dict[str, Any]]]:

@@ -9,7 +9,7 @@ import numpy as np
 from tokenloom.arrays import Array, to_numpy
 from tokenloom.audit.entries import Entries, extents
 from tokenloom.dataset.manifest import LOSS_MASK
-from tokenloom.hashing import Words, mix
+from tokenloom.hashing import Hashes, mix
 
 READ = 2**22
 """The values that are read at a time, which from a URL is one request."""
@@ -17,7 +17,7 @@ _SLICE = 2**15
 """Those that are hashed at a time, so that the work stays in the processor's cache."""
 
 
-def marks_of(entries: Entries) -> Words:
+def marks_of(entries: Entries) -> Hashes:
     manifest = entries.shards.manifest
     marks, offsets = np.zeros(len(entries.table), np.uint64), to_numpy(entries.table["offset"])
     for number, name in enumerate(manifest["arrays"]):
@@ -41,7 +41,7 @@ def marks_of(entries: Entries) -> Words:
     return marks
 
 
-def _hashed(name: str, values: Array, positions: Array) -> Words:
+def _hashed(name: str, values: Array, positions: Array) -> Hashes:
     words = values.astype(np.float64 if values.dtype.kind == "f" else np.int64).view(np.uint64)
     hashes = mix(name, words ^ positions.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15))
     # Having no mask is the same as training on everything.

@@ -12,7 +12,7 @@ from tokenloom.arrays import (
     to_numpy,
     with_columns,
 )
-from tokenloom.hashing import Words, mix
+from tokenloom.hashing import Hashes, mix
 from tokenloom.stages.order.tables import CONTENT
 
 _CERTAIN = (("stream", "epoch", "mark"), ("stream", "epoch"))
@@ -76,5 +76,5 @@ def match(table: pa.Table, columns: tuple[str, ...], evenly: bool = False) -> tu
     return order[rows], order[rows + ours[rows]]
 
 
-def key_of(table: pa.Table, *columns: str) -> Words:
+def key_of(table: pa.Table, *columns: str) -> Hashes:
     return mix("key", *(to_numpy(table[name]).astype(np.uint64) for name in columns))

@@ -19,7 +19,7 @@ class Remaker:
     """For one source."""
 
     def __init__(self, plan: Plan, number: int, tokenizer: DocumentTokenizer) -> None:
-        self.recipe, self._plan, self._tokenizer = plan.recipes[number], plan, tokenizer
+        self.treatment, self._plan, self._tokenizer = plan.treatments[number], plan, tokenizer
         self.inputs = plan.inputs[number]
         self.files: dict[str, list[list[Span]]] = defaultdict(list)
         """The spans of each file. The units of a user's source may share a name."""
@@ -32,9 +32,9 @@ class Remaker:
     @cached_property
     def encode(self) -> BlockEncoder:
         """With the reference tokenizer. A bad record is dropped, which is then what is wrong."""
-        plan, masking = self._plan, self.recipe.masking
+        plan, masking = self._plan, self.treatment.masking
         masker = masking.masker(plan.tokenizer, self._tokenizer, False) if masking else None
-        return BlockEncoder(self.recipe, self._tokenizer, masker, None, plan.job.seed, True)
+        return BlockEncoder(self.treatment, self._tokenizer, masker, None, plan.job.seed, True)
 
 
 @dataclass
@@ -64,9 +64,9 @@ class Cursor:
     @cached_property
     def _blocks(self) -> Iterator[tuple[int, Block]]:
         """With the number of each one's first record."""
-        first, recipe = 0, self.remaker.recipe
+        first, treatment = 0, self.remaker.treatment
         for span in self.spans:
-            for block in read_unit(Unit((span,)), recipe.fields, recipe.request):
+            for block in read_unit(Unit((span,)), treatment.fields, treatment.request):
                 yield first, block
                 first += len(block)
 

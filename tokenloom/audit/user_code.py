@@ -58,7 +58,7 @@ def use_stored_code(job: Job, data: Dataset, folder: Path) -> None:
 
 def code_problems(plan: Plan, data: Dataset) -> Iterator[str]:
     """A change counts even if no document of the sample shows it."""
-    codes = [step.code for recipe in plan.recipes for step in recipe.steps]
+    codes = [step.code for treatment in plan.treatments for step in treatment.steps]
     codes += [inputs.code for inputs in plan.inputs if inputs.code]
     names = _stored_names(data)
     for path, source in sorted({p: s for code in codes for p, s in code.files.items()}.items()):

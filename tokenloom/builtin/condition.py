@@ -5,7 +5,7 @@ from typing import Literal
 import pyarrow as pa
 from pydantic.dataclasses import dataclass
 
-from tokenloom.builtin.expression import Expression, MismatchError
+from tokenloom.builtin.expression import Expression, WrongTypeError
 from tokenloom.builtin.parameters import STRICT, Text
 from tokenloom.errors import TokenloomError
 from tokenloom.job.values import Name
@@ -35,7 +35,7 @@ class Condition(Filter):
     def _verdict(self, values: dict[str, object]) -> str | None:
         try:
             truth = self._expression(values)
-        except MismatchError as error:
+        except WrongTypeError as error:
             if self.wrong_type == "fail":
                 raise TokenloomError(
                     f"in {self.keep!r:.80}, {error}. Read a string as a number with number(...), "

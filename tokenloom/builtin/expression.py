@@ -21,7 +21,7 @@ _ORDERS = {ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.G
 _DEEPEST = 50
 
 
-class MismatchError(Exception):
+class WrongTypeError(Exception):
     """A value is not of a type that the condition can use."""
 
 
@@ -136,8 +136,8 @@ def _comparison(
     return compare
 
 
-def _mismatch(a: Any, b: Any) -> MismatchError:
-    return MismatchError(
+def _mismatch(a: Any, b: Any) -> WrongTypeError:
+    return WrongTypeError(
         f"{a!r:.40} ({kind_of(a)}) cannot be compared with {b!r:.40} ({kind_of(b)})"
     )
 
@@ -182,12 +182,12 @@ def _within(a: Any, b: Any) -> bool:
 def _truth(value: Any) -> bool | None:
     if value is None or isinstance(value, bool):
         return value
-    raise MismatchError(f"{value!r:.40} is {kind_of(value)}, where true or false is due")
+    raise WrongTypeError(f"{value!r:.40} is {kind_of(value)}, where true or false is due")
 
 
 def _length(value: Any) -> int:
     if not isinstance(value, str | list):
-        raise MismatchError(f"{value!r:.40} is {kind_of(value)}, which has no length")
+        raise WrongTypeError(f"{value!r:.40} is {kind_of(value)}, which has no length")
     return len(value)
 
 
@@ -200,7 +200,7 @@ def _number(value: Any) -> Any:
                 return _plain(kind(value)) if value.strip() else None
             except ValueError:
                 continue
-    raise MismatchError(f"{value!r:.40} is not a number")
+    raise WrongTypeError(f"{value!r:.40} is not a number")
 
 
 def _plain(value: Any) -> Any:

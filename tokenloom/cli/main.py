@@ -13,10 +13,11 @@ import tokenloom
 from tokenloom.cli.diff import diff
 from tokenloom.cli.estimate import estimate
 from tokenloom.cli.export import export
+from tokenloom.cli.info import info
 from tokenloom.cli.init import init
-from tokenloom.cli.look import info, show
 from tokenloom.cli.report import report
 from tokenloom.cli.run import build, run
+from tokenloom.cli.show import show
 from tokenloom.cli.signals import Stopped
 from tokenloom.cli.trace import trace
 from tokenloom.cli.verify import verify

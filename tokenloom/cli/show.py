@@ -1,126 +1,35 @@
-"""Decoded samples. Text is set off by a bar, so that no document can pass for a boundary."""
+"""The command `show`."""
 
-import bisect
-import json
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import Annotated
 
-from tokenloom.dataset.manifest import LOSS_MASK, SKIPPED
-from tokenloom.dataset.mask_runs import mask_runs
-from tokenloom.dataset.notes import entry_noun
-from tokenloom.dataset.reader import Dataset, Stream
-from tokenloom.errors import JobError, suggest
-from tokenloom.terminal import one_line, plural
+from typer import Option
 
-_HEAD, _TAIL = 60, 20
-"""The tokens that are shown of a long text."""
-_MOST_DOCUMENTS = 6
-_SHORT = 600
-"""The characters that are shown of a dropped record."""
+import tokenloom
+from tokenloom.cli.options import Out, StreamName
+from tokenloom.terminal import inert
 
 
-def samples(data: Dataset, name: str, start: int, count: int, full: bool) -> Iterator[str]:
-    """Rows if the dataset has them, and otherwise documents."""
-    stream, seq_len = data.stream(name or None), data.manifest["seq_len"]
-    view = View(data, stream, full)
-    total, noun = (len(stream.rows), "row") if seq_len else (len(stream.documents), "document")
-    if total and LOSS_MASK in data.manifest["arrays"]:
-        yield "Lines marked + are trained on, and lines marked | are not.\n"
-    if not total:
-        yield f"{stream.name} is empty."
-    elif start >= total:
-        raise JobError(f"--start: {stream.name} has only {plural(total, noun)}, counted from 0.")
-    for number in range(start, min(start + count, total)):
-        if seq_len:
-            yield f"== {stream.name}, row {number:,} of {total:,}"
-            yield from view.row(number, seq_len, None if full else _MOST_DOCUMENTS)
-        else:
-            yield from view.document(number, 0, len(stream.tokens))
-        yield ""
+def show(
+    out: Out,
+    stream: StreamName = None,
+    count: Annotated[
+        int, Option("--count", "-n", min=1, metavar="N", help="How many samples.")
+    ] = 3,
+    start: Annotated[
+        int, Option(min=0, metavar="N", help="The first row or document to show.")
+    ] = 0,
+    full: Annotated[bool, Option("--full", help="Do not shorten long texts.")] = False,
+    dropped: Annotated[
+        str | None,
+        Option(metavar="REASON", help="Show what a reason or a step dropped. `info` lists them."),
+    ] = None,
+) -> None:
+    """Print decoded rows or documents.
 
+    Boundaries, masks and padding are marked.
+    """
+    from tokenloom.cli import view
 
-def dropped(data: Dataset, reason: str, start: int, count: int, full: bool) -> Iterator[str]:
-    """The saved samples of a reason, or of all the reasons of a step."""
-    totals = Counter[str]()
-    for source in data.manifest["sources"].values():
-        totals.update(source["dropped"])
-    if not (chosen := [name for name in sorted(totals) if reason in (name, name.split(".")[0])]):
-        raise JobError(f'--dropped: nothing was dropped as "{reason}". {suggest(reason, totals)}')
-    saved = data.dropped()
-    for name in chosen:
-        own = [sample for sample in saved if sample["reason"] == name]
-        yield f"== {one_line(name)}: {plural(totals[name], 'record')}, {len(own)} saved"
-        if name == "bad_record":
-            yield f"They are all listed in {data.path}/{SKIPPED}."
-        for sample in own[start : start + count]:
-            match = f", a copy of {_place(sample['matched'])}" if "matched" in sample else ""
-            yield f"-- {_place(sample)}{match}"
-            text = sample["text"] if full else sample["text"][:_SHORT]
-            yield from (f"| {line}" for line in text.split("\n"))
-            if text != sample["text"]:
-                yield "  [--full shows more]"
-        yield ""
-
-
-def _place(entry: dict[str, Any]) -> str:
-    return one_line(f"{entry['source']}, {entry['file']}, record {entry['record']}")
-
-
-@dataclass(frozen=True)
-class View:
-    data: Dataset
-    stream: Stream
-    full: bool
-    """Whether long texts are shown whole."""
-
-    @property
-    def noun(self) -> str:
-        return entry_noun(self.data.manifest["streams"][self.stream.name])
-
-    def between(self, start: int, stop: int) -> range:
-        """The documents that have a token in this range of the stream."""
-        documents = self.stream.documents
-        first = bisect.bisect_right(documents, start, key=lambda d: d.position + d.length)
-        return range(first, bisect.bisect_left(documents, stop, key=lambda d: d.position))
-
-    def row(self, row: int, seq_len: int, most: int | None = None) -> Iterator[str]:
-        start, stop = row * seq_len, (row + 1) * seq_len
-        numbers, size = self.between(start, stop), len(self.stream.tokens)
-        starts, ends = self.stream._shards.bounds(start, min(stop, size)).tolist()
-        if starts[0]:
-            yield f"-- padding: {plural(starts[0], 'token')}"
-        for number in numbers[:most]:
-            yield from self.document(number, start, stop)
-        if hidden := len(numbers) - len(numbers[:most]):
-            yield f"-- and {plural(hidden, f'more {self.noun}')} (--full shows them)"
-        if padding := seq_len - ends[-1]:
-            yield f"-- padding: {plural(padding, 'token')}"
-
-    def document(self, number: int, start: int, stop: int) -> Iterator[str]:
-        """What lies between `start` and `stop` of a document."""
-        document = self.stream.documents[number]
-        first, length = document.position, document.length
-        begin, end = max(start, first), min(stop, first + length)
-        extent = plural(length, "token")
-        if document.offset:
-            extent += f" after its first {document.offset:,}"
-        if end - begin < length:
-            extent = f"tokens {begin - first:,} to {end - first:,} of {length:,}"
-        yield f"-- {self.noun} {number:,}: {_place(vars(document))}, {extent}"
-        for name, value in document.columns.items():
-            if value is not None:
-                yield f"   {one_line(name)}: {json.dumps(value, ensure_ascii=False)}"
-        for start, stop, is_trained in mask_runs(self.stream._shards, begin, end):
-            mark = "+" if is_trained else "|"
-            if self.full or stop - start <= 2 * (_HEAD + _TAIL):
-                yield from self._text(start, stop, mark)
-            else:
-                yield from self._text(start, start + _HEAD, mark)
-                yield f"  [{stop - start - _HEAD - _TAIL:,} more tokens]"
-                yield from self._text(stop - _TAIL, stop, mark)
-
-    def _text(self, start: int, stop: int, mark: str) -> Iterator[str]:
-        text = self.data.decode(self.stream.tokens[start:stop])
-        return (f"{mark} {line}" for line in text.split("\n"))
+    lines = view.samples if dropped is None else view.dropped
+    for line in lines(tokenloom.open(out), dropped or stream or "", start, count, full):
+        print(inert(line))

@@ -11,7 +11,7 @@ from tokenloom.errors import JobError
 from tokenloom.terminal import inert, plural
 
 if TYPE_CHECKING:
-    from tokenloom.cli.show import View
+    from tokenloom.cli.view import View
 
 
 def _number(help: str, least: int | None = 0) -> Any:
@@ -36,7 +36,7 @@ def trace(
     brief: Annotated[bool, Option("--brief", help="Shorten long texts.")] = False,
 ) -> None:
     """Print the documents at a row, a token or a training step, and where they came from."""
-    from tokenloom.cli.show import View
+    from tokenloom.cli.view import View
     from tokenloom.loader.schedule import Schedule
     from tokenloom.loader.windows import Windows
 

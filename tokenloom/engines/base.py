@@ -1,5 +1,6 @@
 """What a stage may ask of an engine. A task may run twice, and results come in any order."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol, TypeVar
 
@@ -25,3 +26,8 @@ class Engine(Protocol):
 
 def in_order(results: Iterable[tuple[int, T]]) -> list[T]:
     return [result for _, result in sorted(results, key=lambda pair: pair[0])]
+
+
+def is_ray_running() -> bool:
+    """Whether the caller has started or joined one. Imports nothing."""
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()

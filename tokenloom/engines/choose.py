@@ -6,7 +6,7 @@ import sys
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
-from tokenloom.engines.base import Engine
+from tokenloom.engines.base import Engine, is_ray_running
 from tokenloom.engines.inline import InlineEngine
 from tokenloom.errors import JobError
 from tokenloom.progress import Reporter
@@ -41,8 +41,7 @@ class EngineChoice:
         """The seconds of one core's work from which Ray is used."""
         if self.name == "inline":
             return math.inf
-        running = "ray" in sys.modules and sys.modules["ray"].is_initialized()
-        if self.name == "ray" or self.cluster or running:
+        if self.name == "ray" or self.cluster or is_ray_running():
             return 0
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
         workers = min(self.workers or cores, cores)

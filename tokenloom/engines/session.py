@@ -11,7 +11,7 @@ from typing import Any
 from unittest import mock
 
 from tokenloom.engines import private
-from tokenloom.engines.base import Engine
+from tokenloom.engines.base import Engine, is_ray_running
 from tokenloom.errors import TokenloomError
 from tokenloom.progress import Reporter
 from tokenloom.storage.secrets import redact
@@ -22,7 +22,7 @@ def ray_engine(
     address: str | None, workers: int | None, verbose: bool, report: Reporter
 ) -> Iterator[Engine]:
     """A Ray that the caller has already started or joined is used as it is, and left running."""
-    running = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    running = is_ray_running()
     own = not running and address is None
     with ExitStack() as stack:
         if not running:

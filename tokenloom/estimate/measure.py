@@ -15,7 +15,7 @@ from tokenloom.sources.units import Block, Unit, join_pieces
 from tokenloom.stages.encode.blocks import BlockEncoder
 from tokenloom.stages.encode.filing import file_block
 from tokenloom.stages.encode.part import PartWriter, Summary
-from tokenloom.stages.plan import Recipe
+from tokenloom.stages.plan import Treatment
 from tokenloom.stages.regroup import batches
 from tokenloom.storage.location import Location
 
@@ -46,7 +46,7 @@ class Measured:
 
 def measure(
     picks: Iterable[Pick],
-    recipe: Recipe,
+    treatment: Treatment,
     encode: BlockEncoder,
     to: Location,
     advance: Callable[[int], None],
@@ -57,11 +57,11 @@ def measure(
     columns: dict[str, list[Array]] = defaultdict(list)
     notes: dict[str, list[Ints]] = defaultdict(list)
     drops, count, start_up = dict[int, str](), 0, 0.0
-    size = recipe.request.block_bytes if np.isinf(stop) else 0
+    size = treatment.request.block_bytes if np.isinf(stop) else 0
     with to.create() as file:
-        part = PartWriter(to, file, recipe.request.block_bytes)
+        part = PartWriter(to, file, treatment.request.block_bytes)
         for some in batches(picks, lambda pick: costs_of(pick.records).sum(), size):
-            block = block_of(some, count, recipe)
+            block = block_of(some, count, treatment)
             start = time.process_time()
             encoded = encode(block)
             if not count:  # Steps load what they need on first use, which a run pays for only once.
@@ -72,7 +72,7 @@ def measure(
             taken = np.bincount(encoded.documents.records, sizes, len(block))
             if (filler := np.searchsorted(np.cumsum(taken), stop)) < len(block) - 1:
                 encoded = encode(block := block.between(0, int(filler) + 1))
-            file_block(encoded, recipe, part)
+            file_block(encoded, treatment, part)
             costs = costs_of(block.records)
             own = {
                 name: np.concatenate([getattr(pick, name) for pick in some])[: len(block)]
@@ -97,7 +97,7 @@ def measure(
     return Measured(summary, **whole, drops=drops, notes=noted, start_up=start_up)
 
 
-def block_of(picks: list[Pick], first: int, recipe: Recipe) -> Block:
+def block_of(picks: list[Pick], first: int, treatment: Treatment) -> Block:
     numbers = first + offsets_of([len(pick.weights) for pick in picks])
     pieces = [(pick.records, position, numbers[position]) for position, pick in enumerate(picks)]
-    return join_pieces(pieces, Unit(tuple(pick.span for pick in picks)), recipe.request)
+    return join_pieces(pieces, Unit(tuple(pick.span for pick in picks)), treatment.request)

@@ -114,7 +114,7 @@ def _samples(
     """None if every source is small enough to read whole."""
     tokenizer = DocumentTokenizer(plan.tokenizer, fast)
     samplers = []
-    for number in range(len(plan.recipes)):
+    for number in range(len(plan.treatments)):
         usual = min(_LARGEST, _SECONDS / pace.guess(plan, number, fast))
         samplers.append(Sampler(plan, number, size or usual, tokenizer, fast, finder, rng))
         if not size:

@@ -14,7 +14,7 @@ from tokenloom.stages.order.stage import order
 from tokenloom.stages.output import Output
 from tokenloom.stages.plan import Plan
 from tokenloom.stages.regroup import Regrouper
-from tokenloom.stages.seal.stage import make_manifest
+from tokenloom.stages.seal.manifest import make_manifest
 from tokenloom.stages.write.stage import write
 
 

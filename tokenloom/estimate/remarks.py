@@ -92,7 +92,7 @@ def unknowns(plan: Plan, samples: list[Sample]) -> Iterator[str]:
         yield "Whatever is too rare to be sampled, such as one bad record that stops the run."
     if plan.exports:
         yield "The size and the time of the exports. Most are about one more copy of the output."
-    if any(recipe.gpus for recipe in plan.recipes):
+    if any(treatment.gpus for treatment in plan.treatments):
         yield "Time on GPUs: only the time that steps spend on the CPU is counted."
     if not plan.output.is_local or any(
         not f.location.is_local for i in plan.inputs for f in i.files

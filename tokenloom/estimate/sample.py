@@ -57,18 +57,21 @@ class Sampler:
 
     def __post_init__(self) -> None:
         keys = self.plan.job.sources[self.source]
-        self._inputs, self._recipe = self.plan.inputs[self.source], self.plan.recipes[self.source]
+        self._inputs, self._treatment = (
+            self.plan.inputs[self.source],
+            self.plan.treatments[self.source],
+        )
         self._quota = list(keys.quota.values()) if keys.take == "first" else []
         self._asked = sum(amount.count for amount in self._quota)
         self._spent = self._units = 0
 
     def shrink_to(self, seconds: float) -> None:
         """Halves the budget until the steps can get through it in that time: one may run a model."""
-        if not self._recipe.steps or not (pick := next(self._from_the_start(), None)):
+        if not self._treatment.steps or not (pick := next(self._from_the_start(), None)):
             return
         costs = np.cumsum(costs_of(pick.records))
         count = min(int(np.searchsorted(costs, _TRIAL)) + 1, len(costs))
-        self._encoder(block := block_of([pick], 0, self._recipe).between(0, count))
+        self._encoder(block := block_of([pick], 0, self._treatment).between(0, count))
         start = time.monotonic()
         self._encoder(block)
         each = (time.monotonic() - start) / max(costs[count - 1], _TRIAL / 4)
@@ -94,7 +97,7 @@ class Sampler:
         reach = min(2 * _MARGIN * Waves(self.plan, self.source).work / everything, 1)
         unit_cost, has_grown = self._spent / max(self._units, 1), False
         while True:
-            draw = Draw(self._inputs, self._recipe, self.budget, reach, unit_cost, self.rng)
+            draw = Draw(self._inputs, self._treatment, self.budget, reach, unit_cost, self.rng)
             measured = self._measure(draw)
             each = np.bincount(measured.probes, measured.weights * measured.taken, len(draw.masses))
             taken, ends = np.cumsum([0, *each]), np.cumsum([0, *draw.masses])
@@ -113,7 +116,7 @@ class Sampler:
     def _from_the_start(self) -> Iterator[Pick]:
         """Until the sample is overspent."""
         self._spent = self._units = 0
-        fields, request = self._recipe.fields, self._recipe.request
+        fields, request = self._treatment.fields, self._treatment.request
         for span in (span for unit in self._inputs.units for span in unit.spans):
             self._units, start = self._units + 1, time.thread_time()
             for read in span.read(request):
@@ -128,12 +131,12 @@ class Sampler:
     def _measure(self, picks: Iterable[Pick], stop: float = np.inf) -> Measured:
         to = self.plan.parts / f"{self.source}.sample"
         quota = self._quota[0].unit if self._quota else None
-        return measure(picks, self._recipe, self._encoder, to, self.advance, quota, stop)
+        return measure(picks, self._treatment, self._encoder, to, self.advance, quota, stop)
 
     @cached_property
     def _encoder(self) -> BlockEncoder:
-        job, own, masking = self.plan.job, self.tokenizer, self._recipe.masking
+        job, own, masking = self.plan.job, self.tokenizer, self._treatment.masking
         masker = masking.masker(self.plan.tokenizer, own, self.fast) if masking else None
         # A bad record may lie past a quota, where it is no error.
         skip = job.on_error.kind == "skip" or bool(self._quota)
-        return BlockEncoder(self._recipe, own, masker, self.finder, job.seed, skip)
+        return BlockEncoder(self._treatment, own, masker, self.finder, job.seed, skip)

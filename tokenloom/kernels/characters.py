@@ -25,8 +25,6 @@ MARK = 64
 """Unicode's categories M: combining accents, and the vowel signs of many scripts."""
 UPPER = 128
 LOWER = 256
-LINE_BREAK = 512
-"""Where `str.splitlines` cuts."""
 
 # Unicode assigns nothing else, outside private use. Skipping the rest is most of the speed.
 _ASSIGNED = ((0, 0x40000), (0xE0000, 0xE1000))
@@ -53,7 +51,6 @@ def classes() -> Classes:
     categories = np.array(list(map(unicodedata.category, map(chr, rest.tolist()))), "U1")
     for bit, category in ((PUNCTUATION, "P"), (SYMBOL, "S"), (MARK, "M")):
         table[rest[categories == category]] |= bit
-    table[list(map(ord, "\n\v\f\r\x1c\x1d\x1e\x85\u2028\u2029"))] |= LINE_BREAK
     table.flags.writeable = False
     return table
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenloom.arrays import Ints, from_strings
-from tokenloom.hashing import Words
+from tokenloom.hashing import Hashes
 from tokenloom.kernels.characters import ALNUM, MARK, Bytes, byte, classes, decode
 from tokenloom.kernels.compile import inner, kernel
 
@@ -153,6 +153,6 @@ def eight(letters: Bytes, at: int) -> np.uint64:
 
 
 @kernel
-def hash_runs(letters: Bytes, starts: Ints, stops: Ints, hashes: Words) -> None:
+def hash_runs(letters: Bytes, starts: Ints, stops: Ints, hashes: Hashes) -> None:
     for run in range(len(hashes)):
         hashes[run] = hash_letters(letters, starts[run], stops[run])

@@ -5,7 +5,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenloom.arrays import Ints
-from tokenloom.hashing import Words, mix
+from tokenloom.hashing import Hashes, mix
 from tokenloom.kernels.compile import kernel
 from tokenloom.kernels.folding import fold, hash_runs, scramble
 
@@ -13,8 +13,8 @@ Halves = NDArray[np.uint32]
 
 
 def band_hashes(
-    texts: pa.LargeStringArray, content: Words, shingle: int, bands: int, rows: int
-) -> Words:
+    texts: pa.LargeStringArray, content: Hashes, shingle: int, bands: int, rows: int
+) -> Hashes:
     """A row for each band and a column for each text, whose `content` hashes are given.
 
     A text shorter than a shingle is one shingle. One with no word matches only its exact copies.
@@ -31,13 +31,13 @@ def band_hashes(
 
 @kernel
 def _sign(
-    words: Words,
+    words: Hashes,
     firsts: Ints,
     shingle: int,
     factors: Halves,
     terms: Halves,
     least: Halves,
-    hashes: Words,
+    hashes: Hashes,
 ) -> None:
     """Each permutation is a multiplication, which processors do eight at once."""
     rows = len(least) // len(hashes)

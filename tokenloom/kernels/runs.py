@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tokenloom.arrays import Array, Ints
-from tokenloom.hashing import Words
+from tokenloom.hashing import Hashes
 from tokenloom.kernels.characters import Bytes
 from tokenloom.kernels.compile import inner, kernel
 from tokenloom.kernels.folding import LETTER, Folded, eight, hash_letters, scramble
@@ -23,15 +23,15 @@ class Runs(NamedTuple):
     starts: Ints
     """In the letters, as are the stops."""
     stops: Ints
-    hashes: Words
+    hashes: Hashes
 
 
 class RunIndex(NamedTuple):
-    anchors: Words
+    anchors: Hashes
     """A Bloom filter."""
-    lengths: Words
+    lengths: Hashes
     """By anchor: the longest run in the high half, and in the low a bit for each length modulo 32."""
-    wholes: Words
+    wholes: Hashes
     """A Bloom filter of the runs' hashes."""
 
 
@@ -53,7 +53,7 @@ def make_index(letters: Bytes, runs: Runs, anchor: int) -> RunIndex:
     return index
 
 
-def search(folded: Folded, index: RunIndex, anchor: int) -> tuple[Ints, Words]:
+def search(folded: Folded, index: RunIndex, anchor: int) -> tuple[Ints, Hashes]:
     """Texts, each with the hash of a run in it: all that are in the index, and a few that are not."""
     letters, starts, _, firsts = folded
     keys = _anchors(letters, starts[:-1], anchor)
@@ -72,7 +72,7 @@ def _bits(key: np.uint64) -> np.uint64:
 
 
 @inner
-def _slot(table: Words, key: np.uint64) -> np.uint64:
+def _slot(table: Hashes, key: np.uint64) -> np.uint64:
     return key & np.uint64(len(table) - 1)
 
 
@@ -87,7 +87,7 @@ def _cut(
     texts: Ints,
     starts: Ints,
     stops: Ints,
-    hashes: Words,
+    hashes: Hashes,
 ) -> int:
     count = 0
     for text in range(len(firsts) - 1):
@@ -111,11 +111,11 @@ def _note(
     own: Ints,
     starts: Ints,
     stops: Ints,
-    hashes: Words,
+    hashes: Hashes,
     anchor: int,
-    anchors: Words,
-    lengths: Words,
-    wholes: Words,
+    anchors: Hashes,
+    lengths: Hashes,
+    wholes: Hashes,
 ) -> None:
     keys = _anchors(letters, starts[own], anchor)
     for n, run in enumerate(own):
@@ -128,7 +128,7 @@ def _note(
 
 
 @kernel
-def _anchors(letters: Bytes, starts: Ints, anchor: int) -> Words:
+def _anchors(letters: Bytes, starts: Ints, anchor: int) -> Hashes:
     """Hashed in four reads that may overlap, since a loop over so few letters takes much longer."""
     keys, step, odd = (
         np.empty(len(starts), np.uint64),
@@ -144,7 +144,7 @@ def _anchors(letters: Bytes, starts: Ints, anchor: int) -> Words:
 
 
 @kernel
-def _likely(bloom: Words, keys: Words) -> Ints:
+def _likely(bloom: Hashes, keys: Hashes) -> Ints:
     likely, count = np.empty(len(keys), np.int64), 0
     for n in range(len(keys)):
         key, likely[np.uint64(count)] = keys[n], n
@@ -155,7 +155,7 @@ def _likely(bloom: Words, keys: Words) -> Ints:
 @kernel
 def _possible(
     letters: Bytes, starts: Ints, firsts: Ints, words: Ints, known: Ints, anchor: int
-) -> tuple[Ints, Words]:
+) -> tuple[Ints, Hashes]:
     """The runs that begin with these words and have a length that is known for their anchor."""
     texts, hashes, text = [np.int64(0)][:0], [np.uint64(0)][:0], 0
     for n, word in enumerate(words):

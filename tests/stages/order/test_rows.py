@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support import build_both_ways, counts, texts, write_jsonl
 
 from tokenloom import Document, JobError, Loader, TokenloomError
-from tokenloom.cli.show import samples
+from tokenloom.cli.view import samples
 from tokenloom.kernels.best_fit import best_fit
 from tokenloom.stages.order import rows
 

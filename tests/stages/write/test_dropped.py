@@ -7,7 +7,7 @@ from plain_pipeline import halves, mix
 from support import build, build_both_ways, cli, texts, write_jsonl
 
 from tokenloom import JobError, TokenloomError
-from tokenloom.cli.show import dropped
+from tokenloom.cli.view import dropped
 from tokenloom.stages.write import dropped as module
 
 

@@ -11,14 +11,14 @@ import pyarrow.compute as pc
 
 from tokenloom.arrays import Ints, from_strings, runs_of, to_lists
 from tokenloom.errors import TokenloomError
-from tokenloom.hashing import Words, hash_each, mix
+from tokenloom.hashing import Hashes, hash_each, mix
 from tokenloom.job.amounts import Measure
 from tokenloom.masks.base import Masker
 from tokenloom.sources.base import Bad
 from tokenloom.sources.units import Block
 from tokenloom.stages.encode.masking import BadRecordError, with_masks
 from tokenloom.stages.encode.named_arrays import are_empty, arrays_hash, complete, lengths_of
-from tokenloom.stages.plan import Recipe
+from tokenloom.stages.plan import Treatment
 from tokenloom.steps.chain import Chain, Drops, drop
 from tokenloom.steps.documents import Documents
 from tokenloom.terminal import one_line
@@ -35,7 +35,7 @@ CHECK_ONE_IN = 2000
 @dataclass(frozen=True)
 class Encoded:
     block: Block
-    origins: Words
+    origins: Hashes
     """Of each record."""
     drops: Drops
     """The records that no document is left of."""
@@ -43,8 +43,8 @@ class Encoded:
     leaks: Ints
     """Records (first row), and the benchmark items (second) that were found in them."""
     documents: Documents
-    content: Words
-    arrays_hash: Words
+    content: Hashes
+    arrays_hash: Hashes
 
     def sizes(self, measure: Measure) -> Ints:
         """What each document costs a quota."""
@@ -58,7 +58,7 @@ class Encoded:
 class BlockEncoder:
     def __init__(
         self,
-        recipe: Recipe,
+        treatment: Treatment,
         tokenizer: DocumentTokenizer,
         masker: Masker | None,
         finder: "Finder | None",
@@ -66,8 +66,8 @@ class BlockEncoder:
         skip: bool,
     ) -> None:
         """`skip` is whether bad records are skipped, rather than errors."""
-        self._recipe, self._tokenizer, self._skip = recipe, tokenizer, skip
-        self._chain = Chain(recipe.steps, seed, tokenizer)
+        self._treatment, self._tokenizer, self._skip = treatment, tokenizer, skip
+        self._chain = Chain(treatment.steps, seed, tokenizer)
         self._masker, self._finder = masker, finder
 
     def __call__(self, block: Block) -> Encoded:
@@ -94,7 +94,7 @@ class BlockEncoder:
         origins = _hashes(records.text)
         content = origins if documents.text is records.text else _hashes(documents.text)
         own = arrays_hash(documents)
-        if self._recipe.is_reference:
+        if self._treatment.is_reference:
             documents.arrays = {}
         elif len(documents):
             tokenize = partial(self._tokenize, documents, content, block)
@@ -108,10 +108,10 @@ class BlockEncoder:
 
     def _decontaminated(self, documents: Documents, drops: Drops) -> tuple[Documents, Ints]:
         """What the job holds out may well be the benchmark itself, and is left alone."""
-        if not self._finder or not self._recipe.leaks:
+        if not self._finder or not self._treatment.leaks:
             return documents, np.empty((2, 0), np.int64)
         splits = documents.labels.get("split", [None] * len(documents))
-        trains = [split == "train" if split else self._recipe.leaks.trains for split in splits]
+        trains = [split == "train" if split else self._treatment.leaks.trains for split in splits]
         searched = np.flatnonzero(trains)
         rows, items, is_fatal = self._finder(documents.take(searched).text)
         leaks = np.unique(np.stack([documents.records[searched[rows]], items]), axis=1)
@@ -119,7 +119,7 @@ class BlockEncoder:
         return drop(documents, doomed, "contaminated", drops), leaks
 
     def _tokenize(
-        self, documents: Documents, content: Words, block: Block, rows: Ints
+        self, documents: Documents, content: Hashes, block: Block, rows: Ints
     ) -> pa.LargeListArray:
         documents = documents.take(rows)
         sample = _checked(content[rows])
@@ -135,9 +135,9 @@ class BlockEncoder:
         return to_lists(*tokens)
 
 
-def _checked(content: Words) -> Ints:
+def _checked(content: Hashes) -> Ints:
     return np.flatnonzero(mix("check", *content.T) % np.uint64(CHECK_ONE_IN) == 0)
 
 
-def _hashes(text: pa.LargeStringArray) -> Words:
+def _hashes(text: pa.LargeStringArray) -> Hashes:
     return hash_each(runs_of(*from_strings(text)))

@@ -15,7 +15,7 @@ from tokenloom.stages.encode.blocks import BlockEncoder, Encoded
 from tokenloom.stages.encode.filing import file_block
 from tokenloom.stages.encode.part import PartWriter, Summary, read_summary
 from tokenloom.stages.encode.samples import Sampler
-from tokenloom.stages.plan import PlannedUnit, Recipe
+from tokenloom.stages.plan import PlannedUnit, Treatment
 from tokenloom.storage.location import Location, MissingFileError
 from tokenloom.tokenizers.spec import TokenizerSpec
 from tokenloom.tokenizers.tokenizer import DocumentTokenizer
@@ -32,7 +32,7 @@ class _OverfullError(TokenloomError):
 
 @dataclass
 class Encoder:
-    recipes: list[Recipe]
+    treatments: list[Treatment]
     spec: TokenizerSpec
     fast: bool
     seed: int
@@ -60,25 +60,27 @@ class Encoder:
             raise
 
     def _write(self, unit: PlannedUnit, location: Location) -> Summary:
-        recipe, sampler = self.recipes[unit.source], Sampler()
+        treatment, sampler = self.treatments[unit.source], Sampler()
         with location.create() as file:
-            part = PartWriter(location, file, recipe.request.block_bytes * _BLOCKS_PER_CHUNK)
+            part = PartWriter(location, file, treatment.request.block_bytes * _BLOCKS_PER_CHUNK)
             for encoded in self._blocks(unit):
-                file_block(encoded, recipe, part)
+                file_block(encoded, treatment, part)
                 sampler.add(encoded)
             return part.finish(sampler.chosen())
 
     def _blocks(self, unit: PlannedUnit) -> Iterator[Encoded]:
         """Up to the record that fills the unit's quota, if it has one."""
-        recipe, stop = self.recipes[unit.source], unit.stop
+        treatment, stop = self.treatments[unit.source], unit.stop
         if unit.source not in self._encoders:
             own = self._tokenizer
-            masker = recipe.masking.masker(self.spec, own, self.fast) if recipe.masking else None
+            masker = (
+                treatment.masking.masker(self.spec, own, self.fast) if treatment.masking else None
+            )
             self._encoders[unit.source] = BlockEncoder(
-                recipe, own, masker, self.finder, self.seed, self.skip
+                treatment, own, masker, self.finder, self.seed, self.skip
             )
         encode = self._encoders[unit.source]
-        blocks = read_unit(unit.unit, recipe.fields, recipe.request)
+        blocks = read_unit(unit.unit, treatment.fields, treatment.request)
         if not stop:
             yield from map(encode, blocks)
             return

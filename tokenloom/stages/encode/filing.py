@@ -12,12 +12,12 @@ from tokenloom.stages.encode import kept
 from tokenloom.stages.encode.blocks import Encoded
 from tokenloom.stages.encode.named_arrays import lengths_of, untrained_heads
 from tokenloom.stages.encode.part import BAND, KEPT, LENGTH, PartWriter, Summary, Tally
-from tokenloom.stages.plan import Recipe
+from tokenloom.stages.plan import Treatment
 from tokenloom.steps.documents import Documents
 from tokenloom.terminal import inert
 
 
-def file_block(encoded: Encoded, recipe: Recipe, part: PartWriter) -> None:
+def file_block(encoded: Encoded, treatment: Treatment, part: PartWriter) -> None:
     block, documents, summary = encoded.block, encoded.documents, part.summary
     _tally(block, part)
     summary.kept += len(np.unique(documents.records))
@@ -51,14 +51,14 @@ def file_block(encoded: Encoded, recipe: Recipe, part: PartWriter) -> None:
         table[LENGTH + name] = lengths = lengths_of(lists)
         if name not in summary.ragged and len(rows := np.flatnonzero(lengths != table["length"])):
             summary.ragged[name] = block.place(documents.records[rows[0]])
-    if recipe.minhash:
+    if treatment.minhash:
         from tokenloom.kernels.minhash import band_hashes
 
-        bands = band_hashes(documents.text, encoded.content, *recipe.minhash)
+        bands = band_hashes(documents.text, encoded.content, *treatment.minhash)
         table |= {f"{BAND}{number}": hashes for number, hashes in enumerate(bands)}
     if LOSS_MASK in documents.arrays:
         table["untrained_head"] = untrained_heads(documents.arrays[LOSS_MASK])
-    payload = identity | _kept(documents, recipe, summary)
+    payload = identity | _kept(documents, treatment, summary)
     part.add(table_of(table), table_of(payload), documents.arrays)
 
 
@@ -89,11 +89,11 @@ def _labels(documents: Documents, summary: Summary) -> Array:
     return np.broadcast_to(np.array([numbers[label] for label in each], np.int32), len(documents))
 
 
-def _kept(documents: Documents, recipe: Recipe, summary: Summary) -> dict[str, Any]:
-    if recipe.is_reference:
+def _kept(documents: Documents, treatment: Treatment, summary: Summary) -> dict[str, Any]:
+    if treatment.is_reference:
         return {}
-    wanted = {name: documents.columns[name] for name in recipe.keep}
-    if recipe.keep_text:
+    wanted = {name: documents.columns[name] for name in treatment.keep}
+    if treatment.keep_text:
         wanted |= {name: documents.columns[name] for name in sorted(documents.scores)}
         wanted[FINAL_TEXT] = documents.text
     columns = {}

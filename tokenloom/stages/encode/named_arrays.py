@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from tokenloom.arrays import Array, Ints, from_lists, offsets_of, runs_of, to_lists
 from tokenloom.dataset.manifest import LOSS_MASK
 from tokenloom.errors import TokenloomError
-from tokenloom.hashing import Words, hash_each, mix
+from tokenloom.hashing import Hashes, hash_each, mix
 from tokenloom.sources.units import Block
 from tokenloom.steps.documents import Documents
 
@@ -47,7 +47,7 @@ def lengths_of(lists: pa.LargeListArray) -> Ints:
     return np.diff(from_lists(lists)[1])
 
 
-def arrays_hash(documents: Documents) -> Words:
+def arrays_hash(documents: Documents) -> Hashes:
     """Tells apart documents of equal text. Tokens that come from the text alone add nothing."""
     total = np.zeros(len(documents), np.uint64)
     for name, lists in documents.arrays.items():

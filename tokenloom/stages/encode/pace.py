@@ -19,21 +19,21 @@ _TRIAL_SECONDS = 0.04
 
 def guess(plan: Plan, source: int, fast: bool) -> float:
     """Seconds for each byte of a source, without running anything."""
-    return _without_steps(plan, source, fast, _REFERENCE) + len(plan.recipes[source].steps) / _STEP
+    return (
+        _without_steps(plan, source, fast, _REFERENCE) + len(plan.treatments[source].steps) / _STEP
+    )
 
 
 def shareable_seconds(plan: Plan, work: Mapping[int, float], fast: bool, enough: float) -> float:
-    """What more cores would speed up, given the bytes of each source. Infinite if it needs GPUs.
+    """What more cores would speed up, given the bytes of each source.
 
     A step may take any time, so it is tried, unless the rest is `enough` to decide already.
     """
-    if any(plan.recipes[source].gpus for source in work):
-        return math.inf
     seconds = sum(
         size * _without_steps(plan, n, fast, _REFERENCE_ALONE) for n, size in work.items()
     )
     for source, size in work.items():
-        if steps := plan.recipes[source].steps:
+        if steps := plan.treatments[source].steps:
             # To read a user's own source may be slow, or have a price.
             can_try = seconds < enough < math.inf and plan.job.sources[source].use is None
             tried = _trial(plan, source, fast) if can_try else None
@@ -42,18 +42,18 @@ def shareable_seconds(plan: Plan, work: Mapping[int, float], fast: bool, enough:
 
 
 def _without_steps(plan: Plan, source: int, fast: bool, reference: float) -> float:
-    recipe = plan.recipes[source]
+    treatment = plan.treatments[source]
     rate = _FAST if fast or plan.tokenizer.kind == "bytes" else reference
-    return 1 / rate + bool(recipe.masking) / _MASKING + bool(recipe.minhash) / _MINHASH
+    return 1 / rate + bool(treatment.masking) / _MASKING + bool(treatment.minhash) / _MINHASH
 
 
 def _trial(plan: Plan, source: int, fast: bool) -> float | None:
     """The steps' seconds for each byte. None on an error, which the run itself will report."""
-    recipe, unit = plan.recipes[source], plan.inputs[source].units[0]
+    treatment, unit = plan.treatments[source], plan.inputs[source].units[0]
     first = Unit(unit.spans, unit.limit or 2**12)
     try:
-        block = next(read_unit(first, recipe.fields, recipe.request), None)
-        chain = Chain(recipe.steps, plan.job.seed, Tokenizer(plan.tokenizer, fast))
+        block = next(read_unit(first, treatment.fields, treatment.request), None)
+        chain = Chain(treatment.steps, plan.job.seed, Tokenizer(plan.tokenizer, fast))
         return _time(chain, block) if block else None
     except TokenloomError:
         return None

@@ -39,7 +39,7 @@ def use_fast_path(plan: Plan, report: Reporter) -> bool:
 
 
 def survey(plan: Plan, fast: bool, enough: float, report: Reporter) -> float:
-    """Say what lies ahead, and return its `pace.shareable_seconds`."""
+    """Say what lies ahead, and return its `pace.shareable_seconds`, or infinity if it needs GPUs."""
     existing = plan.parts.files()
     # Of a source that stops at a quota, only a share will be read.
     totals = [sum(unit.work for unit in inputs.units) for inputs in plan.inputs]
@@ -54,10 +54,10 @@ def survey(plan: Plan, fast: bool, enough: float, report: Reporter) -> float:
     sizes: dict[int, float] = defaultdict(float)
     for unit, own in missing:
         sizes[unit.source] += own
-    if len(missing) > 1:
-        return pace.shareable_seconds(plan, sizes, fast, enough)
+    if any(plan.treatments[source].gpus for source in sizes):
+        return math.inf
     # One unit cannot be shared out.
-    return math.inf if any(plan.recipes[source].gpus for source in sizes) else 0
+    return pace.shareable_seconds(plan, sizes, fast, enough) if len(missing) > 1 else 0
 
 
 def _check_disk(plan: Plan, text: float, missing: float, report: Reporter) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tokenloom.arrays import Ints
-from tokenloom.hashing import Words, mix
+from tokenloom.hashing import Hashes, mix
 from tokenloom.stages.encode.blocks import Encoded
 from tokenloom.steps.chain import BAD_RECORD
 
@@ -16,7 +16,7 @@ LONGEST_SAMPLE = 4000
 """In characters."""
 
 
-def sample_keys(origin_high: Words, origin_low: Words) -> Ints:
+def sample_keys(origin_high: Hashes, origin_low: Hashes) -> Ints:
     return (mix("dropped", origin_high, origin_low) >> np.uint64(1)).astype(np.int64)
 
 

@@ -47,21 +47,26 @@ def encode(plan: Plan, fast: bool, engine: Engine, report: Reporter) -> Parts:
 
         finder, items = build_index(plan.benchmarks, plan.scratch / "benchmarks")
     settings = plan.tokenizer, fast, plan.job.seed, plan.job.on_error.kind == "skip"
-    encoder = partial(Encoder, plan.recipes, *settings, plan.parts, finder)
+    encoder = partial(Encoder, plan.treatments, *settings, plan.parts, finder)
     summaries, reused = _encode_units(plan, encoder, ceiling, engine, report)
     sources = {}
     for number, source in enumerate(plan.job.sources):
         own = [s for s, unit in zip(summaries, plan.units, strict=True) if unit.source == number]
         sources[source.name] = _counts(own, plan.inputs[number])
         ceiling.check_source(number, sources[source.name])
-        recipe = plan.recipes[number]
-        filled = set().union(*(s.filled for s in own), *(step.optional for step in recipe.steps))
+        treatment = plan.treatments[number]
+        filled = set().union(*(s.filled for s in own), *(step.optional for step in treatment.steps))
         filled |= {TOOLS} if source.messages and source.tools is None else set()
-        for column in sorted(set(recipe.fields.columns) - filled):
+        for column in sorted(set(treatment.fields.columns) - filled):
             report.warn(
                 f'{source.name}: no record has "{column}", which a step takes or the job keeps.'
             )
-    asked = [name for recipe in plan.recipes if not recipe.is_reference for name in recipe.keep]
+    asked = [
+        name
+        for treatment in plan.treatments
+        if not treatment.is_reference
+        for name in treatment.keep
+    ]
     columns = dict.fromkeys([*asked, *sorted({name for s in summaries for name in s.kinds})])
     kinds = {n: set().union(*(s.kinds.get(n, ()) for s in summaries)) for n in columns}
     types = {name: kept.type_for(kinds[name]) for name in columns}
@@ -71,7 +76,7 @@ def encode(plan: Plan, fast: bool, engine: Engine, report: Reporter) -> Parts:
 def _encode_units(
     plan: Plan, encoder: Callable[[], Encoder], ceiling: Ceiling, engine: Engine, report: Reporter
 ) -> tuple[list[Summary], int]:
-    sources = [Waves(plan, number) for number in range(len(plan.recipes))]
+    sources = [Waves(plan, number) for number in range(len(plan.treatments))]
     summaries, reused = [Summary() for _ in plan.units], set[int]()
     while any(waves := [source.next() for source in sources]):
         units = {position: unit for wave in waves for position, unit in wave.items()}
@@ -80,8 +85,8 @@ def _encode_units(
                  for n, u in units.items()}  # fmt: skip
         done: dict[int, Summary | None] = {}
         with report.progress("encode", sum(sizes.values())) as advance:
-            for gpus in sorted({plan.recipes[unit.source].gpus for unit in units.values()}):
-                own = [n for n, unit in units.items() if plan.recipes[unit.source].gpus == gpus]
+            for gpus in sorted({plan.treatments[unit.source].gpus for unit in units.values()}):
+                own = [n for n, unit in units.items() if plan.treatments[unit.source].gpus == gpus]
                 for n, (summary, existed) in engine.pool(encoder, [units[n] for n in own], gpus):
                     done[position := own[n]] = summary
                     reused.update([position] * existed)

@@ -13,14 +13,14 @@ from tokenloom.arrays import (
     to_numpy,
     with_columns,
 )
-from tokenloom.hashing import Words, mix
+from tokenloom.hashing import Hashes, mix
 from tokenloom.stages.order.tables import ADDRESS, CONTENT, ORIGIN
 
 _PLACED = ("stream", "length", "epoch", "lost", *ADDRESS)
 """What packing needs of a document, where the job has it."""
 
 
-def bucket_of(keys: Words, buckets: int) -> Ints:
+def bucket_of(keys: Hashes, buckets: int) -> Ints:
     """Equal ranges of the keys, so that the buckets in turn are in the keys' order."""
     return ((keys >> np.uint64(32)) * np.uint64(buckets) >> np.uint64(32)).astype(np.int64)
 
@@ -59,14 +59,14 @@ class Keys:
         carried = [n for n in table.column_names if n in (*_PLACED, *CONTENT, "copy")]
         return with_columns(table.select(carried), key=keys, bucket=bucket_of(keys, self.buckets))
 
-    def _shuffled(self, table: pa.Table, epoch: Ints) -> Words:
+    def _shuffled(self, table: pa.Table, epoch: Ints) -> Hashes:
         words = [to_numpy(table[name]).astype(np.uint64, copy=False) for name in (*CONTENT, "copy")]
         salt = f"shuffle/{self.seed}"
         if not epoch.any():
             return mix(salt, *words)
         return np.where(epoch, mix(salt, *words, epoch.astype(np.uint64)), mix(salt, *words))
 
-    def _in_order(self, table: pa.Table, epoch: Ints) -> Words:
+    def _in_order(self, table: pa.Table, epoch: Ints) -> Hashes:
         """Source after source, and within one epoch after epoch."""
         ordinal, sizes = to_numpy(table["ordinal"]), np.diff(self.firsts)
         source = np.searchsorted(self.firsts, ordinal, "right") - 1

@@ -34,7 +34,7 @@ class Leaks:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Treatment:
     """How one source's records become documents: all that an actor needs to know of it."""
 
     fields: Fields
@@ -97,7 +97,7 @@ class Plan:
     scratch: Location
     """For this run alone."""
     tokenizer: TokenizerSpec
-    recipes: list[Recipe]
+    treatments: list[Treatment]
     inputs: list[Inputs]
     """For each source."""
     units: list[PlannedUnit]

@@ -20,7 +20,7 @@ from tokenloom.progress import Reporter
 from tokenloom.sources.fields import Fields
 from tokenloom.sources.messages import ChatFields
 from tokenloom.sources.plan import Inputs, plan_inputs
-from tokenloom.stages.plan.model import WORK_FOLDER, Leaks, Plan, PlannedUnit, Recipe
+from tokenloom.stages.plan.model import WORK_FOLDER, Leaks, Plan, PlannedUnit, Treatment
 from tokenloom.steps.plan import PlannedStep, plan_step
 from tokenloom.storage.location import Location
 from tokenloom.terminal import some
@@ -58,8 +58,8 @@ def make_plan(job: Job, limit: int | None, report: Reporter) -> Plan:
     searched = fingerprint([benchmark.fingerprint for benchmark in benchmarks])
     tokenizer = resolve(job.tokenizer)
     work = sum(unit.work for own in inputs for unit in own.units)
-    recipes = [
-        Recipe(
+    treatments = [
+        Treatment(
             fields[number],
             replace(inputs[number].request, is_large=work >= _LARGE),
             steps[number],
@@ -79,8 +79,8 @@ def make_plan(job: Job, limit: int | None, report: Reporter) -> Plan:
 
     encoding = _encoding_fingerprint(job, tokenizer)
     units = []
-    for number, recipe in enumerate(recipes):
-        made_by = fingerprint(encoding, recipe.fingerprint)
+    for number, treatment in enumerate(treatments):
+        made_by = fingerprint(encoding, treatment.fingerprint)
         for unit in inputs[number].units:
             name = fingerprint(made_by, [span.identity for span in unit.spans], unit.limit)
             units.append(PlannedUnit(number, unit, f"{name}.part"))
@@ -93,7 +93,7 @@ def make_plan(job: Job, limit: int | None, report: Reporter) -> Plan:
         parts,
         scratch,
         tokenizer,
-        recipes,
+        treatments,
         inputs,
         units,
         benchmarks,
