@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=job.schema.json
-# Conversations in padded rows, by genre, with sampling weights. See docs/dialogue.md.
+# Conversations in padded rows, by genre, with sampling weights. See dialogue.md in tokenloom's manual.
 vars:
   data: dialogues                    # the tree of datasets, with metadata.csv and groups.json
   train: train.txt

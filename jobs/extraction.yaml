@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=job.schema.json
-# The training data extraction benchmark, cut out of the Pile. See docs/extraction.md.
+# The training data extraction benchmark, cut out of the Pile. See extraction.md in tokenloom's manual.
 vars:
   data: pile                         # the folder of 00.jsonl to 29.jsonl
   split: val                         # train, val, test or rest

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=job.schema.json
-# Infilling samples, made from the train files of jobs/stack.yaml. See docs/stack.md.
+# Infilling samples, made from the train files of the job stack. See stack.md in tokenloom's manual.
 vars:
   data: out/stack/export/text/train
 output: out/infill

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=job.schema.json
-# Code by quota, for training a tokenizer. See docs/stack.md.
+# Code by quota, for training a tokenizer. See stack.md in tokenloom's manual.
 vars:
   data: hf://datasets/bigcode/the-stack-dedup/data   # or a folder of LANGUAGE/*.parquet
   chinese: hf://datasets/rojas-diego/chinese-markdown

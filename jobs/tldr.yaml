@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=job.schema.json
-# Reddit posts and their summaries, for RLHF. See docs/tldr.md.
+# Reddit posts and their summaries, for RLHF. See tldr.md in tokenloom's manual.
 vars:
   data: hf://datasets/CarperAI/openai_summarize_tldr   # or a folder of train.jsonl and valid.jsonl
   left_padded: false                 # true gives input_ids and attention_mask instead

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=job.schema.json
-# Crawled pages, filtered, deduplicated and tokenized for GPT-2. See docs/web.md.
+# Crawled pages, filtered, deduplicated and tokenized for GPT-2. See web.md in tokenloom's manual.
 vars:
   data: pages            # a folder of Parquet or JSON Lines
 output: out/web

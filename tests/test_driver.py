@@ -24,6 +24,7 @@ from support import (
     run_record,
     stored,
     texts,
+    write_job,
     write_jsonl,
 )
 
@@ -218,12 +219,20 @@ def test_a_wrong_expected_digest_seals_and_exports_nothing(corpus):
         build("in", expect={"digest": "0" * 64})
 
 
+def test_a_trial_of_a_pinned_job_is_told_how_to_unpin_it(corpus):
+    job = write_job(job_for("in", output="out", expect={"digest": "0" * 64}))
+    with pytest.raises(tokenloom.TokenloomError, match=r"--set expect\.digest=null"):
+        tokenloom.run(job, limit=5)
+    trial = tokenloom.run(job, overrides=["expect.digest=null"], limit=5)
+    assert len(trial["train"].documents) == 5
+
+
 def test_an_empty_split_is_warned_of_with_the_remedy(capsys):
     data = build(write_jsonl("in.jsonl", ["one", "two"]), splits={"valid": 1e-9})
     assert len(data["valid"].tokens) == 0
     warning = capsys.readouterr().err
     assert "valid is empty" in warning
-    assert "--valid" in warning
+    assert "too small for 2 records. Raise it with --set splits.valid=" in warning
 
 
 def test_a_job_may_be_a_model(corpus):

@@ -31,7 +31,7 @@ class Infilling(tokenloom.Source):
         names = sorted(file.rpartition("/")[2] for file in store.glob(f"{folder}/*.bin"))
         if not (files := [f"{self.path}/{name}" for name in names if name != _OWN_FILE]):
             raise tokenloom.JobError(
-                f"{self.path} has no .bin files. Run jobs/stack.yaml first, or set vars.data to "
+                f"{self.path} has no .bin files. Run the job stack first, or set vars.data to "
                 "the folder train of its export"
             )
         return files

@@ -174,6 +174,13 @@ def test_a_small_input_gives_exactly_what_a_run_gives_and_writes_nothing(corpus)
     assert not any(counts(result["errors"]).values())
 
 
+def test_a_vast_budget_on_a_small_input_is_predicted_rather_than_built():
+    write_jsonl("in.jsonl", uneven(300))
+    result = predict(job_for("in.jsonl", {"weight": 1}, budget="12B tokens"))
+    assert not result["exact"] and result["digest"] is None
+    assert result["streams"]["train"]["tokens"] == pytest.approx(12e9, rel=0.01)
+
+
 def test_a_small_first_quota_is_exact_whatever_lies_past_it():
     write_jsonl("in.jsonl", [*uneven(50), {"text": None}, *uneven(3000)])
     result = predict(job_for("in.jsonl", {"take": "first", "quota": "50 docs"}), sample=SAMPLE)

@@ -48,6 +48,12 @@ def test_a_stream_is_flat_and_every_array_has_a_file():
     assert exported() == {"train.npy": saved(flat), "train.loss_mask.npy": saved(flat % 2)}
 
 
+def test_a_trial_is_not_held_to_the_md5_of_the_whole():
+    export = {"format": "npy", "md5": MD5}
+    build(write_jsonl("in.jsonl", ["ab", "cd"]), export=export, run={"limit": 1})
+    assert exported() == {"train.npy": saved(np.array([97, 98, 0], np.uint8))}
+
+
 def test_a_wrong_md5_names_both_sums_and_no_export_of_the_job_is_written():
     with pytest.raises(TokenloomError, match=f"{MD5}, where {'a' * 32} is expected") as error:
         build_rows(["bin", {"format": "npy", "md5": "a" * 32}])

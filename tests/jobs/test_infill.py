@@ -70,7 +70,7 @@ def test_no_sample_is_empty():
 
 
 def test_a_missing_or_tiny_pool_is_explained():
-    with pytest.raises(JobError, match=r"train has no \.bin files\. Run jobs/stack\.yaml first"):
+    with pytest.raises(JobError, match=r"train has no \.bin files\. Run the job stack first"):
         run()
     write("c.bin", ["a"] * 19)
     with pytest.raises(JobError, match="fewer than the 4 documents"):

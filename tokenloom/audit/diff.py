@@ -63,7 +63,7 @@ def _lines(found: dict[str, Any]) -> Iterator[str]:
     for part in (*_MADE_BY, "dropped", "arrays", "streams"):
         yield from ("", part) if found[part] else ()
         for each in found[part]:
-            yield f"  {each['key']}: {_value(each['a'])} -> {_value(each['b'])}"
+            yield f"  {each['key']}: {_value(each['a'], part)} -> {_value(each['b'], part)}"
             yield from (f"    {line}" for line in each.get("patch", []))
     if found["equal"]:
         return
@@ -100,7 +100,7 @@ def _example_lines(kind: str, example: dict[str, Any]) -> Iterator[str]:
         yield f"        {example['where']}"
 
 
-def _value(value: Any) -> str:
-    if type(value) is int:
+def _value(value: Any, part: str) -> str:
+    if type(value) is int and part != "job":  # A job's are shown as they would be typed.
         return f"{value:,}"
     return "none" if value is None else shorten(json.dumps(value, ensure_ascii=False), _VALUE)

@@ -39,7 +39,7 @@ def estimate(
     """Predict a job's counts, size and time from a sample.
 
     The job's own steps and tokenizer run on records from all over its input. Nothing is written to
-    its output. An input that is smaller than the sample gives exact counts.
+    its output. A job that is smaller than the sample gives exact counts.
     """
     from tokenloom.estimate.predict import predict
     from tokenloom.progress import Reporter

@@ -33,6 +33,8 @@ _LARGEST, _SECONDS = 48e6, 3
 """By default a source's sample is so many bytes, or what should take so long to encode."""
 _MOST_SECONDS = 30
 """Only steps that would take longer let the clock decide, so the same job gives the same sample."""
+_MOST_REHEARSED = 2**26
+"""Tokens. A larger budget may repeat a small input until it fills the temporary folder."""
 
 
 def predict(
@@ -111,7 +113,7 @@ def _samples(
     rng: np.random.Generator,
     report: Reporter,
 ) -> list[Sample]:
-    """None if every source is small enough to read whole."""
+    """None if the job is small enough to run."""
     tokenizer = DocumentTokenizer(plan.tokenizer, fast)
     samplers = []
     for number in range(len(plan.treatments)):
@@ -122,7 +124,8 @@ def _samples(
     with report.progress("sample", int(sum(own.budget for own in samplers))) as advance:
         for sampler in samplers:
             sampler.advance = advance
-        if all(sampler.is_small for sampler in samplers):
+        asked = plan.job.budget.count if plan.job.budget else 0
+        if asked <= _MOST_REHEARSED and all(sampler.is_small for sampler in samplers):
             return []
         return [sampler.sample() for sampler in samplers]
 

@@ -53,6 +53,8 @@ class Npy(Format):
                 raise JobError("columns: the dataset has no rows. Make it with a pack.seq_len.")
             if stop > width:
                 raise JobError(f"columns.{name} ends at {stop}, but a row has only {width} tokens.")
+        if data.manifest["job"].get("limit"):
+            return  # A trial cannot have the sums of the whole.
         for stream, expected in self._sums(next(iter(data), "")).items():
             found = hashlib.md5(usedforsecurity=False)
             for batch in Walk(data, stream).values(next(iter(data.manifest["arrays"]))):

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from tokenloom.errors import JobError, TokenloomError
 from tokenloom.job import functions
 from tokenloom.job.model import Job
-from tokenloom.job.overrides import override
+from tokenloom.job.overrides import override_all
 from tokenloom.job.problems import explain
 from tokenloom.storage.location import Location
 
@@ -27,8 +27,7 @@ def load_job(job: JobLike, overrides: Sequence[str] = ()) -> Job:
     else:
         keys = _copy(job)
     try:
-        for setting in overrides:
-            override(keys, setting)
+        override_all(keys, overrides)
         # A model's strings are final, and so are those of a dict that has no variables.
         if origin or (keys.get("vars") and not isinstance(job, Job)):
             functions.register()

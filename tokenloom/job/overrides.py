@@ -1,5 +1,6 @@
 """`--set KEY=VALUE`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import yaml
@@ -8,6 +9,22 @@ from omegaconf.errors import OmegaConfBaseException
 
 from tokenloom.errors import JobError, suggest
 from tokenloom.job.values import SHORTHANDS, shorthand
+
+
+def override_all(keys: dict[str, Any], settings: Sequence[str]) -> None:
+    """A new variable that nothing uses is a slip, after which the job would read its default data."""
+    declared = _variables(keys)
+    for setting in settings:
+        override(keys, setting)
+    for name in _variables(keys):
+        if name not in declared and f"vars.{name}" not in repr(keys):
+            raise JobError(
+                f"--set vars.{name}: the job has no such variable. {suggest(name, declared)}"
+            )
+
+
+def _variables(keys: dict[str, Any]) -> list[str]:
+    return list(map(str, keys["vars"])) if isinstance(keys.get("vars"), dict) else []
 
 
 def override(keys: dict[str, Any], setting: str) -> None:

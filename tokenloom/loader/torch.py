@@ -12,7 +12,9 @@ from tokenloom.loader.windows import Windows
 try:
     import torch
 except ImportError:
-    raise ImportError("tokenloom.Loader needs PyTorch: install the [torch] extra.") from None
+    raise ImportError(
+        "tokenloom.Loader needs PyTorch. Install tokenloom with its [torch] extra."
+    ) from None
 
 
 class LoadedBatch(dict[str, Any]):

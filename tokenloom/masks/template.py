@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from tokenloom.sources.messages import Message, WrongChatError
+from tokenloom.tokenizers.hush import hush_transformers
 
 Spans = list[tuple[int, int]]
 _MARKERS = re.compile(r"\{%[-+]?\s*generation\s*[-+]?%\}")
@@ -67,6 +68,7 @@ class Template:
     def _render(
         self, messages: list[Message], tools: Any = None, prompt: bool = False
     ) -> tuple[str, Spans]:
+        hush_transformers()
         from transformers.utils.chat_template_utils import render_jinja_template
 
         try:

@@ -164,7 +164,9 @@ def _library_version(step: str, library: str) -> str:
     try:
         return importlib.metadata.version(library)
     except importlib.metadata.PackageNotFoundError:
-        raise JobError(f'{step} needs "{library}", which is not installed.') from None
+        raise JobError(
+            f'{step} needs "{library}", which is not installed. Install it wherever the job runs.'
+        ) from None
 
 
 def _model_version(step: str, model: str) -> str:

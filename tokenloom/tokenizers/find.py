@@ -9,6 +9,7 @@ from pathlib import Path
 from tokenloom.errors import JobError, suggest
 from tokenloom.job.model import TokenizerKeys
 from tokenloom.storage.hub import remedy
+from tokenloom.tokenizers.hush import hush_transformers
 from tokenloom.tokenizers.spec import MODEL, TIKTOKEN_RANKS, TIKTOKEN_RULES, TokenizerSpec
 
 CONFIGS = ("tokenizer_config.json", "special_tokens_map.json", "config.json")
@@ -98,6 +99,7 @@ def _settled(paths: dict[str, Path]) -> bool:
 
 def _convert(name: str, revision: str | None = None) -> dict[str, bytes]:
     """Have transformers build the files for a tokenizer that was saved without a tokenizer.json."""
+    hush_transformers()
     from transformers import AutoTokenizer
 
     try:

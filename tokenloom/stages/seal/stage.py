@@ -62,15 +62,19 @@ def seal(
 def check_expectation(plan: Plan, manifest: Manifest) -> None:
     expected = plan.job.expect.digest
     if expected and expected != manifest["digest"]:
+        cause = (
+            "A trial has another digest: add --set expect.digest=null."
+            if plan.description.get("limit")
+            else "The inputs, the steps or the tokenizer are not the ones that gave that digest."
+        )
         raise TokenloomError(
             f"expect.digest: the job expects {expected}, but its result is {manifest['digest']}. "
-            "The inputs, the steps or the tokenizer are not the ones that gave that digest."
+            + cause
         )
 
 
 def warn_of_empty_streams(plan: Plan, manifest: Manifest, report: Reporter) -> None:
-    documents = sum(stream["documents"] for stream in manifest["streams"].values())
-    if not documents:
+    if not any(stream["documents"] for stream in manifest["streams"].values()):
         report.warn(
             "no document was kept. The counts say why; check the steps and the text column."
         )
@@ -80,10 +84,10 @@ def warn_of_empty_streams(plan: Plan, manifest: Manifest, report: Reporter) -> N
             continue
         split = split_of(name)
         if fraction := plan.job.splits.get(split):
-            flag = "--valid, or " if split == "valid" else ""
+            records = sum(source["kept"] for source in manifest["sources"].values())
             remedy = (
-                f"a share of {fraction:g} is too small for {plural(documents, 'document')}. "
-                f"Raise it with {flag}--set splits.{split}=FRACTION, or add data"
+                f"a share of {fraction:g} is too small for {plural(records, 'record')}. "
+                f"Raise it with --set splits.{split}=FRACTION, or add data"
             )
         else:
             remedy = "its documents were dropped or went to other splits. Check the job's quotas and splits"
