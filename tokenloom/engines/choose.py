@@ -11,7 +11,7 @@ from tokenloom.engines.inline import InlineEngine
 from tokenloom.errors import JobError
 from tokenloom.progress import Reporter
 
-RAY_SECONDS = 13
+RAY_SECONDS = 8
 """About what it costs to start and stop a local Ray and its workers."""
 
 

@@ -13,7 +13,7 @@ from tokenloom.stages.plan import Plan
 # Measured on the machines of docs/performance.md. A sample is too small to show them.
 _ORDER_SECONDS, _WRITE_SECONDS = 3e-6, 3e-6
 """For each document."""
-_WRITE_RATE, _REGROUPED_RATE = 180e6, 80e6
+_WRITE_RATE, _REGROUPED_RATE = 350e6, 150e6
 """Bytes of output a second on one core."""
 _TABLE_BYTES, _SORTED_BYTES = 26, 40
 """For each document: in a shard's table, and in the order stage's."""

@@ -13,7 +13,7 @@ from tokenloom.sources.file import InputFile, Range
 from tokenloom.terminal import one_line
 
 UNIT_BYTES = 2**25
-"""About half a second of work. A large file's units are larger: there would be too many otherwise."""
+"""About a third of a second of work. A large file's units are larger: there would be too many otherwise."""
 _LARGEST, _UNITS_PER_FILE = 2**28, 16
 _EXPANSION = 4
 """About how much more text a compressed file holds than its size says."""

@@ -11,7 +11,7 @@ from tokenloom.steps.chain import Chain, Drops
 from tokenloom.tokenizers.tokenizer import Tokenizer
 
 # Bytes of text a second, on a core on which Ray takes `RAY_SECONDS`.
-_FAST, _REFERENCE, _STEP, _MASKING, _MINHASH = 45e6, 3e6, 20e6, 5e6, 50e6
+_FAST, _REFERENCE, _STEP, _MASKING, _MINHASH = 80e6, 3e6, 20e6, 5e6, 50e6
 _REFERENCE_ALONE = 15e6
 """The part of the reference's work that its own threads do not share out already."""
 _TRIAL_SECONDS = 0.04
