@@ -76,6 +76,7 @@ def test_a_dict_is_not_changed_and_its_paths_stay_literal():
         ("sources.web.steps.0.map=f.py:g", "sources.web.steps.0: a step needs exactly one"),
         ("sources.web.path=${vars.nope}", "vars.nope"),
         ("vars.dta=elsewhere", 'no such variable. Did you mean "data"?'),
+        ("vars.dat=elsewhere", 'no such variable. Did you mean "data"?'),
         ("seed", "--set takes KEY=VALUE"),
     ],
 )

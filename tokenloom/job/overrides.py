@@ -1,5 +1,6 @@
 """`--set KEY=VALUE`."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,7 +18,8 @@ def override_all(keys: dict[str, Any], settings: Sequence[str]) -> None:
     for setting in settings:
         override(keys, setting)
     for name in _variables(keys):
-        if name not in declared and f"vars.{name}" not in repr(keys):
+        is_used = re.search(rf"vars\.{re.escape(name)}(?![\w-])", repr(keys))
+        if name not in declared and not is_used:
             raise JobError(
                 f"--set vars.{name}: the job has no such variable. {suggest(name, declared)}"
             )

@@ -15,9 +15,8 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.arrays import groups_of, to_arrow, to_numpy
+from tokenloom.arrays import Array, groups_of, to_arrow, to_numpy
 from tokenloom.engines.base import Engine, in_order
-from tokenloom.hashing import Hashes
 from tokenloom.progress import Reporter
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import Segment, SegmentWriter
@@ -65,11 +64,11 @@ class Regrouper:
 
     def _spread(
         self, work: Groups, column: str, divisor: int, ways: int, folder: Location, label: str
-    ) -> list[tuple[int, Hashes]]:
+    ) -> list[tuple[int, Array]]:
         """For each task, the group of the pass before that it read, and its file's index."""
         parents = []
 
-        def tasks() -> Iterator[Callable[[], Hashes]]:
+        def tasks() -> Iterator[Callable[[], Array]]:
             for number, (parent, producer) in enumerate(work):
                 parents.append(parent)
                 yield partial(_partition, producer, column, divisor, ways, folder / str(number))
@@ -99,7 +98,7 @@ def read_all(segments: list[Segment]) -> list[pa.Table]:
         return list(threads.map(Segment.read, segments))
 
 
-def _partition(producer: Producer, column: str, divisor: int, ways: int, to: Location) -> Hashes:
+def _partition(producer: Producer, column: str, divisor: int, ways: int, to: Location) -> Array:
     """Returns each way's start, stop and checksum; zeros where it has no rows."""
     table = producer().combine_chunks()
     index = np.zeros((ways, 3), np.uint64)
@@ -112,7 +111,7 @@ def _partition(producer: Producer, column: str, divisor: int, ways: int, to: Loc
 
 
 def _collect(
-    files: list[tuple[int, Hashes]], folder: Location, ways: int, most: int | None
+    files: list[tuple[int, Array]], folder: Location, ways: int, most: int | None
 ) -> Groups:
     by_parent = defaultdict(list)
     for number, (parent, index) in enumerate(files):
