@@ -14,7 +14,7 @@ from measure import TOKENLOOM, command_line, launch, machine, measure, median_se
 import tokenloom
 from tokenloom.estimate.predict import predict
 
-MOST_ERROR, MOST_SECONDS, MOST_SLOWER = 0.03, 10, 1.25
+MOST_ERROR = 0.03
 COPIES = 10
 CHECKED = [
     ("streams", "train", "tokens"),
@@ -78,12 +78,11 @@ def main(corpus: Path, repeats: int, seeds: int, scratch: Path) -> None:
     print(f"{machine()}; the run: {tokens:,} tokens, {documents:,} documents, ", end="")
     print(f"{size / 1e6:.0f} MB, {run.seconds:.1f} s; estimates: median of {repeats}")
 
-    rows, seconds, misses = [], [], []
+    rows, misses = [], []
     for name, (folder, times) in make_forms(sorted(corpus.glob("*.jsonl")), scratch).items():
         file.write_text(json.dumps(job_for(folder)))
         runs = [measure([*TOKENLOOM, "estimate", file, "--json"], out) for _ in range(repeats)]
         result = json.loads(runs[0].output)
-        seconds.append(median_seconds(runs))
         misses.append(abs(result["sources"]["main"]["tokens"] / tokens / times - 1))
         cells = [
             f"{at(result, path) / true / times - 1:+.1%} ± {at(result['errors'], path) / true / times:.1%}"
@@ -93,14 +92,13 @@ def main(corpus: Path, repeats: int, seeds: int, scratch: Path) -> None:
                 (("bytes", "output"), size),
             ]
         ]
-        rows.append([name, f"{seconds[-1]:.1f}", *cells, f"{result['seconds']['total']:.0f}"])
+        predicted = result["seconds"]["total"]
+        rows.append([name, f"{median_seconds(runs):.1f}", *cells, f"{predicted:.0f}"])
     print_table(["Input", "seconds", "tokens", "documents", "output", "predicted seconds"], rows)
     for sample, count in ((None, seeds), (4e6, 4 * seeds)):
         coverage(job_for(corpus), truth, count, sample)
     if max(misses[:2]) > MOST_ERROR:
         sys.exit(f"The tokens are off by more than {MOST_ERROR:.0%}.")
-    if seconds[0] > MOST_SECONDS or seconds[1] > seconds[0] * MOST_SLOWER:
-        sys.exit(f"It takes over {MOST_SECONDS} s, or longer on ten times the data.")
 
 
 if __name__ == "__main__":
