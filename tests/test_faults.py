@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 from support import (
     TOKENLOOM,
@@ -116,6 +117,26 @@ def test_a_part_that_is_damaged_during_a_run_stops_it(undisturbed, monkeypatch, 
         build("in", **keys)
     assert not Path("out/manifest.json").exists()
     assert build("in", run=CAREFUL, **keys).digest == undisturbed
+
+
+@pytest.mark.parametrize("which", range(3))
+def test_damage_is_named_even_by_a_shard_that_leaves_that_part_to_another_to_check(
+    corpus, monkeypatch, which
+):
+    def write(plan, parts, layout, *others, write=driver.write):
+        payload = layout.catalog.chunks[which].payload
+        part = Path(str(payload.location))
+        data = bytearray(part.read_bytes())
+        buffer = pa.py_buffer(data)
+        files = pa.ipc.open_stream(buffer[payload.start :]).read_all()["file"].chunk(0).buffers()[1]
+        start = files.address - buffer.address
+        data[start : start + files.size] = b"\x01" * files.size
+        part.write_bytes(data)
+        return write(plan, parts, layout, *others)
+
+    monkeypatch.setattr(driver, "write", write)
+    with pytest.raises(TokenloomError, match=r"\.part is damaged"):
+        build("in", **KEYS)
 
 
 @pytest.mark.parametrize("change", ["append", "truncate", "delete"])

@@ -47,29 +47,21 @@ def gather(
         chunk, lengths = chunks[number - chunks[0].number], {}
         payload = chunk.payload.read() if checked else chunk.payload.peek()
         data = chunk.values.check() if checked else chunk.values.view()
-        try:
-            for name, (target, at) in into.items():
-                if START + name not in payload.column_names:
-                    # Only a loss mask can be missing, and then every token is trained on.
-                    ones = np.ones(count[own].max(), target.dtype)
-                    copy_runs(target, at[own], ones, np.zeros_like(own), count[own])
-                    continue
-                values = np.frombuffer(data, target.dtype, len(data) // target.itemsize)
-                starts = to_numpy(payload[START + name])[row[own]] + skip[own]
-                sizes, to = count[own], at[own]
-                if width := geometry.width(name):
-                    sizes = np.minimum(
-                        to_numpy(payload[LENGTH + name])[row[own]] - skip[own], width
-                    )
-                    to = to + (width - sizes) * (geometry.pack.side == "left")
-                    lengths[LENGTH_OF + name] = sizes
-                copy_runs(target, to, values, starts, sizes)
-            details.append(
-                with_columns(_details(payload, row[own], skip[own], chunk, kept), **lengths)
-            )
-        except (ValueError, TypeError, LookupError):
-            chunk.check()
-            raise
+        for name, (target, at) in into.items():
+            if START + name not in payload.column_names:
+                # Only a loss mask can be missing, and then every token is trained on.
+                ones = np.ones(count[own].max(), target.dtype)
+                copy_runs(target, at[own], ones, np.zeros_like(own), count[own])
+                continue
+            values = np.frombuffer(data, target.dtype, len(data) // target.itemsize)
+            starts = to_numpy(payload[START + name])[row[own]] + skip[own]
+            sizes, to = count[own], at[own]
+            if width := geometry.width(name):
+                sizes = np.minimum(to_numpy(payload[LENGTH + name])[row[own]] - skip[own], width)
+                to = to + (width - sizes) * (geometry.pack.side == "left")
+                lengths[LENGTH_OF + name] = sizes
+            copy_runs(target, to, values, starts, sizes)
+        details.append(with_columns(_details(payload, row[own], skip[own], chunk, kept), **lengths))
         seen.append(own)
     found = rows_of(pa.concat_tables(details), np.argsort(np.concatenate(seen)))
     return with_columns(found, **{n: pieces[n] for n in pieces.column_names if n not in ADDRESS})

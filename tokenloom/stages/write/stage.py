@@ -101,11 +101,17 @@ def _gather_shard(
     pieces, arrays = producer(), writer.blank(shard)
     at = to_numpy(pieces["position"]) - shard.position
     into = {name: (values, writer.geometry.at(name, at)) for name, values in arrays.items()}
-    pieces = gather(pieces, chunks, list(writer.kept), writer.geometry, into, checked=False)
-    # Every shard takes a little from every chunk, so they share out the checking of the chunks.
-    for chunk in chunks[share]:
-        chunk.check()
-    return writer.write(shard, arrays, pieces)
+    try:
+        pieces = gather(pieces, chunks, list(writer.kept), writer.geometry, into, checked=False)
+        # Every shard takes a little from every chunk, so they share out the checking of the chunks.
+        for chunk in chunks[share]:
+            chunk.check()
+        return writer.write(shard, arrays, pieces)
+    except (ValueError, TypeError, LookupError):
+        # The cause may be damage in another shard's share.
+        for chunk in chunks:
+            chunk.check()
+        raise
 
 
 def _load_shelf(
