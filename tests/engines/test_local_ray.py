@@ -36,6 +36,8 @@ KEYS = {
     "tuning": {"unit_bytes": 6000},
 }
 ON_RAY = ["--engine", "ray", "--workers", "2", "-o", "out"]
+# After SIGKILL, a worker that was still starting looks for Ray for about 26 s before it gives up.
+SECONDS_TO_END = 45
 STEPS = """
 import os, signal, time, tokenloom
 
@@ -243,7 +245,10 @@ def test_a_driver_that_is_stopped_in_encode_leaves_no_process_and_resumes(undist
         else:
             run.send_signal(getattr(signal, how.upper()))
         _, said = run.communicate(timeout=60)
-        wait_for(run.has_stopped_working if how == "sigkill" else lambda: not run.processes(), 15)
+        if how == "sigkill":
+            wait_for(run.has_stopped_working, SECONDS_TO_END)
+        else:
+            wait_for(lambda: not run.processes(), 15)
     assert "Traceback" not in said
     if how != "sigkill":
         assert run.returncode == {"ctrl-c": 130, "sigterm": 143}[how]
@@ -262,7 +267,7 @@ def test_a_driver_that_is_killed_in_a_later_stage_resumes_with_all_its_parts(und
     with Run([*TOKENLOOM, "run", write_job(job_for("in", **keys)), *ON_RAY]) as run:
         wait_for(lambda: any(Path("out").glob(sign)))
         run.kill()
-        wait_for(run.has_stopped_working, 15)
+        wait_for(run.has_stopped_working, SECONDS_TO_END)
     assert not Path("out/manifest.json").exists()
     assert (
         build("in", run={"overwrite": False}, **keys).digest == build("in", "inline", **keys).digest
