@@ -24,7 +24,7 @@ from support import (
 import tokenloom
 from tokenloom import TokenloomError, driver
 from tokenloom.dataset.verify import problems
-from tokenloom.stages.encode.part import read_summary
+from tokenloom.stages.encode.part import START, read_summary
 from tokenloom.storage.location import Location
 
 KEYS = {"tuning": {"unit_bytes": 20_000}, "shard_tokens": 20_000, "splits": {"valid": 0.1}}
@@ -137,6 +137,21 @@ def test_damage_is_named_even_by_a_shard_that_leaves_that_part_to_another_to_che
     monkeypatch.setattr(driver, "write", write)
     with pytest.raises(TokenloomError, match=r"\.part is damaged"):
         build("in", **KEYS)
+
+
+def test_damage_is_named_when_a_dropped_document_is_read_back(monkeypatch):
+    def write(plan, parts, layout, *others, write=driver.write):
+        payload = layout.catalog.chunks[0].payload
+        part = Path(str(payload.location))
+        data = bytearray(part.read_bytes())
+        data[data.index(START.encode(), payload.start)] ^= 4
+        part.write_bytes(data)
+        return write(plan, parts, layout, *others)
+
+    write_jsonl("in.jsonl", ["twice", "twice"])
+    monkeypatch.setattr(driver, "write", write)
+    with pytest.raises(TokenloomError, match=r"\.part is damaged"):
+        build("in.jsonl", dedup="exact")
 
 
 @pytest.mark.parametrize("change", ["append", "truncate", "delete"])

@@ -22,7 +22,7 @@ from tokenloom.stages.order.stage import Layout
 from tokenloom.stages.order.tables import Fate
 from tokenloom.stages.output import Output
 from tokenloom.stages.plan import Plan
-from tokenloom.stages.write.gather import array_of
+from tokenloom.stages.write.gather import array_of, suspecting
 from tokenloom.storage.checksums import FileSum, SummedFolder
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import Segment
@@ -77,9 +77,11 @@ def _by_order(plan: Plan, parts: Parts, layout: Layout) -> Iterator[Sample]:
     tokenizer, (name, entry) = Tokenizer(plan.tokenizer), next(iter(parts.arrays.items()))
     for (_, reason), best in layout.losses.samples.items():
         for row in best.values():
-            tokens = array_of(layout.catalog.chunks[row["chunk"]], row["row"], name, entry["dtype"])
-            ids = without_ends(tokens.tolist(), tokenizer.bos, tokenizer.eos)
-            text = tokenizer.decode(ids[:LONGEST_SAMPLE])[:LONGEST_SAMPLE]
+            chunk = layout.catalog.chunks[row["chunk"]]
+            with suspecting([chunk]):
+                tokens = array_of(chunk, row["row"], name, entry["dtype"])
+                ids = without_ends(tokens.tolist(), tokenizer.bos, tokenizer.eos)
+                text = tokenizer.decode(ids[:LONGEST_SAMPLE])[:LONGEST_SAMPLE]
             yield row | {"reason": reason, "text": text}
 
 

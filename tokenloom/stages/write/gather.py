@@ -1,6 +1,7 @@
 """Fetches the tokens of pieces from the parts that hold them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 import numpy as np
 import pyarrow as pa
@@ -23,10 +24,20 @@ from tokenloom.stages.encode.part import KEPT, LENGTH, START
 from tokenloom.stages.geometry import Geometry
 from tokenloom.stages.order.catalog import StoredChunk
 from tokenloom.stages.order.tables import ADDRESS, CONTENT
-from tokenloom.storage.segments import DamagedError
 
 _ARRAY = "array:"
 """What the names of the columns begin with in which pieces carry their arrays."""
+
+
+@contextmanager
+def suspecting(chunks: list[StoredChunk]) -> Iterator[None]:
+    """Around work on unchecked chunks: if it fails and one is damaged, that is the error."""
+    try:
+        yield
+    except (ValueError, TypeError, LookupError):
+        for chunk in chunks:
+            chunk.check()
+        raise
 
 
 def gather(
@@ -112,10 +123,7 @@ def _details(
         if name not in payload.column_names:  # Another source keeps it.
             columns[name] = pa.nulls(len(rows), pa.large_string())
             continue
-        try:
-            payload[name].validate(full=True)  # Arrow trusts offsets, and these may be unchecked.
-        except pa.ArrowInvalid:
-            raise DamagedError.at(chunk.payload.location) from None
+        payload[name].validate(full=True)  # Arrow trusts offsets, and these may be unchecked.
         # Only a document's first piece has its text.
         once = name == KEPT + FINAL_TEXT
         columns[name] = payload[name].take(

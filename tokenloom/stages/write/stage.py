@@ -22,7 +22,7 @@ from tokenloom.stages.output import Output
 from tokenloom.stages.plan import Plan
 from tokenloom.stages.regroup import Producer, Regrouper
 from tokenloom.stages.write.dropped import write_dropped
-from tokenloom.stages.write.gather import gather, unload, with_arrays
+from tokenloom.stages.write.gather import gather, suspecting, unload, with_arrays
 from tokenloom.stages.write.shard import ShardWriter, WrittenShard, shard_name
 from tokenloom.storage.checksums import FileSum
 from tokenloom.storage.segments import store
@@ -101,17 +101,12 @@ def _gather_shard(
     pieces, arrays = producer(), writer.blank(shard)
     at = to_numpy(pieces["position"]) - shard.position
     into = {name: (values, writer.geometry.at(name, at)) for name, values in arrays.items()}
-    try:
+    with suspecting(chunks):
         pieces = gather(pieces, chunks, list(writer.kept), writer.geometry, into, checked=False)
         # Every shard takes a little from every chunk, so they share out the checking of the chunks.
         for chunk in chunks[share]:
             chunk.check()
         return writer.write(shard, arrays, pieces)
-    except (ValueError, TypeError, LookupError):
-        # The cause may be damage in another shard's share.
-        for chunk in chunks:
-            chunk.check()
-        raise
 
 
 def _load_shelf(
