@@ -42,7 +42,7 @@ test-unicode:
 test-readers: $(DEVELOPING)
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[mindrecord]'
 	TOKENLOOM_TEST_READERS=litdata,datatrove,megatron,trl,mindspore \
-		$(MAKE) test ARGS='tests/exporters/test_readers.py tests/jobs/test_tldr.py'
+		$(MAKE) test ARGS='tests/sinks/exporters/test_readers.py tests/jobs/test_tldr.py'
 
 lint: $(DEVELOPING)
 	$(BIN)/ruff check .

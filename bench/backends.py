@@ -15,7 +15,7 @@ import tiktoken
 import tokenizers
 from measure import command_line, machine, print_table
 
-from tokenloom.job.model import TokenizerKeys
+from tokenloom.config.job import TokenizerConfig
 from tokenloom.tokenizers.fast import UnsupportedError
 from tokenloom.tokenizers.resolve import resolve
 from tokenloom.tokenizers.tokenizer import DocumentTokenizer
@@ -36,7 +36,7 @@ def rate(encode: Callable[[Any], object], blocks: list[Any], size: int) -> float
 
 
 def row(name: str, texts: list[str], few: list[str], repeats: int) -> list[str]:
-    spec = resolve(TokenizerKeys(name=name, eos=False))
+    spec = resolve(TokenizerConfig(name=name, eos=False))
     if spec.kind == "tiktoken":
         library = tiktoken.Encoding(**gpt2_encoding())
 

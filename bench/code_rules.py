@@ -14,7 +14,7 @@ from pathlib import Path
 import pyarrow as pa
 from measure import machine, print_table
 
-from tokenloom.udf.code import code_of
+from tokenloom.usercode.code import code_of
 
 ROOT = Path(__file__).resolve().parent.parent
 _BLOCK_BYTES = 2 * 2**20

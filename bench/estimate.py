@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from measure import TOKENLOOM, command_line, launch, machine, measure, median_seconds, print_table
 
 import tokenloom
-from tokenloom.estimate.predict import predict
+from tokenloom.tools.estimate.predict import predict
 
 MOST_ERROR = 0.03
 COPIES = 10

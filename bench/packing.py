@@ -14,7 +14,7 @@ from trl import pack_dataset
 
 import tokenloom
 from tokenloom.arrays import copy_runs, offsets_of, to_lists
-from tokenloom.job.pack_keys import PackKeys
+from tokenloom.config.pack import PackConfig
 from tokenloom.stages.order.rows import arrange
 
 SEQ_LEN = 2048
@@ -33,7 +33,7 @@ def main(corpus: Path, repeats: int, scratch: Path) -> None:
 
     def ours() -> int:
         """Arranges the pieces and copies their tokens into the rows, as TRL does."""
-        pieces = arrange(lengths, PackKeys(kind="best_fit", seq_len=SEQ_LEN), "bench")
+        pieces = arrange(lengths, PackConfig(kind="best_fit", seq_len=SEQ_LEN), "bench")
         rows = int(pieces["position"][-1]) // SEQ_LEN + 1
         starts = offsets[pieces["document"]] + pieces["skip"]
         packed = np.full(rows * SEQ_LEN, 50256, np.uint16)

@@ -15,7 +15,7 @@ from pathlib import Path
 from measure import command_line, machine, main_job, measure, print_table, scratch_folder
 
 import tokenloom
-from tokenloom.engines.choose import EngineChoice
+from tokenloom.executors.choose import EngineChoice
 from tokenloom.progress import Reporter
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import Segment

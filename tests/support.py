@@ -122,7 +122,7 @@ def cli(*arguments, status=0, **options):
 
 def foreign_lines(said):
     """What a run printed that is not its own progress."""
-    own = ("plan:", "encode:", "order:", "regroup:", "write:")
+    own = ("plan:", "encode:", "order:", "repartition:", "write:")
     return [line for line in said.splitlines() if not line.startswith(own)]
 
 

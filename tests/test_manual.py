@@ -12,7 +12,7 @@ from support import ROOT, cli, write_jsonl
 
 import tokenloom
 from tokenloom.cli.main import app
-from tokenloom.job.load import load_job
+from tokenloom.config.load import load_job
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

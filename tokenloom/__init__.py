@@ -8,15 +8,17 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tokenloom.config.job import Job
     from tokenloom.dataset.reader import Dataset
     from tokenloom.dataset.reader import open_dataset as open
+    from tokenloom.document import Batch, Document
     from tokenloom.driver import export, run
     from tokenloom.errors import JobError, TokenloomError
-    from tokenloom.exporters.base import Exporter
-    from tokenloom.exporters.litgpt import Litgpt
-    from tokenloom.job.model import Job
     from tokenloom.loader.torch import Loader as Loader
-    from tokenloom.udf.api import Batch, Document, Filter, Map, Source
+    from tokenloom.readers.source import Source
+    from tokenloom.sinks.exporters.base import Exporter
+    from tokenloom.sinks.exporters.litgpt import Litgpt
+    from tokenloom.steps.base import Filter, Map
 
 # Without Loader, which needs an extra: `import *` must work in any installation.
 __all__ = [
@@ -37,17 +39,17 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Batch": "udf.api:Batch",
+    "Batch": "document:Batch",
     "Dataset": "dataset.reader:Dataset",
-    "Document": "udf.api:Document",
-    "Exporter": "exporters.base:Exporter",
-    "Filter": "udf.api:Filter",
-    "Job": "job.model:Job",
+    "Document": "document:Document",
+    "Exporter": "sinks.exporters.base:Exporter",
+    "Filter": "steps.base:Filter",
+    "Job": "config.job:Job",
     "JobError": "errors:JobError",
-    "Litgpt": "exporters.litgpt:Litgpt",
+    "Litgpt": "sinks.exporters.litgpt:Litgpt",
     "Loader": "loader.torch:Loader",
-    "Map": "udf.api:Map",
-    "Source": "udf.api:Source",
+    "Map": "steps.base:Map",
+    "Source": "readers.source:Source",
     "TokenloomError": "errors:TokenloomError",
     "export": "driver:export",
     "open": "dataset.reader:open_dataset",

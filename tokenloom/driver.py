@@ -6,28 +6,28 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
+from tokenloom.config.job import ExportConfig
+from tokenloom.config.load import JobLike, load_job
 from tokenloom.dataset.manifest import Manifest
 from tokenloom.dataset.reader import Dataset, open_dataset
-from tokenloom.engines.choose import EngineChoice
-from tokenloom.engines.shared import Engines
-from tokenloom.exporters.base import Exporter
-from tokenloom.exporters.plan import plan_exports
-from tokenloom.exporters.standalone import write_standalone
-from tokenloom.job.load import JobLike, load_job
-from tokenloom.job.model import ExportKeys
+from tokenloom.executors.choose import EngineChoice
+from tokenloom.executors.repartition import Repartitioner
+from tokenloom.executors.shared import Engines
 from tokenloom.progress import Reporter
+from tokenloom.sinks.exporters.base import Exporter
+from tokenloom.sinks.exporters.plan import plan_exports
+from tokenloom.sinks.exporters.standalone import write_standalone
 from tokenloom.stages.encode import preflight
 from tokenloom.stages.encode.stage import encode
 from tokenloom.stages.order.stage import order
 from tokenloom.stages.output import Output, claim
 from tokenloom.stages.plan import Plan, make_plan
-from tokenloom.stages.regroup import Regrouper
 from tokenloom.stages.seal.manifest import make_manifest
 from tokenloom.stages.seal.stage import check_expectation, seal, warn_of_empty_streams
 from tokenloom.stages.write.stage import write
 from tokenloom.storage.checksums import FileSum
 from tokenloom.storage.location import Location
-from tokenloom.udf.modules import own_imports
+from tokenloom.usercode.modules import user_imports
 
 T = TypeVar("T")
 
@@ -54,7 +54,7 @@ def run(
     report, choice = Reporter(quiet), EngineChoice(engine, workers, address, verbose)
     keys = load_job(job, overrides)
     keys.output = keys.output if output is None else os.fspath(output)
-    with own_imports():
+    with user_imports():
         plan = make_plan(keys, limit, report)
         found = Output(plan, overwrite)
         if found.manifest and found.is_finished:
@@ -91,8 +91,8 @@ def export(
     `options` are the format's, and `storage_options` are for `output`.
     """
     report, choice = Reporter(quiet), EngineChoice(engine, workers, address, verbose)
-    with own_imports(), Engines(choice, report) as engines:
-        [planned] = plan_exports([ExportKeys(format=format, options=options or {})])
+    with user_imports(), Engines(choice, report) as engines:
+        [planned] = plan_exports([ExportConfig(format=format, options=options or {})])
         data = dataset if isinstance(dataset, Dataset) else open_dataset(dataset)
         target = Location.of(output, storage_options)
         return write_standalone(planned, data, target, overwrite, engines, report)["files"]
@@ -112,10 +112,10 @@ def _make(
     fast = preflight.use_fast_path(plan, report)
     engine = engines.start(preflight.survey(plan, fast, engines.choice.break_even, report))
     preflight.check_nodes(plan, engine)
-    regroup = Regrouper(engine, plan.scratch, tuning.fan_out, tuning.group_bytes, report)
+    repartition = Repartitioner(engine, plan.scratch, tuning.fan_out, tuning.group_bytes, report)
     parts = timed(encode, plan, fast, engine, report)
-    layout = timed(order, plan, parts, regroup)
-    written = timed(write, plan, parts, layout, regroup, output)
+    layout = timed(order, plan, parts, repartition)
+    written = timed(write, plan, parts, layout, repartition, output)
     record = engine.describe()
     seconds["total"] = round((datetime.now(UTC) - started).total_seconds(), 3)
     return make_manifest(plan, parts, layout, written, output), record | {

@@ -8,11 +8,11 @@ from markdown_it import MarkdownIt
 from support import MANY_BUCKETS, build, job_for, write_jsonl
 
 import tokenloom
+from tokenloom.config.describe import describe
+from tokenloom.config.load import load_job
+from tokenloom.config.restate import job_file
 from tokenloom.dataset.card import card
 from tokenloom.dataset.verify import problems
-from tokenloom.job.describe import describe
-from tokenloom.job.load import load_job
-from tokenloom.job.restate import job_file
 from tokenloom.storage.location import Location
 
 MARKUP = "a|b`` <img src=x> [l](http://x.example) *e* \\| ```\n# h\n\x1b[2J`"

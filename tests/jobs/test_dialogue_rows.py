@@ -7,13 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import ROOT, reference, reference_ids
 
-from tokenloom.job.model import TokenizerKeys
+from tokenloom.config.job import TokenizerConfig
 from tokenloom.tokenizers.resolve import resolve
 from tokenloom.tokenizers.tokenizer import Tokenizer
-from tokenloom.udf.code import code_of
-from tokenloom.udf.modules import own_imports
+from tokenloom.usercode.code import code_of
+from tokenloom.usercode.modules import user_imports
 
-with own_imports():
+with user_imports():
     Rows = code_of(f"{ROOT}/udfs/dialogue/rows.py:Rows").load()
 
 FAMILIES = {
@@ -27,7 +27,7 @@ FAMILIES = {
 
 @functools.cache
 def load(name, **keys):
-    return Tokenizer(resolve(TokenizerKeys(name=name, **keys)))
+    return Tokenizer(resolve(TokenizerConfig(name=name, **keys)))
 
 
 def cut(text, length, tokenizer, has_tags=True):

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from support import ROOT
 
-from tokenloom.udf.code import code_of
-from tokenloom.udf.modules import own_imports
+from tokenloom.usercode.code import code_of
+from tokenloom.usercode.modules import user_imports
 
-with own_imports():
+with user_imports():
     normalise, variants = (
         code_of(f"{ROOT}/udfs/dialogue/text.py:{name}").load() for name in ("normalise", "variants")
     )

@@ -5,7 +5,7 @@ from support import ROOT
 
 import tokenloom
 from tokenloom import JobError
-from tokenloom.job.load import load_job
+from tokenloom.config.load import load_job
 
 LENGTHS = [288, 289, 320, 645, 1280, 3000]
 

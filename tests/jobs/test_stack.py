@@ -13,8 +13,8 @@ from step_support import arrow
 from support import ROOT, counts, write_jsonl
 
 import tokenloom
-from tokenloom.job.load import load_job
-from tokenloom.udf.code import code_of
+from tokenloom.config.load import load_job
+from tokenloom.usercode.code import code_of
 
 LINE = "result = compute(x)\n"
 ENCODED = ["0xab, ", "0xab,", r"\xab", "ab\u3000", r"\uabcd"]

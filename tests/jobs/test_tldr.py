@@ -7,7 +7,7 @@ from trainers import reader
 
 import tokenloom
 from tokenloom import JobError
-from tokenloom.job.load import load_job
+from tokenloom.config.load import load_job
 
 JOB = ROOT / "jobs/tldr.yaml"
 # Each post as the prompt has it, its summary, and the post that is left.

@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import build, counts, skipped, stored, write_jsonl
 
-from tokenloom.job.source_keys import FormatKeys
+from tokenloom.config.source import FormatConfig
 from tokenloom.kernels import json_strings
 from tokenloom.kernels.json_strings import lift
-from tokenloom.sources.base import Request
-from tokenloom.sources.readers.json_records import parse_lines
+from tokenloom.readers.base import Request
+from tokenloom.readers.formats.json_records import parse_lines
 from tokenloom.stages.plan import stage
 
 TEXT = st.lists(st.text() | st.sampled_from(['"', "\\", "\n", "\0", "x" * 31, "🙂"])).map("".join)
@@ -45,7 +45,7 @@ ODD_LINES = [
 
 
 def read(lines, is_large):
-    count, request = lines.count(b"\n"), Request("text", ("id",), 1, FormatKeys(), is_large)
+    count, request = lines.count(b"\n"), Request("text", ("id",), 1, FormatConfig(), is_large)
     records = parse_lines(lines, count, count, request)
     columns = repr(records.columns)
     return records.text.to_pylist(), columns, list(records.marks), records.bad, records.repaired

@@ -10,7 +10,7 @@ from support import counts, stored
 
 import tokenloom
 from tokenloom import Batch, Document, JobError, TokenloomError
-from tokenloom.job.source_keys import StepKeys
+from tokenloom.config.source import StepConfig
 from tokenloom.steps.plan import plan_step
 
 
@@ -85,24 +85,24 @@ def test_draw_is_the_same_in_both_forms():
 
 def planned(seed=0, keys=(), **attributes):
     step = type("Own", (tokenloom.Filter,), {"__call__": lambda self, text: None, **attributes})
-    return plan_step(StepKeys(use=step, **dict(keys)), seed)
+    return plan_step(StepConfig(use=step, **dict(keys)), seed)
 
 
 def test_only_a_step_that_draws_is_made_again_for_another_seed():
     assert planned(0).fingerprint == planned(1).fingerprint
-    sample = StepKeys(use="sample", share=0.5)
+    sample = StepConfig(use="sample", share=0.5)
     assert plan_step(sample, 0).fingerprint != plan_step(sample, 1).fingerprint
 
 
 def test_another_version_of_a_library_or_of_unicode_makes_the_work_again(monkeypatch):
     def fingerprints():
-        normalize = plan_step(StepKeys(use="normalize"), 0)
+        normalize = plan_step(StepConfig(use="normalize"), 0)
         return {planned(libraries="numpy").fingerprint, normalize.fingerprint}
 
     before = fingerprints()
     assert fingerprints() == before
     monkeypatch.setattr(importlib.metadata, "version", lambda name: "0")
-    monkeypatch.setattr("tokenloom.builtin.normalize.Normalize.version", "0")
+    monkeypatch.setattr("tokenloom.steps.builtin.normalize.Normalize.version", "0")
     assert not fingerprints() & before
 
 

@@ -15,7 +15,7 @@ from support import build, cli, job_for, stored, wait_for, write_job, write_json
 
 import tokenloom
 from tokenloom import JobError, TokenloomError
-from tokenloom.job.load import load_job
+from tokenloom.config.load import load_job
 from tokenloom.progress import Reporter
 from tokenloom.stages.plan import make_plan
 from tokenloom.storage import lock, retry

@@ -17,7 +17,7 @@ from gpt2_encoding import gpt2_encoding
 from support import EOS, build, counts, reference, skipped, texts, write_jsonl
 
 from tokenloom import TokenloomError
-from tokenloom.job.model import TokenizerKeys
+from tokenloom.config.job import TokenizerConfig
 from tokenloom.tokenizers.resolve import resolve
 from tokenloom.tokenizers.tokenizer import DocumentTokenizer
 
@@ -71,7 +71,7 @@ def pair(request, tmp_path_factory):
     else:
         library = reference(name)
     tokenizer = DocumentTokenizer(
-        resolve(TokenizerKeys(name=name, bos=False, eos=False)), request.param in FAST
+        resolve(TokenizerConfig(name=name, bos=False, eos=False)), request.param in FAST
     )
     tokenizer.probe()
 

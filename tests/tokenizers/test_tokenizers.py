@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from support import EOS, build, reference, reference_ids, run_record, texts, write_jsonl
 
 from tokenloom import JobError, TokenloomError
-from tokenloom.job.model import TokenizerKeys
+from tokenloom.config.job import TokenizerConfig
 from tokenloom.tokenizers import fast
 from tokenloom.tokenizers.resolve import resolve
 from tokenloom.tokenizers.tokenizer import DocumentTokenizer
@@ -78,7 +78,7 @@ def test_a_special_string_is_text_unless_the_job_says_otherwise(backend):
 
 @pytest.fixture(scope="module")
 def fast_gpt2():
-    return DocumentTokenizer(resolve(TokenizerKeys(name="gpt2")), fast=True)
+    return DocumentTokenizer(resolve(TokenizerConfig(name="gpt2")), fast=True)
 
 
 def encode_each(tokenizer, strings):

@@ -23,8 +23,8 @@ def diff(
 
     Exits with 0 if their digests are equal, 1 if not, and 2 if one cannot be read.
     """
-    from tokenloom.audit.diff import explain, lines_of
     from tokenloom.progress import Reporter
+    from tokenloom.tools.diff.explain import explain, lines_of
 
     try:
         found = explain(tokenloom.open(a), tokenloom.open(b), examples, Reporter())

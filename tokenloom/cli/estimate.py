@@ -41,8 +41,8 @@ def estimate(
     The job's own steps and tokenizer run on records from all over its input. Nothing is written to
     its output. A job that is smaller than the sample gives exact counts.
     """
-    from tokenloom.estimate.predict import predict
     from tokenloom.progress import Reporter
+    from tokenloom.tools.estimate.predict import predict
 
     budget = None if sample is None else _bytes(sample)
     result = predict(job, settings or (), workers, budget, sample_seed)
@@ -52,7 +52,7 @@ def estimate(
 
 
 def _bytes(text: str) -> float:
-    from tokenloom.job.amounts import parse_amount
+    from tokenloom.config.amounts import parse_amount
 
     try:
         asked = parse_amount(text, "bytes")

@@ -36,7 +36,7 @@ def export(
 ) -> None:
     """Write a dataset in a trainer's format."""
     from tokenloom import driver
-    from tokenloom.job.overrides import override
+    from tokenloom.config.overrides import override
     from tokenloom.storage.location import Location
 
     options: dict[str, object] = {}

@@ -7,8 +7,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from tokenloom.errors import JobError
-from tokenloom.starter.files import JOB, files_of, recipes, write_new
 from tokenloom.terminal import inert
+from tokenloom.tools.starter.files import JOB, files_of, recipes, write_new
 
 
 def init(

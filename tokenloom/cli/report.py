@@ -37,7 +37,7 @@ def report(
     and how to make the dataset again. It works offline. It quotes documents, so read it before you
     pass it on.
     """
-    from tokenloom.report.page import page
+    from tokenloom.tools.report.page import page
 
     data = tokenloom.open(out)
     if output == "-":
@@ -51,8 +51,8 @@ def report(
 
 def _destination(data: "Dataset", output: str | None) -> "Location":
     from tokenloom.dataset.manifest import MANIFEST, RUN, SUMS
-    from tokenloom.report.page import name_of
     from tokenloom.storage.location import Location
+    from tokenloom.tools.report.page import name_of
 
     file = Location.of(f"./{name_of(data)}-report.html" if output is None else output)
     if file.is_local and os.path.exists(file.url) and not os.path.isfile(file.url):

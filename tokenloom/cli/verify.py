@@ -11,8 +11,8 @@ from tokenloom.errors import JobError, TokenloomError
 from tokenloom.terminal import inert, one_line, plural, size
 
 if TYPE_CHECKING:
-    from tokenloom.audit.sources import Findings
     from tokenloom.dataset.reader import Dataset
+    from tokenloom.tools.verify.sources import Findings
 
 _SAMPLE = 1000
 
@@ -61,11 +61,11 @@ def verify(
     if everything and sample:
         raise JobError("Give --sample or --all, not both.")
 
-    from tokenloom.audit.replan import recorded_job, replanned
-    from tokenloom.audit.sources import check_sources
     from tokenloom.dataset.export_record import read_record
     from tokenloom.progress import Reporter
     from tokenloom.storage.location import Location
+    from tokenloom.tools.verify.replan import recorded_job, replanned
+    from tokenloom.tools.verify.sources import check_sources
 
     if read_record(folder := Location.of(out)):
         raise JobError(f"{folder} is an export. --sources needs the dataset that it came from.")
@@ -103,8 +103,8 @@ def _check_files(out: str) -> None:
 
 
 def _conclude(data: "Dataset", findings: "Findings") -> None:
-    from tokenloom.audit.entries import count_entries
     from tokenloom.dataset.notes import entry_noun
+    from tokenloom.tools.entries import count_entries
 
     total = count_entries(data)
     noun = entry_noun(*data.manifest["streams"].values())

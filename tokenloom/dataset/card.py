@@ -9,10 +9,10 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from tokenloom.config import restate
 from tokenloom.dataset import manifest as format
 from tokenloom.dataset import notes
 from tokenloom.dataset.manifest import Manifest, SourceCounts, split_of
-from tokenloom.job import restate
 from tokenloom.terminal import one_line, plural, shorten, size, some
 
 _MOST_REASONS = 30

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from tokenloom.arrays import Array, Ints
+from tokenloom.config.pack import PackConfig
 from tokenloom.dataset.manifest import LOSS_MASK, ArrayEntry
 from tokenloom.errors import JobError, suggest
-from tokenloom.job.pack_keys import PackKeys
 
 
 @dataclass(frozen=True)
 class Geometry:
     arrays: Mapping[str, ArrayEntry]
-    pack: PackKeys
+    pack: PackConfig
     pad: int | None
 
     def width(self, name: str) -> int | None:
@@ -39,7 +39,7 @@ class Geometry:
         return values
 
 
-def with_widths(arrays: dict[str, ArrayEntry], pack: PackKeys) -> dict[str, ArrayEntry]:
+def with_widths(arrays: dict[str, ArrayEntry], pack: PackConfig) -> dict[str, ArrayEntry]:
     """Checks `pack.arrays` against the arrays that the steps turned out to set."""
     for name, keys in pack.arrays.items():
         if name not in arrays:

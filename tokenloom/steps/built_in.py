@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tokenloom import builtin, kernels
+from tokenloom import kernels
 from tokenloom.errors import JobError, suggest
 from tokenloom.hashing import fingerprint
+from tokenloom.steps import builtin
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,13 @@ import xxhash
 from tokenloom.arrays import Ints, from_strings, runs_of
 from tokenloom.errors import TokenloomError
 from tokenloom.hashing import hash_each, mix
-from tokenloom.sources.base import Column, as_list
-from tokenloom.sources.units import Block
+from tokenloom.readers.base import Column, as_list
+from tokenloom.readers.units import Block
 from tokenloom.steps import results
 from tokenloom.steps.documents import Documents
 from tokenloom.steps.plan import SERVICES, PlannedStep
 from tokenloom.tokenizers.tokenizer import Tokenizer
-from tokenloom.udf.code import failure
+from tokenloom.usercode.code import failure
 
 BAD_RECORD = "bad_record"
 Drops = dict[int, str]

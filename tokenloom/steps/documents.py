@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenloom.arrays import Ints
-from tokenloom.sources.base import Column, taker
+from tokenloom.readers.base import Column, taker
 
 
 @dataclass

@@ -11,13 +11,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from tokenloom.config.source import StepConfig
 from tokenloom.errors import JobError
 from tokenloom.hashing import fingerprint
-from tokenloom.job.source_keys import StepKeys
+from tokenloom.steps.base import Filter, Map, Step
 from tokenloom.steps.built_in import BuiltInCode
-from tokenloom.udf.api import Filter, Map, Step
-from tokenloom.udf.code import Code, code_of, failure
-from tokenloom.udf.construct import check_parameters, construct, parameters_fingerprint
+from tokenloom.usercode.code import Code, code_of, failure
+from tokenloom.usercode.construct import check_parameters, construct, parameters_fingerprint
 
 SERVICES = ("rng", "draw", "tokenizer", "columns")
 """Arguments that a step is given by name, and that are not columns."""
@@ -49,7 +49,7 @@ class PlannedStep:
         return step
 
 
-def plan_step(keys: StepKeys, seed: int) -> PlannedStep:
+def plan_step(keys: StepConfig, seed: int) -> PlannedStep:
     reference, parameters = getattr(keys, keys.kind), keys.model_extra or {}
     is_built_in = keys.kind == "use" and isinstance(reference, str) and not {*":/."} & {*reference}
     code = BuiltInCode(reference) if is_built_in else code_of(reference)

@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenloom.arrays import Ints, offsets_of, one_chunk, to_lists, to_numpy
-from tokenloom.job.values import check_name, check_split
-from tokenloom.sources.base import Column, as_list
+from tokenloom.config.values import check_name, check_split
+from tokenloom.document import Batch, Document
+from tokenloom.readers.base import Column, as_list
 from tokenloom.steps.documents import Documents
 from tokenloom.tokenizers.tokenizer import Tokenizer
-from tokenloom.udf.api import Batch, Document
 
 _INHERIT = object()
 

@@ -6,17 +6,17 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from tokenloom.config.job import TokenizerConfig
 from tokenloom.errors import JobError, suggest
-from tokenloom.job.model import TokenizerKeys
 from tokenloom.storage.hub import remedy
-from tokenloom.tokenizers.hush import hush_transformers
+from tokenloom.tokenizers.quiet import quiet_transformers
 from tokenloom.tokenizers.spec import MODEL, TIKTOKEN_RANKS, TIKTOKEN_RULES, TokenizerSpec
 
 CONFIGS = ("tokenizer_config.json", "special_tokens_map.json", "config.json")
 _TEMPLATE = "chat_template.jinja"
 
 
-def find(keys: TokenizerKeys) -> TokenizerSpec:
+def find(keys: TokenizerConfig) -> TokenizerSpec:
     """The spec with its files, but none of what is read from them."""
     name = keys.name
     if name == "bytes":
@@ -99,7 +99,7 @@ def _settled(paths: dict[str, Path]) -> bool:
 
 def _convert(name: str, revision: str | None = None) -> dict[str, bytes]:
     """Have transformers build the files for a tokenizer that was saved without a tokenizer.json."""
-    hush_transformers()
+    quiet_transformers()
     from transformers import AutoTokenizer
 
     try:

@@ -4,9 +4,9 @@ import json
 from dataclasses import replace
 from typing import Any
 
+from tokenloom.config.job import TokenizerConfig
+from tokenloom.config.values import Token
 from tokenloom.errors import JobError
-from tokenloom.job.model import TokenizerKeys
-from tokenloom.job.values import Token
 from tokenloom.terminal import some
 from tokenloom.tokenizers.base import Reference
 from tokenloom.tokenizers.find import CONFIGS, find
@@ -16,7 +16,7 @@ from tokenloom.tokenizers.spec import TokenizerSpec
 _TIKTOKEN_EOS = "<|endoftext|>"
 
 
-def resolve(keys: TokenizerKeys) -> TokenizerSpec:
+def resolve(keys: TokenizerConfig) -> TokenizerSpec:
     spec = replace(find(keys), special=keys.special)
     try:
         reference = reference_for(spec)
@@ -45,7 +45,7 @@ def resolve(keys: TokenizerKeys) -> TokenizerSpec:
     return replace(spec, vocab_size=vocab_size, bos=bos, eos=eos, pad=pad)
 
 
-def named_tokens(keys: TokenizerKeys, spec: TokenizerSpec) -> dict[str, str]:
+def named_tokens(keys: TokenizerConfig, spec: TokenizerSpec) -> dict[str, str]:
     """`bos_token` and the like, for a chat template. The job's own choice comes first."""
     reference, named = reference_for(spec), {}
     for role in ("bos", "eos", "pad", "unk", "sep", "cls", "mask"):

@@ -12,7 +12,7 @@ from plain_pipeline import halves, mix
 from support import build_both_ways, counts, stored, texts, write_jsonl
 
 from tokenloom import JobError, TokenloomError
-from tokenloom.job.amounts import parse_amount
+from tokenloom.config.amounts import parse_amount
 
 UNIQUE = list(dict.fromkeys(texts(200)))
 SIZES = {"documents": lambda text: 1} | dict.fromkeys(

@@ -13,12 +13,12 @@ from plain_pipeline import halves
 from support import build_both_ways, counts, stored, write_jsonl
 
 from tokenloom import Document
-from tokenloom.engines.inline import InlineEngine
-from tokenloom.job.model import DedupKeys
+from tokenloom.config.job import DedupConfig
+from tokenloom.executors.inline import InlineExecutor
+from tokenloom.executors.repartition import Repartitioner
 from tokenloom.kernels.minhash import band_hashes
 from tokenloom.progress import Reporter
 from tokenloom.stages.order.components import components
-from tokenloom.stages.regroup import Regrouper
 from tokenloom.storage.location import Location
 
 
@@ -45,7 +45,7 @@ def source(name, records, **keys):
 
 @pytest.mark.parametrize("threshold", [0.5, 0.75, 0.9])
 def test_pairs_share_a_band_as_often_as_their_exact_similarity_predicts(threshold):
-    bands, rows = DedupKeys(threshold=threshold).banding
+    bands, rows = DedupConfig(threshold=threshold).banding
     assert threshold != 0.75 or (bands, rows) == (14, 8)
     for edits in (2, 6, 12, 25):
         pairs = [(page(n), edited(page(n), edits, n)) for n in range(300)]
@@ -70,9 +70,13 @@ def test_components_are_those_of_a_plain_search_however_little_a_task_holds(link
     tables = [
         partial(pa.table, list(zip(*links[n::3], strict=True)), ["key", "node"]) for n in range(3)
     ]
-    regroup = Regrouper(InlineEngine(), Location.of("scratch"), 256, 10**6, Reporter(quiet=True))
+    repartition = Repartitioner(
+        InlineExecutor(), Location.of("scratch"), 256, 10**6, Reporter(quiet=True)
+    )
     stars = [
-        row for s in components(tables, len(links), most, regroup) for row in s.read().to_pylist()
+        row
+        for s in components(tables, len(links), most, repartition)
+        for row in s.read().to_pylist()
     ]
     assert sorted((row["node"], row["root"]) for row in stars) == sorted(
         (node, root) for node, root in label.items() if node != root

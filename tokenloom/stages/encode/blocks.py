@@ -10,23 +10,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenloom.arrays import Ints, from_strings, runs_of, to_lists
+from tokenloom.config.amounts import Measure
 from tokenloom.errors import TokenloomError
 from tokenloom.hashing import Hashes, hash_each, mix
-from tokenloom.job.amounts import Measure
-from tokenloom.masks.base import Masker
-from tokenloom.sources.base import Bad
-from tokenloom.sources.units import Block
+from tokenloom.readers.base import Bad
+from tokenloom.readers.units import Block
 from tokenloom.stages.encode.masking import BadRecordError, with_masks
 from tokenloom.stages.encode.named_arrays import are_empty, arrays_hash, complete, lengths_of
 from tokenloom.stages.plan import Treatment
 from tokenloom.steps.chain import Chain, Drops, drop
 from tokenloom.steps.documents import Documents
+from tokenloom.steps.masks.base import Masker
 from tokenloom.terminal import one_line
 from tokenloom.tokenizers.base import MismatchError, NoTokensError
 from tokenloom.tokenizers.tokenizer import DocumentTokenizer
 
 if TYPE_CHECKING:
-    from tokenloom.leaks.index import Finder
+    from tokenloom.steps.contamination.index import Finder
 
 CHECK_ONE_IN = 2000
 """The share of documents, chosen by content, that the reference tokenizes as well."""

@@ -9,8 +9,8 @@ import numpy as np
 
 from tokenloom.errors import TokenloomError
 from tokenloom.hashing import fingerprint
-from tokenloom.sources.file import stat
-from tokenloom.sources.units import read_unit
+from tokenloom.readers.file import stat
+from tokenloom.readers.units import read_unit
 from tokenloom.stages.encode.blocks import BlockEncoder, Encoded
 from tokenloom.stages.encode.filing import file_block
 from tokenloom.stages.encode.part import PartWriter, Summary, read_summary
@@ -21,7 +21,7 @@ from tokenloom.tokenizers.spec import TokenizerSpec
 from tokenloom.tokenizers.tokenizer import DocumentTokenizer
 
 if TYPE_CHECKING:
-    from tokenloom.leaks.index import Finder
+    from tokenloom.steps.contamination.index import Finder
 
 _BLOCKS_PER_CHUNK = 32
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from tokenloom.arrays import Array, groups_of, table_of
 from tokenloom.dataset.manifest import FINAL_TEXT, LOSS_MASK
-from tokenloom.sources.units import Block
+from tokenloom.readers.units import Block
 from tokenloom.stages.encode import kept
 from tokenloom.stages.encode.blocks import Encoded
 from tokenloom.stages.encode.named_arrays import lengths_of, untrained_heads

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.sources.base import Column, as_list
-from tokenloom.sources.values import room_to_recurse
+from tokenloom.readers.base import Column, as_list
+from tokenloom.readers.values import room_to_recurse
 
 _TYPES = {"bool": pa.bool_(), "int64": pa.int64(), "float64": pa.float64(), "string": pa.string()}
 

@@ -8,12 +8,12 @@ import pyarrow as pa
 from tokenloom.arrays import Array, Ints, offsets_of, to_arrow, to_lists
 from tokenloom.dataset.manifest import LOSS_MASK
 from tokenloom.errors import TokenloomError
-from tokenloom.masks.base import AS_READ, Masker, Rendered
-from tokenloom.sources.base import Bad, as_list
-from tokenloom.sources.messages import WrongChatError
-from tokenloom.sources.units import Block
+from tokenloom.readers.base import Bad, as_list
+from tokenloom.readers.messages import WrongChatError
+from tokenloom.readers.units import Block
 from tokenloom.steps.chain import Drops, drop
 from tokenloom.steps.documents import Documents
+from tokenloom.steps.masks.base import AS_READ, Masker, Rendered
 from tokenloom.tokenizers.base import NoTokensError
 
 

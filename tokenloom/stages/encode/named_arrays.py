@@ -11,7 +11,7 @@ from tokenloom.arrays import Array, Ints, from_lists, offsets_of, runs_of, to_li
 from tokenloom.dataset.manifest import LOSS_MASK
 from tokenloom.errors import TokenloomError
 from tokenloom.hashing import Hashes, hash_each, mix
-from tokenloom.sources.units import Block
+from tokenloom.readers.units import Block
 from tokenloom.steps.documents import Documents
 
 UNMASKED = -1

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 
 from tokenloom.errors import TokenloomError
-from tokenloom.sources.units import Block, Unit, read_unit
+from tokenloom.readers.units import Block, Unit, read_unit
 from tokenloom.stages.plan import Plan
 from tokenloom.steps.chain import Chain, Drops
 from tokenloom.tokenizers.tokenizer import Tokenizer

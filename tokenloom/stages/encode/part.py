@@ -16,7 +16,7 @@ import pyarrow as pa
 import xxhash
 
 from tokenloom.arrays import from_lists, to_numpy, with_columns
-from tokenloom.job.amounts import Measure
+from tokenloom.config.amounts import Measure
 from tokenloom.storage.location import Location, MissingFileError
 from tokenloom.storage.segments import DamagedError, Segment, SegmentWriter
 

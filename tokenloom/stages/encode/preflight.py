@@ -7,10 +7,10 @@ import shutil
 from collections import defaultdict
 from functools import partial
 
-from tokenloom.engines.base import Engine
 from tokenloom.errors import JobError, TokenloomError
+from tokenloom.executors.base import Executor
 from tokenloom.progress import Reporter
-from tokenloom.sources.file import InputFile
+from tokenloom.readers.file import InputFile
 from tokenloom.stages.encode import pace
 from tokenloom.stages.encode.waves import Waves
 from tokenloom.stages.plan import Plan
@@ -77,7 +77,7 @@ def _check_disk(plan: Plan, text: float, missing: float, report: Reporter) -> No
         )
 
 
-def check_nodes(plan: Plan, engine: Engine) -> None:
+def check_nodes(plan: Plan, engine: Executor) -> None:
     """Make sure that every machine sees what this one sees."""
     marks = [plan.scratch / "visible"]
     if plan.job.parts:

@@ -8,11 +8,10 @@ from functools import partial
 import pyarrow as pa
 
 from tokenloom.dataset.manifest import LOSS_MASK, ArrayEntry, SourceCounts, array_entries
-from tokenloom.engines.base import Engine
 from tokenloom.errors import TokenloomError
-from tokenloom.masks.chats import TOOLS
+from tokenloom.executors.base import Executor
 from tokenloom.progress import Reporter
-from tokenloom.sources.plan import Inputs
+from tokenloom.readers.plan import Inputs
 from tokenloom.stages.encode import kept
 from tokenloom.stages.encode.encoder import Encoder
 from tokenloom.stages.encode.part import Summary
@@ -20,6 +19,7 @@ from tokenloom.stages.encode.skipped import Ceiling
 from tokenloom.stages.encode.waves import Waves
 from tokenloom.stages.geometry import with_widths
 from tokenloom.stages.plan import Plan
+from tokenloom.steps.masks.chats import TOOLS
 
 
 @dataclass(frozen=True)
@@ -40,10 +40,10 @@ class Parts:
         return sum(bool(summary.part) for summary in self.summaries) - self.reused
 
 
-def encode(plan: Plan, fast: bool, engine: Engine, report: Reporter) -> Parts:
+def encode(plan: Plan, fast: bool, engine: Executor, report: Reporter) -> Parts:
     ceiling, finder, items = Ceiling(plan), None, None
     if plan.benchmarks:
-        from tokenloom.leaks.index import build_index
+        from tokenloom.steps.contamination.index import build_index
 
         finder, items = build_index(plan.benchmarks, plan.scratch / "benchmarks")
     settings = plan.tokenizer, fast, plan.job.seed, plan.job.on_error.kind == "skip"
@@ -74,7 +74,7 @@ def encode(plan: Plan, fast: bool, engine: Engine, report: Reporter) -> Parts:
 
 
 def _encode_units(
-    plan: Plan, encoder: Callable[[], Encoder], ceiling: Ceiling, engine: Engine, report: Reporter
+    plan: Plan, encoder: Callable[[], Encoder], ceiling: Ceiling, engine: Executor, report: Reporter
 ) -> tuple[list[Summary], int]:
     sources = [Waves(plan, number) for number in range(len(plan.treatments))]
     summaries, reused = [Summary() for _ in plan.units], set[int]()

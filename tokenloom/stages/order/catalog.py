@@ -9,14 +9,14 @@ from functools import cached_property
 import numpy as np
 
 from tokenloom.arrays import Ints
+from tokenloom.config.amounts import Measure
+from tokenloom.config.job import Job
+from tokenloom.config.source import SourceConfig
 from tokenloom.dataset.manifest import split_of
-from tokenloom.job.amounts import Measure
-from tokenloom.job.model import Job
-from tokenloom.job.source_keys import SourceKeys
+from tokenloom.executors.repartition import batches
 from tokenloom.stages.encode.part import Label, Summary
 from tokenloom.stages.encode.stage import Parts
 from tokenloom.stages.plan import Plan
-from tokenloom.stages.regroup import batches
 from tokenloom.storage.segments import Segment
 
 
@@ -132,7 +132,7 @@ def located(plan: Plan, summaries: list[Summary]) -> Iterator[tuple[int, Summary
         yield unit.source, summary, first_file, first_record
 
 
-def _splits(job: Job, source: SourceKeys) -> list[str]:
+def _splits(job: Job, source: SourceConfig) -> list[str]:
     if source.take == "first":
         return list(source.quota)
     # A fixed order, with valid first: adding a test split then moves nothing out of valid.
@@ -152,7 +152,7 @@ def _origin(job: Job, number: int) -> Origin:
     )
 
 
-def _stream(job: Job, source: SourceKeys, label: Label, chosen: str) -> str:
+def _stream(job: Job, source: SourceConfig, label: Label, chosen: str) -> str:
     """A step has the first word, then the source, then the job."""
     split = label[0] or source.split or chosen
     stream = label[1] or source.stream or (source.name if job.streams == "per_source" else None)

@@ -8,10 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from tokenloom.arrays import Ints
+from tokenloom.config.job import DedupConfig, Job
+from tokenloom.config.pack import PackConfig
 from tokenloom.dataset.manifest import SourceCounts
-from tokenloom.engines.base import in_order
-from tokenloom.job.model import DedupKeys, Job
-from tokenloom.job.pack_keys import PackKeys
+from tokenloom.executors.base import in_order
+from tokenloom.executors.repartition import Producer, Repartitioner
 from tokenloom.progress import Reporter
 from tokenloom.stages.order import buckets, duplicates
 from tokenloom.stages.order.catalog import Catalog
@@ -19,7 +20,6 @@ from tokenloom.stages.order.losses import Losses, count_losses
 from tokenloom.stages.order.overflow import apply_overflow
 from tokenloom.stages.order.shares import Shares, share_out
 from tokenloom.stages.order.tables import Fate
-from tokenloom.stages.regroup import Producer, Regrouper
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import Segment, store
 from tokenloom.terminal import amount, plural
@@ -51,18 +51,20 @@ def choose(
     catalog: Catalog,
     by_content: Iterable[Producer],
     counts: dict[str, SourceCounts],
-    regroup: Regrouper,
+    repartition: Repartitioner,
 ) -> Chosen:
     """Also brings the sources' `counts` up to date."""
     tasks = (
-        partial(_settle, bucket, job.dedup, job.pack, regroup.scratch / "settled" / str(number))
+        partial(_settle, bucket, job.dedup, job.pack, repartition.scratch / "settled" / str(number))
         for number, bucket in enumerate(by_content)
     )
-    settled = in_order(regroup.report.counting("order: choosing", regroup.engine.run(tasks)))
-    shares = share_out(job, catalog, settled, counts, regroup.engine)
-    losses = count_losses((partial(_judged, shares, b) for b in settled), catalog, regroup)
+    settled = in_order(
+        repartition.report.counting("order: choosing", repartition.engine.run(tasks))
+    )
+    shares = share_out(job, catalog, settled, counts, repartition.engine)
+    losses = count_losses((partial(_judged, shares, b) for b in settled), catalog, repartition)
     losses.subtract_from(list(counts.values()))
-    _warn(job, counts, regroup.report)
+    _warn(job, counts, repartition.report)
 
     documents = sum(source["documents"] for source in counts.values())
     # Repeats make a bucket larger, so its epochs are dealt to several tasks.
@@ -75,7 +77,7 @@ def choose(
     return Chosen(tables, documents, shares.most_epochs, losses)
 
 
-def _settle(bucket: Producer, dedup: DedupKeys, pack: PackKeys, to: Location) -> Segment:
+def _settle(bucket: Producer, dedup: DedupConfig, pack: PackConfig, to: Location) -> Segment:
     table = duplicates.unmatched(bucket())
     if dedup.kind == "exact":
         table = duplicates.mark(table, duplicates.EQUAL, dedup.scope == "source")

@@ -12,10 +12,10 @@ import numpy as np
 import pyarrow as pa
 
 from tokenloom.arrays import Array, Ints, table_of, to_numpy, with_columns
-from tokenloom.engines.base import in_order
+from tokenloom.executors.base import in_order
+from tokenloom.executors.repartition import Producer, Repartitioner, read_all
 from tokenloom.hashing import mix
 from tokenloom.stages.order.buckets import bucket_of
-from tokenloom.stages.regroup import Producer, Regrouper, read_all
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import Segment, store
 
@@ -26,7 +26,7 @@ _Step = Callable[[Ints, Ints], tuple[Edges, bool]]
 
 
 def components(
-    links: Iterable[Producer], count: int, most: int, regroup: Regrouper
+    links: Iterable[Producer], count: int, most: int, repartition: Repartitioner
 ) -> list[Segment]:
     """For each `node` that is not its component's lowest, that one as its `root`.
 
@@ -40,17 +40,19 @@ def components(
         name, buckets = f"components/{number}", -(-count // most) or 1
         keyed = (partial(_bucketed, table, buckets) for table in links)
         tasks = (
-            partial(_apply, step, bucket, regroup.scratch / name / f"edges-{n}")
-            for n, bucket in regroup(keyed, "bucket", buckets, name)
+            partial(_apply, step, bucket, repartition.scratch / name / f"edges-{n}")
+            for n, bucket in repartition(keyed, "bucket", buckets, name)
         )
-        done = in_order(regroup.report.counting("order: clustering", regroup.engine.run(tasks)))
-        regroup.discard(f"components/{number - 1}")
+        done = in_order(
+            repartition.report.counting("order: clustering", repartition.engine.run(tasks))
+        )
+        repartition.discard(f"components/{number - 1}")
         edges, count = [segment for segment, _, _ in done], sum(size for _, size, _ in done)
         if all(are_stars for _, _, are_stars in done):
             return edges
         if count <= most:
-            task = partial(_finish, edges, regroup.scratch / name / "stars")
-            return in_order(regroup.engine.run([task]))
+            task = partial(_finish, edges, repartition.scratch / name / "stars")
+            return in_order(repartition.engine.run([task]))
         both_ways = step is not _large_star
         links, count = (
             [partial(_links, segment, both_ways) for segment in edges],

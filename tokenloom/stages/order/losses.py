@@ -10,12 +10,12 @@ import pyarrow as pa
 
 from tokenloom.arrays import firsts_of, groups_of, rows_of, sorted_by, to_numpy, with_columns
 from tokenloom.dataset.manifest import SourceCounts
-from tokenloom.engines.base import in_order
+from tokenloom.executors.base import in_order
+from tokenloom.executors.repartition import Producer, Repartitioner
 from tokenloom.stages.encode.samples import SAMPLES, sample_keys
 from tokenloom.stages.order.catalog import Catalog, StoredChunk
 from tokenloom.stages.order.duplicates import MATCH
 from tokenloom.stages.order.tables import ADDRESS, ORIGIN, Fate, firsts_of_records
-from tokenloom.stages.regroup import Producer, Regrouper
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import Segment, store
 
@@ -46,16 +46,20 @@ class Losses:
             counts[source]["kept"] -= count
 
 
-def count_losses(judged: Iterable[Producer], catalog: Catalog, regroup: Regrouper) -> Losses:
+def count_losses(
+    judged: Iterable[Producer], catalog: Catalog, repartition: Repartitioner
+) -> Losses:
     lost = (partial(_lost, table) for table in judged)
     tasks = (
-        partial(_count, table, catalog.shelves[number], regroup.scratch / "matches" / str(number))
-        for number, table in regroup(lost, "shelf", len(catalog.shelves), "lost")
+        partial(
+            _count, table, catalog.shelves[number], repartition.scratch / "matches" / str(number)
+        )
+        for number, table in repartition(lost, "shelf", len(catalog.shelves), "lost")
     )
     losses = Losses()
-    for own in in_order(regroup.engine.run(tasks)):
+    for own in in_order(repartition.engine.run(tasks)):
         losses.add(own)
-    regroup.discard("lost")
+    repartition.discard("lost")
     return losses
 
 

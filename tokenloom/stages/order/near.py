@@ -7,15 +7,15 @@ import numpy as np
 import pyarrow as pa
 
 from tokenloom.arrays import Ints, table_of, to_numpy, with_columns
+from tokenloom.config.job import Job
+from tokenloom.executors.repartition import Producer, Repartitioner, batches, read_all
 from tokenloom.hashing import mix
-from tokenloom.job.model import Job
 from tokenloom.stages.encode.part import BAND
 from tokenloom.stages.order import duplicates
 from tokenloom.stages.order.buckets import bucket_of
 from tokenloom.stages.order.catalog import Catalog, StoredChunk
 from tokenloom.stages.order.components import components
 from tokenloom.stages.order.tables import Loading
-from tokenloom.stages.regroup import Producer, Regrouper, batches, read_all
 from tokenloom.storage.segments import Segment
 
 _LINKS_PER_DOCUMENT = 4
@@ -23,7 +23,7 @@ _LINKS_PER_DOCUMENT = 4
 
 
 def without_near_duplicates(
-    job: Job, catalog: Catalog, loading: Loading, buckets: int, regroup: Regrouper
+    job: Job, catalog: Catalog, loading: Loading, buckets: int, repartition: Repartitioner
 ) -> Iterator[Producer]:
     """The tables of all documents, with the fate of those that lose to another of their cluster."""
     most, (bands, _) = job.tuning.bucket_documents * _LINKS_PER_DOCUMENT, job.dedup.banding
@@ -33,16 +33,18 @@ def without_near_duplicates(
         partial(_links, chunks, scopes)
         for chunks in batches(catalog.chunks, lambda chunk: chunk.documents * bands, most)
     )
-    stars = components(links, catalog.documents * bands, most, regroup)
+    stars = components(links, catalog.documents * bands, most, repartition)
 
     firsts = np.array([shelf[0].first_document for shelf in catalog.shelves])
     shelved = (partial(_shelved, segment, firsts) for segment in stars)
-    roots = dict(regroup(shelved, "shelf", len(firsts), "roots")) if stars else {}
+    roots = dict(repartition(shelved, "shelf", len(firsts), "roots")) if stars else {}
     tables: Iterable[Producer] = (
         partial(_clustered, loading, number, shelf, roots.get(number), buckets)
         for number, shelf in enumerate(catalog.shelves)
     )
-    return (partial(_marked, table) for _, table in regroup(tables, "bucket", buckets, "cluster"))
+    return (
+        partial(_marked, table) for _, table in repartition(tables, "bucket", buckets, "cluster")
+    )
 
 
 def _links(chunks: list[StoredChunk], scopes: list[int] | None) -> pa.Table:

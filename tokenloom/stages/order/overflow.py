@@ -4,12 +4,12 @@ import numpy as np
 import pyarrow as pa
 
 from tokenloom.arrays import to_numpy, with_columns
-from tokenloom.job.pack_keys import PackKeys
+from tokenloom.config.pack import PackConfig
 from tokenloom.stages.encode.named_arrays import UNMASKED
 from tokenloom.stages.order.tables import Fate
 
 
-def apply_overflow(table: pa.Table, pack: PackKeys) -> pa.Table:
+def apply_overflow(table: pa.Table, pack: PackConfig) -> pa.Table:
     """Drop or shorten the documents. `lost` is how many tokens each is cut short by."""
     length, fate, head = (to_numpy(table[name]) for name in ("length", "fate", "untrained_head"))
     seq_len, beyond = pack.seq_len or 0, to_numpy(table["beyond"])

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from tokenloom.arrays import Ints, offsets_of, rank_in_group, table_of, to_arrow, to_numpy
-from tokenloom.job.model import Job
-from tokenloom.stages.regroup import Producer
+from tokenloom.config.job import Job
+from tokenloom.executors.repartition import Producer
 from tokenloom.storage.segments import Segment
 
 

@@ -17,12 +17,12 @@ from tokenloom.arrays import (
     to_numpy,
     with_columns,
 )
-from tokenloom.engines.base import in_order
+from tokenloom.config.job import Job
+from tokenloom.config.pack import PackConfig
+from tokenloom.executors.base import in_order
+from tokenloom.executors.repartition import Producer, Repartitioner
 from tokenloom.hashing import mix
-from tokenloom.job.model import Job
-from tokenloom.job.pack_keys import PackKeys
 from tokenloom.stages.order.pack import Packed, shard_size
-from tokenloom.stages.regroup import Producer, Regrouper
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import Segment, store
 
@@ -30,7 +30,7 @@ WINDOW = 2**18
 """Documents. Changing it would change digests."""
 
 
-def pack_rows(job: Job, buckets: list[Segment], sums: Ints, regroup: Regrouper) -> Packed:
+def pack_rows(job: Job, buckets: list[Segment], sums: Ints, repartition: Repartitioner) -> Packed:
     """`sums` has the totals of each stream before each bucket, and then in all."""
     windows = offsets_of(-(-sums[-1, 0] // WINDOW))
     streams = np.repeat(np.arange(len(windows) - 1), np.diff(windows))
@@ -38,15 +38,15 @@ def pack_rows(job: Job, buckets: list[Segment], sums: Ints, regroup: Regrouper) 
         partial(_in_windows, bucket, before[0], windows, WINDOW)
         for bucket, before in zip(buckets, sums, strict=False)
     )
-    seed, scratch = job.seed if job.shuffle else None, regroup.scratch / "packed"
+    seed, scratch = job.seed if job.shuffle else None, repartition.scratch / "packed"
     tasks = (
         partial(_pack, table, job.pack, seed, scratch / str(number))
         for number, table in (
-            regroup(numbered, "window", len(streams), "window") if len(streams) else ()
+            repartition(numbered, "window", len(streams), "window") if len(streams) else ()
         )
     )
-    packed = in_order(regroup.report.counting("order: packing", regroup.engine.run(tasks)))
-    regroup.discard("window")
+    packed = in_order(repartition.report.counting("order: packing", repartition.engine.run(tasks)))
+    repartition.discard("window")
 
     starts = offsets_of([size for _, size in packed])
     sizes, most = np.diff(starts[windows]), shard_size(job.shard_tokens, job.pack.seq_len)
@@ -58,7 +58,7 @@ def pack_rows(job: Job, buckets: list[Segment], sums: Ints, regroup: Regrouper) 
     return Packed(sizes.tolist(), pieces)
 
 
-def arrange(lengths: Ints, pack: PackKeys, salt: str | None) -> dict[str, Ints]:
+def arrange(lengths: Ints, pack: PackConfig, salt: str | None) -> dict[str, Ints]:
     """Cut documents into pieces of at most a row, and give each its position, row by row.
 
     With a `salt` the rows of `best_fit` are shuffled, and otherwise go by their first document.
@@ -95,7 +95,9 @@ def _in_windows(bucket: Segment, before: Ints, windows: Ints, window: int) -> pa
     return with_columns(table, index=index, window=windows[stream] + index // window)
 
 
-def _pack(window: Producer, pack: PackKeys, seed: int | None, to: Location) -> tuple[Segment, int]:
+def _pack(
+    window: Producer, pack: PackConfig, seed: int | None, to: Location
+) -> tuple[Segment, int]:
     """Returns the pieces, and the size of their rows."""
     table = sorted_by(window(), "index")
     salt = None if seed is None else f"rows/{seed}/{table['index'][0].as_py()}"

@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from tokenloom.arrays import Ints, rank_in_group, rows_of, to_numpy, with_columns
+from tokenloom.config.amounts import MEASURES
+from tokenloom.config.job import Job
 from tokenloom.dataset.manifest import MixEntry, QuotaEntry, SourceCounts
-from tokenloom.engines.base import Engine
 from tokenloom.errors import TokenloomError
+from tokenloom.executors.base import Executor
 from tokenloom.hashing import mix
-from tokenloom.job.amounts import MEASURES
-from tokenloom.job.model import Job
 from tokenloom.stages.order.catalog import Catalog
 from tokenloom.stages.order.tables import CONTENT, Fate
 from tokenloom.stages.order.thresholds import KEY_BITS, thresholds
@@ -69,7 +69,7 @@ class Shares:
         epoch = rank_in_group(np.diff(rows, prepend=-1) > 0) * portions + portion
         return with_columns(rows_of(table, rows), epoch=epoch.astype(np.int32))
 
-    def totals(self, buckets: list[Segment], engine: Engine) -> Ints:
+    def totals(self, buckets: list[Segment], engine: Executor) -> Ints:
         """Each group's size in each of the measures."""
         sums = np.zeros((len(self.quota), len(MEASURES)), np.int64)
         for _, own in engine.run(partial(self._totals, bucket) for bucket in buckets):
@@ -77,7 +77,7 @@ class Shares:
         return sums
 
     def cut(
-        self, buckets: list[Segment], room: dict[int, int], measures: Ints, engine: Engine
+        self, buckets: list[Segment], room: dict[int, int], measures: Ints, engine: Executor
     ) -> dict[int, int]:
         """The thresholds at which groups fill their room, each in its own measure."""
         return thresholds((partial(self._candidates, b, measures) for b in buckets), room, engine)
@@ -115,7 +115,7 @@ def share_out(
     catalog: Catalog,
     buckets: list[Segment],
     counts: dict[str, SourceCounts],
-    engine: Engine,
+    engine: Executor,
 ) -> Shares:
     """Apply the quotas and then the weights, and bring the sources' `counts` up to date."""
     shares = Shares.everything(job, catalog.splits)

@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from tokenloom.arrays import Ints, offsets_of
-from tokenloom.engines.base import in_order
-from tokenloom.job.model import Job
+from tokenloom.config.job import Job
+from tokenloom.executors.base import in_order
+from tokenloom.executors.repartition import Producer, Repartitioner
 from tokenloom.stages.encode.stage import Parts
 from tokenloom.stages.order import buckets, pack
 from tokenloom.stages.order.catalog import Catalog, make_catalog
@@ -19,7 +20,6 @@ from tokenloom.stages.order.near import without_near_duplicates
 from tokenloom.stages.order.rows import pack_rows
 from tokenloom.stages.order.tables import Loading
 from tokenloom.stages.plan import Plan
-from tokenloom.stages.regroup import Producer, Regrouper
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import Segment, store
 
@@ -36,10 +36,10 @@ class Layout:
     losses: Losses
 
 
-def order(plan: Plan, parts: Parts, regroup: Regrouper) -> Layout:
+def order(plan: Plan, parts: Parts, repartition: Repartitioner) -> Layout:
     job, catalog = plan.job, make_catalog(plan, parts)
-    chosen = _chosen(job, catalog, parts, regroup)
-    ordered = _sorted(job, catalog, chosen, regroup)
+    chosen = _chosen(job, catalog, parts, repartition)
+    ordered = _sorted(job, catalog, chosen, repartition)
 
     nothing = np.zeros((2, len(catalog.streams)), np.int64)
     sums = np.cumsum([nothing, *(totals for _, totals in ordered)], axis=0)
@@ -48,7 +48,7 @@ def order(plan: Plan, parts: Parts, regroup: Regrouper) -> Layout:
     if job.pack.end_to_end:
         packed = pack.pack_end_to_end(job, tables, sums)
     else:
-        packed = pack_rows(job, tables, sums, regroup)
+        packed = pack_rows(job, tables, sums, repartition)
     size = pack.shard_size(job.shard_tokens, job.pack.seq_len)
     shards = [
         shard
@@ -58,23 +58,23 @@ def order(plan: Plan, parts: Parts, regroup: Regrouper) -> Layout:
     return Layout(catalog, totals, shards, packed.pieces, chosen.epochs, chosen.losses)
 
 
-def _chosen(job: Job, catalog: Catalog, parts: Parts, regroup: Regrouper) -> Chosen:
+def _chosen(job: Job, catalog: Catalog, parts: Parts, repartition: Repartitioner) -> Chosen:
     loading = Loading(np.array(catalog.splits) == "train", is_choosy(job), job.pack)
     tables: Iterable[Producer] = loading.producers(catalog, job.tuning.bucket_documents)
     if not job.shuffle and not loading.choosing:
         return Chosen.everything(tables, job, catalog)
     count = _buckets_for(catalog.documents, job)
     if job.dedup.kind == "near" and catalog.documents:
-        tables = without_near_duplicates(job, catalog, loading, count, regroup)
+        tables = without_near_duplicates(job, catalog, loading, count, repartition)
     tables = _each(partial(buckets.by_content, buckets=count), tables)
-    tables = (bucket for _, bucket in regroup(tables, "bucket", count, "content"))
+    tables = (bucket for _, bucket in repartition(tables, "bucket", count, "content"))
     if loading.choosing:
-        return choose(job, catalog, tables, parts.sources, regroup)
+        return choose(job, catalog, tables, parts.sources, repartition)
     return Chosen.everything(_each(buckets.numbered, tables), job, catalog)
 
 
 def _sorted(
-    job: Job, catalog: Catalog, chosen: Chosen, regroup: Regrouper
+    job: Job, catalog: Catalog, chosen: Chosen, repartition: Repartitioner
 ) -> list[tuple[Segment, Ints]]:
     """The buckets in their final order, each with its totals."""
     sizes = np.zeros(len(job.sources), np.int64)
@@ -84,13 +84,15 @@ def _sorted(
     count = _buckets_for(chosen.documents if job.shuffle else int(sizes @ chosen.epochs), job)
     keys = buckets.Keys(job.seed if job.shuffle else None, count, offsets_of(sizes), chosen.epochs)
     sorting = (
-        partial(_sort, bucket, len(catalog.streams), regroup.scratch / "sorted" / str(number))
-        for number, bucket in regroup(_each(keys, chosen.tables), "bucket", count, "key")
+        partial(_sort, bucket, len(catalog.streams), repartition.scratch / "sorted" / str(number))
+        for number, bucket in repartition(_each(keys, chosen.tables), "bucket", count, "key")
     )
-    ordered = in_order(regroup.report.counting("order: sorting", regroup.engine.run(sorting)))
+    ordered = in_order(
+        repartition.report.counting("order: sorting", repartition.engine.run(sorting))
+    )
     if count > 1:
         for name in ("components", "roots", "cluster", "content", "settled", "key"):
-            regroup.discard(name)
+            repartition.discard(name)
     return ordered
 
 

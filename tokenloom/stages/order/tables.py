@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from tokenloom.arrays import Array, Ints, offsets_of, table_of, to_numpy
+from tokenloom.config.pack import PackConfig
+from tokenloom.executors.repartition import Producer, batches, read_all
 from tokenloom.hashing import mix
-from tokenloom.job.pack_keys import PackKeys
 from tokenloom.stages.encode.named_arrays import UNMASKED
 from tokenloom.stages.encode.part import LENGTH
 from tokenloom.stages.order.catalog import Catalog, StoredChunk
-from tokenloom.stages.regroup import Producer, batches, read_all
 
 CONTENT = ("content_high", "content_low")
 ORIGIN = ("origin_high", "origin_low")
@@ -42,7 +42,7 @@ class Loading:
     """For each stream."""
     choosing: bool
     """Whether the order stage may drop or repeat documents, and needs the columns for that."""
-    pack: PackKeys
+    pack: PackConfig
 
     def producers(self, catalog: Catalog, most: int) -> Iterator[Producer]:
         shelved = ((n, chunk) for n, shelf in enumerate(catalog.shelves) for chunk in shelf)

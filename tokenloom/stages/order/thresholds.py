@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from tokenloom.arrays import Ints
-from tokenloom.engines.base import Engine
+from tokenloom.executors.base import Executor
 
 KEY_BITS = 60
 _BITS = 12
@@ -21,7 +21,7 @@ Candidates = Callable[[], tuple[Ints, Ints, Ints]]
 
 
 def thresholds(
-    buckets: Iterable[Candidates], room: dict[int, int], engine: Engine
+    buckets: Iterable[Candidates], room: dict[int, int], engine: Executor
 ) -> dict[int, int]:
     """For each group, the key of the first document for which its `room` is too small.
 

@@ -4,17 +4,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from tokenloom.exporters.plan import PlannedExport
+from tokenloom.config.amounts import Measure
+from tokenloom.config.job import Job
 from tokenloom.hashing import fingerprint
-from tokenloom.job.amounts import Measure
-from tokenloom.job.model import Job
-from tokenloom.leaks.benchmarks import Benchmark
-from tokenloom.masks.base import Masking
-from tokenloom.sources.base import Request
-from tokenloom.sources.fields import Fields
-from tokenloom.sources.plan import Inputs
-from tokenloom.sources.units import Unit
+from tokenloom.readers.base import Request
+from tokenloom.readers.fields import Fields
+from tokenloom.readers.plan import Inputs
+from tokenloom.readers.units import Unit
+from tokenloom.sinks.exporters.plan import PlannedExport
 from tokenloom.steps.built_in import kernels_version
+from tokenloom.steps.contamination.benchmarks import Benchmark
+from tokenloom.steps.masks.base import Masking
 from tokenloom.steps.plan import PlannedStep
 from tokenloom.storage.location import Location
 from tokenloom.storage.secrets import redact

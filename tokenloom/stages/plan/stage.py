@@ -6,21 +6,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+from tokenloom.config.describe import describe
+from tokenloom.config.job import Job
+from tokenloom.config.source import SourceConfig
 from tokenloom.errors import JobError
-from tokenloom.exporters.plan import plan_exports
 from tokenloom.hashing import fingerprint
-from tokenloom.job.describe import describe
-from tokenloom.job.model import Job
-from tokenloom.job.source_keys import SourceKeys
-from tokenloom.leaks.benchmarks import Benchmark
-from tokenloom.masks.base import Masking
-from tokenloom.masks.chats import TOOLS, Chats
-from tokenloom.masks.completions import Completions
 from tokenloom.progress import Reporter
-from tokenloom.sources.fields import Fields
-from tokenloom.sources.messages import ChatFields
-from tokenloom.sources.plan import Inputs, plan_inputs
+from tokenloom.readers.fields import Fields
+from tokenloom.readers.messages import ChatFields
+from tokenloom.readers.plan import Inputs, plan_inputs
+from tokenloom.sinks.exporters.plan import plan_exports
 from tokenloom.stages.plan.model import WORK_FOLDER, Leaks, Plan, PlannedUnit, Treatment
+from tokenloom.steps.contamination.benchmarks import Benchmark
+from tokenloom.steps.masks.base import Masking
+from tokenloom.steps.masks.chats import TOOLS, Chats
+from tokenloom.steps.masks.completions import Completions
 from tokenloom.steps.plan import PlannedStep, plan_step
 from tokenloom.storage.location import Location
 from tokenloom.terminal import some
@@ -101,7 +101,7 @@ def make_plan(job: Job, limit: int | None, report: Reporter) -> Plan:
     )
 
 
-def _steps(source: SourceKeys, job: Job) -> tuple[PlannedStep, ...]:
+def _steps(source: SourceConfig, job: Job) -> tuple[PlannedStep, ...]:
     steps = []
     for number, keys in enumerate(source.steps):
         with _at(f"sources.{source.name}.steps.{number}"):
@@ -109,7 +109,7 @@ def _steps(source: SourceKeys, job: Job) -> tuple[PlannedStep, ...]:
     return tuple(steps)
 
 
-def _fields(source: SourceKeys, steps: tuple[PlannedStep, ...]) -> Fields:
+def _fields(source: SourceConfig, steps: tuple[PlannedStep, ...]) -> Fields:
     columns = {name for step in steps for name in step.reads} | set(source.keep)
     if source.messages:
         tools = None if isinstance(source.tools, list) else source.tools or TOOLS
@@ -123,7 +123,7 @@ def _fields(source: SourceKeys, steps: tuple[PlannedStep, ...]) -> Fields:
     return Fields(source.text, tuple(sorted(columns)))
 
 
-def _masking(source: SourceKeys, job: Job, tokenizer: TokenizerSpec) -> Masking | None:
+def _masking(source: SourceConfig, job: Job, tokenizer: TokenizerSpec) -> Masking | None:
     if source.messages:
         with _at(f"sources.{source.name}.template"):
             return Chats.plan(source, job.tokenizer, tokenizer)
@@ -131,7 +131,7 @@ def _masking(source: SourceKeys, job: Job, tokenizer: TokenizerSpec) -> Masking 
 
 
 def _inputs(
-    source: SourceKeys,
+    source: SourceConfig,
     fields: Fields,
     job: Job,
     limit: int | None,

@@ -10,7 +10,7 @@ from tokenloom.stages.output import Output
 from tokenloom.stages.plan import Plan
 from tokenloom.storage.checksums import FileSum, SummedFolder
 from tokenloom.storage.working_directory import working_directory
-from tokenloom.udf.code import Code
+from tokenloom.usercode.code import Code
 
 
 def write_extras(plan: Plan, parts: Parts, output: Output) -> dict[str, FileSum]:

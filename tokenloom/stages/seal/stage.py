@@ -7,8 +7,8 @@ from tokenloom.dataset import manifest as format
 from tokenloom.dataset.card import card
 from tokenloom.dataset.manifest import Manifest, split_of
 from tokenloom.dataset.reader import Dataset
-from tokenloom.engines.shared import Engines
 from tokenloom.errors import TokenloomError
+from tokenloom.executors.shared import Engines
 from tokenloom.progress import Reporter
 from tokenloom.stages.output import Output
 from tokenloom.stages.plan import Plan

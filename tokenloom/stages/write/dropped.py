@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from tokenloom.arrays import offsets_of
 from tokenloom.dataset.ends import without_ends
 from tokenloom.dataset.manifest import DROPPED, DUPLICATES
-from tokenloom.engines.base import Engine
+from tokenloom.executors.base import Executor
 from tokenloom.stages.encode.samples import LONGEST_SAMPLE, SAMPLES
 from tokenloom.stages.encode.stage import Parts
 from tokenloom.stages.order.catalog import located
@@ -33,7 +33,7 @@ Sample = dict[str, Any]
 
 
 def write_dropped(
-    plan: Plan, parts: Parts, layout: Layout, files: Segment, output: Output, engine: Engine
+    plan: Plan, parts: Parts, layout: Layout, files: Segment, output: Output, engine: Executor
 ) -> dict[str, FileSum]:
     """`files` has the source and the name of each input file."""
     folder, matches = SummedFolder(plan.output), layout.losses.matches

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from tokenloom.arrays import rows_of, to_numpy
 from tokenloom.dataset.manifest import shard_files
+from tokenloom.executors.repartition import Producer, Repartitioner
 from tokenloom.stages.encode.stage import Parts
 from tokenloom.stages.geometry import Geometry
 from tokenloom.stages.order.catalog import StoredChunk
@@ -20,7 +21,6 @@ from tokenloom.stages.order.pack import Shard
 from tokenloom.stages.order.stage import Layout
 from tokenloom.stages.output import Output
 from tokenloom.stages.plan import Plan
-from tokenloom.stages.regroup import Producer, Regrouper
 from tokenloom.stages.write.dropped import write_dropped
 from tokenloom.stages.write.gather import gather, suspecting, unload, with_arrays
 from tokenloom.stages.write.shard import ShardWriter, WrittenShard, shard_name
@@ -37,7 +37,9 @@ class Written:
     """The files about what was dropped."""
 
 
-def write(plan: Plan, parts: Parts, layout: Layout, regroup: Regrouper, output: Output) -> Written:
+def write(
+    plan: Plan, parts: Parts, layout: Layout, repartition: Repartitioner, output: Output
+) -> Written:
     for export in plan.exports:
         export.check(parts.arrays, list(layout.totals))
     names = [
@@ -51,47 +53,49 @@ def write(plan: Plan, parts: Parts, layout: Layout, regroup: Regrouper, output: 
     small = sum(chunk.size for chunk in layout.catalog.chunks) <= job.tuning.gather_bytes
 
     output.make_way([n for s in layout.shards for n in shard_files(shard_name(s), parts.arrays)])
-    others = write_dropped(plan, parts, layout, files, output, regroup.engine)
+    others = write_dropped(plan, parts, layout, files, output, repartition.engine)
     if not layout.shards:
         return Written([], others)
     width = sum(values.itemsize for values in writer.blank(Shard("", 0, 0, 0)).values())
     written = {}
-    with regroup.report.progress("write", width * sum(s.size for s in layout.shards)) as advance:
+    with repartition.report.progress(
+        "write", width * sum(s.size for s in layout.shards)
+    ) as advance:
         tasks = _direct if small and plan.parts.is_local else _regrouped
-        for _, shard in regroup.engine.run(tasks(writer, layout, regroup)):
+        for _, shard in repartition.engine.run(tasks(writer, layout, repartition)):
             written[shard.entry["name"]] = shard
             advance(width * shard.entry["size"])
     return Written([written[shard_name(shard)] for shard in layout.shards], others)
 
 
-def _direct(writer: ShardWriter, layout: Layout, regroup: Regrouper) -> Iterator[Task]:
+def _direct(writer: ShardWriter, layout: Layout, repartition: Repartitioner) -> Iterator[Task]:
     chunks, count = layout.catalog.chunks, len(layout.shards)
     return (
         partial(
             _gather_shard, writer, layout.shards[number], pieces, chunks, slice(number, None, count)
         )
-        for number, pieces in regroup(layout.pieces, "shard", count, "shard")
+        for number, pieces in repartition(layout.pieces, "shard", count, "shard")
     )
 
 
-def _regrouped(writer: ShardWriter, layout: Layout, regroup: Regrouper) -> Iterator[Task]:
+def _regrouped(writer: ShardWriter, layout: Layout, repartition: Repartitioner) -> Iterator[Task]:
     shelves = layout.catalog.shelves
 
     def portions(shelf: list[StoredChunk]) -> list[slice]:
         """A shelf whose documents are repeated is too much for one task."""
         sizes = [(chunk.size, layout.epochs[chunk.source.number]) for chunk in shelf]
         repeats = sum(size * int(epochs - 1) for size, epochs in sizes)
-        count = 1 + repeats // max(regroup.task_bytes, *(size for size, _ in sizes))
+        count = 1 + repeats // max(repartition.task_bytes, *(size for size, _ in sizes))
         return [slice(n, None, count) for n in range(count)]
 
     loaded = (
         partial(_load_shelf, writer, pieces, shelves[number], portion)
-        for number, pieces in regroup(layout.pieces, "shelf", len(shelves), "shelf")
+        for number, pieces in repartition(layout.pieces, "shelf", len(shelves), "shelf")
         for portion in portions(shelves[number])
     )
     return (
         partial(_unload_shard, writer, layout.shards[number], pieces)
-        for number, pieces in regroup(loaded, "shard", len(layout.shards), "shard")
+        for number, pieces in repartition(loaded, "shard", len(layout.shards), "shard")
     )
 
 

@@ -1,1 +1,0 @@
-"""Checks on finished datasets: against each other, and against their inputs."""

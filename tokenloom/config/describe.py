@@ -1,0 +1,38 @@
+"""The job as the manifest records it."""
+
+import os
+from typing import Any
+
+from pydantic import BaseModel
+
+from tokenloom.config.job import Job
+from tokenloom.config.source import StepConfig
+from tokenloom.storage.secrets import redact_all
+
+# Where and how a job runs. `vars` has been filled in, and may hold secrets.
+_NOT_THE_DATASET = {"vars", "output", "parts", "tuning", "expect"}
+
+
+def describe(job: Job, limit: int | None) -> dict[str, Any]:
+    """Plain JSON, with defaults filled in and no credentials. Equal runs give equal values."""
+    keys = {key: value for key, value in jsonable(job).items() if key not in _NOT_THE_DATASET}
+    del keys["tokenizer"]["backend"]
+    return redact_all(keys | ({"limit": limit} if limit else {}))
+
+
+def jsonable(value: Any) -> Any:
+    """Python objects are reduced to their names."""
+    if isinstance(value, StepConfig):
+        keys = {value.kind: getattr(value, value.kind), **({"batch": True} if value.batch else {})}
+        return jsonable(keys | (value.model_extra or {}))
+    if isinstance(value, BaseModel):
+        return {key: jsonable(item) for key, item in value if key != "storage_options"}
+    if isinstance(value, dict):
+        return {str(key): jsonable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [jsonable(item) for item in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if value is None or isinstance(value, str | int | float):
+        return value
+    return f"<python {getattr(value, '__qualname__', type(value).__qualname__)}>"

@@ -1,0 +1,92 @@
+"""Reads a job from a file, a dict or a model, applies `--set`, and checks it whole."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import yaml
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from pydantic import BaseModel, ValidationError
+
+from tokenloom.config import functions
+from tokenloom.config.job import Job
+from tokenloom.config.overrides import override_all
+from tokenloom.config.problems import explain
+from tokenloom.errors import JobError, TokenloomError
+from tokenloom.storage.location import Location
+
+JobLike = str | os.PathLike[str] | Mapping[str, Any] | Job
+
+
+def load_job(job: JobLike, overrides: Sequence[str] = ()) -> Job:
+    origin = ""
+    if isinstance(job, str | os.PathLike):
+        file = Location.of(job)
+        origin, keys = f"{file}: ", _read(file)
+    else:
+        keys = _copy(job)
+    try:
+        override_all(keys, overrides)
+        # A model's strings are final, and so are those of a dict that has no variables.
+        if origin or (keys.get("vars") and not isinstance(job, Job)):
+            functions.register()
+            keys = _interpolate(keys, OmegaConf.create(_plain(keys)))
+        return Job.model_validate(keys)
+    except ValidationError as error:
+        raise JobError("\n".join(origin + line for line in explain(error, keys))) from None
+    except OmegaConfBaseException as error:
+        if refused := functions.refusal(error):
+            raise JobError(f"{origin}{error.full_key}: {refused}") from None
+        cause = str(error).splitlines()[0].rstrip(".")
+        raise JobError(f"{origin}{cause}. Define it, or write \\${{ for a literal ${{.") from None
+
+
+def _read(file: Location) -> dict[str, Any]:
+    try:
+        keys = OmegaConf.to_container(OmegaConf.create(file.read().decode("utf-8-sig")))
+    except TokenloomError as error:
+        raise JobError(f"Cannot read the job file {error}") from None
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise JobError(f"{file}{line}: this is not valid YAML: {error.problem}.") from None
+    except (yaml.YAMLError, UnicodeDecodeError, OmegaConfBaseException, AssertionError) as error:
+        cause = str(error).partition("\n")[0] or "it holds a single value"
+        raise JobError(f"{file} is not a job file: {cause}.") from None
+    if not isinstance(keys, dict):
+        raise JobError(f"{file}: a job is a mapping with keys such as tokenizer and sources.")
+    return _copy(keys)
+
+
+def _copy(value: Any) -> Any:
+    """New containers around the same leaves, which may be functions."""
+    if isinstance(value, BaseModel):
+        return {key: _copy(item) for key, item in value}
+    if isinstance(value, Mapping):
+        return {key: _copy(item) for key, item in value.items()}
+    return [_copy(item) for item in value] if isinstance(value, list) else value
+
+
+def _plain(value: Any) -> Any:
+    """What a `${...}` may refer to: everything but Python objects."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value if isinstance(value, str | int | float) else None
+
+
+def _interpolate(value: Any, config: Any) -> Any:
+    """`value` with each `${...}` replaced, where `config` is OmegaConf's view of `value`."""
+    if not isinstance(value, dict | list):
+        return value
+    for key, item in list(value.items() if isinstance(value, dict) else enumerate(value)):
+        if isinstance(item, dict | list):
+            _interpolate(item, config[key])
+        elif isinstance(item, str) and "${" in item:
+            found = config[key]
+            whole = OmegaConf.is_config(found)
+            value[key] = OmegaConf.to_container(found, resolve=True) if whole else found
+    return value

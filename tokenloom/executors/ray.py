@@ -1,0 +1,184 @@
+"""The engine on Ray: a Ray Data pool of actors for `pool`, and plain tasks for `run`.
+
+Plain tasks start in a fraction of the time, because their workers need not import Ray Data.
+"""
+
+import itertools
+import threading
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import cloudpickle
+import ray
+import ray.data
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from tokenloom.errors import TokenloomError
+from tokenloom.executors import worker
+from tokenloom.executors.base import Item, T
+from tokenloom.executors.tasks import share_out
+from tokenloom.progress import Reporter
+
+_PATIENCE = 5.0
+
+
+class RayExecutor:
+    def __init__(self, workers: int | None, private: bool, verbose: bool, report: Reporter) -> None:
+        self._workers, self._private, self._verbose = workers, private, verbose
+        self._report = report
+        self._check: Callable[[], None] | None = None
+        self._call = ray.remote(num_cpus=1, max_retries=5)(worker.call)
+        self._most_workers = 0
+
+    def pool(
+        self, make_worker: Callable[[], Callable[[Item], T]], items: Sequence[Item], gpus: float = 0
+    ) -> Iterator[tuple[int, T]]:
+        cores = max(self._cores(), 1)
+        if gpus:
+            fit = int(ray.cluster_resources().get("GPU", 0) / gpus)
+            if not fit and self._private:
+                raise TokenloomError(
+                    f"A step asks for {gpus:g} GPU, and Ray finds too few on this machine. "
+                    "Use a cluster that has them, or give the step gpus: 0 to run on the CPU."
+                )
+            if not fit:
+                self._report.say("Waiting for GPUs: the request is posted to the cluster.")
+            cores = max(min(cores, fit), 1)
+        numbered = list(enumerate(items))
+        tasks = [
+            {"task": cloudpickle.dumps(numbered[some])}
+            for some in share_out(len(items), cores, can_grow=not self._private)
+        ]
+        most, now = min(self._workers or len(tasks), len(tasks)), min(cores, len(tasks))
+        size = (
+            {"size": now}
+            if self._private
+            else {"min_size": 1, "initial_size": now, "max_size": most}
+        )
+        with self._context(), self._watching():
+            results = ray.data.from_items(tasks, override_num_blocks=len(tasks)).map_batches(
+                worker.PoolActor,
+                fn_constructor_args=(
+                    cloudpickle.dumps((make_worker, self._check)),
+                    uuid.uuid4().hex,
+                ),
+                compute=ray.data.ActorPoolStrategy(**size),
+                num_cpus=1,
+                num_gpus=gpus,
+                batch_size=1,  # A block is one row, and Ray wants a number when it gives GPUs.
+                batch_format="pyarrow",
+            )
+            for block in results.iter_batches(
+                batch_size=None, batch_format="pyarrow", prefetch_batches=0
+            ):
+                for done in block["results"].to_pylist():
+                    for position, result in cloudpickle.loads(bytes.fromhex(done)):
+                        yield position, _unwrap(result)
+
+    def run(self, tasks: Iterable[Callable[[], T]]) -> Iterator[tuple[int, T]]:
+        waiting = enumerate(tasks)
+        running: dict[Any, int] = {}
+        try:
+            with self._watching():
+                while True:
+                    # More than there are cores, so that an autoscaler sees a reason to grow.
+                    window = self._workers or 2 * self._cores() + 16
+                    for position, task in itertools.islice(waiting, max(window - len(running), 0)):
+                        running[self._call.remote(task)] = position
+                    if not running:
+                        return
+                    ray.wait(list(running))
+                    for done in ray.wait(list(running), num_returns=len(running), timeout=0)[0]:
+                        yield running.pop(done), _unwrap(ray.get(done))
+        finally:
+            for task in running:
+                ray.cancel(task, force=True)
+
+    def on_every_node(self, check: Callable[[], None]) -> None:
+        if self._private:
+            return
+        self._check = check
+        calls = [
+            self._call.options(
+                num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], True)
+            ).remote(partial(worker.check_node, check))
+            for node in ray.nodes()
+            if node["Alive"] and node["Resources"].get("CPU")
+        ]
+        with self._watching():
+            for result in ray.get(calls):
+                _unwrap(result)
+
+    def describe(self) -> dict[str, Any]:
+        hosts = sorted({node["NodeManagerHostname"] for node in ray.nodes()})
+        return {
+            "engine": "ray",
+            "ray": ray.__version__,
+            "workers": self._most_workers,
+            "hosts": hosts,
+        }
+
+    def _cores(self) -> int:
+        cores = int(ray.cluster_resources().get("CPU", 0))
+        cores = min(cores, self._workers or cores)
+        self._most_workers = max(self._most_workers, cores)
+        return cores
+
+    @contextmanager
+    def _context(self) -> Iterator[None]:
+        context = ray.data.DataContext.get_current().copy()
+        context.target_max_block_size = None  # Otherwise Ray splits and merges the blocks.
+        context.enable_progress_bars = context.print_on_execution_start = self._verbose
+        context.raise_original_map_exception = True
+        # One large compressed file, or a wait for nodes, may take any time.
+        context.execution_no_progress_timeout_s = -1
+        with ray.data.DataContext.current(context):
+            yield
+
+    @contextmanager
+    def _watching(self) -> Iterator[None]:
+        """Says what the run is waiting for, and puts Ray's own failures in a sentence."""
+        done = threading.Event()
+
+        def watch() -> None:
+            waiting, pause = False, 0.5
+            while not done.wait(pause):
+                was_waiting, waiting, pause = waiting, not self._cores(), _PATIENCE
+                if waiting and not was_waiting:
+                    self._report.say(
+                        "Waiting for workers: the cluster has no CPUs yet. "
+                        "The request is posted, and nodes are used as they join."
+                    )
+
+        watcher = threading.Thread(target=watch, daemon=True)
+        watcher.start()
+        try:
+            yield
+        except ray.exceptions.RayError as error:
+            raise TokenloomError(_explain(error)) from error
+        finally:
+            done.set()
+            watcher.join()
+
+
+def _unwrap(result: Any) -> Any:
+    if isinstance(result, worker.Failure):
+        result.error.add_note(f"On the worker:\n{result.details}")
+        raise result.error
+    return result
+
+
+def _explain(error: Exception) -> str:
+    lines = str(error).strip().splitlines() or [type(error).__name__]
+    if missing := next((line for line in lines if "No module named" in line), None):
+        return f"A node lacks a package ({missing.strip()}). Install the same ones on every node."
+    if isinstance(error, ray.exceptions.WorkerCrashedError | ray.exceptions.OutOfMemoryError):
+        return (
+            "A task's worker died every time, probably for lack of memory. "
+            "Run again with fewer --workers or smaller shard_tokens: finished parts are reused."
+        )
+    cause = lines[-1] if isinstance(error, ray.exceptions.RayTaskError) else lines[0]
+    return f"A task failed on Ray: {cause}\nRun with --verbose to see more."

@@ -1,0 +1,102 @@
+"""Starts or joins Ray without its chatter, and leaves the process as it found it."""
+
+import logging
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest import mock
+
+from tokenloom.errors import TokenloomError
+from tokenloom.executors import private
+from tokenloom.executors.base import Executor, is_ray_running
+from tokenloom.progress import Reporter
+from tokenloom.storage.secrets import redact
+
+
+@contextmanager
+def ray_engine(
+    address: str | None, workers: int | None, verbose: bool, report: Reporter
+) -> Iterator[Executor]:
+    """A Ray that the caller has already started or joined is used as it is, and left running."""
+    running = is_ray_running()
+    own = not running and address is None
+    with ExitStack() as stack:
+        if not running:
+            # Every new actor pool logs a harmless error from C++, which only this silences.
+            settings = {} if verbose else {"RAY_BACKEND_LOG_LEVEL": "fatal"}
+            stack.enter_context(
+                mock.patch.dict(os.environ, settings | (private.ENVIRONMENT if own else {}))
+            )
+            import ray
+
+            stack.callback(ray.shutdown)
+            options = {"log_to_driver": verbose, "logging_level": "INFO" if verbose else "CRITICAL"}
+            with _keeping_sigterm(), ExitStack() if verbose else _without_stderr():
+                if own:
+                    _start(workers, verbose, options)
+                else:
+                    _join(str(address), options)
+        from tokenloom.executors.ray import RayExecutor
+
+        stack.enter_context(private.replaced(private.WHILE_RUNNING if own else {}))
+        for logger in () if verbose else map(logging.getLogger, ("ray", "ray.data")):
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
+        yield RayExecutor(workers, own, verbose, report)
+
+
+def _start(workers: int | None, verbose: bool, options: dict[str, Any]) -> None:
+    import ray
+
+    try:
+        with private.replaced(private.WHILE_STARTING | ({} if verbose else private.UNLESS_VERBOSE)):
+            # Tokens never pass through the object store, so it can be small.
+            ray.init(
+                "local",
+                num_cpus=workers,
+                include_dashboard=False,
+                object_store_memory=2**29,
+                **options,
+            )
+    except Exception as error:
+        raise TokenloomError(f"Ray did not start: {error}\nTry --engine inline.") from error
+
+
+def _join(address: str, options: dict[str, Any]) -> None:
+    import ray
+
+    try:
+        ray.init(address, **options)
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        message = f"Cannot join the Ray cluster at {address}: {cause}."
+        raise TokenloomError(redact(message)) from error
+
+
+@contextmanager
+def _keeping_sigterm() -> Iterator[None]:
+    """Ray installs a handler of its own as it starts."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
+
+
+@contextmanager
+def _without_stderr() -> Iterator[None]:
+    """Ray's C++ side writes to the descriptor itself, if only to say that it will be quiet."""
+    sys.stderr.flush()
+    saved = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)

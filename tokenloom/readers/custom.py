@@ -1,0 +1,173 @@
+"""A user's own source."""
+
+import json
+import os
+import uuid
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tokenloom.config.values import check_name, check_split
+from tokenloom.document import Document
+from tokenloom.errors import JobError, TokenloomError
+from tokenloom.hashing import fingerprint
+from tokenloom.readers.base import Bad, Column, Records, Request, kind_of, not_text
+from tokenloom.readers.source import Source
+from tokenloom.readers.spans import UNIT_BYTES
+from tokenloom.readers.values import without_surrogates
+from tokenloom.readers.walk import expand
+from tokenloom.storage.location import Location
+from tokenloom.storage.secrets import redact
+from tokenloom.terminal import one_line
+from tokenloom.usercode.code import Code, failure
+from tokenloom.usercode.construct import construct, parameters_fingerprint
+
+_FOR_STEPS = {
+    "arrays": "Set them in a map",
+    "drop": "Put the reason in a column and return it from a filter",
+    "notes": "Put them in a column and set them in a map",
+}
+"""The fields of a `Document` that only steps may set, and what a source can do instead."""
+
+
+class CustomSource:
+    def __init__(self, code: Code, parameters: dict[str, Any]) -> None:
+        self.code, self._parameters = code, parameters
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CustomSource, (self.code, self._parameters)
+
+    @cached_property
+    def instance(self) -> Source:
+        target = self.code.load()
+        source = construct(target, self._parameters) if isinstance(target, type) else target
+        if not isinstance(source, Source):
+            raise JobError(f"{type(source).__name__} is not a subclass of tokenloom.Source.")
+        return source
+
+    def spans(self) -> list["CustomSpan"]:
+        source = self.instance
+        try:
+            # Through JSON, so that a worker gets exactly what the fingerprint covers.
+            units = [json.dumps(unit, sort_keys=True, default=os.fspath) for unit in source.units()]
+            shared, files_of = source.files, getattr(source, "files_of", None)
+            own = [files_of(json.loads(unit)) if files_of else None for unit in units]
+        except Exception as error:
+            raise JobError(f"{type(source).__name__}.units failed: {failure(error)}") from error
+        made_by = self.code.fingerprint, parameters_fingerprint(self._parameters)
+        version, unknown = fingerprint(*made_by, versions_of(shared or ())), uuid.uuid4().hex
+        spans = []
+        for unit, files in zip(units, own, strict=True):
+            # One that declares nothing may read anything, so nothing of it is reused.
+            inputs = unknown if shared is None and files is None else versions_of(files or ())
+            spans.append(CustomSpan(self, unit, fingerprint(version, inputs)))
+        return spans
+
+
+@dataclass(frozen=True)
+class CustomSpan:
+    source: CustomSource
+    unit: str
+    version: str
+    continues = False
+    size = 0
+    work = UNIT_BYTES
+
+    @property
+    def name(self) -> str:
+        unit = json.loads(self.unit)
+        unit = unit.get("name") if isinstance(unit, dict) else unit
+        return redact(unit if isinstance(unit, str) else self.unit)[:200]
+
+    @property
+    def identity(self) -> Any:
+        return self.unit, self.version
+
+    def __str__(self) -> str:
+        return one_line(self.name)
+
+    def marks_before(self, request: Request) -> int:
+        return 0
+
+    def read(self, request: Request) -> Iterator[Records]:
+        waiting: list[Any] = []
+        first = size = 0
+        for item in self._items():
+            waiting.append(item)
+            values = item.values() if isinstance(item, Mapping) else [getattr(item, "text", item)]
+            size += 256 + sum(len(value) for value in values if isinstance(value, str))
+            if size >= request.block_bytes:
+                yield _records(waiting, first, request)
+                waiting, first, size = [], first + len(waiting), 0
+        yield _records(waiting, first, request)
+
+    def _items(self) -> Iterator[Any]:
+        source, count = self.source.instance, 0
+        try:
+            for item in source.read(json.loads(self.unit)):
+                yield item
+                count += 1
+        except (Exception, SystemExit) as error:
+            raise TokenloomError(
+                f"{self}, record {count + 1}: the source {type(source).__name__} "
+                f"raised {failure(error)}"
+            ) from error
+
+
+def versions_of(paths: Sequence[str | os.PathLike[str]]) -> list[tuple[str, int, str]]:
+    """Changes whenever one of these files, folders or globs does."""
+    each: Iterable[Any] = [paths] if isinstance(paths, str | os.PathLike) else paths
+    files = [file for path in each for file in expand(Location.of(path))[0]]
+    return sorted((f.location.url, f.size, f.version or uuid.uuid4().hex) for f in files)
+
+
+def _records(items: list[Any], first: int, request: Request) -> Records:
+    rows, bad, repaired = [], {}, []
+    labels: dict[str, list[Any]] = {"split": [], "stream": []}
+    for number, item in enumerate(items):
+        row = _fields(item, request.text)
+        if isinstance(row, Bad):
+            bad[number], row, item = row, {request.text or "text": ""}, None
+        used = {name: row[name] for name in request.wanted if name in row}
+        rows.append(clean := without_surrogates(used))
+        if any(isinstance(value, str) and value != used[name] for name, value in clean.items()):
+            repaired.append(number)
+        for name, own in labels.items():
+            own.append(getattr(item, name) if isinstance(item, Document) else None)
+    text = pa.array([row[request.text] if request.text else "" for row in rows], pa.large_string())
+    columns: dict[str, Column] = {name: [row.get(name) for row in rows] for name in request.columns}
+    marks = np.arange(first, first + len(rows))
+
+    def fields(row: int) -> list[str]:
+        found = _fields(items[row], None)
+        return [] if isinstance(found, Bad) else list(found)
+
+    return Records(text, columns, marks, bad, repaired, labels, noun="record", fields=fields)
+
+
+def _fields(item: Any, text: str | None) -> Mapping[str, Any] | Bad:
+    if isinstance(item, Document):
+        for name, remedy in _FOR_STEPS.items():
+            if getattr(item, name):
+                return Bad(f'a source\'s Document cannot set "{name}"', remedy=remedy)
+        try:
+            for label, check in ((item.split, check_split), (item.stream, check_name)):
+                if label is not None:
+                    check(label)
+        except (ValueError, AttributeError) as error:
+            return Bad(f"its split or stream is wrong: {error}")
+        item = {**item.columns, **({} if item.text is None else {"text": item.text})}
+    row = {"text": item} if isinstance(item, str) else item
+    if not isinstance(row, Mapping):
+        return Bad.of(
+            f"the record is {kind_of(row)}, not a string, a dict or a Document", repr(row)
+        )
+    if text and text not in row:
+        return Bad.lacking(text, list(row), repr(row))
+    if text and not isinstance(row[text], str):
+        return Bad.of(not_text(text, row[text]), repr(row))
+    return row

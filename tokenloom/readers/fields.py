@@ -1,0 +1,110 @@
+"""Nested fields (`meta.body`), and text that is a template over several (`{title}: {body}`)."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+
+from tokenloom.config.source import FormatConfig
+from tokenloom.errors import JobError
+from tokenloom.readers.base import Bad, Column, Records, Request, as_list, not_text
+
+_PIECE = re.compile(r"\{\{|\}\}|\{[^{}]+\}|[{}]|[^{}]+")
+
+
+@dataclass(frozen=True)
+class Fields:
+    """What the job wants of a record, in terms of the top-level fields that readers know."""
+
+    text: str
+    columns: tuple[str, ...]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a reader can take the text straight from a field."""
+        return not set(self.text) & set(".{}")
+
+    def request(self, block_bytes: int, format: FormatConfig) -> Request:
+        simple = self.is_plain
+        names = [
+            *([] if simple else [name for name, is_field in self._pieces() if is_field]),
+            *self.columns,
+        ]
+        # A field whose own name has a dot in it comes before a nested one.
+        tops = (top for name in names for top in (name, name.partition(".")[0]))
+        return Request(
+            self.text if simple else None, tuple(dict.fromkeys(tops)), block_bytes, format
+        )
+
+    def columns_of(self, records: Records) -> dict[str, Column]:
+        return {name: _column(records, name) for name in self.columns}
+
+    def apply(self, records: Records, request: Request) -> Records:
+        columns = self.columns_of(records)
+        if request.text:
+            return replace(records, columns=columns)
+        bad = dict(records.bad)
+        parts = [
+            _texts(records, piece, bad) if is_field else [piece] * len(records.text)
+            for piece, is_field in self._pieces()
+        ]
+        texts = [
+            "" if row in bad else "".join(own) for row, own in enumerate(zip(*parts, strict=True))
+        ]
+        return replace(records, text=pa.array(texts, pa.large_string()), columns=columns, bad=bad)
+
+    def _pieces(self) -> list[tuple[str, bool]]:
+        """Each piece of the text, and whether it names a field or stands for itself."""
+        if not set(self.text) & set("{}"):
+            return [(self.text, True)]
+        pieces = _PIECE.findall(self.text)
+        fields = [piece[0] == "{" and piece[-1] == "}" for piece in pieces]
+        if {"{", "}"} & set(pieces) or not any(fields):
+            raise JobError("a template names fields as in {title}, and doubles any other brace.")
+        return [
+            (piece[1:-1] if is_field else piece[0] if piece in ("{{", "}}") else piece, is_field)
+            for piece, is_field in zip(pieces, fields, strict=True)
+        ]
+
+
+def _column(records: Records, name: str) -> Column:
+    top, *path = name.split(".")
+    if not path:
+        return records.columns[name]
+    pairs = zip(as_list(records.columns[name]), as_list(records.columns[top]), strict=True)
+    return [_follow(nested, path) if whole is None else whole for whole, nested in pairs]
+
+
+def _follow(value: Any, path: list[str]) -> Any:
+    for key in path:
+        if isinstance(value, dict):
+            value = value.get(key)
+        elif isinstance(value, list) and key.isdecimal() and int(key) < len(value):
+            value = value[int(key)]
+        else:
+            return None
+    return value
+
+
+def _texts(records: Records, name: str, bad: dict[int, Bad]) -> list[str]:
+    """A field's values, noting in `bad` those that are not text."""
+    texts, top = [], name.partition(".")[0]
+    for row, value in enumerate(as_list(_column(records, name))):
+        try:
+            value = value.decode() if isinstance(value, bytes) else value
+        except UnicodeDecodeError:
+            bad.setdefault(row, Bad.of(f'"{name}" is not valid UTF-8', value))
+        texts.append(value if isinstance(value, str) else "")
+        if isinstance(value, str) or row in bad:
+            continue
+        if value is not None:
+            bad[row] = Bad.of(not_text(name, value), repr(value))
+        elif not {name, top} & set(fields := records.fields(row)):
+            bad[row] = Bad.lacking(name, fields)
+        elif isinstance(inner := as_list(records.columns[top][row : row + 1])[0], dict):
+            has = [f"{top}.{key}" for key in inner]
+            bad[row] = Bad(not_text(name, None)) if name in has else Bad.lacking(name, has)
+        else:
+            bad[row] = Bad(not_text(name, None))
+    return texts

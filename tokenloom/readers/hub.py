@@ -1,0 +1,87 @@
+"""Resolves `hf://datasets/OWNER/NAME@REVISION` to its files at one commit."""
+
+import posixpath
+import re
+from dataclasses import dataclass, field, replace
+from urllib.parse import unquote
+
+from tokenloom.errors import JobError, suggest
+from tokenloom.readers.file import InputFile
+from tokenloom.readers.walk import expand
+from tokenloom.storage.hub import remedy
+from tokenloom.storage.location import Location
+
+_URL = re.compile(
+    r"hf://datasets/(?P<name>[^/@]+/[^/@]+)"
+    r"(@(?P<revision>refs/(convert|pr)/\w+|[^/]+))?(?P<below>/.*)?"
+)
+
+
+@dataclass
+class HubDataset:
+    name: str
+    commit: str
+    pinned: Location
+    """The path that was given, at that commit."""
+    files: list[InputFile] = field(default_factory=list)
+    """Of the configuration and split, unless the path names files or a folder itself."""
+    text_by_line: bool = False
+
+
+def find(path: Location, config: str | None, split: str | None) -> HubDataset | None:
+    if not (url := _URL.fullmatch(path.url)):
+        return None
+    from huggingface_hub import HfApi
+
+    name, revision = url["name"], url["revision"] and unquote(url["revision"])
+    try:
+        api = HfApi(token=path.options.get("token"))
+        commit = str(api.dataset_info(name, revision=revision, expand=["sha"]).sha)
+    except Exception as error:
+        raise JobError(f'cannot get the dataset "{name}": {remedy(error)}') from None
+    # A commit never changes, and the Hub limits requests, so its listings may be remembered.
+    options = path.options | {"use_listings_cache": True}
+    root = Location(f"hf://datasets/{name}@{commit}", options)
+    dataset = HubDataset(name, commit, replace(root, url=root.url + (url["below"] or "")))
+    if not url["below"]:
+        _find_split(dataset, config, split)
+    return dataset
+
+
+def choose_split(dataset: str, splits: list[str], asked: str | None) -> str:
+    """The one that was asked for, or else the only one, or else train."""
+    split = asked or (splits[0] if len(splits) == 1 else "train")
+    if split not in splits:
+        raise JobError(
+            f'{dataset} has no split "{split}" (see hub_split). {suggest(split, splits)}'
+        )
+    return split
+
+
+def _find_split(dataset: HubDataset, config: str | None, split: str | None) -> None:
+    """`datasets` knows the rules by which a repository's card and file names make its splits."""
+    import datasets
+
+    datasets.disable_progress_bars()
+    try:
+        token = dataset.pinned.options.get("token")
+        builder = datasets.load_dataset_builder(
+            dataset.name, config, revision=dataset.commit, token=token
+        )
+    except Exception as error:
+        cause = " ".join(str(error).partition("Example of usage")[0].split())
+        advice = " Choose with the source's key `config`." if "onfig" in cause else ""
+        raise JobError(f'cannot get the dataset "{dataset.name}": {cause}{advice}') from None
+    splits = {str(name): urls for name, urls in (builder.config.data_files or {}).items()}
+    split = choose_split(dataset.name, list(splits), split)
+    names = {url.removeprefix(f"{dataset.pinned.url}/") for url in splits[split]}
+    folder = posixpath.commonpath([posixpath.dirname(name) for name in names])
+    listed, _ = expand(dataset.pinned / folder if folder else dataset.pinned)
+    dataset.files = [
+        f for f in listed if f.location.url.removeprefix(f"{dataset.pinned.url}/") in names
+    ]
+    if len(dataset.files) != len(names):
+        raise JobError(
+            f"{dataset.name} keeps its files elsewhere, or in archives. Download them first."
+        )
+    dataset.text_by_line = builder.name == "text"

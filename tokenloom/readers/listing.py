@@ -1,0 +1,141 @@
+"""Decides which of the files at a source's paths are its data."""
+
+import json
+import os
+import re
+from dataclasses import dataclass, field
+from functools import cache
+
+from tokenloom.errors import JobError, TokenloomError
+from tokenloom.readers import detect, hub
+from tokenloom.readers.base import Request
+from tokenloom.readers.file import InputFile
+from tokenloom.readers.formats import delimited
+from tokenloom.readers.walk import expand
+from tokenloom.storage.location import Location
+from tokenloom.terminal import some
+
+_ABOUT_THE_DATA = re.compile(
+    r"(readme|licen[cs]e|copying|notice)(\.(txt|md|rst))?|_success"
+    r"|(dataset_infos?|dataset_dict|state)\.json|cache-[0-9a-f]{16}.*\.arrow"
+    r"|[0-9a-f]{32}\.part|tokenloom-parts",
+    re.IGNORECASE,
+)
+_SAVED_SPLITS = "dataset_dict.json"
+
+
+@dataclass
+class Listing:
+    files: list[InputFile] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    revisions: dict[str, str] = field(default_factory=dict)
+    """The commit of each Hub dataset."""
+    text_by_line: bool = False
+    """Whether the Hub says that a record of these text files is a line."""
+
+
+def list_files(
+    paths: list[Location],
+    request: Request,
+    config: str | None,
+    split: str | None,
+    output: Location,
+) -> Listing:
+    """The data files in sorted order, each once, and the names of the others that were met."""
+    listing, chosen = Listing(), dict[str, InputFile]()
+    for path in paths:
+        if dataset := hub.find(path, config, split):
+            listing.revisions[dataset.name] = dataset.commit
+            listing.text_by_line |= dataset.text_by_line
+        if dataset and dataset.files:
+            data, others = dataset.files, list[InputFile]()
+        else:
+            path = dataset.pinned if dataset else path
+            found, base = expand(path)
+            if base is not None and not f"{path.url}/".startswith(f"{output.url}/"):
+                inside = _prefixes_of(output, base)
+                outside = [f for f in found if not f.location.url.startswith(inside)]
+                listing.skipped += [f"{output} (the output)"] * (len(outside) < len(found))
+                found = outside
+            data = found if base is None else _data(found, path, base, request, split)
+            taken = {file.location.url for file in data if file.size}
+            others = [file for file in found if file.location.url not in taken]
+            if not taken and (base is not None or len(paths) == 1):
+                raise _nothing_at(path, others)
+        chosen |= {file.location.url: file for file in data if file.size}
+        listing.skipped += _shown(others)
+    listing.files = _each_once([chosen[url] for url in sorted(chosen)])
+    return listing
+
+
+def _each_once(files: list[InputFile]) -> list[InputFile]:
+    """A folder that links give several names is read under the first.
+
+    A link to a file is a file of its own: the Hub's cache stores equal files so.
+    """
+    real, first = cache(os.path.realpath), dict[tuple[str, str], InputFile]()
+    for file in files:
+        folder, _, name = file.location.url.rpartition("/")
+        first.setdefault((real(folder + "/") if file.location.is_local else folder, name), file)
+    return list(first.values())
+
+
+def _prefixes_of(output: Location, base: str) -> tuple[str, ...]:
+    """What the output's files begin with when found in `base`, if either is named by a link too."""
+    prefixes = [f"{output.url}/"]
+    if output.is_local and "://" not in base:
+        real_base, real_output = os.path.realpath(base), os.path.realpath(output.url)
+        if real_output.startswith(f"{real_base}/"):
+            prefixes.append(f"{base}{real_output.removeprefix(real_base)}/")
+    return tuple(prefixes)
+
+
+def _data(
+    found: list[InputFile], path: Location, base: str, request: Request, split: str | None
+) -> list[InputFile]:
+    """The files of a folder, or of a glob's matches, that are to be read."""
+    is_folder = base == path.url
+    if is_folder and any(file.location == path / _SAVED_SPLITS for file in found):
+        folder = _saved_split(path, split)
+        found = [file for file in found if file.location.url.startswith(f"{folder.url}/")]
+    by_kind: dict[str | None, list[InputFile]] = {}
+    for file in found:
+        parts = file.location.url[len(base) :].split("/")
+        hidden = any(part.startswith(".") or part == "__MACOSX" for part in parts)
+        if file.size and not hidden and not _ABOUT_THE_DATA.fullmatch(parts[-1]):
+            by_kind.setdefault(detect.kind_by_name(file.location.url), []).append(file)
+    everything = [file for files in by_kind.values() for file in files]
+    if (kind := request.format.kind) != "auto":
+        return everything if kind == "text" else by_kind.get(kind, everything)
+    if not (named := by_kind.keys() - {None}):
+        return [] if is_folder else everything  # A glob is taken at its word.
+    # Beside other data, a .txt is a note, and so is a table that has no column for the text.
+    if named - {"text"}:
+        named -= {"text"}
+    if named > {"csv"}:
+        by_kind["csv"] = [file for file in by_kind["csv"] if delimited.has_text(file, request)]
+    return [file for kind in named for file in by_kind[kind]]
+
+
+def _saved_split(folder: Location, split: str | None) -> Location:
+    """One split of what `DatasetDict.save_to_disk` wrote, so that no test set is trained on."""
+    try:
+        splits = list(json.loads((folder / _SAVED_SPLITS).read())["splits"])
+    except (ValueError, KeyError, TypeError):
+        raise TokenloomError(
+            f"{folder / _SAVED_SPLITS} is damaged. Save the dataset again."
+        ) from None
+    return folder / hub.choose_split(f"{folder}", splits, split)
+
+
+def _shown(files: list[InputFile]) -> list[str]:
+    return sorted(f"{file.location}" for file in files)
+
+
+def _nothing_at(path: Location, others: list[InputFile]) -> JobError:
+    if not any(file.size for file in others):
+        return JobError(f"{path}: found no data, only empty files or none.")
+    return JobError(
+        f"{path}: found no data, only {some(_shown(others))}. "
+        "To read files with other names, give the source a `format`, such as text."
+    )

@@ -1,0 +1,114 @@
+"""Records that are chats, in OpenAI's form or ShareGPT's."""
+
+import json
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+
+from tokenloom.readers.base import Bad, Column, Records, Request, as_list, kind_of
+from tokenloom.readers.fields import Fields
+
+Message = dict[str, Any]
+_ROLES = {"system": "system", "human": "user", "user": "user", "function_call": "assistant"}
+_ROLES |= dict.fromkeys(["gpt", "chatgpt", "bard", "bing", "model", "assistant"], "assistant")
+_ROLES |= dict.fromkeys(["tool", "observation"], "tool")
+
+
+class WrongChatError(Exception):
+    """Says what is wrong with a record."""
+
+
+@dataclass(frozen=True)
+class ChatFields(Fields):
+    """`text` names the column of messages. Steps get that in OpenAI's form, and its plain text."""
+
+    tools: str | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        return False
+
+    def apply(self, records: Records, request: Request) -> Records:
+        columns, bad = self.columns_of(records), dict(records.bad)
+        chats, tools = _values(columns[self.text]), _values(columns.get(self.tools or "", []))
+        for row, value in enumerate(chats):
+            try:
+                if value is None and row not in bad and self.text not in records.fields(row):
+                    lacking = Bad.lacking(self.text, records.fields(row))
+                    bad[row] = replace(lacking, remedy="Fix the record or the source's `messages`")
+                chats[row] = [] if row in bad else messages_of(value)
+                if tools:
+                    tools[row] = _list(tools[row], "tools") if tools[row] else None
+            except WrongChatError as error:
+                chats[row], bad[row] = [], Bad.of(f'in "{self.text}", {error}', repr(value))
+        columns |= {self.text: chats} | ({self.tools: tools} if self.tools else {})
+        text = pa.array(list(map(plain_text, chats)), pa.large_string())
+        return replace(records, text=text, columns=columns, bad=bad)
+
+
+def messages_of(value: Any) -> list[Message]:
+    return [_message(item, n) for n, item in enumerate(_list(value, "messages"), 1)]
+
+
+def plain_text(messages: list[Message]) -> str:
+    """What is said, without the template: for filters, hashes and matching."""
+    said = [
+        own
+        if isinstance(own, str)
+        else json.dumps(own, ensure_ascii=False, sort_keys=True, default=str)
+        for message in messages
+        for own in (message.get("content"), message.get("tool_calls"))
+        if own
+    ]
+    return "\n".join(said)
+
+
+def _values(column: Column) -> list[Any]:
+    """Arrow gives every struct all the keys that any has, so its nulls were never written."""
+    return list(column) if isinstance(column, list) else _without_nulls(as_list(column))
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
+
+
+def _parsed(value: Any) -> Any:
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except (ValueError, RecursionError):
+        return value
+
+
+def _list(value: Any, what: str) -> list[Any]:
+    if not isinstance(value := _parsed(value), list):
+        raise WrongChatError(f"the {what} are {kind_of(value)}, not an array")
+    return value
+
+
+def _message(item: Any, number: int) -> Message:
+    if not isinstance(item, dict):
+        raise WrongChatError(f"message {number} is {kind_of(item)}, not an object")
+    message = {key: value for key, value in item.items() if value is not None}
+    if "role" not in message and "from" in message:
+        speaker, said = str(message.pop("from")), message.pop("value", None)
+        if speaker not in _ROLES:
+            raise WrongChatError(f'message {number} is from "{speaker}", which is no known role')
+        message |= {"role": _ROLES[speaker], "content": said}
+        if speaker == "function_call":
+            calls = _parsed(said) if isinstance(_parsed(said), list) else [_parsed(said)]
+            calls = [{"type": "function", "function": call} for call in calls]
+            message |= {"content": "", "tool_calls": calls}
+    if not isinstance(message.get("role"), str):
+        raise WrongChatError(f'message {number} has no "role", or "from" as in ShareGPT')
+    if isinstance(parts := message.get("content"), list):
+        if not all(isinstance(p, dict) and isinstance(p.get("text"), str) for p in parts):
+            raise WrongChatError(f"message {number} has a part that is not text")
+        message["content"] = "".join(part["text"] for part in parts)
+    if not isinstance(content := message.get("content"), str) and (
+        content is not None or not message.get("tool_calls")
+    ):
+        raise WrongChatError(f"the content of message {number} is {kind_of(content)}, not a string")
+    return message

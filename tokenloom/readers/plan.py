@@ -1,0 +1,61 @@
+"""Turns a source's keys into its units, and the way to read them."""
+
+from dataclasses import dataclass, field, replace
+
+from tokenloom.config.job import TuningConfig
+from tokenloom.config.source import SourceConfig
+from tokenloom.readers.base import Request, Span
+from tokenloom.readers.custom import CustomSource
+from tokenloom.readers.file import InputFile
+from tokenloom.readers.listing import Listing, list_files
+from tokenloom.readers.spans import UNIT_BYTES, FileSpan, cut
+from tokenloom.readers.units import Unit, make_units
+from tokenloom.storage.location import Location
+from tokenloom.usercode.code import Code, code_of
+
+
+@dataclass(frozen=True)
+class Inputs:
+    request: Request
+    units: list[Unit]
+    listing: Listing = field(default_factory=Listing)
+    code: Code | None = None
+
+    @property
+    def files(self) -> list[InputFile]:
+        return self.listing.files
+
+    @property
+    def names(self) -> list[str]:
+        """Of the files, or of the units of a user's source, in order."""
+        return [span.name for unit in self.units for span in unit.spans if not span.continues]
+
+
+def plan_inputs(
+    source: SourceConfig,
+    request: Request,
+    tuning: TuningConfig,
+    limit: int | None,
+    output: Location,
+) -> Inputs:
+    """A trial is one unit of whole files, which stops at the limit."""
+    listing, code = Listing(), None
+    files: list[list[Span]]
+    if source.use is not None:
+        code = code_of(source.use)
+        files = [[span] for span in CustomSource(code, source.parameters).spans()]
+    else:
+        paths = [Location.of(path, source.storage_options) for path in source.path]
+        listing = list_files(paths, request, source.config, source.hub_split, output)
+        if listing.text_by_line and not source.format.per:
+            request = replace(request, format=source.format.model_copy(update={"per": "line"}))
+        files = [
+            [FileSpan(file, 0, file.size)] if limit else [*cut(file, tuning.unit_bytes)]
+            for file in listing.files
+        ]
+    if limit and files:
+        return Inputs(request, [Unit(tuple(span for (span,) in files), limit)], listing, code)
+    # A user's units are never joined: only the source knows how much work each is.
+    return Inputs(
+        request, make_units(files, 0 if code else tuning.unit_bytes or UNIT_BYTES), listing, code
+    )

@@ -1,0 +1,89 @@
+"""Finds all the files at a path: itself, those in a folder, or those that a glob matches."""
+
+import glob
+import os
+import re
+from dataclasses import replace
+from typing import Any
+
+from tokenloom.errors import JobError, TokenloomError
+from tokenloom.readers import detect
+from tokenloom.readers.file import InputFile, remote_file, stat
+from tokenloom.storage.location import Location, MissingFileError, walk
+from tokenloom.terminal import one_line
+
+_HUB_NAME = re.compile(r"[\w-]+/[\w-]+")
+
+
+def expand(path: Location) -> tuple[list[InputFile], str | None]:
+    """The files at `path`, and the folder that they were looked for in, if they were."""
+    try:
+        file = stat(path)
+    except MissingFileError:
+        if not glob.has_magic(path.url):
+            hint = (
+                f" A Hub dataset is written hf://datasets/{path}."
+                if _HUB_NAME.fullmatch(str(path))
+                else ""
+            )
+            raise JobError(f"{path}: no such file or folder.{hint}") from None
+        parts = path.url.split("/")
+        base = "/".join(parts[: next(n for n, part in enumerate(parts) if glob.has_magic(part))])
+        if not (files := _matching(path)):
+            raise JobError(f"{path}: the pattern matches no file.") from None
+        return files, base
+    return ([file], None) if file else (_below(path), path.url)
+
+
+def _below(folder: Location) -> list[InputFile]:
+    if not folder.is_local:
+        return _remote_files(folder, folder.request(lambda fs, path: fs.find(path, detail=True)))
+
+    def refuse(error: OSError) -> None:
+        raise TokenloomError(f"{one_line(error.filename)}: {error.strerror}.")
+
+    return [_listed(Location(path)) for path in walk(folder.url, refuse)]
+
+
+def _listed(location: Location) -> InputFile:
+    """A broken link or a socket in a folder is an error only if it is named like data."""
+    try:
+        return stat(location) or InputFile(location, 0, "")
+    except TokenloomError:
+        if detect.kind_by_name(location.url):
+            raise
+        return InputFile(location, 0, "")
+
+
+def _matching(pattern: Location) -> list[InputFile]:
+    if pattern.is_local:
+        # The working directory was put in front of the pattern, and is no part of it.
+        here = pattern.here + "/"
+        url = pattern.url
+        url = glob.escape(here) + url.removeprefix(here) if url.startswith(here) else url
+        matches = [Location(name) for name in glob.glob(url, recursive=True)]
+        files = [_listed(match) for match in matches if not os.path.isdir(match.url)]
+        folders = [match for match in matches if os.path.isdir(match.url)]
+    else:
+        found = pattern.request(lambda fs, path: fs.glob(path, detail=True))
+        files = _remote_files(pattern, found)
+        folders = [_sibling(pattern, name) for name, i in found.items() if i["type"] != "file"]
+    return files + [file for folder in folders for file in _below(folder)]
+
+
+def _remote_files(origin: Location, found: dict[str, dict[str, Any]]) -> list[InputFile]:
+    return [
+        remote_file(_sibling(origin, name), info)
+        for name, info in found.items()
+        if info["type"] == "file" and not name.endswith("/")
+    ]
+
+
+def _sibling(origin: Location, path: str) -> Location:
+    """The URL of a path in the same store, with whatever host and user the first one has."""
+    if "://" in path:
+        return replace(origin, url=path)
+    own = origin.filesystem()[1].lstrip("/")
+    at = origin.url.rfind(own) if own else -1
+    root = origin.url[:at] if at > 0 else origin.url.partition("://")[0] + "://"
+    return replace(origin, url=root + path.lstrip("/"))

@@ -1,0 +1,79 @@
+"""`<stream>/00000.parquet` or `.jsonl`: the surviving text, once each, with its columns."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import xxhash
+
+from tokenloom.arrays import to_numpy
+from tokenloom.dataset.ends import without_ends
+from tokenloom.dataset.manifest import FINAL_TEXT, kept_column
+from tokenloom.dataset.reader import Dataset
+from tokenloom.errors import TokenloomError
+from tokenloom.sinks.exporters.format import Format, shard_tasks
+from tokenloom.storage.checksums import SummedFolder
+
+_BATCH = 2**12
+"""Documents."""
+
+
+@dataclass
+class Documents(Format):
+    type: Literal["parquet", "jsonl"] = "parquet"
+    provenance: bool = False
+    """Whether to add each document's file and record, which may name private paths."""
+    only_tokens = False
+    bytes_per_second = 20e6
+
+    def tasks(self, data: Dataset) -> list[tuple[str, int]]:
+        return shard_tasks(data)
+
+    def write_task(self, data: Dataset, task: tuple[str, int], folder: SummedFolder) -> None:
+        stream, shard = task
+        tables = self._tables(data, stream, shard)
+        with folder.create(f"{self.name(stream)}/{shard:05d}.{self.type}") as file:
+            if self.type == "jsonl":
+                for rows in map(pa.Table.to_pylist, tables):
+                    lines = (json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+                    file.write("".join(lines).encode())
+                return
+            first = next(tables)
+            with pq.ParquetWriter(file, first.schema, compression="zstd") as writer:
+                writer.write_table(first)
+                for table in tables:
+                    writer.write_table(table)
+
+    def _tables(self, data: Dataset, stream: str, shard: int) -> Iterator[pa.Table]:
+        own = ["source", *(["file", "record"] if self.provenance else [])]
+        kept = map(kept_column, data.manifest["columns"])
+        names = {name: "kept_text" if name == "text" else name for name in (*own, *kept)}
+        with data[stream]._shards.table_file(shard) as file:
+            for batch in file.iter_batches(_BATCH):
+                firsts = np.ones(len(batch), bool)
+                for name in {"offset", "epoch"} & set(batch.column_names):
+                    firsts &= to_numpy(batch[name]) == 0
+                batch = batch.filter(firsts)
+                if FINAL_TEXT in batch.column_names:
+                    text = batch[FINAL_TEXT]
+                else:
+                    decoded = [_decoded(data, stream, row) for row in batch.to_pylist()]
+                    text = pa.array(decoded, pa.string())
+                yield pa.table({"text": text} | {new: batch[old] for old, new in names.items()})
+
+
+def _decoded(data: Dataset, stream: str, row: dict[str, Any]) -> str:
+    """A dataset that was not made for this export has only tokens, which may not give the text."""
+    start = row["position"]
+    ids, ends = data[stream].tokens[start : start + row["length"]], data.manifest["tokenizer"]
+    text = data.decode(without_ends(ids, ends["bos"], ends["eos"]))
+    if xxhash.xxh3_128_digest(text.encode()) != row["content_hash"]:
+        raise TokenloomError(
+            f"the tokens of {row['file']}, record {row['record']}, do not give back its text. "
+            'Add "export: documents" to the job and run it again, so that it keeps the text.'
+        )
+    return text

@@ -1,0 +1,88 @@
+"""`<stream>/index.json` and chunks, for litdata's `StreamingDataset` with a `TokensLoader`."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tokenloom.arrays import Ints, offsets_of
+from tokenloom.dataset.reader import Dataset
+from tokenloom.errors import JobError
+from tokenloom.hashing import fingerprint
+from tokenloom.sinks.exporters.format import Format, at_least_uint16, shard_tasks
+from tokenloom.sinks.exporters.walk import Walk
+from tokenloom.storage.checksums import SummedFolder
+
+_DATA_FORMATS = {"uint16": "no_header_numpy:5", "uint32": "no_header_numpy:6"}
+_ONE_ARRAY = json.dumps([1, {"type": None, "context": None, "children_spec": []}])
+"""An item's structure, as torch's pytrees put it."""
+
+
+@dataclass
+class Litdata(Format):
+    """A chunk for each shard. Its items are rows, or documents if there are no rows."""
+
+    def tasks(self, data: Dataset) -> list[tuple[str, int]]:
+        return shard_tasks(data, by_rows=True)
+
+    def write_task(self, data: Dataset, task: tuple[str, int], folder: SummedFolder) -> None:
+        stream, shard = task
+        walk, dtype = Walk(data, stream), at_least_uint16(data)
+        lengths = _item_lengths(walk, shard)
+        offsets = _header_bytes(len(lengths)) + offsets_of(lengths) * dtype.itemsize
+        if offsets[-1] >= 2**32:
+            raise JobError("a chunk holds under 4 GiB. Lower shard_tokens.")
+        if walk.seq_len:
+            batches = (walk.read_rows(rows) for rows in walk.row_batches(walk.rows_of(shard)))
+        else:
+            batches = (batch.tokens for batch in walk.documents(shard))
+        with folder.create(f"{self.name(stream)}/{_chunk(shard)}") as file:
+            file.write(np.append(len(lengths), offsets).astype("<u4"))
+            for tokens in batches:
+                file.write(tokens.astype(dtype, copy=False))
+
+    def write(self, data: Dataset, folder: SummedFolder) -> None:
+        dtype, tasks = at_least_uint16(data), self.tasks(data)
+        for stream in data:
+            walk, chunks = Walk(data, stream), list[dict[str, Any]]()
+            for shard in (shard for name, shard in tasks if name == stream):
+                lengths = _item_lengths(walk, shard)
+                tokens = int(lengths.sum())
+                size = _header_bytes(len(lengths)) + tokens * dtype.itemsize
+                chunks.append(
+                    {
+                        "filename": _chunk(shard),
+                        "chunk_bytes": size,
+                        "chunk_size": len(lengths),
+                        "dim": tokens,
+                    }
+                )
+            config = {
+                "item_loader": "TokensLoader",
+                "data_format": [_DATA_FORMATS[dtype.name]],
+                "data_spec": _ONE_ARRAY,
+                "chunk_size": max((chunk["dim"] for chunk in chunks), default=0),
+                **dict.fromkeys(["chunk_bytes", "compression", "encryption"]),
+            }
+            # The reader only names its cache by `updated_at`, so it need not be a time.
+            index = {
+                "chunks": chunks,
+                "config": config,
+                "updated_at": fingerprint(data.digest, stream),
+            }
+            folder.write(f"{self.name(stream)}/index.json", json.dumps(index).encode())
+
+
+def _chunk(shard: int) -> str:
+    return f"chunk-0-{shard}.bin"
+
+
+def _header_bytes(items: int) -> int:
+    return 4 * (items + 2)
+
+
+def _item_lengths(walk: Walk, shard: int) -> Ints:
+    if walk.seq_len:
+        return np.full(len(walk.rows_of(shard)), walk.seq_len)
+    return next(walk.lengths(shard))

@@ -1,0 +1,67 @@
+"""`<stream>.mindrecord` and its `.db`, written by MindSpore: padded rows, or documents."""
+
+import importlib.util
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tokenloom.arrays import Array
+from tokenloom.dataset.manifest import LOSS_MASK
+from tokenloom.dataset.reader import Dataset
+from tokenloom.errors import JobError
+from tokenloom.sinks.exporters.format import Format
+from tokenloom.sinks.exporters.walk import Walk
+from tokenloom.storage.checksums import SummedFolder
+
+
+@dataclass
+class Mindrecord(Format):
+    only_tokens = False
+    bytes_per_second = 20e6
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not importlib.util.find_spec("mindspore"):
+            raise JobError("it needs MindSpore. Install tokenloom with its [mindrecord] extra")
+
+    def tasks(self, data: Dataset) -> list[str]:
+        # MindSpore cannot open a file with no records.
+        return [name for name, stream in data.items() if stream.documents]
+
+    def write_task(self, data: Dataset, task: str, folder: SummedFolder) -> None:
+        types = {
+            name: "float32" if name == LOSS_MASK or np.dtype(a["dtype"]).kind == "f" else "int64"
+            for name, a in data.manifest["arrays"].items()
+        }
+        name = f"{self.name(task)}.mindrecord"
+        with tempfile.TemporaryDirectory(prefix="tokenloom-") as temporary:
+            # The index holds the file's name, so only its folder may differ from the final one.
+            path = f"{temporary}/{Path(name).name}"
+            writer = importlib.import_module("mindspore.mindrecord").FileWriter(path)
+            writer.add_schema(
+                {n: {"type": t, "shape": [-1]} for n, t in types.items()}, "tokenloom"
+            )
+            for columns in _batches(Walk(data, task), types):
+                records = zip(*columns, strict=True)
+                writer.write_raw_data([dict(zip(types, each, strict=True)) for each in records])
+            writer.commit()
+            for suffix in ("", ".db"):
+                with open(path + suffix, "rb") as made, folder.create(name + suffix) as file:
+                    shutil.copyfileobj(made, file)
+
+
+def _batches(walk: Walk, types: dict[str, str]) -> Iterator[list[Iterable[Array]]]:
+    """For each array, its values in some records."""
+    if walk.seq_len:
+        for rows in walk.row_batches():
+            yield [walk.read_rows(rows, name).astype(dtype) for name, dtype in types.items()]
+    else:
+        for batch in walk.documents():
+            cuts = np.cumsum(batch.lengths)[:-1]
+            yield [
+                np.split(batch.arrays[name].astype(dtype), cuts) for name, dtype in types.items()
+            ]

@@ -1,0 +1,81 @@
+"""`<stream>/00000.parquet`, for `datasets` and TRL: rows without their padding, or documents."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tokenloom.arrays import Array, Ints, offsets_of, to_arrow
+from tokenloom.dataset.manifest import IGNORED, LOSS_MASK
+from tokenloom.dataset.reader import Dataset
+from tokenloom.errors import JobError
+from tokenloom.sinks.exporters.format import Format, shard_tasks
+from tokenloom.sinks.exporters.walk import Walk, covered
+from tokenloom.storage.checksums import SummedFolder
+
+_COLUMNS = ("input_ids", "labels", "seq_lengths")
+
+
+@dataclass
+class Parquet(Format):
+    only_tokens = False
+    bytes_per_second = 20e6
+
+    def check(self, arrays: Mapping[str, str], streams: Sequence[str]) -> None:
+        super().check(arrays, streams)
+        for name in list(arrays)[1:]:
+            if name in _COLUMNS:
+                raise JobError(f"it makes its own {name}. Have the step rename that array.")
+
+    def check_data(self, data: Dataset) -> None:
+        if any("width" in array for array in data.manifest["arrays"].values()):
+            raise JobError("its arrays must be equally wide. Use npy or mindrecord.")
+
+    def tasks(self, data: Dataset) -> list[tuple[str, int]]:
+        return shard_tasks(data, by_rows=True)
+
+    def write_task(self, data: Dataset, task: tuple[str, int], folder: SummedFolder) -> None:
+        stream, shard = task
+        tables = _tables(Walk(data, stream), shard)
+        first = next(tables)
+        with (
+            folder.create(f"{self.name(stream)}/{shard:05d}.parquet") as file,
+            pq.ParquetWriter(
+                file, first.schema, use_dictionary=False, write_statistics=False, compression="zstd"
+            ) as writer,
+        ):
+            writer.write_table(first)
+            for table in tables:
+                writer.write_table(table)
+
+
+def _tables(walk: Walk, shard: int) -> Iterator[pa.Table]:
+    if not walk.seq_len:
+        for batch in walk.documents(shard):
+            yield _table(batch.arrays, batch.lengths, np.arange(len(batch.lengths) + 1))
+        return
+    for rows in walk.row_batches(walk.rows_of(shard)):
+        starts, lengths = walk.pieces(rows)
+        real = covered(starts, lengths, len(rows) * walk.seq_len)
+        arrays = {name: walk.read_rows(rows, name).ravel()[real] for name in walk.widths}
+        yield _table(
+            arrays, lengths, np.searchsorted(starts, np.arange(len(rows) + 1) * walk.seq_len)
+        )
+
+
+def _table(arrays: dict[str, Array], lengths: Ints, firsts: Ints) -> pa.Table:
+    """`lengths` are those of the pieces, and `firsts` says with which piece each row starts."""
+    (_, tokens), *rest = arrays.items()
+    others, tokens = dict(rest), tokens.astype(np.int32)
+    labels = np.where(others.pop(LOSS_MASK, True), tokens, np.int32(IGNORED))
+    cuts = offsets_of(lengths)[firsts]
+    own = _lists(tokens, cuts), _lists(labels, cuts), _lists(lengths.astype(np.int32), firsts)
+    return pa.table(
+        dict(zip(_COLUMNS, own, strict=True)) | {n: _lists(v, cuts) for n, v in others.items()}
+    )
+
+
+def _lists(values: Array, offsets: Ints) -> pa.ListArray:
+    return pa.ListArray.from_arrays(to_arrow(offsets).cast(pa.int32()), to_arrow(values))

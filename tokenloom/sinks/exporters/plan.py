@@ -1,0 +1,127 @@
+"""Finds the exporters that a job names, and puts their failures in the job's terms."""
+
+import importlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from tokenloom.config.job import ExportConfig
+from tokenloom.dataset.manifest import ArrayEntry, shard_files
+from tokenloom.dataset.reader import Dataset
+from tokenloom.errors import JobError, TokenloomError, suggest
+from tokenloom.executors.base import in_order
+from tokenloom.executors.shared import Engines
+from tokenloom.hashing import fingerprint
+from tokenloom.progress import Reporter
+from tokenloom.readers.custom import versions_of
+from tokenloom.sinks.exporters.base import Exporter
+from tokenloom.sinks.exporters.format import check_names
+from tokenloom.storage.checksums import FileSum, SummedFolder
+from tokenloom.usercode.code import Code, code_of, failure
+from tokenloom.usercode.construct import construct, parameters_fingerprint
+
+_BUILT_IN = (
+    *("bin", "npy", "text", "llmc", "megatron"),
+    *("litgpt", "litdata", "nanotron", "parquet", "mindrecord", "documents"),
+)
+"""Each names a module, which is imported only if it is used, and the class in it."""
+_MOST_CALLS = 1024
+"""Each call to a worker carries the manifest, which is large when the tasks are many."""
+
+
+@dataclass(frozen=True)
+class PlannedExport:
+    name: str
+    exporter: Exporter
+    code: Code | None
+    options: dict[str, Any]
+    fingerprint: str
+
+    def check(self, arrays: Mapping[str, ArrayEntry], streams: list[str]) -> None:
+        with _naming(self.name):
+            self.exporter.check({name: array["dtype"] for name, array in arrays.items()}, streams)
+
+    def check_data(self, data: Dataset) -> None:
+        self.check(data.manifest["arrays"], list(data))
+        with _naming(self.name):
+            self.exporter.check_data(data)
+
+    def write(
+        self, data: Dataset, folder: SummedFolder, engines: Engines, report: Reporter
+    ) -> None:
+        with _naming(self.name):
+            tasks = list(self.exporter.tasks(data))
+        engine = engines.for_export(len(tasks), _bytes(data) / self.exporter.bytes_per_second)
+        each = max(-(-len(tasks) // _MOST_CALLS), 1)
+        write = partial(_write_tasks, self.name, self.code, self.options, data, folder.fresh())
+        calls = (partial(write, tasks[n : n + each]) for n in range(0, len(tasks), each))
+        written = in_order(report.counting(f"export: {self.name}", engine.run(calls)))
+        with _naming(self.name):
+            folder.adopt(written)
+            self.exporter.write(data, folder)
+
+
+def _write_tasks(
+    name: str,
+    code: Code | None,
+    options: dict[str, Any],
+    data: Dataset,
+    folder: SummedFolder,
+    tasks: Sequence[Any],
+) -> dict[str, FileSum]:
+    with _naming(name):
+        exporter = construct(code.load() if code else _built_in(name), options)
+        folder = folder.fresh()
+        for task in tasks:
+            exporter.write_task(data, task, folder)
+    return folder.sums
+
+
+def _bytes(data: Dataset) -> int:
+    manifest = data.manifest
+    shards = (
+        shard["name"] for stream in manifest["streams"].values() for shard in stream["shards"]
+    )
+    files = (file for shard in shards for file in shard_files(shard, manifest["arrays"]))
+    return sum(manifest["files"][file]["size"] for file in files)
+
+
+def _built_in(name: str) -> type[Exporter]:
+    if name not in _BUILT_IN:
+        raise JobError(f'export: there is no format "{name}". {suggest(name, _BUILT_IN)}')
+    return getattr(importlib.import_module(f"tokenloom.sinks.exporters.{name}"), name.title())
+
+
+def plan_exports(exports: list[ExportConfig]) -> list[PlannedExport]:
+    planned: dict[str, PlannedExport] = {}
+    for keys in exports:
+        code = None
+        if isinstance(keys.format, str) and ":" not in keys.format:
+            name, kind = keys.format, _built_in(keys.format)
+        else:
+            code = code_of(keys.format)
+            kind = code.load()
+            if not (isinstance(kind, type) and issubclass(kind, Exporter)):
+                raise JobError(f"export: {keys.format} is not a subclass of tokenloom.Exporter.")
+            name = kind.folder_name or kind.__name__
+            check_names(f"export: {kind.__name__}.folder_name", [name] if kind.folder_name else [])
+        if name in planned:
+            raise JobError(f"export: {name} is there twice.")
+        with _naming(name):
+            made_by = parameters_fingerprint(keys.options), code and code.fingerprint
+            exporter = construct(kind, keys.options)
+            identity = fingerprint(*made_by, *versions_of(exporter.files))
+            planned[name] = PlannedExport(name, exporter, code, keys.options, identity)
+    return list(planned.values())
+
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except TokenloomError as error:
+        raise type(error)(f"export.{name}: {error}") from error.__cause__
+    except Exception as error:
+        raise TokenloomError(f"export.{name}: {failure(error)}") from error

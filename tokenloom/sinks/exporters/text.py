@@ -1,0 +1,73 @@
+"""`<split>/<source>.bin`: documents in UTF-8 with a NUL after each, for training a tokenizer."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import numpy as np
+
+from tokenloom.arrays import groups_of, offsets_of, one_chunk, to_numpy
+from tokenloom.dataset.manifest import split_of
+from tokenloom.dataset.reader import Dataset
+from tokenloom.errors import JobError, TokenloomError
+from tokenloom.sinks.exporters.format import Format
+from tokenloom.sinks.exporters.walk import DocumentBatch, Walk
+from tokenloom.storage.checksums import SummedFolder
+
+_NEEDS_BYTES = "it needs the tokenizer `bytes`, with no bos and its own eos. Set tokenizer: bytes."
+
+
+@dataclass
+class Text(Format):
+    """Its `names` are those of splits."""
+
+    def check(self, arrays: Mapping[str, str], streams: Sequence[str]) -> None:
+        super().check(arrays, list(dict.fromkeys(map(split_of, streams))))
+        if next(iter(arrays.values())) != "uint8":
+            raise JobError(_NEEDS_BYTES)
+
+    def check_data(self, data: Dataset) -> None:
+        if [data.manifest["tokenizer"][key] for key in ("kind", "bos", "eos")] != [
+            "bytes",
+            None,
+            0,
+        ]:
+            raise JobError(_NEEDS_BYTES)
+        for stream in data:
+            for batch in Walk(data, stream).documents():
+                _check_documents(batch)
+
+    def tasks(self, data: Dataset) -> list[str]:
+        return list(data)
+
+    def write_task(self, data: Dataset, task: str, folder: SummedFolder) -> None:
+        with ExitStack() as stack:
+            files = {}
+            for batch in Walk(data, task).documents():
+                sources = one_chunk(batch.table["source"]).dictionary_encode()
+                cuts = offsets_of(batch.lengths)
+                for number, documents in groups_of(to_numpy(sources.indices)):
+                    name = f"{self.name(split_of(task))}/{sources.dictionary[number].as_py()}.bin"
+                    if name not in files:
+                        files[name] = stack.enter_context(folder.create(name))
+                    runs = map(slice, cuts[documents].tolist(), cuts[documents + 1].tolist())
+                    files[name].write(b"".join(map(batch.tokens.data.__getitem__, runs)))
+
+
+def _check_documents(batch: DocumentBatch) -> None:
+    lasts = np.cumsum(batch.lengths) - 1
+    if len(strays := np.setxor1d(np.flatnonzero(batch.tokens == 0), lasts, assume_unique=True)):
+        position = strays[0]
+        problem = (
+            "was cut, and has no NUL at its end. Use pack: stream"
+            if batch.tokens[position]
+            else "contains NUL, which would end it. Drop such documents with a filter"
+        )
+    else:
+        try:
+            str(batch.tokens.data, "utf-8")
+            return
+        except UnicodeDecodeError as error:
+            position, problem = error.start, "is not UTF-8. Check the step that set its tokens"
+    row = batch.table.slice(np.searchsorted(lasts, position), 1).to_pylist()[0]
+    raise TokenloomError(f"the document of {row['file']}, record {row['record']}, {problem}.")

@@ -1,0 +1,78 @@
+"""Drops documents whose URL is on a listed domain, or below one."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import field
+from pathlib import Path
+from typing import Literal
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic.dataclasses import dataclass
+
+from tokenloom.config import values
+from tokenloom.readers.base import Column
+from tokenloom.steps.base import Filter
+from tokenloom.steps.builtin.parameters import STRICT, Some, Text, strings_of
+
+_HOST = r"^\s*(?:(?:[a-zA-Z][a-zA-Z0-9+.-]*:)?//)?(?:[^/\\?#]*@)?(?P<host>\[[^\]]*\]|[^/\\?#:\s]*)"
+_DOMAIN = re.compile(r"(?:\*?\.)?([^\s/\\:*@,.][^\s/\\:*@,]*|\[[\da-fA-F:.]+\])")
+
+
+@dataclass(config=STRICT)
+class BlockDomains(Filter):
+    domains: Some[Text] = field(default_factory=list)
+    file: values.Path | None = None
+    column: Text = "url"
+    missing: Literal["keep", "drop"] = "keep"
+
+    batch = True
+
+    def __post_init__(self) -> None:
+        self.columns = (self.column,)
+        self.files = () if self.file is None else (self.file,)
+        self._blocked = {_domain(entry, "domains") for entry in self.domains}
+        if self.file is not None:
+            self._blocked.update(_read(self.file))
+        if not self._blocked:
+            raise ValueError("no domain is listed. Give domains, or a file with one on each line")
+
+    def __call__(self, text: pa.LargeStringArray, columns: dict[str, Column]) -> pa.Array:
+        urls = strings_of(self.column, columns[self.column]).fill_null("")
+        hosts = pc.extract_regex(urls, _HOST).field("host").dictionary_encode()
+        verdicts = pa.array(map(self._verdict, hosts.dictionary.to_pylist()), pa.string())
+        return verdicts.take(hosts.indices)
+
+    def _verdict(self, host: str) -> str | None:
+        if not (host := _canonical(host)):
+            return "missing" if self.missing == "drop" else None
+        # No name has over 127 labels, and the limit keeps a hostile one from taking long.
+        labels = host.rsplit(".", 127)
+        parents = (".".join(labels[n:]) for n in range(len(labels)))
+        return None if self._blocked.isdisjoint(parents) else "blocked"
+
+
+def _read(file: str | os.PathLike[str]) -> Iterator[str]:
+    try:
+        lines = Path(file).read_text("utf-8-sig").split("\n")
+    except (OSError, UnicodeError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
+        raise ValueError(f"{file} cannot be read: {cause}") from None
+    for number, line in enumerate(lines, 1):
+        if entry := line.partition("#")[0].strip():
+            yield _domain(entry, f"{file}, line {number}")
+
+
+def _domain(entry: str, place: str) -> str:
+    if not (match := _DOMAIN.fullmatch(entry)):
+        raise ValueError(f"{place}: {entry!r:.80} is not a domain. Write it as in example.com")
+    return _canonical(match[1])
+
+
+def _canonical(host: str) -> str:
+    if not host.isascii() and len(host) < 256:
+        with suppress(UnicodeError):
+            host = host.encode("idna").decode()
+    return host.lower().rstrip(".")

@@ -1,0 +1,78 @@
+"""The cleaning of C4 (Raffel et al. 2020): removes lines, and drops documents."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import NonNegativeInt
+from pydantic.dataclasses import dataclass
+
+from tokenloom.arrays import Array
+from tokenloom.document import Batch
+from tokenloom.kernels import counting as c
+from tokenloom.steps.base import Map
+from tokenloom.steps.builtin.parameters import STRICT
+
+_CITATION = r"\[(?:\p{Nd}*|edit|citation needed)\]"
+_POLICY = "(?i)terms of use|(?:privacy|cookie) policy|use(?:s| of)? cookies"
+
+
+@dataclass(config=STRICT)
+class C4(Map):
+    max_word_length: NonNegativeInt | None = 1000
+    min_line_words: NonNegativeInt | None = 3
+    remove_citations: bool = True
+    remove_unpunctuated_lines: bool = True
+    remove_javascript_lines: bool = True
+    remove_policy_lines: bool = True
+    drop_lorem_ipsum: bool = True
+    drop_curly_bracket: bool = True
+    min_sentences: NonNegativeInt | None = 5
+
+    batch = True
+
+    def __call__(self, text: pa.LargeStringArray) -> Batch:
+        from tokenloom.kernels.words import runs_between_spaces
+
+        lines = c.trimmed_lines(text)
+        words, longest = runs_between_spaces(lines.text)
+        kept = np.ones(len(words), bool)
+        kept[c.above(longest, self.max_word_length) | c.below(words, self.min_line_words)] = False
+        if self.remove_citations:
+            lines = lines._replace(text=pc.replace_substring_regex(lines.text, _CITATION, ""))
+        if self.remove_unpunctuated_lines:
+            kept &= c.ends_with(lines.text, ".?!\"'") & ~c.ends_with(lines.text, ["..."])
+        lines = lines.where(kept)
+        rules = {}
+        if self.drop_lorem_ipsum:
+            rules["lorem_ipsum"] = lines.total(_has(lines, "(?i)lorem ipsum")) > 0
+        if self.remove_javascript_lines:
+            lines = lines.where(~_has(lines, "(?i)javascript"))
+        if self.drop_curly_bracket:
+            rules["curly_bracket"] = lines.total(_has(lines, r"\{")) > 0
+        if self.remove_policy_lines:
+            lines = lines.where(~_has(lines, _POLICY))
+        rules["few_sentences"] = c.below(_sentences(lines, self.min_sentences), self.min_sentences)
+        lists = pa.LargeListArray.from_arrays(lines.offsets, lines.text)
+        joined = pc.utf8_trim(pc.binary_join(lists, pa.scalar("\n", pa.large_string())), c.SPACES)
+        reasons = c.first_broken(len(text), rules)
+        # What is dropped keeps its text, so that whoever looks into why sees the page.
+        dropped = np.array([reason is not None for reason in reasons], bool)
+        return Batch(pc.if_else(dropped, text, joined), drop=reasons)
+
+
+def _has(lines: c.Pieces, pattern: str) -> Array:
+    return np.asarray(pc.match_substring_regex(lines.text, pattern))
+
+
+def _sentences(lines: c.Pieces, enough: int | None) -> Array:
+    """Every line holds at least one, so a text with `enough` lines need not be read."""
+    from tokenloom.kernels.characters import ALNUM
+    from tokenloom.kernels.words import hashes_of, words_of
+
+    unsure = lines.where(np.repeat(lines.counts < (enough or 0), lines.counts))
+    offsets, _, kinds, hashes = words_of(unsure.text)
+    is_end = np.isin(hashes, hashes_of(list(c.SENTENCE_ENDS)))
+    telling = np.flatnonzero(is_end | (kinds & ALNUM > 0))
+    is_end, line = is_end[telling], np.searchsorted(offsets, telling, "right") - 1
+    starts = is_end[:-1] & ~is_end[1:] & (line[:-1] == line[1:])
+    return lines.counts + unsure.total(np.bincount(line[1:][starts], minlength=len(unsure.text)))

@@ -1,0 +1,41 @@
+"""The rules that FineWeb adds to Gopher's and C4's (Penedo et al. 2024)."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import NonNegativeFloat, NonNegativeInt
+from pydantic.dataclasses import dataclass
+
+from tokenloom.kernels import counting as c
+from tokenloom.steps.base import Filter
+from tokenloom.steps.builtin.parameters import STRICT, Share
+
+
+@dataclass(config=STRICT)
+class FineWeb(Filter):
+    min_punctuated_lines: Share | None = 0.12
+    max_short_lines: Share | None = 0.67
+    short_line_length: NonNegativeInt = 30
+    max_repeated_line_chars: Share | None = 0.01
+    max_newlines_per_word: NonNegativeFloat | None = 0.3
+
+    batch = True
+
+    def __call__(self, text: pa.LargeStringArray) -> list[str | None]:
+        from tokenloom.kernels.words import words_of
+
+        lines = c.cut(text, r"\n")
+        newlines = lines.counts - 1
+        lines = lines.where(c.length(pc.utf8_ltrim(lines.text, c.SPACES)))
+        punctuated = c.ratio(lines.total(c.ends_with(lines.text, c.SENTENCE_ENDS)), lines.counts)
+        short = c.ratio(lines.total(c.length(lines.text) <= self.short_line_length), lines.counts)
+        repeated = c.ratio(lines.repeats()[1], c.length(text) - newlines)
+        per_word = c.ratio(newlines, np.diff(words_of(text).offsets))
+        rules = {
+            "blank": lines.counts == 0,
+            "few_punctuated_lines": c.below(punctuated, self.min_punctuated_lines),
+            "short_lines": c.above(short, self.max_short_lines),
+            "repeated_line_chars": c.above(repeated, self.max_repeated_line_chars),
+            "list": c.above(per_word, self.max_newlines_per_word),
+        }
+        return c.first_broken(len(text), rules)

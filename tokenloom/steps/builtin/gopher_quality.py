@@ -1,0 +1,70 @@
+"""The quality rules of MassiveWeb (Rae et al. 2021, Gopher)."""
+
+from typing import Annotated
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import Field, NonNegativeFloat, NonNegativeInt
+from pydantic.dataclasses import dataclass
+
+from tokenloom.kernels import counting as c
+from tokenloom.steps.base import Filter
+from tokenloom.steps.builtin.parameters import STRICT, Share, Some
+
+
+@dataclass(config=STRICT)
+class GopherQuality(Filter):
+    min_words: NonNegativeInt | None = 50
+    max_words: NonNegativeInt | None = 100_000
+    min_word_length: NonNegativeFloat | None = 3
+    max_word_length: NonNegativeFloat | None = 10
+    max_hashes: NonNegativeFloat | None = 0.1
+    max_ellipses: NonNegativeFloat | None = 0.1
+    max_bullet_lines: Share | None = 0.9
+    max_ellipsis_lines: Share | None = 0.3
+    min_alphabetic_words: Share | None = 0.8
+    min_stop_words: NonNegativeInt | None = 2
+    stop_words: Some[Annotated[str, Field(pattern=r"^[\pL\pM\pN]+$")]] = Field(
+        default_factory=lambda: ["the", "be", "to", "of", "and", "that", "have", "with"]
+    )
+
+    batch = True
+
+    def __post_init__(self) -> None:
+        for name in ("words", "word_length"):
+            least, most = getattr(self, f"min_{name}"), getattr(self, f"max_{name}")
+            if least is not None and most is not None and least > most:
+                raise ValueError(f"min_{name} is above max_{name}, so nothing would be kept")
+        if (self.min_stop_words or 0) > len(set(self.stop_words)):
+            raise ValueError("min_stop_words is more than stop_words has, so nothing would be kept")
+
+    def __call__(self, text: pa.LargeStringArray) -> list[str | None]:
+        from tokenloom.kernels.characters import ALNUM, ALPHA
+        from tokenloom.kernels.words import hashes_of, words_of
+
+        offsets, lengths, kinds, hashes = words_of(text)
+        is_proper, every = kinds & ALNUM > 0, np.diff(offsets)
+        proper = c.totals(is_proper, offsets)
+        mean = c.ratio(c.totals(lengths * is_proper, offsets), proper)
+        alphabetic = c.ratio(c.totals(kinds & ALPHA, offsets), every)
+        stop_words = np.zeros(len(text), np.int64)
+        for word in np.unique(hashes_of(self.stop_words)):
+            stop_words += np.diff(np.searchsorted(np.flatnonzero(hashes == word), offsets)) > 0
+        ellipses = c.ratio(c.occurrences(text, "...") + c.occurrences(text, "…"), every)
+        lines = c.trimmed_lines(text)
+        bullets = lines.total(pc.or_(*(pc.starts_with(lines.text, bullet) for bullet in "•-")))
+        cut_off = lines.total(c.ends_with(lines.text, ["...", "…"]))
+        rules = {
+            "too_short": c.below(proper, self.min_words),
+            "too_long": c.above(proper, self.max_words),
+            "short_words": c.below(mean, self.min_word_length),
+            "long_words": c.above(mean, self.max_word_length),
+            "hashes": c.above(c.ratio(c.occurrences(text, "#"), every), self.max_hashes),
+            "ellipses": c.above(ellipses, self.max_ellipses),
+            "bullet_lines": c.above(c.ratio(bullets, lines.counts), self.max_bullet_lines),
+            "ellipsis_lines": c.above(c.ratio(cut_off, lines.counts), self.max_ellipsis_lines),
+            "few_alphabetic_words": c.below(alphabetic, self.min_alphabetic_words),
+            "few_stop_words": c.below(stop_words, self.min_stop_words),
+        }
+        return c.first_broken(len(text), rules)

@@ -1,0 +1,46 @@
+"""The repetition rules of MassiveWeb (Rae et al. 2021, Gopher, table A1)."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic.dataclasses import dataclass
+
+from tokenloom.kernels import counting as c
+from tokenloom.steps.base import Filter
+from tokenloom.steps.builtin.parameters import STRICT, Share
+
+
+@dataclass(config=STRICT)
+class GopherRepetition(Filter):
+    max_repeated_paragraphs: Share | None = 0.3
+    max_repeated_paragraph_chars: Share | None = 0.2
+    max_repeated_lines: Share | None = 0.3
+    max_repeated_line_chars: Share | None = 0.2
+    max_top_2_gram: Share | None = 0.2
+    max_top_3_gram: Share | None = 0.18
+    max_top_4_gram: Share | None = 0.16
+    max_repeated_5_grams: Share | None = 0.15
+    max_repeated_6_grams: Share | None = 0.14
+    max_repeated_7_grams: Share | None = 0.13
+    max_repeated_8_grams: Share | None = 0.12
+    max_repeated_9_grams: Share | None = 0.11
+    max_repeated_10_grams: Share | None = 0.1
+
+    batch = True
+
+    def __call__(self, text: pa.LargeStringArray) -> list[str | None]:
+        from tokenloom.kernels.ngrams import NGrams
+        from tokenloom.kernels.words import words_of
+
+        size, shares = c.length(text), {}
+        for name, pieces in (
+            ("paragraph", c.cut(pc.utf8_trim(text, c.SPACES), r"\n\n+")),
+            ("line", c.cut(text, r"\n+")),
+        ):
+            count, characters = pieces.repeats()
+            shares[f"repeated_{name}s"] = c.ratio(count, pieces.counts)
+            shares[f"repeated_{name}_chars"] = c.ratio(characters, size)
+        grams = NGrams(words_of(text))
+        shares |= {f"top_{n}_gram": c.ratio(grams.top(n), size) for n in range(2, 5)}
+        shares |= {f"repeated_{n}_grams": c.ratio(grams.repeated(n), size) for n in range(5, 11)}
+        rules = {name: c.above(own, getattr(self, f"max_{name}")) for name, own in shares.items()}
+        return c.first_broken(len(text), rules)

@@ -1,0 +1,61 @@
+"""Drops documents that are too short or too long."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import NonNegativeInt
+from pydantic.dataclasses import dataclass
+
+from tokenloom.arrays import from_strings
+from tokenloom.steps.base import Filter
+from tokenloom.steps.builtin.parameters import STRICT
+
+
+def _lines(text: pa.LargeStringArray) -> Any:
+    return np.asarray(pc.count_substring(text, "\n")) + ~np.asarray(pc.ends_with(text, "\n"))
+
+
+def _words(text: pa.LargeStringArray) -> Any:
+    data, offsets = from_strings(pc.replace_substring_regex(text, r"[^\x00-\x7f\PZ]|\x85", " "))
+    space = ((data >= 9) & (data <= 13)) | ((data >= 28) & (data <= 32))
+    follows_space = np.append(True, space)
+    follows_space[offsets] = True
+    return np.diff(np.searchsorted(np.flatnonzero(follows_space[:-1] & ~space), offsets))
+
+
+_MEASURES = {"bytes": pc.binary_length, "chars": pc.utf8_length, "words": _words, "lines": _lines}
+
+
+@dataclass(config=STRICT)
+class Length(Filter):
+    min_bytes: NonNegativeInt | None = None
+    max_bytes: NonNegativeInt | None = None
+    min_chars: NonNegativeInt | None = None
+    max_chars: NonNegativeInt | None = None
+    min_words: NonNegativeInt | None = None
+    max_words: NonNegativeInt | None = None
+    min_lines: NonNegativeInt | None = None
+    max_lines: NonNegativeInt | None = None
+
+    batch = True
+
+    def __post_init__(self) -> None:
+        self._bounds = {}
+        for unit in _MEASURES:
+            least, most = getattr(self, f"min_{unit}"), getattr(self, f"max_{unit}")
+            if least is not None and most is not None and least > most:
+                raise ValueError(f"min_{unit} is above max_{unit}, so nothing would be kept")
+            if least is not None or most is not None:
+                self._bounds[unit] = least or 0, np.inf if most is None else most
+        if not self._bounds:
+            raise ValueError("give a bound, such as min_chars or max_words")
+
+    def __call__(self, text: pa.LargeStringArray) -> Any:
+        reasons = np.full(len(text), None)
+        for unit, (least, most) in reversed(self._bounds.items()):
+            count = np.asarray(_MEASURES[unit](text))
+            reasons[count < least] = f"too_few_{unit}"
+            reasons[count > most] = f"too_many_{unit}"
+        return reasons

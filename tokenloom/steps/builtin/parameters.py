@@ -1,0 +1,35 @@
+"""What the simple steps' parameters and columns may be. pydantic checks the parameters."""
+
+from typing import Annotated, Any, TypeVar
+
+import pyarrow as pa
+from pydantic import BeforeValidator, ConfigDict, Field
+
+from tokenloom.errors import TokenloomError
+from tokenloom.readers.base import Column, as_list, not_text
+
+STRICT = ConfigDict(strict=True, extra="forbid")
+"""So that YAML's `no` is not taken for a language, nor `true` for a length."""
+
+T = TypeVar("T")
+Text = Annotated[str, Field(min_length=1)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+def _listed(value: Any) -> Any:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+Some = Annotated[list[T], BeforeValidator(_listed)]
+"""A list, or one value by itself."""
+
+
+def strings_of(name: str, column: Column) -> pa.LargeStringArray:
+    """A column that must hold strings or nulls."""
+    if isinstance(column, list) or column.type not in (pa.string(), pa.large_string()):
+        values = as_list(column)
+        for value in values:
+            if not isinstance(value, str | bytes | None):
+                raise TokenloomError(f"{not_text(name, value)}. Name a column of strings")
+        return pa.array(values, pa.large_string())
+    return column.cast(pa.large_string())

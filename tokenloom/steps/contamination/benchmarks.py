@@ -1,0 +1,60 @@
+"""The benchmarks that a job names, and their items."""
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from tokenloom.config.job import BenchmarkConfig, TuningConfig
+from tokenloom.config.source import SourceConfig
+from tokenloom.errors import JobError, TokenloomError
+from tokenloom.hashing import fingerprint
+from tokenloom.readers.fields import Fields
+from tokenloom.readers.plan import Inputs, plan_inputs
+from tokenloom.readers.units import read_unit
+from tokenloom.storage.location import Location
+from tokenloom.terminal import one_line
+
+_READING = {"path", "text", "format", "config", "hub_split", "storage_options"}
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    keys: BenchmarkConfig
+    inputs: Inputs
+
+    @classmethod
+    def plan(cls, keys: BenchmarkConfig, output: Location) -> "Benchmark":
+        source, tuning = (
+            SourceConfig(name="items", **keys.model_dump(include=_READING)),
+            TuningConfig(),
+        )
+        request = Fields(keys.text, ()).request(tuning.block_bytes, keys.format)
+        return cls(keys, plan_inputs(source, request, tuning, None, output))
+
+    @property
+    def fingerprint(self) -> str:
+        spans = [span.identity for unit in self.inputs.units for span in unit.spans]
+        return fingerprint(self.keys.model_dump(exclude={"name", "storage_options"}), spans)
+
+    def items(self) -> pa.Table:
+        """Their `text`, `file` and `record`. One that cannot be read is an error, never skipped."""
+        tables, before = [], 0
+        for unit in self.inputs.units:
+            before *= unit.spans[0].continues
+            count = 0
+            for block in read_unit(unit, Fields(self.keys.text, ()), self.inputs.request):
+                for row, bad in sorted(block.records.bad.items())[:1]:
+                    raise TokenloomError(
+                        f"{block.place(row)}: {one_line(bad.cause)}.\n"
+                        "Fix the item, or name the field that holds it as decontaminate's `text`."
+                    )
+                files = pa.array([span.name for span in unit.spans]).take(block.spans)
+                records = block.numbers + before
+                tables.append(
+                    pa.table({"text": block.records.text, "file": files, "record": records})
+                )
+                count += len(block)
+            before += count
+        if not tables:
+            raise JobError(f"decontaminate: {one_line(self.inputs.names[0])} has no items.")
+        return pa.concat_tables(tables).combine_chunks()

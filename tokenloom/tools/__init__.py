@@ -1,0 +1,1 @@
+"""Commands that read, check or predict a dataset, and never change one."""

@@ -1,0 +1,1 @@
+"""`tokenloom diff`: explains why two datasets have different digests."""

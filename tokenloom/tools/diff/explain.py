@@ -1,0 +1,106 @@
+"""Explains why two datasets differ: as plain data, and as text."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from tokenloom.dataset.reader import Dataset
+from tokenloom.progress import Reporter
+from tokenloom.terminal import one_line, shorten
+from tokenloom.tools.diff.causes import causes, patch
+from tokenloom.tools.diff.changes import KINDS, Changes, compare
+from tokenloom.tools.diff.examples import examples_of
+from tokenloom.tools.entries import place_of
+
+_FILES, _VALUE = 5, 100
+"""How many files are named, and how many characters of a value are shown."""
+_MADE_BY = ("job", "code", "tokenizer", "inputs", "versions")
+_KINDS = {
+    "removed": "removed",
+    "added": "added",
+    "rewritten": "rewritten: both removed and added, from the same record",
+    "retokenized": "tokenized or masked differently",
+    "moved_stream": "moved to another stream",
+    "moved": "moved within a stream",
+}
+
+
+def explain(a: Dataset, b: Dataset, examples: int, report: Reporter) -> dict[str, Any]:
+    """What `tokenloom diff --json` prints. Equal digests need no look at the documents."""
+    found: dict[str, Any] = {"equal": a.digest == b.digest}
+    found |= {side: {"path": d.path, "digest": d.digest} for side, d in (("a", a), ("b", b))}
+    found |= causes(a, b)
+    for file in found["code"]:
+        file["patch"] = patch(a, b, file["key"]) if file["a"] and file["b"] else []
+    if found["equal"]:
+        return found
+    changes = compare(a, b, examples, report)
+    return found | {
+        "documents": {"shared": changes.shared} | changes.counts,
+        "files": _by_file(changes),
+        "examples": examples_of(a, b, changes),
+    }
+
+
+def _by_file(changes: Changes) -> list[dict[str, Any]]:
+    removed, added = (changes.files[kind] for kind in ("removed", "added"))
+    each: list[dict[str, Any]] = [
+        {"source": f[0], "file": f[1], "removed": removed.get(f, 0), "added": added.get(f, 0)}
+        for f in sorted({*removed, *added})
+    ]
+    return sorted(each, key=lambda file: -file["removed"] - file["added"])
+
+
+def lines_of(found: dict[str, Any]) -> Iterator[str]:
+    """Safe for a terminal. No name can start a line of its own."""
+    return map(one_line, _lines(found))
+
+
+def _lines(found: dict[str, Any]) -> Iterator[str]:
+    for side in "ab":
+        yield f"{side.upper()}  {found[side]['digest']}  {found[side]['path']}"
+    yield f"The digests {'are equal' if found['equal'] else 'differ'}."
+    for part in (*_MADE_BY, "dropped", "arrays", "streams"):
+        yield from ("", part) if found[part] else ()
+        for each in found[part]:
+            yield f"  {each['key']}: {_value(each['a'], part)} -> {_value(each['b'], part)}"
+            yield from (f"    {line}" for line in each.get("patch", []))
+    if found["equal"]:
+        return
+    counts = found["documents"]
+    yield from ("", "documents", f"  {counts['shared']:,} with the same text in both")
+    for kind, words in _KINDS.items():
+        if counts[kind] or kind != "rewritten":
+            yield f"  {counts[kind]:,} {words}"
+        for example in found["examples"][kind]:
+            yield from _example_lines(kind, example)
+    yield from ("", "removed and added, by file") if found["files"] else ()
+    for file in found["files"][:_FILES]:
+        yield f"  {file['source']}, {file['file']}: -{file['removed']:,} +{file['added']:,}"
+    if len(found["files"]) > _FILES:
+        yield f"  and {len(found['files']) - _FILES:,} more, which --json lists"
+    if not any(counts[kind] for kind in KINDS):
+        yield ""
+        yield "The documents agree, so it is their rows, shards, types or padding that differ."
+    elif not any(found[part] for part in _MADE_BY):
+        yield ""
+        yield "The manifests record no cause: an input changed but kept its size, or a step read or"
+        yield "drew something else. `tokenloom verify --sources` checks each against the inputs."
+
+
+def _example_lines(kind: str, example: dict[str, Any]) -> Iterator[str]:
+    sides = [example[side] for side in "ab" if side in example]
+    place = place_of(sides[0]["file"], sides[0]["record"])
+    yield f"      {place}: " + " -> ".join(
+        f"{s['stream']} {s['noun']} {s['document']:,}" for s in sides
+    )
+    for side in sides if kind == "rewritten" else sides[:1]:
+        yield f"        {side['text']!r}"
+    if "where" in example:
+        yield f"        {example['where']}"
+
+
+def _value(value: Any, part: str) -> str:
+    if type(value) is int and part != "job":  # A job's are shown as they would be typed.
+        return f"{value:,}"
+    return "none" if value is None else shorten(json.dumps(value, ensure_ascii=False), _VALUE)

@@ -1,0 +1,100 @@
+"""What the numbers warn of, and what they cannot tell."""
+
+import shutil
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tokenloom.config.job import Job
+from tokenloom.stages.order.tables import Fate
+from tokenloom.stages.plan import Plan
+from tokenloom.steps.chain import BAD_RECORD
+from tokenloom.terminal import amount, size
+from tokenloom.tools.estimate.sample import Sample
+from tokenloom.tools.estimate.stretches import Batch, OwnUnit, RowGroup, WholeFile
+
+_NEARLY_ALL, _MANY_EPOCHS, _ROUGH = 0.9, 4, 0.1
+_ASKED_FOR = (Fate.quota.name, Fate.budget.name, Fate.reference.name, "sample")
+_BLIND = "The error bars hold only if the rest is like them"
+_CUT = {
+    WholeFile: "only the starts of its files were read, since compressed files, CSV, JSON arrays "
+    f"and paragraphs cannot be entered halfway. {_BLIND}.",
+    RowGroup: f"only the starts of its large row groups were read. {_BLIND}.",
+    Batch: f"only the starts of its large batches were read. {_BLIND}.",
+    OwnUnit: "some of its units were too long to read to the end, and nothing tells how long they "
+    "are. Its counts are lower bounds: give the source smaller units, or raise --sample.",
+}
+
+
+def warnings(plan: Plan, samples: list[Sample], result: dict[str, Any]) -> Iterator[str]:
+    job, errors = plan.job, result["errors"]
+    for number, (name, source) in enumerate(result["sources"].items()):
+        is_endless = bool(samples) and OwnUnit in samples[number].cut
+        yield from _drops(job, name, source)
+        for split, quota in {} if is_endless else source.get("quotas", {}).items():
+            short, error = quota["short"], errors["sources"][name]["quotas"][split]["short"]
+            asked = f"its {split} quota of {amount(quota['asked'], quota['unit'])}"
+            if short > error:
+                about = "about " * bool(error) + amount(short, quota["unit"])
+                yield f"{name} cannot meet {asked}: it falls {about} short."
+            elif error:
+                yield f"{name} may not meet {asked}: it has about that much in all."
+        if (epochs := source.get("mix", {}).get("epochs", 0)) > _MANY_EPOCHS:
+            yield f"{name} is repeated {epochs:.1f} times to give its share of the budget."
+        tokens, error = source["tokens"], errors["sources"][name]["tokens"]
+        if error > _ROUGH * tokens > 0:
+            yield f"{name}: its tokens are only known to {error / tokens:.0%}. Raise --sample."
+    for name, stream in result["streams"].items():
+        if stream["documents"] <= errors["streams"][name]["documents"]:
+            yield f"{name} {'will' if result['exact'] else 'may'} be empty."
+    if result["digest"] and job.expect.digest not in (None, result["digest"]):
+        yield f"expect.digest: the job expects {job.expect.digest}, so the run will fail."
+    if job.output and plan.output.is_local:
+        need = result["bytes"]["output"] + result["bytes"]["scratch"] * (not job.parts)
+        path = Path(plan.output.url).absolute()
+        folder = next(folder for folder in (path, *path.parents) if folder.exists())
+        if need > (free := shutil.disk_usage(folder).free):
+            yield f"the run needs about {size(need)} in {plan.output}, which has {size(free)} free."
+
+
+def _drops(job: Job, name: str, source: dict[str, Any]) -> Iterator[str]:
+    by_step = Counter[str]()
+    for reason, share in source["dropped_shares"].items():
+        by_step[reason.partition(".")[0]] += share
+    unasked = Counter({step: own for step, own in by_step.items() if step not in _ASKED_FOR})
+    offered = 1 - sum(by_step[step] for step in _ASKED_FOR if step == "sample")
+    if unasked and unasked.total() >= _NEARLY_ALL * offered:
+        step, share = unasked.most_common(1)[0]
+        yield (
+            f"{name}: nearly everything is dropped, {share:.1%} of its records by {step}. To see "
+            f"them, run the job with --limit 1000, then `tokenloom show OUT --dropped {step}`."
+        )
+    if by_step[BAD_RECORD] > (job.on_error.max_share if job.on_error.kind == "skip" else 0):
+        yield (
+            f"{name}: {by_step[BAD_RECORD]:.1%} of its records are bad, which will stop the run. "
+            "Fix them, or see the key on_error."
+        )
+
+
+def unknowns(plan: Plan, samples: list[Sample]) -> Iterator[str]:
+    job = plan.job
+    for source, sample in zip(job.sources, samples, strict=False):
+        yield from (f"{source.name}: {said}" for kind, said in _CUT.items() if kind in sample.cut)
+    if samples and job.dedup.kind != "none":
+        yield (
+            "Duplicates: a sample seldom holds both copies, so none are taken off. "
+            "The run will have that much less to choose from."
+        )
+    if samples and plan.benchmarks:
+        yield "Which benchmark items the input holds. Only the share of records that they drop is given."
+    if samples:
+        yield "Whatever is too rare to be sampled, such as one bad record that stops the run."
+    if plan.exports:
+        yield "The size and the time of the exports. Most are about one more copy of the output."
+    if any(treatment.gpus for treatment in plan.treatments):
+        yield "Time on GPUs: only the time that steps spend on the CPU is counted."
+    if not plan.output.is_local or any(
+        not f.location.is_local for i in plan.inputs for f in i.files
+    ):
+        yield "Time spent waiting for the network."

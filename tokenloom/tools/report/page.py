@@ -1,0 +1,128 @@
+"""Fills in the page.
+
+It has no script, and its policy allows nothing but its one style sheet. Every value goes through
+`_shown` and then Jinja's escaping, so no template may mark one as safe.
+"""
+
+import base64
+import functools
+import hashlib
+import shlex
+from collections.abc import Mapping
+from importlib import resources
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from tokenloom.config import restate
+from tokenloom.dataset import notes
+from tokenloom.dataset.lines import json_lines
+from tokenloom.dataset.manifest import CONTAMINATION, LOSS_MASK, split_of
+from tokenloom.dataset.reader import Dataset
+from tokenloom.terminal import amount, inert, one_line, plural, shorten, size
+from tokenloom.tools.report import charts
+from tokenloom.tools.report.excerpts import first_rows
+from tokenloom.tools.report.funnel import funnels
+from tokenloom.tools.report.survey import Survey, survey
+from tokenloom.tools.report.timing import timing
+
+MOST_CHARTED = 32
+"""Sources, and streams. The tables list them all."""
+_MOST_EXCERPTS, _MOST_LEAKS, _COLOURS = 8, 10, 7
+
+
+def page(data: Dataset) -> str:
+    manifest = data.manifest
+    sources = _largest(manifest["sources"], "read")
+    streams = _largest({n: s for n, s in manifest["streams"].items() if s["pieces"]}, "tokens")
+    streams.sort(key=lambda name: split_of(name) != "train")
+    measured = survey(data, streams, sources)
+    style = (resources.files("tokenloom.tools.report") / "templates/style.css").read_text("utf-8")
+    template = _environment().get_template("page.html")
+    return template.render(
+        **manifest,
+        name=name_of(data),
+        path=shlex.quote(data.path),
+        style=Markup(style),
+        style_hash=Markup(base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()),
+        manifest=manifest,
+        is_masked=LOSS_MASK in manifest["arrays"],
+        has_code=any(name.startswith("code/") for name in manifest["files"]),
+        colours={name: f"c{n % _COLOURS}" for n, name in enumerate(manifest["sources"])},
+        charted_sources=sources,
+        charted_streams=streams,
+        funnels=funnels(data, sources),
+        leaks=list(json_lines(data._folder, manifest, CONTAMINATION, _MOST_LEAKS)),
+        survey=measured,
+        lengths=_lengths(measured, sources, manifest["seq_len"]),
+        excerpts={name: first_rows(data, data[name]) for name in streams[:_MOST_EXCERPTS]},
+        timing=timing(data),
+    )
+
+
+def name_of(data: Dataset) -> str:
+    """Its folder's."""
+    return data.path.rpartition("/")[2]
+
+
+def _largest(entries: Mapping[str, Any], key: str) -> list[str]:
+    """In their own order."""
+    chosen = set(sorted(entries, key=lambda name: -entries[name][key])[:MOST_CHARTED])
+    return [name for name in entries if name in chosen]
+
+
+def _lengths(
+    measured: Survey, sources: list[str], seq_len: int | None
+) -> list[tuple[tuple[str, str], charts.Histogram]]:
+    """Of each stream, and of each source that shares a stream with another."""
+    mixed = {source for home in measured.homes.values() if len(home) > 1 for source in home}
+    counts = {("stream", name): own for name, own in measured.by_stream.items()}
+    counts |= {("source", name): measured.by_source[name] for name in sources if name in mixed}
+    return list(zip(counts, charts.histograms([*counts.values()], seq_len), strict=True))
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("tokenloom.tools.report"),
+        autoescape=True,
+        finalize=_shown,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.globals.update(notes=notes, restate=restate, Axis=charts.Axis, SHARES=charts.SHARES)
+    environment.globals.update(label=_label)
+    environment.filters.update(label=_label, plural=plural, size=size, amount=amount)
+    environment.filters.update(count="{:,.0f}".format, brief=_brief, percent=_percent)
+    environment.filters.update(duration=_duration, tick=lambda share: f"{share * 100:.3g}%")
+    return environment
+
+
+def _shown(value: Any) -> Any:
+    """Control characters are spelt out: they would hide, reverse a line, or act when pasted."""
+    return inert(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _label(name: str) -> str:
+    return shorten(one_line(name), 160)
+
+
+def _brief(count: float) -> str:
+    for suffix in ("", "k", "M", "B"):
+        if count < 999.5:
+            return f"{count:.3g}{suffix}"
+        count /= 1000
+    return f"{count:,.1f}T"
+
+
+def _percent(share: float) -> str:
+    """Never rounded to all or nothing."""
+    if 0 < share < 0.001:
+        return "<0.1%"
+    return ">99.9%" if 0.999 < share < 1 - 1e-9 else f"{share:.1%}".replace("100.0", "100")
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.2f} s" if seconds < 10 else f"{seconds:.1f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

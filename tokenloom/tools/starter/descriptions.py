@@ -1,0 +1,128 @@
+"""What an editor says of each key of a job, by the model that has the key."""
+
+_STORAGE = "fsspec's options for the store, such as an endpoint or credentials. Never recorded."
+_READING = {
+    "path": "A file, folder, glob or fsspec URL, or a list of them.",
+    "text": "The field that holds the text, a nested one (meta.body), or a template of several.",
+    "format": "How to read the files, if their names do not say.",
+    "config": "The configuration of a dataset on the Hugging Face Hub.",
+    "hub_split": "The split to read of a dataset on the Hub, or of one saved to disk.",
+    "storage_options": _STORAGE,
+}
+
+DESCRIPTIONS = {
+    "Job": {
+        "vars": "Values for ${vars.NAME}. Change one with --set vars.NAME=VALUE.",
+        "output": "The folder or URL to write.",
+        "parts": "A store for tokenized parts, which is kept and which several jobs may share.",
+        "storage_options": _STORAGE,
+        "seed": "Chooses the shuffle, and seeds steps that draw. It does not choose the splits.",
+        "tokenizer": "A Hugging Face name or folder, a tokenizer.json, tiktoken:NAME or bytes.",
+        "sources": "Where the records come from, and the steps that they go through.",
+        "budget": "The tokens of train, shared out by weight, as in 12B tokens.",
+        "dedup": "Which duplicates to drop: none, exact or near.",
+        "decontaminate": "Benchmarks whose text must not be in train.",
+        "splits": "The share of records for each split, as in {valid: 0.01}. The rest is train.",
+        "on_error": "Whether a bad record stops the run (fail), or is counted and listed (skip).",
+        "shuffle": "With false, the order is source, sorted file name, record.",
+        "streams": "With per_source, each source has a folder of its own in each split.",
+        "pack": "How documents are laid out: one long stream, or rows of seq_len tokens.",
+        "shard_tokens": "The tokens in a shard, rounded down to whole rows.",
+        "keep_dropped": "Whether samples of the dropped records are saved with the dataset.",
+        "export": "Trainers' formats to write too, in OUT/export.",
+        "expect": "What the result must be for the run to succeed.",
+        "tuning": "How the work is cut up. It never changes the result.",
+    },
+    "TokenizerConfig": {
+        "name": "A Hugging Face name or folder, a tokenizer.json, tiktoken:NAME or bytes.",
+        "revision": "A branch, tag or commit on the Hub.",
+        "bos": "Begins each document: a token, an id or false. By default as the tokenizer does.",
+        "eos": "Ends each document: a token, an id or false. By default the one it declares.",
+        "pad": "Fills rows: a token or an id. By default EOS.",
+        "special": "With parse, a special token's string in a document becomes that token.",
+        "backend": "reference never uses the fast path, and fast fails if it cannot.",
+    },
+    "SourceConfig": _READING
+    | {
+        "name": "Names it in the counts and in --set. Letters, digits and . _ + -",
+        "use": "A source of your own, as file.py:Name. It gets path and any other keys.",
+        "parameters": "For a source of your own. They may also stand beside use.",
+        "messages": "In place of text: the field that holds a chat.",
+        "tools": "The field that holds a chat's tool definitions, or the list itself.",
+        "template": "A chat template, as a Jinja file or the Jinja. By default the tokenizer's.",
+        "template_variables": "Passed to the chat template.",
+        "train_on": "Which of the assistant's turns are trained on.",
+        "prompt": "In place of text: a field, or a template of several, that is not trained on.",
+        "completion": "The field that follows the prompt, and is trained on.",
+        "keep": "Fields to carry into the document table. They are outside the digest.",
+        "steps": "Filters and maps, run in this order.",
+        "split": "Sends all of the source to this split.",
+        "stream": "Sends all of the source to this folder within each split.",
+        "quota": "The most to take for each split, as in {train: 10B tokens}.",
+        "take": "Whether a quota takes a uniform sample, or the first records.",
+        "weight": "Its share of train's tokens, relative to the other sources' weights.",
+        "reference": "Only match duplicates against it, and write none of it.",
+    },
+    "FormatConfig": {
+        "kind": "The files' format. auto goes by their names.",
+        "per": "What a record of a text file is. By default the whole file.",
+        "encoding": "Such as cp1252. By default UTF-8.",
+        "delimiter": "Of a CSV file. By default it is found from the header.",
+        "quoted": "With false, quotes in a CSV file are plain text.",
+    },
+    "StepConfig": {
+        "use": "A built-in step, or a class as file.py:Name. Its parameters stand beside it.",
+        "filter": "A function, as file.py:name, that returns the reason to drop a text, or None.",
+        "map": "A function, as file.py:name, that returns any number of documents for a text.",
+        "batch": "Whether the function takes an Arrow array of texts, rather than one text.",
+        "gpus": "What each worker needs for this step: a whole number, or a fraction of one.",
+    },
+    "Amount": {"count": "How many.", "unit": "Of what."},
+    "OnErrorConfig": {
+        "kind": "Whether a bad record stops the run, or is counted and listed.",
+        "max_share": "The run still fails if more than this share of a file or a source is bad.",
+    },
+    "DedupConfig": {
+        "kind": "exact drops equal texts, and near drops similar ones too.",
+        "scope": "With source, documents match only within their source, or with a reference.",
+        "priority": "Names of sources, whose copies are preferred in this order.",
+        "threshold": "The Jaccard similarity from which texts are near-duplicates.",
+        "shingle": "The words in each run that texts are compared by.",
+    },
+    "BenchmarkConfig": _READING
+    | {
+        "name": "Names it in the counts.",
+        "mode": "Whether a document that holds an item is dropped, or only reported.",
+        "words": "How many words in a row make a match.",
+        "min_words": "An item with fewer words is not looked for.",
+        "max_items": "A run of words that more items than this share is not looked for.",
+        "ignore": "Boilerplate that is not to count as a match.",
+    },
+    "PackConfig": {
+        "kind": "stream has no rows, concat cuts wherever a row ends, best_fit cuts no document "
+        "that fits a row, and pad puts one document in each.",
+        "seq_len": "The tokens in a row.",
+        "overflow": "What best_fit and pad do with a document that is longer than a row.",
+        "min_tail": "The rest of a split document is left out if it has fewer tokens.",
+        "side": "Where pad puts the padding.",
+        "arrays": "For pad: the length and the fill of each array that a step sets.",
+    },
+    "ArrayConfig": {
+        "length": "Of this array's rows. By default seq_len.",
+        "fill": "Its padding. By default the pad token for the first array, and 0 for others.",
+    },
+    "ExportConfig": {
+        "format": "bin, npy, text, llmc, megatron, litgpt, litdata, nanotron, parquet, "
+        "mindrecord, documents, or file.py:Name.",
+        "options": "The format's. They may also stand beside format.",
+    },
+    "ExpectConfig": {"digest": "The run fails, and seals nothing, if it makes any other."},
+    "TuningConfig": {
+        "unit_bytes": "The input that one task reads.",
+        "block_bytes": "The input that steps see at a time.",
+        "bucket_documents": "The documents that one task orders.",
+        "group_bytes": "What a regrouping task reads. It needs about twice that in memory.",
+        "gather_bytes": "Local parts up to this size are gathered without regrouping.",
+        "fan_out": "The most ways that a regrouping pass splits its rows.",
+    },
+}

@@ -1,0 +1,166 @@
+"""The job file's JSON Schema, made from the model. Run this module to write it to jobs/ again.
+
+The model describes a job once its variables and shorthands are spelt out. The schema is of the file
+as it is written, so each of the model's validators that rewrites a value widens the schema here.
+"""
+
+import inspect
+import json
+from typing import Any
+
+from pydantic import TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema
+
+from tokenloom.config import values
+from tokenloom.config.amounts import parse_amount
+from tokenloom.config.job import Job
+from tokenloom.config.source import FORMAT_ALIASES, format_kind
+from tokenloom.steps.built_in import BuiltInCode
+from tokenloom.steps.builtin import STEPS
+from tokenloom.tools.starter.descriptions import DESCRIPTIONS
+from tokenloom.tools.starter.files import SCHEMA, ready_folder
+
+Schema = dict[str, Any]
+_DEFINITIONS = "#/definitions/"
+_COMPUTED = {"$ref": f"{_DEFINITIONS}Computed"}
+_NULL = {"type": "null"}
+
+
+class _AsWritten(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def str_schema(self, schema: Any) -> Schema:
+        """A number is taken for its digits. Editors do not know Unicode classes in a pattern."""
+        found = super().str_schema(schema) | {"type": ["string", "number"]}
+        return {k: v for k, v in found.items() if k != "pattern" or r"\p" not in v}
+
+    def int_schema(self, schema: Any) -> Schema:
+        """Editors read 1_000 as text."""
+        return _any_of(super().int_schema(schema), {"type": "string", "pattern": r"^\d[\d_]*$"})
+
+    def function_before_schema(self, schema: Any) -> Schema:
+        inner, validator = super().function_before_schema(schema), schema["function"]["function"]
+        function = getattr(validator, "func", validator)
+        if function in (values.listed, values.listed_or_none):
+            return _any_of(inner, inner["items"], *[_NULL] * (function is values.listed_or_none))
+        if function is values.spelt_out:
+            key = validator.keywords["key"]
+            return _any_of(inner, {"$ref": inner["$ref"], "only": key})
+        if function is parse_amount:
+            number = [{"type": "number"}] * (function is not validator)  # It has a default unit.
+            return _any_of(inner, {"type": "string", "pattern": r"^\s*[\d.]"}, *number)
+        if function is format_kind:
+            return inner | {"enum": [*inner["enum"], *FORMAT_ALIASES]}
+        # There is no telling what a step's own validator takes.
+        return inner if function.__module__.startswith("tokenloom.config") else {}
+
+
+def job_schema() -> Schema:
+    job = _generate(Job)
+    models: dict[str, Schema] = job.pop("$defs")
+    for name, model in (models | {"Job": job}).items():
+        del model["title"]
+        model.pop("description", None)
+        for key, entry in model["properties"].items():
+            if key not in DESCRIPTIONS.get(name, {}):
+                raise KeyError(
+                    f"{name}.{key} needs a line in tokenloom/tools/starter/descriptions.py"
+                )
+            entry["description"] = DESCRIPTIONS[name][key]
+    _widen_source(models["SourceConfig"])
+    _widen_step(models["StepConfig"])
+    models["ExportConfig"]["additionalProperties"] = True
+    computed = {"description": "Worked out when the job is read.", "type": "string"}
+    definitions = {name: _finished(model, models) for name, model in models.items()}
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "A tokenloom job",
+        **_finished(job, models),
+        "definitions": definitions | {"Computed": computed | {"pattern": r"\$\{"}},
+    }
+
+
+def schema_text() -> str:
+    return json.dumps(job_schema(), indent=1) + "\n"
+
+
+def _generate(kind: type) -> Schema:
+    template = _DEFINITIONS + "{model}"
+    return TypeAdapter(kind).json_schema(ref_template=template, schema_generator=_AsWritten)
+
+
+def _any_of(*choices: Schema) -> Schema:
+    return {"anyOf": list(choices)}
+
+
+def _widen_source(source: Schema) -> None:
+    """A source of the user's takes any other key, and a quota may be one amount or hold `take`."""
+    keys = source["properties"]
+    amounts = {key: keys["quota"].pop(key) for key in ("type", "additionalProperties")}
+    amounts["properties"] = {"take": keys["take"]}
+    keys["quota"] |= _any_of(amounts, amounts["additionalProperties"], _NULL)
+    del source["additionalProperties"]
+    source["if"] = {"not": {"required": ["use"]}}
+    source["then"] = _only(keys) | {"required": ["path"]}
+
+
+def _widen_step(step: Schema) -> None:
+    """A built-in step takes its own parameters and no others."""
+    keys = step["properties"]
+    keys["use"] |= _any_of({"enum": list(STEPS)}, {"type": "string", "pattern": r"\.py:"})
+    for kind in ("filter", "map"):
+        keys[kind] |= {"type": "string", "pattern": r"\.py:"}
+    step["oneOf"] = [{"required": [kind]} for kind in ("use", "filter", "map")]
+    step["allOf"] = []
+    for name in STEPS:
+        kind = BuiltInCode(name).load()
+        own = _generate(kind)
+        then = _only(keys) | {"required": own.get("required", [])}
+        then["properties"] |= own["properties"]
+        then["description"] = inspect.getdoc(inspect.getmodule(kind))
+        chosen = {"properties": {"use": {"const": name}}, "required": ["use"]}
+        step["allOf"].append({"if": chosen, "then": then})
+
+
+def _only(keys: Schema) -> Schema:
+    return {"properties": dict.fromkeys(keys, True), "additionalProperties": False}
+
+
+def _finished(schema: Any, models: dict[str, Schema]) -> Any:
+    """With shorthands filled in, and `${...}` allowed for every value."""
+    if not isinstance(schema, dict):
+        return schema
+    if key := schema.get("only"):
+        entry = models[schema["$ref"].removeprefix(_DEFINITIONS)]["properties"][key]
+        return _finished(_split(entry)[1], models) or {"type": "string"}
+
+    def value(entry: Any) -> Any:
+        if not isinstance(entry, dict):
+            return entry
+        notes, rules = _split(_finished(entry, models))
+        choices = rules["anyOf"] if list(rules) == ["anyOf"] else [rules]
+        return notes | (_any_of(*choices, _COMPUTED) if rules else {})
+
+    done = dict(schema)
+    for key, inner in schema.items():
+        if key == "properties":
+            done[key] = {name: value(entry) for name, entry in inner.items()}
+        elif key in ("items", "additionalProperties"):
+            done[key] = value(inner)
+        elif key in ("anyOf", "allOf"):
+            done[key] = [_finished(each, models) for each in inner]
+        elif key == "then":
+            done[key] = _finished(inner, models)
+    return done
+
+
+def _split(entry: Schema) -> tuple[Schema, Schema]:
+    """What an editor shows, and what it checks. Only a plain default is worth showing."""
+    notes = {key: entry[key] for key in ("description", "default") if key in entry}
+    rules = {key: value for key, value in entry.items() if key not in notes}
+    return {k: v for k, v in notes.items() if isinstance(v, str | int | float)}, rules
+
+
+if __name__ == "__main__":
+    (ready_folder() / "jobs" / SCHEMA).write_text(schema_text())

@@ -1,0 +1,175 @@
+"""A user's file with the local modules that it imports, carried as source.
+
+The driver and the workers run the carried source, never the file or its cached bytecode, so what
+runs is what was fingerprinted, and a worker needs no copy of the user's folder.
+"""
+
+import ast
+import atexit
+import importlib
+import importlib.abc
+import importlib.util
+import linecache
+import shutil
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import ModuleType
+
+from tokenloom.errors import JobError
+from tokenloom.storage.working_directory import working_directory
+
+_INSTALLED = (
+    Path(sysconfig.get_path("stdlib")).resolve(),
+    Path(__file__).resolve().parents[1],
+)
+
+
+@dataclass(frozen=True)
+class Module:
+    path: Path
+    source: bytes | None
+    """None for a package that is only a folder."""
+
+
+Modules = dict[str, Module]
+
+
+def is_local(path: Path) -> bool:
+    """Whether a file is the user's own, rather than part of an installed package."""
+    path = path.resolve()
+    packaged = {"site-packages", "dist-packages"} & set(path.parts)
+    return not packaged and not any(path.is_relative_to(folder) for folder in _INSTALLED)
+
+
+def is_users(file: str) -> bool:
+    return Path(file).is_file() and is_local(Path(file))
+
+
+def collect(name: str, path: Path, also: Sequence[Path] = ()) -> Modules:
+    """The file as module `name`, and all it imports from its folder or the working directory."""
+    modules = {name: Module(path, path.read_bytes())}
+    roots = [path.parent, Path(working_directory()), *also]
+    package = name.rpartition(".")[0]
+    if package:
+        modules[package] = Module(path.parent, None)
+    waiting = [name]
+    while waiting:
+        importer = waiting.pop()
+        for imported in _imports(importer, modules[importer]):
+            top, _, below = imported.partition(".")
+            if imported in modules or top in sys.stdlib_module_names or top == "tokenloom":
+                continue
+            found = _find(below, [path.parent]) if top == package else _find(imported, roots)
+            if found:
+                modules[imported] = found
+                waiting.append(imported)
+    # A bare folder counts only if it holds a module: `datasets/` must not hide the library.
+    return {
+        name: module
+        for name, module in modules.items()
+        if module.source is not None
+        or any(other.startswith(f"{name}.") and modules[other].source for other in modules)
+    }
+
+
+def watched(path: Path) -> Modules:
+    """All of the user's own that a file imports, through any folder that is on the import path now."""
+    folders = [Path(working_directory(), folder) for folder in sys.path]
+    found = collect("own.file", path, [folder for folder in folders if is_local(folder)])
+    return {name: module for name, module in found.items() if name != "own.file"}
+
+
+def _imports(name: str, module: Module) -> Iterator[str]:
+    """Every module that an import statement may mean, each after its parents."""
+    package = name if module.path.name == "__init__.py" else name.rpartition(".")[0]
+    for node in ast.walk(ast.parse(module.source or b"", str(module.path))):
+        names = []
+        if isinstance(node, ast.Import):
+            names = [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and node.level <= package.count(".") + bool(package):
+            base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            names = [f"{base}.{alias.name}" for alias in node.names]
+        for dotted in names:
+            parts = dotted.split(".")
+            yield from (".".join(parts[: n + 1]) for n in range(len(parts)))
+
+
+def _find(name: str, roots: list[Path]) -> Module | None:
+    bases = [root.joinpath(*name.split(".")) for root in roots]
+    for base in bases:
+        for file in (base / "__init__.py", base.with_name(f"{base.name}.py")):
+            if file.is_file() and is_local(file):
+                return Module(file, file.read_bytes())
+    return next((Module(base, None) for base in bases if base.is_dir()), None)
+
+
+class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    def __init__(self) -> None:
+        self.modules: Modules = {}
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if (module := self.modules.get(name)) is None:
+            return None
+        is_package = module.source is None or module.path.name == "__init__.py"
+        spec = ModuleSpec(name, self, is_package=is_package)
+        if is_package:  # For what is imported by a name that is only known at run time.
+            spec.submodule_search_locations = [
+                str(module.path.parent if module.source is not None else module.path)
+            ]
+        if module.source is not None:
+            spec.origin, spec.has_location = str(_on_disk(module.path, module.source)), True
+        return spec
+
+    def exec_module(self, module: ModuleType) -> None:
+        if source := self.modules[module.__name__].source:
+            linecache.checkcache(module.__file__)
+            exec(compile(source, str(module.__file__), "exec", dont_inherit=True), vars(module))
+
+
+def _on_disk(path: Path, source: bytes) -> Path:
+    """A real file with this source, which tracebacks and numba's cache need."""
+    if path.is_file() and path.read_bytes() == source:
+        return path
+    folder = tempfile.mkdtemp(prefix="tokenloom-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    copy = Path(folder, path.name)
+    copy.write_bytes(source)
+    return copy
+
+
+_IMPORTER = _Importer()
+
+
+def load(name: str, modules: Modules) -> ModuleType:
+    """Import `name` from `modules`."""
+    for key, module in modules.items():
+        if (other := _IMPORTER.modules.get(key, module)).path != module.path:
+            raise JobError(f"{other.path} and {module.path} are both imported as {key}. Rename one")
+    if _IMPORTER not in sys.meta_path:
+        sys.meta_path.insert(0, _IMPORTER)
+    if any(_IMPORTER.modules.get(key) != module for key, module in modules.items()):
+        # Any of them may hold on to an older version of another.
+        for key in modules:
+            sys.modules.pop(key, None)
+        _IMPORTER.modules.update(modules)
+    return importlib.import_module(name)
+
+
+@contextmanager
+def user_imports() -> Iterator[None]:
+    """Afterwards the process has its own modules back, and none of those that `load` brought."""
+    before = dict(sys.modules)
+    try:
+        yield
+    finally:
+        for name in _IMPORTER.modules:
+            sys.modules.pop(name, None)
+            if name in before:
+                sys.modules[name] = before[name]
+        _IMPORTER.modules.clear()

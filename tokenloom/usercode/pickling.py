@@ -1,0 +1,65 @@
+"""Pickles a Python object by value, with all that it refers to in the user's own modules."""
+
+import functools
+import inspect
+import io
+import sys
+from typing import Any
+
+import cloudpickle
+
+from tokenloom.usercode.modules import is_users
+
+_CACHED = type(functools.cache(int))
+
+
+def dumps(value: Any) -> bytes:
+    return _dump(_Pickler, value)
+
+
+def stable_dumps(value: Any) -> bytes:
+    """Bytes that are the same in every process, for a fingerprint. They cannot be loaded."""
+    return _dump(_StablePickler, value)
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        # Left alone, a cached function is pickled as its name, and its code is not seen.
+        if isinstance(value, _CACHED) and _is_own(value.__module__):
+            return _cache, (value.__wrapped__, value.cache_parameters())
+        return super().reducer_override(value)
+
+
+class _StablePickler(_Pickler):
+    def persistent_id(self, value: Any) -> Any:
+        if type(value) in (set, frozenset) and all(type(v) in (str, bytes, int) for v in value):
+            return repr(sorted(map(repr, value)))
+        # cloudpickle gives each class a random name.
+        names = getattr(cloudpickle.cloudpickle, "_DYNAMIC_CLASS_TRACKER_BY_ID", ())
+        return 0 if type(value) is str and value in names else None
+
+
+def _cache(function: Any, parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
+
+
+def _is_own(name: str) -> bool:
+    module = sys.modules.get(name)
+    if not inspect.ismodule(module) or module.__name__ != name:
+        return False
+    return name == "__main__" or is_users(vars(module).get("__file__") or "")
+
+
+def _dump(kind: type[_Pickler], value: Any) -> bytes:
+    registered = cloudpickle.list_registry_pickle_by_value()
+    own = [
+        sys.modules[name] for name in list(sys.modules) if name not in registered and _is_own(name)
+    ]
+    for module in own:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        kind(file := io.BytesIO()).dump(value)
+        return file.getvalue()
+    finally:
+        for module in own:
+            cloudpickle.unregister_pickle_by_value(module)
