@@ -19,6 +19,7 @@ from tokenloom.sinks.exporters.plan import plan_exports
 from tokenloom.sinks.exporters.standalone import write_standalone
 from tokenloom.stages.encode import preflight
 from tokenloom.stages.encode.stage import encode
+from tokenloom.stages.identity import places_of
 from tokenloom.stages.order.stage import order
 from tokenloom.stages.output import Output, claim
 from tokenloom.stages.plan import Plan, make_plan
@@ -124,5 +125,5 @@ def _make(
         "backend": "fast" if fast else "reference",
         "parts": {"made": parts.made, "reused": parts.reused},
         "fingerprint": plan.fingerprint,
-        "places": plan.places,
+        "places": places_of(plan),
     }

@@ -49,9 +49,6 @@ def test_a_stored_dataset_opens_whole_and_verifies(kind, capsys):
 @pytest.mark.parametrize("kind", KINDS)
 def test_its_job_takes_it_for_its_own_and_gives_its_digest(kind):
     shutil.copytree(FIRST, ".", dirs_exist_ok=True)
-    record = json.loads(Path(kind, "run.json").read_text())
-    del record["places"]  # It would tell that the inputs have moved.
-    Path(kind, "run.json").write_text(json.dumps(record))
     assert tokenloom.run(f"{kind}.yaml").digest == tokenloom.open(FIRST / kind).digest
 
 
@@ -60,3 +57,17 @@ def test_a_newer_version_is_refused_with_the_remedy():
     Path("newer/manifest.json").write_text('{"format": "tokenloom", "format_version": 999}')
     with pytest.raises(tokenloom.TokenloomError, match=r"version 999.*Upgrade tokenloom"):
         tokenloom.open("newer")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_another_job_is_still_told_from_its_own(kind):
+    shutil.copytree(FIRST, ".", dirs_exist_ok=True)
+    with pytest.raises(tokenloom.JobError, match=r"another job's dataset \(they differ in seed\)"):
+        tokenloom.run(f"{kind}.yaml", overrides=["seed=99"])
+
+
+def test_a_job_that_expects_its_digest_takes_it_as_it_is(capsys):
+    shutil.copytree(FIRST, ".", dirs_exist_ok=True)
+    digest = tokenloom.open("stream").digest
+    assert tokenloom.run("stream.yaml", overrides=[f"expect.digest='{digest}'"]).digest == digest
+    assert "up to date" in capsys.readouterr().err

@@ -1,9 +1,10 @@
 """The job as the manifest records it."""
 
+import copy
 import os
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from tokenloom.config.job import Job
 from tokenloom.config.source import StepConfig
@@ -18,6 +19,20 @@ def describe(job: Job, limit: int | None) -> dict[str, Any]:
     keys = {key: value for key, value in jsonable(job).items() if key not in _NOT_THE_DATASET}
     del keys["tokenizer"]["backend"]
     return redact_all(keys | ({"limit": limit} if limit else {}))
+
+
+def meaning(description: dict[str, Any]) -> dict[str, Any]:
+    """The keys of a described job that decide its data, without those that have their defaults.
+
+    So a key that a later release adds changes no job's meaning. Exports are left out, since they
+    can be added to a finished dataset.
+    """
+    keys = {key: value for key, value in description.items() if key not in ("export", "limit")}
+    try:
+        keys = Job.model_validate(keys).model_dump(exclude_defaults=True)
+    except ValidationError:  # A later release wrote it, or a value was taken for a secret.
+        keys = copy.deepcopy(keys)
+    return keys | ({"limit": description["limit"]} if description.get("limit") else {})
 
 
 def jsonable(value: Any) -> Any:

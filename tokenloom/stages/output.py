@@ -9,6 +9,7 @@ import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from typing import Any
 
 from tokenloom.dataset.manifest import (
@@ -22,6 +23,7 @@ from tokenloom.dataset.manifest import (
 )
 from tokenloom.errors import JobError, TokenloomError
 from tokenloom.progress import Reporter
+from tokenloom.stages.identity import differences, has_same_sizes, places_of
 from tokenloom.stages.plan import WORK_FOLDER, Plan
 from tokenloom.storage.location import TEMPORARY, MissingFileError
 from tokenloom.storage.lock import LOCK, Confirm, lock
@@ -49,14 +51,22 @@ class Output:
             lines = (self._folder / SUMS).read().decode(errors="replace").splitlines()
             self._own |= {MANIFEST, RUN, SUMS, *(line.partition("  ")[2] for line in lines)}
 
+    @cached_property
+    def _is_current(self) -> bool:
+        plan, manifest = self._plan, self.manifest
+        if not manifest or differences(plan, manifest, self.run):
+            return False
+        if self.run.get("fingerprint") == plan.fingerprint:
+            return True
+        # A copy of the project or an upgrade changes the fingerprint, but not an expected digest.
+        is_elsewhere = self.run.get("places") != places_of(plan)
+        is_expected = manifest["digest"] == plan.job.expect.digest
+        return is_elsewhere and is_expected and has_same_sizes(plan, manifest)
+
     @property
     def has_data(self) -> bool:
         """Whether it holds the dataset that the plan would make, its card and exports aside."""
-        if (
-            self._overwrite
-            or not self.manifest
-            or self.run.get("fingerprint") != self._plan.fingerprint
-        ):
+        if self._overwrite or not self.manifest or not self._is_current:
             return False
         return SUMS in self._present and self._whole(
             lambda name: name != CARD and not name.startswith("export/")
@@ -84,13 +94,9 @@ class Output:
             self._refuse_edited_card()
             return
         if self.manifest:
-            theirs, ours = dict(self.manifest["job"]), self._plan.data_keys
-            keys = sorted((theirs.keys() | ours.keys()) - {"export"})
-            differing = [key for key in keys if theirs.get(key) != ours.get(key)]
-            if not differing and self.run.get("places", self._plan.places) != self._plan.places:
-                differing = ["where the sources are"]
+            differing = differences(self._plan, self.manifest, self.run)
             # A trial is there to be replaced by the real run.
-            if differing and (differing != ["limit"] or "limit" not in theirs):
+            if differing and (differing != ["limit"] or "limit" not in self.manifest["job"]):
                 raise JobError(
                     f"{self._folder} holds another job's dataset (they differ in {some(differing)}). "
                     "Choose another output, or pass --overwrite to replace it."

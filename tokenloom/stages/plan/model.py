@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from tokenloom.config.amounts import Measure
+from tokenloom.config.describe import meaning
 from tokenloom.config.job import Job
 from tokenloom.hashing import fingerprint
 from tokenloom.readers.base import Request
@@ -17,7 +18,6 @@ from tokenloom.steps.contamination.benchmarks import Benchmark
 from tokenloom.steps.masks.base import Masking
 from tokenloom.steps.plan import PlannedStep
 from tokenloom.storage.location import Location
-from tokenloom.storage.secrets import redact
 from tokenloom.tokenizers.spec import TokenizerSpec
 
 WORK_FOLDER = ".parts"
@@ -105,18 +105,8 @@ class Plan:
     benchmarks: list[Benchmark]
     exports: list[PlannedExport]
 
-    @property
-    def data_keys(self) -> dict[str, Any]:
-        """The description without the exports, which can be added to a finished dataset."""
-        return {key: value for key, value in self.description.items() if key != "export"}
-
     @cached_property
     def fingerprint(self) -> str:
         """Equal for two runs only if they would make the same dataset."""
-        return fingerprint(self.data_keys, self.tokenizer.pad, [unit.part for unit in self.units])
-
-    @property
-    def places(self) -> str:
-        """Tells apart two jobs whose relative paths are the same, and lead elsewhere."""
-        paths = [Location.of(path) for source in self.job.sources for path in source.path]
-        return fingerprint([redact(path.url) for path in paths])
+        parts = [unit.part for unit in self.units]
+        return fingerprint(meaning(self.description), self.tokenizer.pad, parts)
