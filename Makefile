@@ -11,7 +11,7 @@ ISOLATED := $(BIN)/python tests/isolate.py
 # Without cached bytecode, each of Ray's processes compiles its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-unicode test-readers lint wheel bench
+.PHONY: install demo test test-slow test-unicode test-readers lint wheel bench
 
 install: $(INSTALLED)
 
@@ -32,9 +32,12 @@ demo: $(INSTALLED)
 	$(BIN)/tokenloom show out/demo --count 2
 	$(BIN)/tokenloom verify out/demo
 
-test: $(DEVELOPING)
+test: MARKED = not slow
+test-slow: MARKED = slow
+
+test test-slow: $(DEVELOPING)
 	$(BIN)/python tests/download.py
-	$(ISOLATED) $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(ISOLATED) $(BIN)/pytest -n 2 --dist loadfile -m '$(MARKED)' $(ARGS)
 
 test-unicode:
 	TOKENLOOM_TEST_EVERY_CODE_POINT=1 $(MAKE) test ARGS='-k several_contexts --timeout 3600'
@@ -42,7 +45,7 @@ test-unicode:
 test-readers: $(DEVELOPING)
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[mindrecord]'
 	TOKENLOOM_TEST_READERS=litdata,datatrove,megatron,trl,mindspore \
-		$(MAKE) test ARGS='tests/sinks/exporters/test_readers.py tests/jobs/test_tldr.py'
+		$(MAKE) test MARKED= ARGS='tests/sinks/exporters/test_readers.py tests/jobs/test_tldr.py'
 
 lint: $(DEVELOPING)
 	$(BIN)/ruff check .

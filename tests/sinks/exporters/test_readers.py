@@ -14,6 +14,8 @@ import tokenloom
 from tokenloom import Document
 from tokenloom.driver import export
 
+pytestmark = pytest.mark.slow
+
 TEXTS = texts(60)
 WIDTH = 32
 
