@@ -1,1 +1,1 @@
-"""The job: what it may say, and how it is read and checked."""
+"""The job's configuration: its models, and how a job is loaded and validated."""

@@ -16,16 +16,19 @@ _AMOUNT = re.compile(
 
 
 def parse_amount(value: Any, default: Measure | None = None) -> Any:
-    """The keys `count` and `unit`, given text or a number."""
+    """Parse text or a number into `count` and `unit`. Other values are returned unchanged.
+
+    `default` is the unit of a bare number. Without it, a bare number is an error.
+    """
     if not isinstance(value, str | int | float):
         return value
-    found = _AMOUNT.fullmatch(str(value).strip().lower())
-    word = found and ("byte" if found["size"] else found["unit"] or default)
-    if not found or not word:
+    match = _AMOUNT.fullmatch(str(value).strip().lower())
+    unit_word = match and ("byte" if match["size"] else match["unit"] or default)
+    if not match or not unit_word:
         raise ValueError(
             f"{value!r} is not an amount: give a number and its unit, as in "
             '"10B tokens", "1.5 MiB" or "2000 documents"'
         )
-    number = Decimal(re.sub("[_,]", "", found["number"]))
-    count = float(number * _SCALES[found["size"] or found["scale"] or ""])
-    return {"count": count, "unit": next(unit for unit in MEASURES if unit.startswith(word))}
+    number = Decimal(re.sub("[_,]", "", match["number"]))
+    count = float(number * _SCALES[match["size"] or match["scale"] or ""])
+    return {"count": count, "unit": next(unit for unit in MEASURES if unit.startswith(unit_word))}

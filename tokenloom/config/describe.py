@@ -10,15 +10,15 @@ from tokenloom.config.job import Job
 from tokenloom.config.source import StepConfig
 from tokenloom.storage.secrets import redact_all
 
-# Where and how a job runs. `vars` has been filled in, and may hold secrets.
-_NOT_THE_DATASET = {"vars", "output", "parts", "tuning", "expect"}
+# Keys that do not affect the data. `vars` has already been substituted, and may hold secrets.
+_RUNTIME_KEYS = {"vars", "output", "parts", "tuning", "expect"}
 
 
 def describe(job: Job, limit: int | None) -> dict[str, Any]:
-    """Plain JSON, with defaults filled in and no credentials. Equal runs give equal values."""
-    keys = {key: value for key, value in jsonable(job).items() if key not in _NOT_THE_DATASET}
-    del keys["tokenizer"]["backend"]
-    return redact_all(keys | ({"limit": limit} if limit else {}))
+    """The job as plain JSON, with defaults filled in and credentials removed."""
+    config = {key: value for key, value in jsonable(job).items() if key not in _RUNTIME_KEYS}
+    del config["tokenizer"]["backend"]
+    return redact_all(config | ({"limit": limit} if limit else {}))
 
 
 def meaning(description: dict[str, Any]) -> dict[str, Any]:
@@ -27,19 +27,22 @@ def meaning(description: dict[str, Any]) -> dict[str, Any]:
     So a key that a later release adds changes no job's meaning. Exports are left out, since they
     can be added to a finished dataset.
     """
-    keys = {key: value for key, value in description.items() if key not in ("export", "limit")}
+    config = {key: value for key, value in description.items() if key not in ("export", "limit")}
     try:
-        keys = Job.model_validate(keys).model_dump(exclude_defaults=True)
+        config = Job.model_validate(config).model_dump(exclude_defaults=True)
     except ValidationError:  # A later release wrote it, or a value was taken for a secret.
-        keys = copy.deepcopy(keys)
-    return keys | ({"limit": description["limit"]} if description.get("limit") else {})
+        config = copy.deepcopy(config)
+    return config | ({"limit": description["limit"]} if description.get("limit") else {})
 
 
 def jsonable(value: Any) -> Any:
-    """Python objects are reduced to their names."""
+    """A config value as plain JSON, in which functions and classes appear as their names."""
     if isinstance(value, StepConfig):
-        keys = {value.kind: getattr(value, value.kind), **({"batch": True} if value.batch else {})}
-        return jsonable(keys | (value.model_extra or {}))
+        config = {
+            value.kind: getattr(value, value.kind),
+            **({"batch": True} if value.batch else {}),
+        }
+        return jsonable(config | (value.model_extra or {}))
     if isinstance(value, BaseModel):
         return {key: jsonable(item) for key, item in value if key != "storage_options"}
     if isinstance(value, dict):

@@ -1,4 +1,4 @@
-"""What a job may compute in `${tl.NAME:...}`. Nothing in a job is ever evaluated as code."""
+"""The OmegaConf resolvers behind `${tl.NAME:...}`. Nothing in a job is evaluated as code."""
 
 import inspect
 import json
@@ -27,23 +27,27 @@ def _starts(text: Any, prefix: Any) -> bool:
 
 
 def _json(file: Any, key: Any, without_file: Any = None) -> Any:
-    """Both branches of an `if` are worked out, so an optional file has to be allowed for here."""
+    """The value of `key` in a JSON file, or `without_file` if `file` is null.
+
+    `tl.if` evaluates both branches, so it cannot guard an optional file.
+    """
     if file is None:
         return without_file
     location = Location.of(str(file))
     try:
-        keys = json.loads(location.read())
+        content = json.loads(location.read())
     except TokenloomError as error:
         raise JobError(f"Cannot read {error}") from None
     except ValueError as error:
         raise JobError(f"{location} is not valid JSON: {error}.") from None
-    known = keys if isinstance(keys, dict) else {}
+    known = content if isinstance(content, dict) else {}
     if str(key) not in known:
         raise JobError(f'{location} has no key "{key}". {suggest(str(key), known)}')
     return known[str(key)]
 
 
 def _checked(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a resolver so that a wrong number of arguments shows its usage."""
     signature = inspect.signature(function)
 
     def call(*arguments: Any) -> Any:
@@ -58,12 +62,14 @@ def _checked(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def register() -> None:
-    """OmegaConf's table is the whole process's: the prefix keeps clear of a trainer's own names."""
+    """Register the resolvers. OmegaConf's registry is global, hence the `tl.` prefix."""
     for function in (_add, _if, _starts, _json):
         name = f"tl.{function.__name__.lstrip('_')}"
         OmegaConf.register_resolver(name, _checked(name, function), replace=True)
 
 
-def refusal(error: BaseException | None) -> JobError | None:
-    """What one of these functions raised, which OmegaConf wraps in errors of its own."""
-    return error if error is None or isinstance(error, JobError) else refusal(error.__context__)
+def resolver_error(error: BaseException | None) -> JobError | None:
+    """The `JobError` that a resolver raised, unwrapped from OmegaConf's errors, if any."""
+    return (
+        error if error is None or isinstance(error, JobError) else resolver_error(error.__context__)
+    )

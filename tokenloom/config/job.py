@@ -1,4 +1,4 @@
-"""The keys of a job. `docs/job.md` is the manual."""
+"""The models of a job and its top-level sections. `docs/job.md` is the manual."""
 
 from functools import partial
 from typing import Annotated, Any, Literal, Self
@@ -28,37 +28,57 @@ from tokenloom.config.values import (
 
 
 class TokenizerConfig(Config):
+    """The `tokenizer` section: which tokenizer to use, and its special tokens."""
+
     name: Path
+    """A Hugging Face name or folder, a tokenizer.json, tiktoken:NAME or bytes."""
     revision: str | None = None
+    """A branch, tag or commit on the Hub."""
     bos: Token = None
+    """Begins each document: a token, an id or false. By default, what the tokenizer adds."""
     eos: Token = None
+    """Ends each document: a token, an id or false. By default, the tokenizer's EOS."""
     pad: Token = None
+    """The padding token, or its id. By default EOS."""
     special: Literal["text", "parse"] = "text"
+    """With parse, a special token's string in a document becomes that token."""
     backend: Literal["auto", "fast", "reference"] = "auto"
+    """Which implementation encodes. reference avoids the fast path, and fast requires it."""
 
 
 class OnErrorConfig(Config):
+    """The `on_error` section: what to do with records that cannot be processed."""
+
     kind: Literal["fail", "skip"] = "fail"
+    """Whether a bad record stops the run, or is counted and listed."""
     max_share: Annotated[float, Field(ge=0, le=1)] = 0.5
+    """The run still fails if more than this share of a file or a source is bad."""
 
     @model_validator(mode="before")
     @classmethod
-    def _skip_given_a_ceiling(cls, keys: Any) -> Any:
-        return {"kind": "skip", **keys} if isinstance(keys, dict) and "max_share" in keys else keys
+    def _max_share_implies_skip(cls, raw: Any) -> Any:
+        return {"kind": "skip", **raw} if isinstance(raw, dict) and "max_share" in raw else raw
 
 
 class DedupConfig(Config):
+    """The `dedup` section: how duplicates are found, and which copy is kept."""
+
     kind: Literal["none", "exact", "near"] = "exact"
+    """exact drops equal texts, and near drops similar ones too."""
     scope: Literal["all", "source"] = "all"
+    """With source, documents match only within their source, or with a reference."""
     priority: list[str] = []
+    """Names of sources, whose copies are preferred in this order."""
     threshold: Annotated[float, Field(ge=0.2, le=0.99)] = 0.75
+    """The Jaccard similarity from which texts are near-duplicates."""
     shingle: Annotated[int, Field(ge=1, le=100)] = 5
+    """The number of words in each n-gram that texts are compared by."""
 
     @model_validator(mode="before")
     @classmethod
-    def _near_given_a_threshold(cls, keys: Any) -> Any:
-        is_near = isinstance(keys, dict) and {"threshold", "shingle"} & keys.keys()
-        return {"kind": "near", **keys} if is_near else keys
+    def _threshold_implies_near(cls, raw: Any) -> Any:
+        is_near = isinstance(raw, dict) and {"threshold", "shingle"} & raw.keys()
+        return {"kind": "near", **raw} if is_near else raw
 
     @model_validator(mode="after")
     def _threshold_only_if_near(self) -> Self:
@@ -68,102 +88,167 @@ class DedupConfig(Config):
 
     @property
     def banding(self) -> tuple[int, int]:
-        """Bands and rows of 112 hashes: the strictest that finds 3 in 4 pairs at the threshold."""
+        """The LSH bands and rows per band, out of 112 MinHash values.
+
+        This is the strictest shape that finds 3 in 4 pairs whose similarity is the threshold.
+        """
         shapes = [(112 // rows, rows) for rows in range(112, 0, -1)]
         return next((b, r) for b, r in shapes if 1 - (1 - self.threshold**r) ** b >= 0.75)
 
 
 class BenchmarkConfig(Config):
+    """An entry of `decontaminate`: a benchmark, and how its text is matched."""
+
     path: Annotated[list[Path], BeforeValidator(listed), Field(min_length=1)]
+    """A file, folder, glob or fsspec URL, or a list of them."""
     name: Name | None = None
+    """The benchmark's name in the counts."""
     text: Annotated[str, Field(min_length=1)] = "text"
+    """The field that holds the text, a nested one (meta.body), or a template of several."""
     format: Annotated[FormatConfig, BeforeValidator(shorthand("kind"))] = FormatConfig()
+    """How to read the files, if their names do not say."""
     config: str | None = None
+    """The configuration of a dataset on the Hugging Face Hub."""
     hub_split: str | None = None
+    """The split to read of a dataset on the Hub, or of one saved to disk."""
     storage_options: dict[str, Any] = Field({}, repr=False)
+    """fsspec's options for the store, such as an endpoint or credentials. Never recorded."""
     mode: Literal["drop", "report"] = "drop"
+    """Whether a document that holds an item is dropped, or only reported."""
     words: Annotated[int, Field(ge=1, le=1000)] = 13
+    """The n-gram length: how many consecutive words make a match."""
     min_words: Annotated[int, Field(ge=1)] = 6
+    """An item with fewer words is not looked for."""
     max_items: Count | None = None
+    """An n-gram that occurs in more items than this is not looked for."""
     ignore: Annotated[list[str], BeforeValidator(listed)] = []
+    """Boilerplate that is not to count as a match."""
 
 
 class ExportConfig(Config):
-    """A format, with its options beside it or under `options`."""
+    """An entry of `export`: a format, with its options beside it or under `options`."""
 
     format: Any
+    """bin, npy, text, llmc, megatron, litgpt, litdata, nanotron, parquet, mindrecord, documents, or
+    file.py:Name."""
     options: dict[str, Any] = {}
+    """The format's options. They may also be written beside format."""
 
     @model_validator(mode="before")
     @classmethod
-    def _gather_options(cls, keys: Any) -> Any:
-        return gather(keys, cls.model_fields, "options")
+    def _gather_options(cls, raw: Any) -> Any:
+        return gather(raw, cls.model_fields, "options")
 
 
 class ExpectConfig(Config):
+    """The `expect` section: checks on the finished dataset."""
+
     digest: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None
+    """The required digest. If the result has another, the run fails and commits nothing."""
 
 
 class TuningConfig(Config):
-    """How the work is cut up. None of these changes a byte of the result."""
+    """The `tuning` section: task and block sizes. None changes a byte of the result."""
 
     unit_bytes: Count | None = None
+    """The bytes of input that one task reads."""
     block_bytes: Count = 2**21
+    """The bytes of input that steps see at a time."""
     bucket_documents: Count = 2**20
+    """The number of documents that one task orders."""
     group_bytes: Count = 2**28
+    """The bytes that a repartition task reads. It needs about twice that in memory."""
     gather_bytes: Annotated[int, Field(ge=0)] = 2**32
+    """Local parts up to this total size are gathered without a repartition."""
     fan_out: Annotated[int, Field(ge=2, le=256)] = 256
+    """The most partitions that one repartition pass writes."""
 
 
 class Job(Config):
-    """A whole job, as in a job file."""
+    """A validated job, with the keys of a job file as its attributes.
+
+    Args:
+        **keys: The keys of a job file, shorthands included. `tokenizer` and `sources` are
+            required. Strings are taken as they are, without `${...}` substitution.
+
+    Raises:
+        pydantic.ValidationError: If a key is unknown or a value is invalid.
+
+    Example:
+        >>> job = tokenloom.Job(tokenizer="bytes", sources=[{"name": "web", "path": "corpus"}])
+        >>> job.tokenizer.name, job.sources[0].path
+        ('bytes', ['corpus'])
+        >>> data = tokenloom.run(job, output="out/job", quiet=True)
+    """
 
     vars: dict[str, Any] = Field({}, repr=False)
+    """Values for ${vars.NAME}. Change one with --set vars.NAME=VALUE."""
     output: Path | None = None
+    """The folder or URL to write."""
     parts: Path | None = None
+    """A store for tokenized parts, which is kept and which several jobs may share."""
     storage_options: dict[str, Any] = Field({}, repr=False)
+    """fsspec's options for the store, such as an endpoint or credentials. Never recorded."""
     seed: int = 0
+    """Seeds the shuffle and any step that draws random numbers. It does not affect the splits."""
     tokenizer: Annotated[TokenizerConfig, BeforeValidator(shorthand("name"))]
+    """A Hugging Face name or folder, a tokenizer.json, tiktoken:NAME or bytes."""
     sources: Annotated[list[SourceConfig], Field(min_length=1)]
+    """Where the records come from, and the steps that they go through."""
     budget: Annotated[Amount | None, BeforeValidator(partial(parse_amount, default="tokens"))] = (
         None
     )
+    """The total tokens in train, divided among the sources by weight, as in 12B tokens."""
     dedup: Annotated[DedupConfig, BeforeValidator(shorthand("kind"))] = DedupConfig(kind="none")
+    """Which duplicates to drop: none, exact or near."""
     decontaminate: Annotated[
         list[Annotated[BenchmarkConfig, BeforeValidator(shorthand("path"))]],
         BeforeValidator(listed_or_none),
     ] = []
+    """Benchmarks whose text must not be in train."""
     splits: dict[Split, Annotated[float, Field(ge=0, lt=1)]] = {}
+    """The share of records for each split, as in {valid: 0.01}. The rest is train."""
     on_error: Annotated[OnErrorConfig, BeforeValidator(shorthand("kind"))] = OnErrorConfig()
+    """Whether a bad record stops the run (fail), or is counted and listed (skip)."""
     shuffle: bool = True
+    """With false, the order is source, sorted file name, record."""
     streams: Literal["merged", "per_source"] = "merged"
+    """With per_source, each source has a folder of its own in each split."""
     pack: Annotated[PackConfig, BeforeValidator(shorthand("kind"))] = PackConfig()
+    """How documents are laid out: one long stream, or rows of seq_len tokens."""
     shard_tokens: Count = 2**26
+    """The number of tokens in a shard, rounded down to whole rows."""
     keep_dropped: bool = True
+    """Whether samples of the dropped records are saved with the dataset."""
     export: Annotated[
         list[Annotated[ExportConfig, BeforeValidator(shorthand("format"))]], BeforeValidator(listed)
     ] = []
+    """Trainers' formats to write as well, in OUT/export."""
     expect: ExpectConfig = ExpectConfig()
+    """Checks that the result must pass for the run to succeed."""
     tuning: TuningConfig = TuningConfig()
+    """Task and block sizes. They never change the result."""
 
     @model_validator(mode="before")
     @classmethod
-    def _answers_stay_with_their_questions(cls, keys: Any) -> Any:
+    def _masked_data_implies_best_fit(cls, raw: Any) -> Any:
         """Given only a `seq_len`, masked data is packed by `best_fit`, not `concat`."""
-        pack, sources = (
-            keys.get(k) if isinstance(keys, dict) else None for k in ("pack", "sources")
-        )
+        pack, sources = (raw.get(k) if isinstance(raw, dict) else None for k in ("pack", "sources"))
         if not isinstance(pack, dict) or not pack.get("seq_len") or not isinstance(sources, list):
-            return keys
-        each = [vars(source) if isinstance(source, BaseModel) else source for source in sources]
-        masked = any(isinstance(s, dict) and (s.get("messages") or s.get("prompt")) for s in each)
-        return keys | {"pack": {"kind": "best_fit", **pack}} if masked else keys
+            return raw
+        source_configs = [
+            vars(source) if isinstance(source, BaseModel) else source for source in sources
+        ]
+        masked = any(
+            isinstance(s, dict) and (s.get("messages") or s.get("prompt")) for s in source_configs
+        )
+        return raw | {"pack": {"kind": "best_fit", **pack}} if masked else raw
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         names = [source.name for source in self.sources]
-        if twice := sorted({name for name in names if names.count(name) > 1}):
-            raise ValueError(f'sources: two are named "{twice[0]}"; give each its own name')
+        if duplicates := sorted({name for name in names if names.count(name) > 1}):
+            raise ValueError(f'sources: two are named "{duplicates[0]}"; give each its own name')
         if "train" in self.splits:
             raise ValueError('splits: leave out "train", which gets whatever the others do not')
         if sum(self.splits.values()) >= 1:
@@ -175,7 +260,7 @@ class Job(Config):
         return self
 
     @model_validator(mode="after")
-    def _choices_can_be_made(self) -> Self:
+    def _selection_is_valid(self) -> Self:
         names = [source.name for source in self.sources]
         for name in set(self.dedup.priority) - set(names):
             raise ValueError(f'dedup.priority: there is no source "{name}"')

@@ -1,4 +1,4 @@
-"""Reads a job from a file, a dict or a model, applies `--set`, and checks it whole."""
+"""Loads a job from a file, a dict or a `Job`, applies `--set`, and validates it."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -20,31 +20,35 @@ JobLike = str | os.PathLike[str] | Mapping[str, Any] | Job
 
 
 def load_job(job: JobLike, overrides: Sequence[str] = ()) -> Job:
+    """The validated job, after `KEY=VALUE` overrides and `${...}` substitution.
+
+    Raises `JobError`, with a line for each key at fault.
+    """
     origin = ""
     if isinstance(job, str | os.PathLike):
         file = Location.of(job)
-        origin, keys = f"{file}: ", _read(file)
+        origin, raw = f"{file}: ", _read(file)
     else:
-        keys = _copy(job)
+        raw = _copy(job)
     try:
-        override_all(keys, overrides)
+        override_all(raw, overrides)
         # A model's strings are final, and so are those of a dict that has no variables.
-        if origin or (keys.get("vars") and not isinstance(job, Job)):
+        if origin or (raw.get("vars") and not isinstance(job, Job)):
             functions.register()
-            keys = _interpolate(keys, OmegaConf.create(_plain(keys)))
-        return Job.model_validate(keys)
+            raw = _interpolate(raw, OmegaConf.create(_plain(raw)))
+        return Job.model_validate(raw)
     except ValidationError as error:
-        raise JobError("\n".join(origin + line for line in explain(error, keys))) from None
+        raise JobError("\n".join(origin + line for line in explain(error, raw))) from None
     except OmegaConfBaseException as error:
-        if refused := functions.refusal(error):
-            raise JobError(f"{origin}{error.full_key}: {refused}") from None
+        if inner := functions.resolver_error(error):
+            raise JobError(f"{origin}{error.full_key}: {inner}") from None
         cause = str(error).splitlines()[0].rstrip(".")
         raise JobError(f"{origin}{cause}. Define it, or write \\${{ for a literal ${{.") from None
 
 
 def _read(file: Location) -> dict[str, Any]:
     try:
-        keys = OmegaConf.to_container(OmegaConf.create(file.read().decode("utf-8-sig")))
+        raw = OmegaConf.to_container(OmegaConf.create(file.read().decode("utf-8-sig")))
     except TokenloomError as error:
         raise JobError(f"Cannot read the job file {error}") from None
     except yaml.MarkedYAMLError as error:
@@ -53,13 +57,13 @@ def _read(file: Location) -> dict[str, Any]:
     except (yaml.YAMLError, UnicodeDecodeError, OmegaConfBaseException, AssertionError) as error:
         cause = str(error).partition("\n")[0] or "it holds a single value"
         raise JobError(f"{file} is not a job file: {cause}.") from None
-    if not isinstance(keys, dict):
+    if not isinstance(raw, dict):
         raise JobError(f"{file}: a job is a mapping with keys such as tokenizer and sources.")
-    return _copy(keys)
+    return _copy(raw)
 
 
 def _copy(value: Any) -> Any:
-    """New containers around the same leaves, which may be functions."""
+    """Copy nested models, dicts and lists, but not their leaves, which may be functions."""
     if isinstance(value, BaseModel):
         return {key: _copy(item) for key, item in value}
     if isinstance(value, Mapping):
@@ -68,7 +72,7 @@ def _copy(value: Any) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    """What a `${...}` may refer to: everything but Python objects."""
+    """A copy of `value` that OmegaConf can hold: Python objects become null."""
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -86,7 +90,9 @@ def _interpolate(value: Any, config: Any) -> Any:
         if isinstance(item, dict | list):
             _interpolate(item, config[key])
         elif isinstance(item, str) and "${" in item:
-            found = config[key]
-            whole = OmegaConf.is_config(found)
-            value[key] = OmegaConf.to_container(found, resolve=True) if whole else found
+            resolved = config[key]
+            is_container = OmegaConf.is_config(resolved)
+            value[key] = (
+                OmegaConf.to_container(resolved, resolve=True) if is_container else resolved
+            )
     return value

@@ -1,4 +1,4 @@
-"""`--set KEY=VALUE`."""
+"""Applies `--set KEY=VALUE` to a job before it is validated."""
 
 import re
 from collections.abc import Sequence
@@ -12,51 +12,56 @@ from tokenloom.config.values import SHORTHANDS, shorthand
 from tokenloom.errors import JobError, suggest
 
 
-def override_all(keys: dict[str, Any], settings: Sequence[str]) -> None:
-    """A new variable that nothing uses is a slip, after which the job would read its default data."""
-    declared = _variables(keys)
+def override_all(config: dict[str, Any], settings: Sequence[str]) -> None:
+    """Apply each setting to `config` in place.
+
+    Setting an undeclared variable that nothing uses is an error: it is most likely a typo, and
+    the job would silently read its default data.
+    """
+    declared = _variables(config)
     for setting in settings:
-        override(keys, setting)
-    for name in _variables(keys):
-        is_used = re.search(rf"vars\.{re.escape(name)}(?![\w-])", repr(keys))
+        override(config, setting)
+    for name in _variables(config):
+        is_used = re.search(rf"vars\.{re.escape(name)}(?![\w-])", repr(config))
         if name not in declared and not is_used:
             raise JobError(
                 f"--set vars.{name}: the job has no such variable. {suggest(name, declared)}"
             )
 
 
-def _variables(keys: dict[str, Any]) -> list[str]:
-    return list(map(str, keys["vars"])) if isinstance(keys.get("vars"), dict) else []
+def _variables(config: dict[str, Any]) -> list[str]:
+    return list(map(str, config["vars"])) if isinstance(config.get("vars"), dict) else []
 
 
-def override(keys: dict[str, Any], setting: str) -> None:
+def override(config: dict[str, Any], setting: str) -> None:
     """Apply one setting. A list's entry is chosen by its name or format, or by its position."""
     dotted, equals, text = setting.partition("=")
     if not equals or not dotted:
         raise JobError(f"--set takes KEY=VALUE, such as seed=1, and was given {setting!r}.")
     *parents, last = dotted.split(".")
-    node: Any = keys
-    above = ""
+    node: Any = config
+    parent_key = ""
     for part in parents:
         slot = _slot(node, part, dotted)
         child = node[slot] if isinstance(node, list) else node.get(slot)
-        kind = above if isinstance(node, list) else part
+        kind = parent_key if isinstance(node, list) else part
         if child is None:
             child = {}
-        elif part == "export" and node is keys and not isinstance(child, list):
+        elif part == "export" and node is config and not isinstance(child, list):
             child = [child]
-        elif kind in SHORTHANDS and not isinstance(child, list) and above != "vars":
+        elif kind in SHORTHANDS and not isinstance(child, list) and parent_key != "vars":
             child = shorthand(SHORTHANDS[kind])(child)
         elif not isinstance(child, dict | list):
             raise JobError(f'--set {dotted}: "{part}" is a single value, with no keys below it.')
         node[slot] = child
-        node, above = child, part
+        node, parent_key = child, part
     # A token such as [SEP] is not a list.
     is_token = parents == ["tokenizer"] and text.startswith("[")
     node[_slot(node, last, dotted)] = text if is_token else _parse(text)
 
 
 def _slot(node: dict[str, Any] | list[Any], part: str, dotted: str) -> Any:
+    """The dict key or list index in `node` that one part of a dotted key refers to."""
     if isinstance(node, dict):
         return part
     names = [
@@ -71,7 +76,7 @@ def _slot(node: dict[str, Any] | list[Any], part: str, dotted: str) -> Any:
 
 
 def _parse(text: str) -> Any:
-    """A YAML value, or else the text itself, as a glob such as `*.jsonl` has to be."""
+    """Parse `text` as YAML, or keep it as a string if that fails, as for `*.jsonl`."""
     try:
         parsed: Any = OmegaConf.to_container(OmegaConf.from_dotlist([f"value={text}"]))
     except (yaml.YAMLError, OmegaConfBaseException):

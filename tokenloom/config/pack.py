@@ -1,4 +1,4 @@
-"""The keys under `pack`."""
+"""The models of the `pack` section."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -15,17 +15,30 @@ from tokenloom.config.values import (
 
 
 class ArrayConfig(Config):
+    """An entry of `pack.arrays`: how one named array is padded."""
+
     length: Count | None = None
+    """The length of this array's rows. By default seq_len."""
     fill: int | float | None = None
+    """The padding value. By default the pad token for the first array, and 0 for others."""
 
 
 class PackConfig(Config):
+    """The `pack` section: how documents are laid out in rows."""
+
     kind: Literal["stream", "concat", "best_fit", "pad"] = "stream"
+    """stream has no rows, concat cuts wherever a row ends, best_fit cuts no document that fits a
+    row, and pad puts one document in each."""
     seq_len: Count | None = None
+    """The number of tokens in a row."""
     overflow: Literal["auto", "split", "truncate", "drop"] = "auto"
+    """What best_fit and pad do with a document that is longer than a row."""
     min_tail: Annotated[int, Field(ge=0)] = 0
+    """The last piece of a split document is left out if it has fewer tokens than this."""
     side: Literal["right", "left"] = "right"
+    """Where pad puts the padding."""
     arrays: dict[Name, ArrayConfig] = {}
+    """For pad: the length and the fill of each array that a step sets."""
 
     @property
     def end_to_end(self) -> bool:
@@ -34,18 +47,18 @@ class PackConfig(Config):
 
     @property
     def widths(self) -> dict[str, int]:
-        """Of the arrays that have rows of their own length, and so are not cut with the tokens."""
-        return {name: keys.length for name, keys in self.arrays.items() if keys.length}
+        """The row length of each array that sets its own, and so is not cut with the tokens."""
+        return {name: array.length for name, array in self.arrays.items() if array.length}
 
     @model_validator(mode="before")
     @classmethod
-    def _rows_by_default_given_a_length(cls, keys: Any) -> Any:
-        if isinstance(keys, dict) and keys.get("seq_len") is not None:
-            return {"kind": "concat", **keys}
-        return keys
+    def _seq_len_implies_concat(cls, raw: Any) -> Any:
+        if isinstance(raw, dict) and raw.get("seq_len") is not None:
+            return {"kind": "concat", **raw}
+        return raw
 
     @model_validator(mode="after")
-    def _length_only_with_rows(self) -> Self:
+    def _options_match_kind(self) -> Self:
         if self.kind == "stream" and self.seq_len:
             raise ValueError('kind "stream" has no rows: remove seq_len, or use kind "concat"')
         if self.kind != "stream" and not self.seq_len:

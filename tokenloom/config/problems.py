@@ -1,4 +1,4 @@
-"""Says what pydantic found wrong with a job, in the job's own terms."""
+"""Turns pydantic's validation errors into messages that use the job's key names."""
 
 from typing import Any, get_args
 
@@ -8,11 +8,11 @@ from tokenloom.config.job import Job
 from tokenloom.errors import suggest
 
 
-def explain(error: ValidationError, keys: dict[str, Any]) -> list[str]:
-    """One sentence or two for each key at fault."""
+def explain(error: ValidationError, config: dict[str, Any]) -> list[str]:
+    """One message for each key of `config` that is at fault."""
     lines: dict[str, str] = {}
     for problem in error.errors():
-        place, model = _follow(problem["loc"], keys)
+        place, model = _follow(problem["loc"], config)
         if problem["type"] == "extra_forbidden":
             message = f"unknown key. {suggest(str(problem['loc'][-1]), model.model_fields)}"
         elif problem["type"] == "missing":
@@ -32,7 +32,7 @@ def explain(error: ValidationError, keys: dict[str, Any]) -> list[str]:
 
 
 def _follow(path: tuple[int | str, ...], node: Any) -> tuple[str, type[BaseModel]]:
-    """The path as `--set` would write it, and the model that its last key belongs to."""
+    """An error's location as a dotted key, and the model that its last part belongs to."""
     parts: list[str] = []
     owner: type[BaseModel] = Job
     inner: type[BaseModel] | None = Job
@@ -53,6 +53,7 @@ def _follow(path: tuple[int | str, ...], node: Any) -> tuple[str, type[BaseModel
 
 
 def _model_in(annotation: Any) -> type[BaseModel] | None:
+    """The first pydantic model inside a type annotation, if there is one."""
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return annotation
     return next(filter(None, map(_model_in, get_args(annotation))), None)

@@ -1,4 +1,4 @@
-"""A job file that makes a dataset again, from the job as its manifest records it."""
+"""Turns the job recorded in a manifest back into a job file that rebuilds the dataset."""
 
 import json
 import re
@@ -13,7 +13,7 @@ from tokenloom.config.job import Job
 
 class _Dumper(yaml.SafeDumper):
     def represent_str(self, data: str) -> yaml.ScalarNode:
-        # A job's reader takes more for a number than YAML 1.1 does, such as 1e3.
+        # OmegaConf reads more strings as numbers than YAML 1.1 does, such as 1e3.
         is_plain = data.isprintable() and not re.fullmatch(r"[-+.\d_eE]{2,}", data)
         return self.represent_scalar("tag:yaml.org,2002:str", data, None if is_plain else '"')
 
@@ -22,26 +22,26 @@ _Dumper.add_representer(str, _Dumper.represent_str)
 
 
 def job_file(description: dict[str, Any], digest: str) -> str:
-    """YAML with no control character in it. The job fails unless it gives `digest`."""
-    keys = _without_defaults({k: v for k, v in description.items() if k != "limit"})
-    keys = _literal(keys) | {"expect": {"digest": digest}}
+    """The job as YAML without control characters. Running it fails unless it gives `digest`."""
+    config = _without_defaults({k: v for k, v in description.items() if k != "limit"})
+    config = _literal(config) | {"expect": {"digest": digest}}
     return yaml.dump(
-        keys,
+        config,
         Dumper=_Dumper,
         sort_keys=False,
         width=2**20,
-        allow_unicode=json.dumps(keys, ensure_ascii=False).isprintable(),
+        allow_unicode=json.dumps(config, ensure_ascii=False).isprintable(),
     )
 
 
 def command(description: dict[str, Any]) -> str:
-    """What runs that file."""
+    """The command that runs the file from `job_file`."""
     limit = f" --limit {int(description['limit'])}" if description.get("limit") else ""
     return f"tokenloom run job.yaml -o again{limit}"
 
 
 def gaps(description: dict[str, Any]) -> list[str]:
-    """A sentence for each kind of thing that a manifest does not record."""
+    """A warning for each kind of value in the job that a manifest cannot record."""
     text = json.dumps(description)
     sentences = {
         '"<python ': "A value written as <python …> was a Python object: name its file instead.",
@@ -51,18 +51,21 @@ def gaps(description: dict[str, Any]) -> list[str]:
     return [sentence for sign, sentence in sentences.items() if sign in text]
 
 
-def _without_defaults(keys: dict[str, Any]) -> dict[str, Any]:
-    """Some defaults depend on other keys, so the short form is used only if it means the same."""
+def _without_defaults(config: dict[str, Any]) -> dict[str, Any]:
+    """The config without its default values, if that still means the same job.
+
+    It may not, because some defaults depend on other keys.
+    """
     try:
-        job = Job.model_validate(keys)
+        job = Job.model_validate(config)
         short = job.model_dump(exclude_defaults=True)
-        return short if describe(Job.model_validate(short), None) == describe(job, None) else keys
+        return short if describe(Job.model_validate(short), None) == describe(job, None) else config
     except ValidationError:
-        return keys
+        return config
 
 
 def _literal(value: Any) -> Any:
-    """With each `${` escaped, since the variables have been filled in already."""
+    """Escape each `${` in `value`, whose variables have already been substituted."""
     if isinstance(value, dict):
         return {key: _literal(item) for key, item in value.items()}
     if isinstance(value, list):

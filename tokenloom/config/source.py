@@ -1,4 +1,4 @@
-"""The keys of a source and of its steps."""
+"""The models of a source and of its steps."""
 
 import codecs
 from typing import Annotated, Any, Literal, Self
@@ -24,15 +24,20 @@ from tokenloom.config.values import (
 
 
 class StepConfig(Config):
-    """One of `use`, `filter` and `map`. Every other key is a parameter of the step."""
+    """An entry of `steps`: one of `use`, `filter` and `map`, plus the step's parameters."""
 
     model_config = ConfigDict(extra="allow")
 
     use: Any = None
+    """A built-in step, or a class as file.py:Name. Its parameters are written beside it."""
     filter: Any = None
+    """A function, as file.py:name, that returns the reason to drop a text, or None."""
     map: Any = None
+    """A function, as file.py:name, that returns any number of documents for a text."""
     batch: bool = False
+    """Whether the function takes an Arrow array of texts, rather than one text."""
     gpus: Annotated[float, Field(ge=0)] | None = None
+    """The GPUs that each worker needs for this step: a whole number, or a fraction of one."""
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -64,69 +69,104 @@ def format_kind(name: Any) -> Any:
 
 
 class FormatConfig(Config):
+    """A source's `format`: how its files are parsed."""
+
     kind: Annotated[
         Literal["auto", "json", "parquet", "arrow", "csv", "text"], BeforeValidator(format_kind)
     ] = "auto"
+    """The files' format. auto goes by their names."""
     per: Literal["file", "line", "paragraph"] | None = None
+    """What a record of a text file is. By default the whole file."""
     encoding: Annotated[str, AfterValidator(_encoding)] | None = None
+    """The text encoding, such as cp1252. By default UTF-8."""
     delimiter: Annotated[str, Field(pattern='^[^"\r\n]$')] | None = None
+    """The delimiter of a CSV file. By default it is detected from the header."""
     quoted: bool = True
+    """With false, quotes in a CSV file are plain text."""
 
 
 class Amount(Config):
+    """A quantity such as `10B tokens`, for a quota or a budget."""
+
     count: Annotated[float, Field(ge=0, lt=2**62)]
+    """The number of documents, tokens or bytes."""
     unit: Measure
+    """What count measures."""
 
 
 class SourceConfig(Config):
-    """Files at `path`, or with `use` a source of the user's, which gets `path` and all other keys."""
+    """An entry of `sources`: files at `path`, or a custom `Source` named by `use`."""
 
     name: Name
+    """The source's name in the counts and in --set. Letters, digits and . _ + -"""
     path: Annotated[list[Path], BeforeValidator(listed)] = []
+    """A file, folder, glob or fsspec URL, or a list of them."""
     use: Any = None
+    """A custom source, as file.py:Name. It is given path and any unknown keys."""
     parameters: dict[str, Any] = {}
+    """Arguments for a custom source. They may also be written beside use."""
     format: Annotated[FormatConfig, BeforeValidator(shorthand("kind"))] = FormatConfig()
+    """How to read the files, if their names do not say."""
     text: Annotated[str, Field(min_length=1)] = "text"
+    """The field that holds the text, a nested one (meta.body), or a template of several."""
     messages: Annotated[str, Field(min_length=1)] | None = None
+    """In place of text: the field that holds a chat."""
     tools: str | list[dict[str, Any]] | None = None
+    """The field that holds a chat's tool definitions, or the list itself."""
     template: Path | None = None
+    """A chat template, as a Jinja file or inline Jinja. By default the tokenizer's."""
     template_variables: dict[str, Any] = {}
+    """Extra variables for the chat template."""
     train_on: Literal["all", "last"] = "all"
+    """Which of the assistant's turns are trained on."""
     prompt: Annotated[str, Field(min_length=1)] | None = None
+    """In place of text: a field, or a template of several, that is not trained on."""
     completion: Annotated[str, Field(pattern="^[^{}]+$")] | None = None
+    """The field that follows the prompt, and is trained on."""
     keep: Annotated[list[str], BeforeValidator(listed)] = []
+    """Fields to carry into the document table. They are outside the digest."""
     steps: list[Annotated[StepConfig, BeforeValidator(shorthand("use"))]] = []
+    """Filters and maps, run in this order."""
     split: Split | None = None
+    """Sends all of the source to this split."""
     stream: Name | None = None
+    """Sends all of the source to this folder within each split."""
     quota: dict[Split, Annotated[Amount, BeforeValidator(parse_amount)]] = {}
+    """The most to take for each split, as in {train: 10B tokens}."""
     take: Literal["sample", "first"] = "sample"
+    """Whether a quota takes a uniform sample, or the first records."""
     weight: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    """The source's share of train's tokens, relative to the other sources' weights."""
     reference: bool = False
+    """With true, the source is only used to find duplicates, and is not written."""
     config: str | None = None
+    """The configuration of a dataset on the Hugging Face Hub."""
     hub_split: str | None = None
+    """The split to read of a dataset on the Hub, or of one saved to disk."""
     storage_options: dict[str, Any] = Field({}, repr=False)
+    """fsspec's options for the store, such as an endpoint or credentials. Never recorded."""
 
     @model_validator(mode="before")
     @classmethod
-    def _gather_parameters(cls, keys: Any) -> Any:
-        if not isinstance(keys, dict) or keys.get("use") is None:
-            return keys
-        keys = {key: value for key, value in keys.items() if key != "path" or value != []}
-        return gather(keys, cls.model_fields.keys() - {"path"}, "parameters")
+    def _gather_parameters(cls, raw: Any) -> Any:
+        if not isinstance(raw, dict) or raw.get("use") is None:
+            return raw
+        raw = {key: value for key, value in raw.items() if key != "path" or value != []}
+        return gather(raw, cls.model_fields.keys() - {"path"}, "parameters")
 
     @model_validator(mode="before")
     @classmethod
-    def _spell_out_quota(cls, keys: Any) -> Any:
-        """One amount is for the source's own split, and `take` may stand among the amounts."""
-        if not isinstance(keys, dict) or "quota" not in keys:
-            return keys
-        quota = {} if keys["quota"] is None else keys["quota"]
-        quota = dict(quota) if isinstance(quota, dict) else {keys.get("split") or "train": quota}
+    def _expand_quota(cls, raw: Any) -> Any:
+        """Expand shorthands: a bare amount is for the source's split, and `take` may be inside."""
+        if not isinstance(raw, dict) or "quota" not in raw:
+            return raw
+        quota = {} if raw["quota"] is None else raw["quota"]
+        quota = dict(quota) if isinstance(quota, dict) else {raw.get("split") or "train": quota}
         take = {"take": quota.pop("take")} if "take" in quota else {}
-        return keys | take | {"quota": quota}
+        return raw | take | {"quota": quota}
 
     @model_validator(mode="after")
-    def _one_way_to_choose(self) -> Self:
+    def _selection_is_valid(self) -> Self:
         if self.take == "first" and len({amount.unit for amount in self.quota.values()}) != 1:
             raise ValueError('"take: first" needs a quota, with the same unit for every split')
         if self.take == "first" and self.split and [self.split] != list(self.quota):
@@ -148,7 +188,7 @@ class SourceConfig(Config):
 
     @property
     def trains(self) -> bool:
-        """Whether the job sends any of it to train."""
+        """Whether any of this source goes to train."""
         splits = self.quota if self.take == "first" else [self.split or "train"]
         return not self.reference and "train" in splits
 

@@ -1,4 +1,4 @@
-"""The kinds of value that keys take, and the short ways to write them."""
+"""The base of all config models, their shared field types, and shorthand expansion."""
 
 import os
 import re
@@ -17,11 +17,11 @@ from pydantic import (
 )
 
 _NAME = re.compile(r"[^\W_][\w+-]*")
-_OWN_FOLDERS = ("tokenizer", "code", "export", "duplicates")
+_RESERVED_FOLDERS = ("tokenizer", "code", "export", "duplicates")
 
 
 def check_name(name: str) -> str:
-    """Names become folders, so they are kept plain."""
+    """Return `name`, or raise `ValueError` if it is not safe as a folder name."""
     if not _NAME.fullmatch(name.replace(".", "_")) or len(name.encode()) > 200:
         raise ValueError(
             f"{name!r} cannot be a name: start with a letter or digit, then also use . _ + -"
@@ -30,7 +30,8 @@ def check_name(name: str) -> str:
 
 
 def check_split(name: str) -> str:
-    if name.lower() in _OWN_FOLDERS or "." in name:
+    """Like `check_name`, but also rejects names that the output folder already uses."""
+    if name.lower() in _RESERVED_FOLDERS or "." in name:
         raise ValueError(
             f"{name!r} cannot name a split: it could clash with the output's own files"
         )
@@ -49,23 +50,26 @@ def listed_or_none(value: Any) -> Any:
     return [] if value is None else listed(value)
 
 
-def gather(keys: Any, own: Container[str], under: str) -> Any:
-    """Moves the keys that are not a model's own into the mapping `under`."""
-    if not isinstance(keys, dict) or not isinstance(keys.get(under, {}), dict):
-        return keys
-    beside = {key: value for key, value in keys.items() if key not in own}
-    return {key: keys[key] for key in keys if key in own} | {under: keys.get(under, {}) | beside}
+def gather(config: Any, fields: Container[str], under: str) -> Any:
+    """Move every key that is not in `fields` into the nested mapping `under`."""
+    if not isinstance(config, dict) or not isinstance(config.get(under, {}), dict):
+        return config
+    extra = {key: value for key, value in config.items() if key not in fields}
+    return {key: config[key] for key in config if key in fields} | {
+        under: config.get(under, {}) | extra
+    }
 
 
-def spelt_out(value: Any, key: str) -> Any:
+def expand_shorthand(value: Any, key: str) -> Any:
     return value if isinstance(value, dict | BaseModel) else {key: value}
 
 
 def shorthand(key: str) -> Callable[[Any], Any]:
-    """Lets a mapping be written as just the value of its `key`."""
-    return partial(spelt_out, key=key)
+    """A validator that expands a bare value to `{key: value}`."""
+    return partial(expand_shorthand, key=key)
 
 
+# For each section that can be written as a bare value, the key that the value stands for.
 SHORTHANDS = {"tokenizer": "name", "export": "format", "steps": "use", "decontaminate": "path"}
 SHORTHANDS |= dict.fromkeys(["pack", "format", "on_error", "dedup"], "kind")
 
@@ -77,4 +81,11 @@ Token = StrictBool | StrictInt | str | None
 
 
 class Config(BaseModel):
-    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, hide_input_in_errors=True)
+    """The base of all config models. A field's docstring is its description in the schema."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        coerce_numbers_to_str=True,
+        hide_input_in_errors=True,
+        use_attribute_docstrings=True,
+    )

@@ -17,7 +17,6 @@ from tokenloom.config.job import Job
 from tokenloom.config.source import FORMAT_ALIASES, format_kind
 from tokenloom.steps.built_in import BuiltInCode
 from tokenloom.steps.builtin import STEPS
-from tokenloom.tools.starter.descriptions import DESCRIPTIONS
 from tokenloom.tools.starter.files import SCHEMA, ready_folder
 
 Schema = dict[str, Any]
@@ -44,7 +43,7 @@ class _AsWritten(GenerateJsonSchema):
         function = getattr(validator, "func", validator)
         if function in (values.listed, values.listed_or_none):
             return _any_of(inner, inner["items"], *[_NULL] * (function is values.listed_or_none))
-        if function is values.spelt_out:
+        if function is values.expand_shorthand:
             key = validator.keywords["key"]
             return _any_of(inner, {"$ref": inner["$ref"], "only": key})
         if function is parse_amount:
@@ -63,11 +62,9 @@ def job_schema() -> Schema:
         del model["title"]
         model.pop("description", None)
         for key, entry in model["properties"].items():
-            if key not in DESCRIPTIONS.get(name, {}):
-                raise KeyError(
-                    f"{name}.{key} needs a line in tokenloom/tools/starter/descriptions.py"
-                )
-            entry["description"] = DESCRIPTIONS[name][key]
+            if "description" not in entry:
+                raise KeyError(f"{name}.{key} needs a docstring, on the line below the field")
+            entry["description"] = " ".join(entry["description"].split())
     _widen_source(models["SourceConfig"])
     _widen_step(models["StepConfig"])
     models["ExportConfig"]["additionalProperties"] = True
