@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 class EngineName(StrEnum):
     auto = "auto"
+    local = "local"
     ray = "ray"
     inline = "inline"
 
@@ -20,10 +21,11 @@ Settings = Annotated[
     Option("--set", metavar="KEY=VALUE", help="Change a job key, such as sources.web.text=body."),
 ]
 Workers = Annotated[
-    int | None, Option(min=1, metavar="N", help="At most N actors. [default: all cores]")
+    int | None, Option(min=1, metavar="N", help="At most N worker processes. [default: all cores]")
 ]
 Engine = Annotated[
-    EngineName, Option(help="auto is Ray, unless the job is too small to repay its start.")
+    EngineName,
+    Option(help="auto is local (all cores), inline for a tiny job, and ray for a cluster or GPUs."),
 ]
 Address = Annotated[
     str | None, Option(metavar="HOST:PORT", help="Join this Ray cluster, or `auto`.")

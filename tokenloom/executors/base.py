@@ -1,4 +1,4 @@
-"""What a stage may ask of an engine. A task may run twice, and results come in any order."""
+"""The interface that every engine offers to the stages of a job."""
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,25 +9,36 @@ Item = TypeVar("Item")
 
 
 class Executor(Protocol):
+    """Runs functions, possibly in other processes, so they and their results must be picklable.
+
+    Work whose process dies is run again, so it must be safe to repeat. Results come in any order,
+    each as `(position, result)`. A `TokenloomError` in a task is raised in the caller.
+    """
+
     def pool(
         self, make_worker: Callable[[], Callable[[Item], T]], items: Sequence[Item], gpus: float = 0
     ) -> Iterator[tuple[int, T]]:
-        """Give the items to long-lived workers with `gpus` each. Yields positions and results."""
+        """Call a worker on each item, for work with a costly set-up such as loading a model.
+
+        Each process makes one worker, which has `gpus` GPUs. An item that kills its process three
+        times is an error that names it by `str(item)`.
+        """
 
     def run(self, tasks: Iterable[Callable[[], T]]) -> Iterator[tuple[int, T]]:
-        """Call each task, drawing them only as fast as they run. Yields positions and results."""
+        """Call each task. Tasks are drawn from the iterable only as fast as they finish."""
 
     def on_every_node(self, check: Callable[[], None]) -> None:
         """Call `check` on every other machine that may get work, now or once it joins."""
 
     def describe(self) -> dict[str, Any]:
-        """For run.json."""
+        """The engine's name, number of workers and hosts, as recorded in run.json."""
 
 
 def in_order(results: Iterable[tuple[int, T]]) -> list[T]:
+    """The results of `Executor.pool` or `Executor.run`, sorted by position."""
     return [result for _, result in sorted(results, key=lambda pair: pair[0])]
 
 
 def is_ray_running() -> bool:
-    """Whether the caller has started or joined one. Imports nothing."""
+    """Whether the caller has started or joined a Ray cluster. Does not import Ray."""
     return "ray" in sys.modules and sys.modules["ray"].is_initialized()

@@ -1,34 +1,54 @@
-"""Picks the engine, and starts it."""
+"""Picks the engine for an amount of work, and starts it."""
 
 import math
 import os
 import sys
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from tokenloom.errors import JobError
 from tokenloom.executors.base import Executor, is_ray_running
 from tokenloom.executors.inline import InlineExecutor
 from tokenloom.progress import Reporter
 
+LOCAL_SECONDS = 1
+"""About what it costs to start and stop the local engine's workers, with their tokenizers."""
 RAY_SECONDS = 8
-"""About what it costs to start and stop a local Ray and its workers."""
+"""About what it costs to start and stop a private Ray and its workers."""
+
+_CGROUP = Path("/sys/fs/cgroup")
+
+
+def cores() -> int:
+    """How many cores this process may use, given its CPU affinity and its container's limit."""
+    count = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):  # With no limit, the quota is "max" or -1.
+            quota, period = (int(n) for file in files for n in (_CGROUP / file).read_text().split())
+            if quota > 0:
+                count = min(count, math.ceil(quota / period))
+    return count
 
 
 @dataclass(frozen=True)
 class EngineChoice:
+    """What the user asked for with `--engine`, `--workers`, `--address` and `--verbose`."""
+
     name: str = "auto"
     workers: int | None = None
     address: str | None = None
     verbose: bool = False
 
     def __post_init__(self) -> None:
-        if self.name not in ("auto", "ray", "inline"):
-            raise JobError(f'engine: there is no "{self.name}". Use auto, ray or inline.')
+        if self.name not in ("auto", "local", "ray", "inline"):
+            raise JobError(f'engine: there is no "{self.name}". Use auto, local, ray or inline.')
         if self.workers is not None and self.workers < 1:
             raise JobError("workers: must be at least 1.")
-        if self.name == "inline" and self.address:
-            raise JobError("The engine inline cannot use a cluster. Leave out one of the two.")
+        if self.name in ("inline", "local") and self.address:
+            raise JobError(
+                f"The engine {self.name} cannot use a cluster. Leave out one of the two."
+            )
 
     @property
     def cluster(self) -> str | None:
@@ -38,19 +58,34 @@ class EngineChoice:
 
     @property
     def break_even(self) -> float:
-        """The seconds of one core's work from which Ray is used."""
+        """The seconds of one core's work from which worker processes are used."""
         if self.name == "inline":
             return math.inf
-        if self.name == "ray" or self.cluster or is_ray_running():
+        if self.name != "auto" or self.cluster or is_ray_running():
             return 0
-        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-        workers = min(self.workers or cores, cores)
-        return RAY_SECONDS * workers / (workers - 1) if workers > 1 else math.inf
+        workers = min(self.workers or cores(), cores())
+        return LOCAL_SECONDS * workers / (workers - 1) if workers > 1 else math.inf
+
+    def engine_for(self, seconds: float) -> str:
+        """The engine for work that would take one core `seconds`. Infinity means it needs GPUs."""
+        if self.name != "auto":
+            return self.name
+        if seconds == math.inf or self.cluster or is_ray_running():
+            return "ray"
+        return "inline" if seconds < self.break_even else "local"
 
     def start(self, seconds: float, report: Reporter) -> AbstractContextManager[Executor]:
-        """`seconds` is a guess at how long one core would take; infinite if only Ray can run it."""
-        if self.name == "inline" or seconds < self.break_even:
+        """Start `engine_for(seconds)`, which runs until the result is closed."""
+        engine = self.engine_for(seconds)
+        if engine == "inline":
             return nullcontext(InlineExecutor())
+        if engine == "local":
+            from tokenloom.executors.local import NO_GPUS, LocalExecutor
+
+            if seconds == math.inf:
+                raise JobError(NO_GPUS)
+            workers = self.workers or cores()
+            return closing(LocalExecutor(workers, self.verbose, report, self.name == "auto"))
         from tokenloom.executors.session import ray_engine
 
         return ray_engine(self.cluster, self.workers, self.verbose, report)

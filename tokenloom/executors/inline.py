@@ -1,4 +1,4 @@
-"""The stages' functions in a loop."""
+"""The inline engine: every task runs in the calling process, one after another."""
 
 import socket
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,7 +17,7 @@ class InlineExecutor:
         return enumerate(task() for task in tasks)
 
     def on_every_node(self, check: Callable[[], None]) -> None:
-        """There are no others."""
+        """There are no other machines."""
 
     def describe(self) -> dict[str, Any]:
         return {"engine": "inline", "workers": 1, "hosts": [socket.gethostname()]}

@@ -1,4 +1,4 @@
-"""The engine on Ray: a Ray Data pool of actors for `pool`, and plain tasks for `run`.
+"""The engine ray: a Ray Data pool of actors for `pool`, and plain tasks for `run`.
 
 Plain tasks start in a fraction of the time, because their workers need not import Ray Data.
 """
@@ -17,20 +17,23 @@ import ray.data
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from tokenloom.errors import TokenloomError
-from tokenloom.executors import worker
+from tokenloom.executors import failures, ray_worker
 from tokenloom.executors.base import Item, T
 from tokenloom.executors.tasks import share_out
 from tokenloom.progress import Reporter
 
-_PATIENCE = 5.0
+_POLL_SECONDS = 5.0
+"""Seconds between looks at whether the cluster has any CPUs."""
 
 
 class RayExecutor:
+    """Runs tasks on a Ray that is up. `private` says that tokenloom started it, so it cannot grow."""
+
     def __init__(self, workers: int | None, private: bool, verbose: bool, report: Reporter) -> None:
         self._workers, self._private, self._verbose = workers, private, verbose
         self._report = report
         self._check: Callable[[], None] | None = None
-        self._call = ray.remote(num_cpus=1, max_retries=5)(worker.call)
+        self._call = ray.remote(num_cpus=1, max_retries=failures.TASK_ATTEMPTS - 1)(failures.call)
         self._most_workers = 0
 
     def pool(
@@ -60,7 +63,7 @@ class RayExecutor:
         )
         with self._context(), self._watching():
             results = ray.data.from_items(tasks, override_num_blocks=len(tasks)).map_batches(
-                worker.PoolActor,
+                ray_worker.PoolActor,
                 fn_constructor_args=(
                     cloudpickle.dumps((make_worker, self._check)),
                     uuid.uuid4().hex,
@@ -76,7 +79,7 @@ class RayExecutor:
             ):
                 for done in block["results"].to_pylist():
                     for position, result in cloudpickle.loads(bytes.fromhex(done)):
-                        yield position, _unwrap(result)
+                        yield position, failures.unwrap(result)
 
     def run(self, tasks: Iterable[Callable[[], T]]) -> Iterator[tuple[int, T]]:
         waiting = enumerate(tasks)
@@ -92,7 +95,7 @@ class RayExecutor:
                         return
                     ray.wait(list(running))
                     for done in ray.wait(list(running), num_returns=len(running), timeout=0)[0]:
-                        yield running.pop(done), _unwrap(ray.get(done))
+                        yield running.pop(done), failures.unwrap(ray.get(done))
         finally:
             for task in running:
                 ray.cancel(task, force=True)
@@ -104,13 +107,13 @@ class RayExecutor:
         calls = [
             self._call.options(
                 num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], True)
-            ).remote(partial(worker.check_node, check))
+            ).remote(partial(ray_worker.check_node, check))
             for node in ray.nodes()
             if node["Alive"] and node["Resources"].get("CPU")
         ]
         with self._watching():
             for result in ray.get(calls):
-                _unwrap(result)
+                failures.unwrap(result)
 
     def describe(self) -> dict[str, Any]:
         hosts = sorted({node["NodeManagerHostname"] for node in ray.nodes()})
@@ -146,7 +149,7 @@ class RayExecutor:
         def watch() -> None:
             waiting, pause = False, 0.5
             while not done.wait(pause):
-                was_waiting, waiting, pause = waiting, not self._cores(), _PATIENCE
+                was_waiting, waiting, pause = waiting, not self._cores(), _POLL_SECONDS
                 if waiting and not was_waiting:
                     self._report.say(
                         "Waiting for workers: the cluster has no CPUs yet. "
@@ -164,21 +167,12 @@ class RayExecutor:
             watcher.join()
 
 
-def _unwrap(result: Any) -> Any:
-    if isinstance(result, worker.Failure):
-        result.error.add_note(f"On the worker:\n{result.details}")
-        raise result.error
-    return result
-
-
 def _explain(error: Exception) -> str:
+    """One of Ray's own errors, which can run to pages, as a sentence and a remedy."""
     lines = str(error).strip().splitlines() or [type(error).__name__]
     if missing := next((line for line in lines if "No module named" in line), None):
         return f"A node lacks a package ({missing.strip()}). Install the same ones on every node."
     if isinstance(error, ray.exceptions.WorkerCrashedError | ray.exceptions.OutOfMemoryError):
-        return (
-            "A task's worker died every time, probably for lack of memory. "
-            "Run again with fewer --workers or smaller shard_tokens: finished parts are reused."
-        )
+        return failures.TASK_KILLS_WORKERS
     cause = lines[-1] if isinstance(error, ray.exceptions.RayTaskError) else lines[0]
     return f"A task failed on Ray: {cause}\nRun with --verbose to see more."

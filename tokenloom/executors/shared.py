@@ -1,5 +1,6 @@
-"""A run's engine, which its exports share if it is Ray. If not, they start one only if that pays."""
+"""Holds the engine that a run has started, so that its later stages and exports can use it too."""
 
+import math
 from contextlib import ExitStack
 
 from tokenloom.executors.base import Executor
@@ -7,25 +8,31 @@ from tokenloom.executors.choose import EngineChoice
 from tokenloom.executors.inline import InlineExecutor
 from tokenloom.progress import Reporter
 
-_SMALL_SECONDS = 2
-"""Less work than this does not repay even the start of workers on a Ray that is running."""
+_SMALL_EXPORT_SECONDS = 2
+"""A shorter export does not repay sending it to workers, even if the engine is running."""
 
 
 class Engines(ExitStack):
-    """What it starts runs until it is closed."""
+    """Starts an engine when some work first repays it. The engine runs until this is closed."""
 
     def __init__(self, choice: EngineChoice, report: Reporter) -> None:
         super().__init__()
         self.choice, self._report = choice, report
+        self._name = "inline"
         self._engine: Executor = InlineExecutor()
 
     def start(self, seconds: float) -> Executor:
-        """`seconds` is a guess at how long one core would take."""
-        if isinstance(self._engine, InlineExecutor):
+        """The executor for work that would take one core `seconds`. Infinity means it needs GPUs.
+
+        An engine that is already running is used again, if it can do the work.
+        """
+        if self._name == "inline" or (self._name == "local" and seconds == math.inf):
+            self._name = self.choice.engine_for(seconds)
             self._engine = self.enter_context(self.choice.start(seconds, self._report))
         return self._engine
 
     def for_export(self, tasks: int, seconds: float) -> Executor:
-        if tasks < 2 or (seconds < _SMALL_SECONDS and self.choice.name == "auto"):
+        """Like `start`, but the driver itself writes an export that is small or a single task."""
+        if tasks < 2 or (seconds < _SMALL_EXPORT_SECONDS and self.choice.name == "auto"):
             return InlineExecutor()
         return self.start(seconds)

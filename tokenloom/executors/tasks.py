@@ -1,4 +1,4 @@
-"""How many of a pool's items go into each of its tasks."""
+"""Groups the items of a pool on Ray into tasks, since each task has a cost of its own."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,7 @@ _ENOUGH = 4
 
 
 def share_out(items: int, cores: int, can_grow: bool) -> Iterator[slice]:
-    """Tasks shrink towards the end, so that all cores finish together.
+    """The items of each task. Tasks shrink towards the end, so that all cores finish together.
 
     A cluster that `can_grow` is given as many as its driver can schedule, for nodes yet to join.
     """

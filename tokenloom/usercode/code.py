@@ -74,7 +74,7 @@ class ObjectCode:
             return _Pickled, (pickling.dumps(self._value),)
         except Exception as error:
             raise JobError(
-                f"A step given as a Python object cannot be sent to Ray's workers: {error}. "
+                f"A step given as a Python object cannot be sent to the workers: {error}. "
                 "Make what it needs in the step's setup(), or use the engine inline."
             ) from None
 

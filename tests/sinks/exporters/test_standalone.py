@@ -14,7 +14,6 @@ from tokenloom import JobError, TokenloomError
 from tokenloom.dataset.export_record import read_record
 from tokenloom.dataset.verify import export_problems
 from tokenloom.driver import export
-from tokenloom.executors import session
 from tokenloom.executors.choose import EngineChoice
 from tokenloom.executors.inline import InlineExecutor
 from tokenloom.sinks.exporters.llmc import Llmc
@@ -105,9 +104,8 @@ def test_files_that_a_worker_wrote_to_its_own_disk_fail_the_export(monkeypatch):
         export("out", "llmc", "dir")
 
 
-def test_only_a_large_export_with_several_files_asks_for_ray(monkeypatch):
-    monkeypatch.setattr(session, "ray_engine", lambda *_: 1 / 0)
-    monkeypatch.setattr(EngineChoice, "break_even", 0)
+def test_only_a_large_export_with_several_files_asks_for_an_engine(monkeypatch):
+    monkeypatch.setattr(EngineChoice, "start", lambda *_: 1 / 0)
     export("out", "llmc", "small")
     monkeypatch.setattr(tokenloom.Exporter, "bytes_per_second", 1)
     export("out", "bin", "one-file")

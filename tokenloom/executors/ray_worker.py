@@ -3,9 +3,7 @@
 import gc
 import os
 import socket
-import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import cloudpickle
@@ -13,26 +11,11 @@ import ray
 from ray.experimental import internal_kv
 
 from tokenloom.errors import TokenloomError
-
-ATTEMPTS = 3
-
-
-@dataclass
-class Failure:
-    """A user's error, returned as a value: Ray would wrap it in pages of its own."""
-
-    error: TokenloomError
-    details: str
-
-
-def call(task: Callable[[], Any]) -> Any:
-    try:
-        return task()
-    except TokenloomError as error:
-        return Failure(error, "".join(traceback.format_exception(error)))
+from tokenloom.executors.failures import ITEM_ATTEMPTS, ITEM_KILLS_WORKERS, Failure, call
 
 
 def check_node(check: Callable[[], None]) -> None:
+    """Call `check`, and put this node's name before the message of its error."""
     try:
         check()
     except TokenloomError as error:
@@ -41,7 +24,10 @@ def check_node(check: Callable[[], None]) -> None:
 
 
 class PoolActor:
-    """Ray Data's UDF. A block is one row, which holds some items and their positions."""
+    """An actor of `RayExecutor.pool`, which Ray Data calls with one block at a time.
+
+    A block has a single row, holding some pickled items and their positions.
+    """
 
     def __init__(self, settings: bytes, run: str) -> None:
         # An actor has one core; the reference tokenizer would start a thread for each it can see.
@@ -60,18 +46,14 @@ class PoolActor:
         return {"results": [cloudpickle.dumps(results).hex()]}
 
     def _attempt(self, position: int, item: Any) -> Any:
-        """Ray Data retries a block for ever, so the cluster's key-value store counts the tries."""
+        """Work on one item. Ray Data would retry it for ever, so tries are counted in Ray's store."""
         key, node = f"tokenloom/{self._run}/{position}", ray.get_runtime_context().get_node_id()
         tried_on = (internal_kv._internal_kv_get(key) or b"").decode().split()
-        if len(tried_on) >= ATTEMPTS:
+        if len(tried_on) >= ITEM_ATTEMPTS:
             # A try on a node that has since been lost says nothing about the item.
             alive = {node["NodeID"] for node in ray.nodes() if node["Alive"]}
-            if sum(node in alive for node in tried_on) >= ATTEMPTS:
-                raise TokenloomError(
-                    f"{item}: the worker died each of the {ATTEMPTS} times that it read this. "
-                    "A record there crashes a step or needs too much memory; "
-                    "--verbose shows the workers' output."
-                )
+            if sum(node in alive for node in tried_on) >= ITEM_ATTEMPTS:
+                raise TokenloomError(f"{item}: {ITEM_KILLS_WORKERS}")
         internal_kv._internal_kv_put(key, " ".join([*tried_on, node]).encode())
         try:
             if self._worker is None:
