@@ -48,7 +48,7 @@ def read(lines, is_large):
     count, request = lines.count(b"\n"), Request("text", ("id",), 1, FormatConfig(), is_large)
     records = parse_lines(lines, count, count, request)
     columns = repr(records.columns)
-    return records.text.to_pylist(), columns, list(records.marks), records.bad, records.repaired
+    return records.text.to_pylist(), columns, list(records.positions), records.bad, records.repaired
 
 
 @given(st.lists(RECORD, min_size=1), st.booleans(), st.booleans())

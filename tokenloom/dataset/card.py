@@ -1,7 +1,8 @@
-"""A dataset's README.md.
+"""Writes a dataset's card, its README.md.
 
-It is made from the manifest alone and leaves out the exports, so equal runs write equal bytes, it
-holds no credential, and adding an export does not change it. Whatever a user named is set as code.
+The card is made from the manifest alone and omits the exports. So equal runs write equal bytes, it
+holds no credentials, and adding an export does not change it. Names that come from the user are
+quoted as code, so that they cannot inject Markdown.
 """
 
 import json
@@ -15,8 +16,8 @@ from tokenloom.dataset import notes
 from tokenloom.dataset.manifest import Manifest, SourceCounts, split_of
 from tokenloom.terminal import one_line, plural, shorten, size, some
 
-_MOST_REASONS = 30
-"""For a source. A filter may give every record a reason of its own."""
+_MAX_REASONS = 30
+"""The most drop reasons listed for a source. A filter may give each record a different one."""
 _FILES = {
     "tokenizer/": "The tokenizer that made the tokens.",
     "code/": "The job's own code.",
@@ -28,12 +29,13 @@ _FILES = {
 
 
 def card(manifest: Manifest) -> bytes:
-    sections = (_opening, _sources, _loading, _files, _making)
+    """The dataset's README.md, as UTF-8."""
+    sections = (_overview, _sources, _loading, _files, _rebuilding)
     blocks = (block for section in sections for block in section(manifest) if block)
     return "\n\n".join(blocks).encode() + b"\n"
 
 
-def _opening(manifest: Manifest) -> Iterator[str]:
+def _overview(manifest: Manifest) -> Iterator[str]:
     streams, tokenizer = manifest["streams"].values(), manifest["tokenizer"]
     tokens, documents = sum(s["tokens"] for s in streams), sum(s["documents"] for s in streams)
     yield "# Tokenized dataset"
@@ -43,8 +45,8 @@ def _opening(manifest: Manifest) -> Iterator[str]:
     )
     yield from notes.trial(manifest)
     yield f"Digest: {_code(manifest['digest'])}"
-    keys, counts = notes.stream_counts(manifest)
-    yield _table(["stream", *keys], [[_code(name), *own] for name, own in counts.items()])
+    columns, counts = notes.stream_counts(manifest)
+    yield _table(["stream", *columns], [[_code(name), *row] for name, row in counts.items()])
     yield _list(notes.of_streams(manifest, _code))
 
 
@@ -57,40 +59,40 @@ def _sources(manifest: Manifest) -> Iterator[str]:
             for name, s in manifest["sources"].items()
         ],
     )
-    for keys in manifest["job"]["sources"]:
-        yield from _source(keys, manifest["sources"][keys["name"]])
+    for config in manifest["job"]["sources"]:
+        yield from _source(config, manifest["sources"][config["name"]])
     if manifest["benchmarks"]:
         yield "## Benchmarks looked for"
         yield _list(notes.of_benchmarks(manifest, _code))
 
 
-def _source(keys: dict[str, Any], counts: SourceCounts) -> Iterator[str]:
-    yield f"### {_code(keys['name'])}"
-    paths, extent = some(list(map(_code, keys["path"])), 5), size(counts["bytes"])
+def _source(config: dict[str, Any], counts: SourceCounts) -> Iterator[str]:
+    yield f"### {_code(config['name'])}"
+    paths, extent = some(list(map(_code, config["path"])), 5), size(counts["bytes"])
     origin = f"from {paths}: {plural(counts['files'], 'file')}, {extent}"
-    origin = f"by {_code(keys['use'])}" if keys["use"] else origin
-    yield f"Read {origin}. {'Its steps:' if keys['steps'] else 'It has no steps.'}"
-    yield "\n".join(f"{n}. {_step(step)}" for n, step in enumerate(keys["steps"], 1))
+    origin = f"by {_code(config['use'])}" if config["use"] else origin
+    yield f"Read {origin}. {'Its steps:' if config['steps'] else 'It has no steps.'}"
+    yield "\n".join(f"{n}. {_step(step)}" for n, step in enumerate(config["steps"], 1))
     reasons = sorted(counts["dropped"].items(), key=lambda pair: (-pair[1], pair[0]))
-    rows = [[_code(shorten(reason, 200)), count] for reason, count in reasons[:_MOST_REASONS]]
-    if rest := reasons[_MOST_REASONS:]:
+    rows = [[_code(shorten(reason, 200)), count] for reason, count in reasons[:_MAX_REASONS]]
+    if rest := reasons[_MAX_REASONS:]:
         rows.append([plural(len(rest), "other reason"), sum(count for _, count in rest)])
     yield _table(["dropped as", "records"], rows)
-    yield _list(notes.of_source(keys["name"], counts, _code))
+    yield _list(notes.of_source(config["name"], counts, _code))
 
 
-def _step(keys: dict[str, Any]) -> str:
-    (_, name), *parameters = keys.items()
+def _step(config: dict[str, Any]) -> str:
+    (_, name), *parameters = config.items()
     given = [_code(f"{key}: {json.dumps(value, ensure_ascii=False)}") for key, value in parameters]
     return _code(str(name)) + (f" with {', '.join(given)}" if given else "")
 
 
 def _loading(manifest: Manifest) -> Iterator[str]:
     streams = manifest["streams"]
-    filled = [name for name in streams if streams[name]["documents"]]
-    if not filled:
+    non_empty = [name for name in streams if streams[name]["documents"]]
+    if not non_empty:
         return
-    name = min(filled, key=lambda name: split_of(name) != "train")
+    name = min(non_empty, key=lambda name: split_of(name) != "train")
     first = format.array_file(
         streams[name]["shards"][0]["name"], next(iter(manifest["arrays"].values()))
     )
@@ -133,7 +135,7 @@ def _files(manifest: Manifest) -> Iterator[str]:
     )
 
 
-def _making(manifest: Manifest) -> Iterator[str]:
+def _rebuilding(manifest: Manifest) -> Iterator[str]:
     job = {key: value for key, value in manifest["job"].items() if key != "export"}
     yield "## Making it again"
     yield (
@@ -146,6 +148,7 @@ def _making(manifest: Manifest) -> Iterator[str]:
 
 
 def _code(text: str) -> str:
+    """`text` as a Markdown code span, on one line."""
     text = one_line(text) or " "
     ticks = _ticks(text, 1)
     space = " " * (text[0] in "` " or text[-1] in "` ")
@@ -158,7 +161,7 @@ def _fenced(language: str, lines: str) -> str:
 
 
 def _ticks(text: str, least: int) -> str:
-    """More backticks than `text` has in a row, so that it cannot end its own quotation."""
+    """A run of at least `least` backticks that is longer than any run in `text`."""
     return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
 
 

@@ -1,4 +1,4 @@
-"""Takes a document's BOS and EOS off, so that what is left decodes to its text."""
+"""Strips a document's BOS and EOS, so that the rest decodes to its text."""
 
 from typing import Any, TypeVar
 
@@ -8,5 +8,5 @@ Ids = TypeVar("Ids", list[int], NDArray[Any])
 
 
 def without_ends(ids: Ids, bos: int | None, eos: int | None) -> Ids:
-    """Either may be missing already, as from a piece."""
+    """`ids` without a leading `bos` or a trailing `eos`. A piece may have neither."""
     return ids[int(ids[0] == bos) : len(ids) - int(ids[-1] == eos)]

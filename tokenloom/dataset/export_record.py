@@ -1,4 +1,4 @@
-"""`export.json`: what an export in a folder of its own was made from, and its files' sums."""
+"""`export.json`, which records a standalone export's origin and its files' checksums."""
 
 from typing import TypedDict
 
@@ -11,20 +11,22 @@ EXPORT, EXPORT_FORMAT = "export.json", "tokenloom-export"
 
 
 class ExportRecord(TypedDict):
+    """The content of `export.json`."""
+
     format: str
     dataset: str
-    """Its digest."""
+    """The digest of the dataset that was exported."""
     exporter: str
     fingerprint: str
-    """Of the exporter's options and code."""
+    """A hash of the exporter's options and code."""
     files: dict[str, FileSum]
 
 
 def read_record(folder: Location) -> ExportRecord | None:
-    """None if there is none that tokenloom wrote."""
+    """The folder's `export.json`, or None if it is missing or tokenloom did not write it."""
     try:
         record = msgspec.json.decode((folder / EXPORT).read(), type=ExportRecord)
     except (MissingFileError, msgspec.DecodeError, UnicodeError):
         return None
-    ours = record["format"] == EXPORT_FORMAT and all(map(is_inside, record["files"]))
-    return record if ours else None
+    is_valid = record["format"] == EXPORT_FORMAT and all(map(is_inside, record["files"]))
+    return record if is_valid else None

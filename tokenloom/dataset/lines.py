@@ -12,7 +12,7 @@ from tokenloom.storage.location import Location
 def json_lines(
     folder: Location, manifest: Manifest, name: str, most: int | None = None
 ) -> Iterator[dict[str, Any]]:
-    """There are none if the dataset has no such file."""
+    """Yield up to `most` entries of the file `name`, or none if the dataset has no such file."""
     if not (listed := manifest["files"].get(name)):
         return
     with (folder / name).open(listed["size"], sequential=True) as file:

@@ -1,4 +1,4 @@
-"""The manifest and the digest. `docs/format.md` specifies both."""
+"""A dataset's manifest, file names and digest. `docs/format.md` specifies them."""
 
 import hashlib
 import json
@@ -24,7 +24,7 @@ DOCUMENT_COLUMNS = (
     *("epoch", "offset"),
 )
 LENGTH_OF = "length_of_"
-"""What the column for the length of an array that has a `width` begins with."""
+"""The prefix of the column that holds each document's length in an array with a `width`."""
 FINAL_TEXT = "final text"
 """The column that holds a document's text, in a job that exports `documents`."""
 DROPPED, DUPLICATES, CONTAMINATION = "dropped.jsonl", "duplicates", "contamination.jsonl"
@@ -35,17 +35,22 @@ class NotADatasetError(TokenloomError):
 
 
 def damaged(file: Location) -> TokenloomError:
+    """The error for a file of a dataset that does not match the manifest."""
     return TokenloomError(f"{file} is damaged. `tokenloom verify` lists what else is.")
 
 
 class ArrayEntry(TypedDict):
+    """One array of the dataset, such as the tokens or the loss mask."""
+
     dtype: str
     file: str
     width: NotRequired[int]
-    """Of its rows, if it is not cut together with the tokens."""
+    """The length of the array's rows, if that is set apart from `seq_len`."""
 
 
 class ShardEntry(TypedDict):
+    """One shard of a stream. `starts` and `lengths` are hashes of its document boundaries."""
+
     name: str
     position: int
     size: int
@@ -55,6 +60,8 @@ class ShardEntry(TypedDict):
 
 
 class StreamEntry(TypedDict):
+    """One stream's counts and shards."""
+
     documents: int
     tokens: int
     rows: int
@@ -67,6 +74,8 @@ class StreamEntry(TypedDict):
 
 
 class QuotaEntry(TypedDict):
+    """What a source's quota asked for in one split, and what it got."""
+
     unit: str
     asked: float
     got: int
@@ -74,13 +83,17 @@ class QuotaEntry(TypedDict):
 
 
 class MixEntry(TypedDict):
+    """What a weighted source contributed to train."""
+
     share: float
-    """As asked."""
+    """The share of train's tokens that the weights asked for."""
     tokens: int
     epochs: float
 
 
 class SourceCounts(TypedDict):
+    """What became of one source's records: read, kept, or dropped for each reason."""
+
     read: int
     kept: int
     dropped: dict[str, int]
@@ -96,15 +109,19 @@ class SourceCounts(TypedDict):
 
 
 class BenchmarkCounts(TypedDict):
+    """What decontamination found for one benchmark."""
+
     items: int
     unsearched: int
-    """Those that are too short, or all boilerplate."""
+    """The items that were not looked for, being too short or all boilerplate."""
     found: int
     records: int
     mode: str
 
 
 class Manifest(TypedDict):
+    """The content of `manifest.json`."""
+
     format: str
     format_version: int
     digest: str
@@ -121,17 +138,18 @@ class Manifest(TypedDict):
 
 
 def read_manifest(folder: Location) -> Manifest:
+    """Read and validate a dataset's manifest. Raises `NotADatasetError` if that fails."""
     file = folder / MANIFEST
     try:
-        keys = json.loads(file.read())
-        if not isinstance(keys, dict) or keys.get("format") != FORMAT:
+        raw = json.loads(file.read())
+        if not isinstance(raw, dict) or raw.get("format") != FORMAT:
             raise ValueError("tokenloom did not write it")
-        if keys["format_version"] > FORMAT_VERSION:
+        if raw["format_version"] > FORMAT_VERSION:
             raise TokenloomError(
-                f"{folder} has format version {keys['format_version']}, and this tokenloom reads "
+                f"{folder} has format version {raw['format_version']}, and this tokenloom reads "
                 f"up to {FORMAT_VERSION}. Upgrade tokenloom."
             )
-        manifest = msgspec.convert(keys, Manifest)
+        manifest = msgspec.convert(raw, Manifest)
         shards = [shard for stream in manifest["streams"].values() for shard in stream["shards"]]
         needed = {
             name for shard in shards for name in shard_files(shard["name"], manifest["arrays"])
@@ -151,7 +169,7 @@ def read_manifest(folder: Location) -> Manifest:
 
 
 def array_entries(arrays: list[tuple[str, str]]) -> dict[str, ArrayEntry]:
-    """Given names and types, the tokens first."""
+    """The manifest's `arrays`, from (name, dtype) pairs of which the first is the tokens."""
     files = {LOSS_MASK: "mask", arrays[0][0]: "tokens"}
     entries = {name: ArrayEntry(dtype=dtype, file=files.get(name, name)) for name, dtype in arrays}
     if len({entry["file"].lower() for entry in entries.values()}) < len(entries):
@@ -163,7 +181,7 @@ def array_entries(arrays: list[tuple[str, str]]) -> dict[str, ArrayEntry]:
 
 
 def split_of(stream: str) -> str:
-    """A stream is named `SPLIT` or `SPLIT/NAME`."""
+    """The split of a stream, whose name is `SPLIT` or `SPLIT/NAME`."""
     return stream.partition("/")[0]
 
 
@@ -180,13 +198,16 @@ def shard_files(shard: str, arrays: Mapping[str, ArrayEntry]) -> list[str]:
 
 
 def kept_column(name: str) -> str:
-    """What a kept column is called in the document table."""
+    """The name of a `keep` column in the document table, prefixed if it would clash."""
     clashes = name in DOCUMENT_COLUMNS or name.startswith(("kept_", LENGTH_OF))
     return f"kept_{name}" if clashes else name
 
 
 def start_in(manifest: Manifest, array: str, position: Any, count: Any) -> Any:
-    """Where the `count` values of the entry at `position` start in an array. Also takes arrays."""
+    """The offset in `array` of the `count` values of the document at token `position`.
+
+    `position` and `count` may be integers or NumPy arrays.
+    """
     if not (width := manifest["arrays"][array].get("width")):
         return position
     is_left = manifest["job"]["pack"]["side"] == "left"
@@ -198,6 +219,8 @@ def sha256_of_ints(values: Any) -> str:
 
 
 def digest_of(manifest: Manifest) -> str:
+    """The dataset's digest: a hash of each shard's arrays and document boundaries."""
+
     def entry(shard: ShardEntry) -> dict[str, Any]:
         files = {
             name: array_file(shard["name"], array) for name, array in manifest["arrays"].items()
@@ -210,7 +233,7 @@ def digest_of(manifest: Manifest) -> str:
 
 
 def miscounts(manifest: Manifest) -> list[str]:
-    """A sentence for each sum that does not come out."""
+    """A message for each pair of the manifest's totals that should agree and do not."""
     sums = {}
     for name, source in manifest["sources"].items():
         accounted = source["kept"] + sum(source["dropped"].values())

@@ -10,7 +10,7 @@ from tokenloom.dataset.shards import Shards
 
 
 def mask_runs(shards: Shards, start: int, stop: int) -> Iterator[tuple[int, int, bool | None]]:
-    """Each run's start and stop, and whether it is trained on: None if there is no mask."""
+    """Yield (start, stop, is_trained) for each run. `is_trained` is None without a loss mask."""
     if LOSS_MASK not in shards.manifest["arrays"]:
         yield start, stop, None
         return

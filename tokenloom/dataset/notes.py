@@ -1,6 +1,6 @@
-"""What a manifest says beyond its tables, in the words that the summary, card and report share.
+"""Sentences about a manifest, shared by the run's summary, the dataset's card and the report.
 
-Each function takes `quote`, which makes a name safe for the place where it will stand.
+`quote` escapes a name for wherever the sentence is shown: a terminal, Markdown or HTML.
 """
 
 from collections.abc import Callable, Iterator
@@ -12,20 +12,27 @@ Quote = Callable[[str], str]
 
 
 def shape(manifest: Manifest) -> str:
+    """A phrase for how the tokens are laid out."""
     return f"rows of {manifest['seq_len']:,}" if manifest["seq_len"] else "one long stream"
 
 
 def entry_noun(*streams: StreamEntry) -> str:
-    """What their tables' entries are called. Once a document is split, they outnumber documents."""
-    return "piece" if any(own["pieces"] != own["documents"] for own in streams) else "document"
+    """The word for a row of these streams' document tables: "piece" if any document was split."""
+    return (
+        "piece"
+        if any(stream["pieces"] != stream["documents"] for stream in streams)
+        else "document"
+    )
 
 
 def trial(manifest: Manifest) -> Iterator[str]:
+    """Yield a warning if the dataset was made with `--limit`."""
     if limit := manifest["job"].get("limit"):
         yield f"A trial: at most {plural(limit, 'record')} of each source."
 
 
 def of_source(name: str, source: SourceCounts, quote: Quote) -> Iterator[str]:
+    """Yield a source's Hub commits, quotas, share of the mix, step notes and repairs."""
     name = quote(name)
     for dataset, sha in source["revisions"].items():
         yield f"{name}: {quote(dataset)} at commit {quote(sha)}."
@@ -46,17 +53,19 @@ def of_source(name: str, source: SourceCounts, quote: Quote) -> Iterator[str]:
 
 
 def of_benchmarks(manifest: Manifest, quote: Quote) -> Iterator[str]:
-    for name, own in manifest["benchmarks"].items():
-        verb = "dropped" if own["mode"] == "drop" else "not dropped"
-        where = f", in {plural(own['records'], 'record')} ({verb}; see {CONTAMINATION})"
-        unsearched = f"; {own['unsearched']:,} too short or too common to look for"
+    """Yield how much of each benchmark was found in the corpus."""
+    for name, benchmark in manifest["benchmarks"].items():
+        verb = "dropped" if benchmark["mode"] == "drop" else "not dropped"
+        where = f", in {plural(benchmark['records'], 'record')} ({verb}; see {CONTAMINATION})"
+        unsearched = f"; {benchmark['unsearched']:,} too short or too common to look for"
         yield (
-            f"{quote(name)}: {own['found']:,} of {plural(own['items'], 'item')} found"
-            f"{where * bool(own['found'])}{unsearched * bool(own['unsearched'])}."
+            f"{quote(name)}: {benchmark['found']:,} of {plural(benchmark['items'], 'item')} found"
+            f"{where * bool(benchmark['found'])}{unsearched * bool(benchmark['unsearched'])}."
         )
 
 
 def of_streams(manifest: Manifest, quote: Quote) -> Iterator[str]:
+    """Yield what each stream lost to truncation."""
     for name, stream in manifest["streams"].items():
         if stream["truncated"]:
             yield (
@@ -66,10 +75,10 @@ def of_streams(manifest: Manifest, quote: Quote) -> Iterator[str]:
 
 
 def stream_counts(manifest: Manifest) -> tuple[list[str], dict[str, list[int]]]:
-    """The counts that matter for this kind of dataset: their names, and each stream's."""
-    keys = ["documents", "tokens", *(["rows", "padding", "cut"] if manifest["seq_len"] else [])]
+    """The column names of a table of the streams' counts, and each stream's row."""
+    columns = ["documents", "tokens", *(["rows", "padding", "cut"] if manifest["seq_len"] else [])]
     counts = {
-        name: [*(stream[key] for key in keys), len(stream["shards"])]  # type: ignore[literal-required]
+        name: [*(stream[key] for key in columns), len(stream["shards"])]  # type: ignore[literal-required]
         for name, stream in manifest["streams"].items()
     }
-    return [*keys, "shards"], counts
+    return [*columns, "shards"], counts

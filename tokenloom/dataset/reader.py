@@ -1,4 +1,4 @@
-"""`tokenloom.open`."""
+"""`tokenloom.open`, and the `Dataset` and `Stream` that it returns."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -19,6 +19,27 @@ if TYPE_CHECKING:
 
 
 class Stream:
+    """One split of a dataset, or one folder of a split, as `data[name]` returns it.
+
+    Its sequences can be indexed, sliced and iterated, and read only what is asked for. Do not
+    write to the arrays that they return: most are views of memory-mapped files.
+
+    Attributes:
+        name: `SPLIT` or `SPLIT/NAME`.
+        tokens: All tokens as one sequence, padding included. A slice is a NumPy array.
+        rows: The training rows, each a dict of arrays. Empty unless the job has a `seq_len`.
+        documents: The documents, each with its tokens and its origin.
+
+    Example:
+        >>> train = tokenloom.open("out/web")["train"]
+        >>> train.tokens[10:20].shape
+        (10,)
+        >>> list(train.rows[0])
+        ['input_ids']
+        >>> train.documents[0].source
+        'web'
+    """
+
     def __init__(self, folder: Location, manifest: Manifest, name: str) -> None:
         self._shards = shards = Shards(folder, manifest, name)
         self.name = name
@@ -31,7 +52,20 @@ class Stream:
 
 
 class Dataset(Mapping[str, Stream]):
-    """A finished dataset: its streams by name. Files are opened when they are first read."""
+    """A finished dataset, as a read-only mapping from names to streams.
+
+    Get one from `tokenloom.open` or `tokenloom.run`. Files are opened when they are first read,
+    and pickling it copies no tokens, so it is cheap to send to worker processes.
+
+    Attributes:
+        manifest: The content of `manifest.json`, as `docs/format.md` specifies it.
+
+    Example:
+        >>> data = tokenloom.open("out/web")
+        >>> list(data)
+        ['train']
+        >>> text = data.decode(data["train"].documents[0].tokens)
+    """
 
     def __init__(self, folder: Location, manifest: Manifest) -> None:
         self._folder, self.manifest = folder, manifest
@@ -39,25 +73,55 @@ class Dataset(Mapping[str, Stream]):
 
     @property
     def digest(self) -> str:
+        """The SHA-256, in hex, that identifies the dataset's arrays and document boundaries."""
         return self.manifest["digest"]
 
     @property
     def path(self) -> str:
+        """The dataset's folder or URL."""
         return str(self._folder)
 
     @property
     def vocab_size(self) -> int:
+        """The number of token ids. A model's embedding needs at least this many rows."""
         return self.manifest["tokenizer"]["vocab_size"]
 
     def encode(self, text: str) -> list[int]:
-        """The text's tokens under the dataset's own tokenizer, without BOS or EOS."""
+        """Tokenize text with the tokenizer that is stored in the dataset.
+
+        Args:
+            text: The text to tokenize.
+
+        Returns:
+            The token ids, without BOS or EOS.
+
+        Example:
+            >>> tokenloom.open("out/web").encode("Hi")  # Made with `tokenizer: bytes`.
+            [72, 105]
+        """
         return self._tokenizer.encode(text).tolist()
 
     def decode(self, ids: ArrayLike) -> str:
+        """Turn token ids back into text with the tokenizer that is stored in the dataset.
+
+        Args:
+            ids: A list or a one-dimensional array of token ids.
+
+        Returns:
+            The text, with any special tokens spelled out.
+
+        Example:
+            >>> data = tokenloom.open("out/web")
+            >>> data.decode(data.encode("Hello, world"))
+            'Hello, world'
+        """
         return self._tokenizer.decode(ids)
 
     def stream(self, name: str | None = None) -> Stream:
-        """`self[name]` for a name that a user typed. By default train, or the first with documents."""
+        """Look up a stream that the user named, raising `JobError` if there is none.
+
+        The default is a stream that has documents, preferring train.
+        """
         if name is None:
             name = min(self, key=lambda n: (not self[n].documents, split_of(n) != "train"))
         try:
@@ -66,11 +130,30 @@ class Dataset(Mapping[str, Stream]):
             raise JobError(error.args[0]) from None
 
     def dropped(self) -> list[dict[str, Any]]:
-        """The saved samples of what each reason dropped."""
+        """Read the saved samples of dropped records: a few for each reason.
+
+        Returns:
+            A dict for each sample, with its `reason`, its `text` and its origin. There are none if
+            the job set `keep_dropped: false`.
+
+        Example:
+            >>> [(each["reason"], each["text"]) for each in tokenloom.open("out/web").dropped()]
+            [('length.too_few_chars', 'Hi')]
+        """
         return list(json_lines(self._folder, self.manifest, DROPPED))
 
     def info(self) -> dict[str, Any]:
-        """What `tokenloom info --json` prints."""
+        """Summarize the dataset, as `tokenloom info --json` does.
+
+        Returns:
+            JSON values under `digest`, `streams`, `sources`, `benchmarks`, `tokenizer`, `seq_len`,
+            `arrays`, `limit` and `format_version`.
+
+        Example:
+            >>> web = tokenloom.open("out/web").info()["sources"]["web"]
+            >>> web["read"] == web["kept"] + sum(web["dropped"].values())
+            True
+        """
         manifest = self.manifest
         return {
             "digest": self.digest,
@@ -124,9 +207,24 @@ def open_dataset(
     vocab_size: int | None = None,
     storage_options: dict[str, Any] | None = None,
 ) -> Dataset:
-    """Open a dataset in a folder or at a URL.
+    """Open a finished dataset. Only its manifest is read until you ask for data.
 
-    `vocab_size` is the model's. It may be larger than the tokenizer's, as padded embeddings are.
+    Args:
+        path: The dataset's folder or fsspec URL.
+        vocab_size: Your model's vocabulary size, to check that it can read the dataset. It may be
+            larger than the tokenizer's, as padded embeddings are.
+        storage_options: fsspec's options for the URL, such as an endpoint or credentials.
+
+    Returns:
+        The `Dataset`, a mapping from names to streams.
+
+    Raises:
+        TokenloomError: If `path` holds no finished dataset, its format is newer than this release,
+            or `vocab_size` is too small.
+
+    Example:
+        >>> data = tokenloom.open("out/web", vocab_size=50304)
+        >>> first_tokens = data["train"].tokens[:1024]
     """
     folder = Location.of(path, storage_options)
     data = Dataset(folder, read_manifest(folder))

@@ -16,30 +16,32 @@ T = TypeVar("T")
 _BATCH = 2**20
 
 
-class _Lazy(Sequence[T]):
+class _LazySequence(Sequence[T]):
+    """Indexing and slicing for a subclass that defines `__len__` and `_item`."""
+
     def __init__(self, shards: Shards) -> None:
         self._shards = shards
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            return self._many(range(len(self))[index])
+            return self._slice(range(len(self))[index])
         position = operator.index(index)
         if not -len(self) <= position < len(self):
             raise IndexError(f"index {position} is out of range for {self!r}")
-        return self._one(position % len(self))
+        return self._item(position % len(self))
 
     def __repr__(self) -> str:
         return f"<{len(self):,} {type(self).__name__.lower()}>"
 
-    def _one(self, position: int) -> T:
+    def _item(self, position: int) -> T:
         raise NotImplementedError
 
-    def _many(self, positions: range) -> Any:
-        return [self._one(position) for position in positions]
+    def _slice(self, positions: range) -> Any:
+        return [self._item(position) for position in positions]
 
 
-class Tokens(_Lazy[int]):
-    """All of a stream, padding included. A slice is a NumPy array that must not be written to."""
+class Tokens(_LazySequence[int]):
+    """A stream's tokens, padding included. A slice is a NumPy array that must not be written to."""
 
     def __init__(self, shards: Shards) -> None:
         super().__init__(shards)
@@ -56,21 +58,21 @@ class Tokens(_Lazy[int]):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(self[:], dtype, copy=copy)
 
-    def _one(self, position: int) -> int:
+    def _item(self, position: int) -> int:
         return int(self._shards.read(self._array, position, position + 1)[0])
 
-    def _many(self, positions: range) -> NDArray[Any]:
+    def _slice(self, positions: range) -> NDArray[Any]:
         if positions.step < 0:
-            return self._many(positions[::-1])[::-1]
+            return self._slice(positions[::-1])[::-1]
         if positions.step == 1 or not positions:
             return self._shards.read(self._array, positions.start, positions.stop)
-        each = max(_BATCH // positions.step, 1)
-        batches = (positions[n : n + each] for n in range(0, len(positions), each))
+        per_batch = max(_BATCH // positions.step, 1)
+        batches = (positions[n : n + per_batch] for n in range(0, len(positions), per_batch))
         return np.concatenate([self[b[0] : b[-1] + 1][:: b.step].copy() for b in batches])
 
 
-class Rows(_Lazy[dict[str, NDArray[Any]]]):
-    """Training sequences, each a dict of arrays. There are none unless the job has a `seq_len`."""
+class Rows(_LazySequence[dict[str, NDArray[Any]]]):
+    """A stream's training rows, each a dict of arrays. Empty unless the job has a `seq_len`."""
 
     def __len__(self) -> int:
         seq_len = self._shards.manifest["seq_len"]
@@ -80,33 +82,53 @@ class Rows(_Lazy[dict[str, NDArray[Any]]]):
         packed = self._shards.manifest["seq_len"]
         return super().__repr__() if packed else "<no rows: made without a seq_len, so use .tokens>"
 
-    def _one(self, position: int) -> dict[str, NDArray[Any]]:
+    def _item(self, position: int) -> dict[str, NDArray[Any]]:
         shards = self._shards
         return {name: shards.rows(name, position, position + 1)[0] for name in shards.widths}
 
 
 @dataclass(frozen=True)
 class StoredDocument:
+    """An entry of a stream's `documents`: where its tokens are, and where it came from.
+
+    If `best_fit` or `pad` has split a document, each piece is an entry.
+
+    Attributes:
+        position: The index of its first token in the stream's `tokens`.
+        length: The number of its tokens, BOS and EOS included.
+        content_hash: The hash of its content, in hex.
+        source: The name of its source.
+        file: The input file, or the unit of a custom source, that it came from.
+        record: The number of its record in that file, from 0.
+        columns: The values of the fields that the source lists under `keep`.
+        offset: The index of this piece's first token in the whole document.
+        epoch: Which repeat of the document this is, from 0, if its source is repeated.
+
+    Example:
+        >>> train = tokenloom.open("out/web")["train"]
+        >>> document = train.documents[0]
+        >>> document.source, document.file
+        ('web', 'corpus/pages.jsonl')
+        >>> len(document.tokens) == document.length
+        True
+    """
+
     position: int
-    """Of its first token in the stream's `tokens`."""
     length: int
     content_hash: str
     source: str
     file: str
     record: int
-    """Counts from 0 in its file."""
     columns: dict[str, Any]
     offset: int
-    """Of this piece in its document, where `best_fit` or `pad` has cut one."""
     epoch: int
-    """How many times before it has come, in a source that is repeated."""
     _lengths: dict[str, int] = field(repr=False)
-    """Of the arrays that have rows of their own."""
+    """The document's length in each array that has its own row length."""
     _shards: Shards = field(repr=False, compare=False)
 
     @property
     def arrays(self) -> dict[str, NDArray[Any]]:
-        """Without padding."""
+        """The document's values in each array, such as `loss_mask`, by name and without padding."""
         shards, arrays = self._shards, {}
         for name in shards.widths:
             length = self._lengths.get(name, self.length)
@@ -116,11 +138,13 @@ class StoredDocument:
 
     @property
     def tokens(self) -> NDArray[Any]:
-        """With its BOS and EOS."""
+        """The document's token ids, BOS and EOS included."""
         return Tokens(self._shards)[self.position : self.position + self.length]
 
 
-class Documents(_Lazy[StoredDocument]):
+class Documents(_LazySequence[StoredDocument]):
+    """A stream's documents in stored order, read from its shards' document tables."""
+
     def __len__(self) -> int:
         return self._shards.first_documents[-1]
 
@@ -129,15 +153,15 @@ class Documents(_Lazy[StoredDocument]):
             for batch in self._shards.table(shard).to_batches(4096):
                 yield from map(self._document, batch.to_pylist())
 
-    def _one(self, position: int) -> StoredDocument:
+    def _item(self, position: int) -> StoredDocument:
         shard = bisect.bisect_right(self._shards.first_documents, position) - 1
         row = position - self._shards.first_documents[shard]
         return self._document(self._shards.table(shard).slice(row, 1).to_pylist()[0])
 
     def _document(self, row: dict[str, Any]) -> StoredDocument:
         kept = {name: row[kept_column(name)] for name in self._shards.manifest["columns"]}
-        where = row["source"], row["file"], row["record"]
+        origin = row["source"], row["file"], row["record"]
         lengths = {n: row[LENGTH_OF + n] for n in self._shards.widths if LENGTH_OF + n in row}
         place = row["position"], row["length"], row["content_hash"].hex()
         piece = row.get("offset", 0), row.get("epoch", 0), lengths
-        return StoredDocument(*place, *where, kept, *piece, self._shards)
+        return StoredDocument(*place, *origin, kept, *piece, self._shards)

@@ -15,14 +15,16 @@ from tokenloom.dataset.manifest import FINAL_TEXT, Manifest, array_file, damaged
 from tokenloom.storage.location import Location
 
 _OPEN_MAPS = 256
-"""Each holds a file descriptor."""
+"""The most memory maps kept open for a stream. Each holds a file descriptor."""
 _OPEN_TABLES = 16
 _END_TO_END = ("stream", "concat")
 REQUESTS = 16
-"""That a reader of a URL makes at a time."""
+"""The number of concurrent requests when reading from a URL."""
 
 
 class Shards:
+    """Reads one stream's arrays and document tables, as if its shards were a single file."""
+
     def __init__(self, folder: Location, manifest: Manifest, stream: str) -> None:
         self._folder, self.manifest, self._stream = folder, manifest, stream
         self._shards = manifest["streams"][stream]["shards"]
@@ -32,7 +34,7 @@ class Shards:
         )
         seq_len = manifest["seq_len"] or 1
         self.widths = {name: a.get("width", seq_len) for name, a in manifest["arrays"].items()}
-        """Of each array's rows."""
+        """The row length of each array, or 1 if the dataset has no rows."""
         self._positions = {
             name: [position // seq_len * width for position in self.positions]
             for name, width in self.widths.items()
@@ -51,7 +53,7 @@ class Shards:
         return Shards, (self._folder, self.manifest, self._stream)
 
     def read(self, array: str, start: int, stop: int) -> NDArray[Any]:
-        """A range of an array's values: a view if it lies in one local shard, and otherwise a copy."""
+        """Values `start` to `stop` of an array: a view if in one local shard, otherwise a copy."""
         pieces, positions = [], self._positions[array]
         while start < stop:
             shard = bisect.bisect_right(positions, start) - 1
@@ -66,11 +68,15 @@ class Shards:
         return np.concatenate(pieces or [np.empty(0, self._types[array])])
 
     def rows(self, array: str, start: int, stop: int) -> NDArray[Any]:
+        """Rows `start` to `stop` of an array, as a two-dimensional array."""
         width = self.widths[array]
         return self.read(array, start * width, stop * width).reshape(-1, width)
 
     def gather(self, array: str, starts: NDArray[np.int64], width: int) -> NDArray[Any]:
-        """A copy of the `width` values from each start, with as little as can be done for each."""
+        """Copy `width` values from each of `starts` into a new array, with a row for each.
+
+        This is the loader's hot path, so it does as little as possible for each row.
+        """
         edges, begins = self._edges[array], starts.tolist()
         shards = edges.searchsorted(starts, "right") - 1
         if not self.is_local:
@@ -82,19 +88,24 @@ class Shards:
                 zip(shards.tolist(), (starts - edges[shards]).tolist(), strict=True),
             )
             pieces = [mapped(array, shard)[n : n + width] for shard, n in places]
-            if sum(map(len, pieces)) < width * len(pieces):  # One runs on into the next shard.
+            if sum(map(len, pieces)) < width * len(pieces):  # A row crosses into the next shard.
                 pieces = [self.read(array, n, n + width).data for n in begins]
         return np.ndarray((len(pieces), width), self._types[array], bytearray().join(pieces))
 
     def bounds(self, start: int, stop: int) -> NDArray[np.int64]:
-        """Where the documents begin, and end, in a range: counted from its start and cut to it."""
+        """The starts and ends of the documents that overlap a token range, as a (2, n) array.
+
+        They are clipped to the range, and count from `start`.
+        """
         found = [np.empty((2, 0), np.int64)]
         if start >= stop:
             return found[0]
         first = bisect.bisect_right(self.positions, start) - 1
         for shard in range(first, bisect.bisect_left(self.positions, stop)):
-            starts, ends = own = self._bounds(shard)
-            found.append(own[:, ends.searchsorted(start, "right") : starts.searchsorted(stop)])
+            starts, ends = shard_bounds = self._bounds(shard)
+            found.append(
+                shard_bounds[:, ends.searchsorted(start, "right") : starts.searchsorted(stop)]
+            )
         bounds = np.hstack(found).clip(start, stop) - start
         if self.end_to_end:
             # The first document may be listed in an earlier shard, which need not be read for this.
@@ -117,6 +128,7 @@ class Shards:
         return self._positions[array][shard + 1] - self._positions[array][shard]
 
     def _range(self, array: str, shard: int, start: int, stop: int) -> NDArray[Any]:
+        """Values `start` to `stop` of an array within one shard, skipping the .npy header."""
         entry = self.manifest["arrays"][array]
         name, dtype = array_file(self._shards[shard]["name"], entry), self._types[array]
         header = self.manifest["files"][name]["size"] - self._size(array, shard) * dtype.itemsize
@@ -129,7 +141,10 @@ class Shards:
 
     @contextmanager
     def table_file(self, shard: int) -> Iterator[Any]:
-        """A `ParquetFile`. A large one is read by ranges, since one column may hold all the text."""
+        """Open a shard's document table as a `ParquetFile`.
+
+        A large table is read by ranges, since one of its columns may hold all the text.
+        """
         import pyarrow as pa
         import pyarrow.parquet as pq
 

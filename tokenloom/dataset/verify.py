@@ -1,4 +1,4 @@
-"""Checks every byte of a dataset or an export against its list of files, and that against itself."""
+"""Verifies a dataset or an export: every file against its checksum, and the manifest itself."""
 
 import hashlib
 from collections.abc import Iterator, Mapping
@@ -17,9 +17,9 @@ _READ_BYTES = 2**23
 
 
 def problems(folder: Location, manifest: Manifest) -> list[str]:
-    """A sentence for each thing that is wrong."""
-    wrong = _check_files(folder, manifest["files"])
-    found = [*wrong.values(), *_check_tables(folder, manifest, set(wrong))]
+    """A message for each thing that is wrong with a dataset. Empty if it is intact."""
+    bad_files = _check_files(folder, manifest["files"])
+    found = [*bad_files.values(), *_check_tables(folder, manifest, set(bad_files))]
     found += [f"{folder / format.MANIFEST}: {problem}" for problem in format.miscounts(manifest)]
     if format.digest_of(manifest) != manifest["digest"]:
         found.append(f"{folder / format.MANIFEST}: the digest is not that of the shards it lists.")
@@ -27,19 +27,24 @@ def problems(folder: Location, manifest: Manifest) -> list[str]:
 
 
 def export_problems(folder: Location, record: ExportRecord) -> list[str]:
+    """A message for each thing that is wrong with a standalone export."""
     files = record["files"]
     return [*_check_files(folder, files).values(), *_check_sums(folder, files, EXPORT)]
 
 
 def _check_files(folder: Location, files: Mapping[str, FileSum]) -> dict[str, str]:
+    """A message for each file that is missing or changed, by the file's name."""
     with ThreadPoolExecutor() as threads:
         verdicts = threads.map(partial(_check_file, folder, folder.files()), files, files.values())
         return {
-            n: f"{folder / n}: {wrong}." for n, wrong in zip(files, verdicts, strict=True) if wrong
+            n: f"{folder / n}: {problem}."
+            for n, problem in zip(files, verdicts, strict=True)
+            if problem
         }
 
 
 def _check_sums(folder: Location, files: Mapping[str, FileSum], listing: str) -> Iterator[str]:
+    """Check that `SHA256SUMS` agrees with `files` and with `listing`, the file that lists them."""
     if not (sums := folder / format.SUMS).exists():
         yield f"{sums}: missing."
     elif sums.read() != sha256sums(files, listing, (folder / listing).read()):
@@ -51,19 +56,22 @@ def _check_file(
 ) -> str | None:
     if name not in present:
         return "missing"
-    size, due = present[name], expected["size"]
-    if size != due:
-        return f"{'truncated' if size < due else 'too long'}, {size:,} bytes where {due:,} are due"
-    total = hashlib.sha256()
+    size, expected_size = present[name], expected["size"]
+    if size != expected_size:
+        state = "truncated" if size < expected_size else "too long"
+        return f"{state}, {size:,} bytes where {expected_size:,} are due"
+    checksum = hashlib.sha256()
     for start in range(0, size, _READ_BYTES):
-        total.update((folder / name).view(start, min(start + _READ_BYTES, size)))
+        checksum.update((folder / name).view(start, min(start + _READ_BYTES, size)))
     return (
-        None if total.hexdigest() == expected["sha256"] else "changed, its checksum does not match"
+        None
+        if checksum.hexdigest() == expected["sha256"]
+        else "changed, its checksum does not match"
     )
 
 
 def _check_tables(folder: Location, manifest: Manifest, damaged: set[str]) -> Iterator[str]:
-    """The digest covers the documents' starts and lengths, so these are hashed from the tables."""
+    """Check each document table's boundaries against the hashes that the digest covers."""
     for name, stream in manifest["streams"].items():
         shards = Shards(folder, manifest, name)
         for number, shard in enumerate(stream["shards"]):

@@ -1,4 +1,4 @@
-"""What every kind of source takes and gives."""
+"""The types that all readers share: the request, the records it yields, and the span protocol."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,34 +12,35 @@ from tokenloom.config.source import FormatConfig
 from tokenloom.terminal import some
 
 LARGEST_RECORD = 2**27
-"""In bytes. Well above any book, and small enough that a worker can hold a few."""
+"""The size limit in bytes: well above any book, and small enough that a worker can hold a few."""
 EXCERPT = 10_000
-"""How much of a bad record is saved."""
+"""How many bytes or characters of a bad record are saved."""
 
 Column: TypeAlias = list[Any] | pa.Array
-"""JSON's values stay Python objects, because their types may differ from record to record."""
+"""One field's values. Those from JSON are a list, since their types may differ between records."""
 
 
 @dataclass(frozen=True)
 class Request:
-    """What to read of each record."""
+    """Tells a reader which fields to read, how to parse files, and how large a block is."""
 
     text: str | None
-    """None if the text is put together from `columns` afterwards."""
+    """The field that holds the text, or None if the text is built from `columns` afterwards."""
     columns: tuple[str, ...]
     block_bytes: int
     format: FormatConfig
     is_large: bool = False
-    """Whether there is enough to read to repay loading a compiled kernel. Changes no result."""
+    """Whether the input is large enough to be worth loading a compiled kernel. Affects only speed."""
 
     @property
     def wanted(self) -> tuple[str, ...]:
+        """The names of all fields to read, without repeats, the text first."""
         return tuple(dict.fromkeys((*([self.text] if self.text else []), *self.columns)))
 
 
 @dataclass(frozen=True)
 class Bad:
-    """Why a record cannot be used."""
+    """A record that cannot be used: the cause, the start of its content, and how to fix it."""
 
     cause: str
     excerpt: str = ""
@@ -47,36 +48,39 @@ class Bad:
 
     @classmethod
     def of(cls, cause: str, content: bytes | str, remedy: str = "Fix the record") -> "Bad":
+        """A `Bad` with an excerpt of `content`, in which invalid UTF-8 is escaped."""
         start = content[:EXCERPT]
         raw = start if isinstance(start, bytes) else start.encode(errors="backslashreplace")
         return cls(cause, raw.decode(errors="backslashreplace"), remedy)
 
     @classmethod
     def lacking(cls, name: str, fields: Sequence[str], content: bytes | str = "") -> "Bad":
-        has = some([f'"{field}"' for field in fields], 12) or "no fields"
+        """A `Bad` for a record that has `fields`, but not the field `name`."""
+        present = some([f'"{field}"' for field in fields], 12) or "no fields"
         remedy = "Fix the record, choose another field with --text or the source's key `text`"
-        return cls.of(f'there is no "{name}"; the record has {has}', content, remedy)
+        return cls.of(f'there is no "{name}"; the record has {present}', content, remedy)
 
 
 @dataclass
 class Records:
-    """Consecutive records. A bad one keeps its place, with empty text."""
+    """A batch of consecutive records, by column. A bad record keeps its row, with empty text."""
 
     text: pa.LargeStringArray
     columns: dict[str, Column]
-    marks: Ints
-    """Where each record is, from 0: its line counted from its span's first, or its row."""
+    positions: Ints
+    """Each record's line or row, from 0. Add `Span.positions_before` for its place in the file."""
     bad: dict[int, Bad] = field(default_factory=dict)
+    """The records that cannot be used, by their row in this batch."""
     repaired: list[int] = field(default_factory=list)
-    """The records in which a lone surrogate became U+FFFD."""
+    """The rows in which a lone surrogate became U+FFFD."""
     labels: dict[str, list[Any]] = field(default_factory=dict)
-    """`split` and `stream`, if the source sets them."""
+    """Each record's `split` and `stream`, if a custom source sets them."""
     lines: int = 0
-    """How many marks these cover, where marks count from the start of a span."""
+    """How many lines or rows the batch covers, blank ones too. 0 if positions are file-wide."""
     noun: str = "line"
-    """What the marks count."""
+    """What `positions` count, for messages: "line", "row", "item", "record" or "file"."""
     fields: Callable[[int], Sequence[str]] = lambda row: ()
-    """The names that a record has, for a message. Lost in a `join`."""
+    """Returns the field names of the record in a row, for messages. `join` does not keep it."""
 
     @classmethod
     def join(cls, pieces: Sequence["Records"]) -> "Records":
@@ -84,7 +88,7 @@ class Records:
             return pieces[0]
         text = pa.concat_arrays([piece.text for piece in pieces])
         columns = {name: _join([p.columns[name] for p in pieces]) for name in pieces[0].columns}
-        joined, start = cls(text, columns, np.concatenate([piece.marks for piece in pieces])), 0
+        joined, start = cls(text, columns, np.concatenate([piece.positions for piece in pieces])), 0
         joined.labels = {name: _join([p.labels[name] for p in pieces]) for name in pieces[0].labels}
         for piece in pieces:
             joined.bad |= {start + row: bad for row, bad in piece.bad.items()}
@@ -94,10 +98,11 @@ class Records:
         return joined
 
     def between(self, start: int, stop: int) -> "Records":
+        """The records in rows `start` to `stop`."""
         return Records(
             self.text[start:stop],
             {name: column[start:stop] for name, column in self.columns.items()},
-            self.marks[start:stop],
+            self.positions[start:stop],
             {row - start: bad for row, bad in self.bad.items() if start <= row < stop},
             [row - start for row in self.repaired if start <= row < stop],
             {name: labels[start:stop] for name, labels in self.labels.items()},
@@ -106,49 +111,52 @@ class Records:
         )
 
     def take(self, rows: Ints) -> "Records":
-        """`rows` are in order, each once."""
+        """The records in `rows`, which must be ascending and without repeats."""
         if len(rows) == len(self.text):
             return self
-        positions = {row: number for number, row in enumerate(rows.tolist())}
+        new_row = {row: number for number, row in enumerate(rows.tolist())}
         take = taker(rows)
         return replace(
             self,
             text=take(self.text),
             columns={name: take(column) for name, column in self.columns.items()},
-            marks=self.marks[rows],
-            bad={positions[row]: bad for row, bad in self.bad.items() if row in positions},
-            repaired=[positions[row] for row in self.repaired if row in positions],
+            positions=self.positions[rows],
+            bad={new_row[row]: bad for row, bad in self.bad.items() if row in new_row},
+            repaired=[new_row[row] for row in self.repaired if row in new_row],
             labels={name: take(labels) for name, labels in self.labels.items()},
         )
 
 
 class Span(Protocol):
-    """A run of records that can be read on its own: part of a file, or a unit of a user's source."""
+    """Records that can be read on their own: a byte range of a file, or a custom source's unit."""
 
     @property
     def name(self) -> str:
-        """Of its file, as the document table records it."""
+        """The name of the span's file, as the document table records it."""
 
     @property
     def continues(self) -> bool:
-        """Whether the span before it is of the same file."""
+        """Whether the span continues the file of the previous span."""
 
     @property
     def size(self) -> int:
-        """Its bytes in the store, or 0 if that is not known."""
+        """The span's size in storage, in bytes, or 0 if that is unknown."""
 
     @property
     def work(self) -> int:
-        """A guess at its bytes of text."""
+        """An estimate of the bytes of text in the span, used to size units."""
 
     @property
     def identity(self) -> Any:
-        """A JSON value that changes whenever its records may have."""
+        """A JSON value that changes whenever the span's records may have changed."""
 
     def read(self, request: Request) -> Iterator[Records]: ...
 
-    def marks_before(self, request: Request) -> int:
-        """What makes its marks count from the start of the file. Slow, and only for an error."""
+    def positions_before(self, request: Request) -> int:
+        """The offset that makes `Records.positions` count from the start of the file.
+
+        This may read all of the file before the span, so use it only for error messages.
+        """
 
 
 def as_list(column: Column) -> list[Any]:
@@ -156,7 +164,7 @@ def as_list(column: Column) -> list[Any]:
 
 
 def taker(rows: Ints) -> Callable[[Column], Any]:
-    """What takes these rows from a column of either kind, and gives one of the same kind."""
+    """A function that selects `rows` from a column, whether it is a list or an Arrow array."""
     positions, indices = rows.tolist(), to_arrow(rows)
 
     def take(column: Column) -> Column:
@@ -166,17 +174,19 @@ def taker(rows: Ints) -> Callable[[Column], Any]:
 
 
 def kind_of(value: Any) -> str:
-    """A value's type, in JSON's words."""
+    """A value's JSON type as a phrase for messages, such as "an object"."""
     kinds = {dict: "an object", list: "an array", bool: "true or false", str: "a string"}
     kinds |= {int: "a number", float: "a number", type(None): "null"}
     return kinds.get(type(value), f"a {type(value).__name__}")
 
 
 def not_text(name: str, value: Any) -> str:
+    """The message for a field whose value should be a string and is not."""
     return f'"{name}" is {kind_of(value)}' + ("" if value is None else ", not a string")
 
 
 def _join(columns: list[Column]) -> Column:
+    """Concatenate columns: as Arrow if all have the same Arrow type, and otherwise as a list."""
     arrow = [column for column in columns if not isinstance(column, list)]
     if len(arrow) == len(columns) and len({column.type for column in arrow}) == 1:
         return pa.concat_arrays(arrow)

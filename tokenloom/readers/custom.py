@@ -1,4 +1,4 @@
-"""A user's own source."""
+"""Adapts a user's `tokenloom.Source` to the span protocol."""
 
 import json
 import os
@@ -26,7 +26,7 @@ from tokenloom.terminal import one_line
 from tokenloom.usercode.code import Code, failure
 from tokenloom.usercode.construct import construct, parameters_fingerprint
 
-_FOR_STEPS = {
+_STEP_ONLY_FIELDS = {
     "arrays": "Set them in a map",
     "drop": "Put the reason in a column and return it from a filter",
     "notes": "Put them in a column and set them in a map",
@@ -35,6 +35,8 @@ _FOR_STEPS = {
 
 
 class CustomSource:
+    """A user's source and its parameters. Each process constructs its own instance."""
+
     def __init__(self, code: Code, parameters: dict[str, Any]) -> None:
         self.code, self._parameters = code, parameters
 
@@ -50,26 +52,32 @@ class CustomSource:
         return source
 
     def spans(self) -> list["CustomSpan"]:
+        """One span for each of the source's units, versioned by its code and input files."""
         source = self.instance
         try:
             # Through JSON, so that a worker gets exactly what the fingerprint covers.
             units = [json.dumps(unit, sort_keys=True, default=os.fspath) for unit in source.units()]
-            shared, files_of = source.files, getattr(source, "files_of", None)
-            own = [files_of(json.loads(unit)) if files_of else None for unit in units]
+            shared_files, files_of = source.files, getattr(source, "files_of", None)
+            unit_files = [files_of(json.loads(unit)) if files_of else None for unit in units]
         except Exception as error:
             raise JobError(f"{type(source).__name__}.units failed: {failure(error)}") from error
-        made_by = self.code.fingerprint, parameters_fingerprint(self._parameters)
-        version, unknown = fingerprint(*made_by, versions_of(shared or ())), uuid.uuid4().hex
+        code_version = self.code.fingerprint, parameters_fingerprint(self._parameters)
+        version, unknown = (
+            fingerprint(*code_version, versions_of(shared_files or ())),
+            uuid.uuid4().hex,
+        )
         spans = []
-        for unit, files in zip(units, own, strict=True):
-            # One that declares nothing may read anything, so nothing of it is reused.
-            inputs = unknown if shared is None and files is None else versions_of(files or ())
+        for unit, files in zip(units, unit_files, strict=True):
+            # A source that declares no files may read anything, so its work is never reused.
+            inputs = unknown if shared_files is None and files is None else versions_of(files or ())
             spans.append(CustomSpan(self, unit, fingerprint(version, inputs)))
         return spans
 
 
 @dataclass(frozen=True)
 class CustomSpan:
+    """One unit of a user's source. `unit` is the unit's value, as JSON."""
+
     source: CustomSource
     unit: str
     version: str
@@ -90,22 +98,23 @@ class CustomSpan:
     def __str__(self) -> str:
         return one_line(self.name)
 
-    def marks_before(self, request: Request) -> int:
+    def positions_before(self, request: Request) -> int:
         return 0
 
     def read(self, request: Request) -> Iterator[Records]:
-        waiting: list[Any] = []
+        pending: list[Any] = []
         first = size = 0
         for item in self._items():
-            waiting.append(item)
+            pending.append(item)
             values = item.values() if isinstance(item, Mapping) else [getattr(item, "text", item)]
             size += 256 + sum(len(value) for value in values if isinstance(value, str))
             if size >= request.block_bytes:
-                yield _records(waiting, first, request)
-                waiting, first, size = [], first + len(waiting), 0
-        yield _records(waiting, first, request)
+                yield _records(pending, first, request)
+                pending, first, size = [], first + len(pending), 0
+        yield _records(pending, first, request)
 
     def _items(self) -> Iterator[Any]:
+        """Yield what the user's `read` yields, adding the record number to any error."""
         source, count = self.source.instance, 0
         try:
             for item in source.read(json.loads(self.unit)):
@@ -119,13 +128,14 @@ class CustomSpan:
 
 
 def versions_of(paths: Sequence[str | os.PathLike[str]]) -> list[tuple[str, int, str]]:
-    """Changes whenever one of these files, folders or globs does."""
-    each: Iterable[Any] = [paths] if isinstance(paths, str | os.PathLike) else paths
-    files = [file for path in each for file in expand(Location.of(path))[0]]
+    """The URL, size and version of each file in these files, folders or globs."""
+    patterns: Iterable[Any] = [paths] if isinstance(paths, str | os.PathLike) else paths
+    files = [file for path in patterns for file in expand(Location.of(path))[0]]
     return sorted((f.location.url, f.size, f.version or uuid.uuid4().hex) for f in files)
 
 
 def _records(items: list[Any], first: int, request: Request) -> Records:
+    """Convert a source's items into `Records`. `first` is the position of the first item."""
     rows, bad, repaired = [], {}, []
     labels: dict[str, list[Any]] = {"split": [], "stream": []}
     for number, item in enumerate(items):
@@ -136,22 +146,23 @@ def _records(items: list[Any], first: int, request: Request) -> Records:
         rows.append(clean := without_surrogates(used))
         if any(isinstance(value, str) and value != used[name] for name, value in clean.items()):
             repaired.append(number)
-        for name, own in labels.items():
-            own.append(getattr(item, name) if isinstance(item, Document) else None)
+        for name, values in labels.items():
+            values.append(getattr(item, name) if isinstance(item, Document) else None)
     text = pa.array([row[request.text] if request.text else "" for row in rows], pa.large_string())
     columns: dict[str, Column] = {name: [row.get(name) for row in rows] for name in request.columns}
-    marks = np.arange(first, first + len(rows))
+    positions = np.arange(first, first + len(rows))
 
     def fields(row: int) -> list[str]:
         found = _fields(items[row], None)
         return [] if isinstance(found, Bad) else list(found)
 
-    return Records(text, columns, marks, bad, repaired, labels, noun="record", fields=fields)
+    return Records(text, columns, positions, bad, repaired, labels, noun="record", fields=fields)
 
 
 def _fields(item: Any, text: str | None) -> Mapping[str, Any] | Bad:
+    """The fields of a string, dict or `Document` that a source yielded, or why it is bad."""
     if isinstance(item, Document):
-        for name, remedy in _FOR_STEPS.items():
+        for name, remedy in _STEP_ONLY_FIELDS.items():
             if getattr(item, name):
                 return Bad(f'a source\'s Document cannot set "{name}"', remedy=remedy)
         try:

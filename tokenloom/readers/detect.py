@@ -1,4 +1,4 @@
-"""Which reader a file gets."""
+"""Detects a file's format, and dispatches to the reader for that format."""
 
 from collections.abc import Callable, Iterator
 
@@ -34,29 +34,36 @@ def is_compressed(name: str) -> bool:
 
 
 def kind_by_name(name: str) -> str | None:
+    """The format that a file's extension implies, ignoring a compression suffix."""
     name = name.lower().rpartition(".")[0] if is_compressed(name) else name.lower()
     return _SUFFIXES.get(name.rpartition(".")[2])
 
 
-def read(where: Range, request: Request) -> Iterator[Records]:
+def read(byte_range: Range, request: Request) -> Iterator[Records]:
+    """Yield the records in a byte range of a file, in any supported format."""
     for magic, what in _NOT_DATA.items():
-        if where.head.startswith(magic):
-            raise TokenloomError(f"{where.file.location} is {what}.")
-    return _READERS[kind_of_file(where, request)](where, request)
+        if byte_range.head.startswith(magic):
+            raise TokenloomError(f"{byte_range.file.location} is {what}.")
+    return _READERS[kind_of_file(byte_range, request)](byte_range, request)
 
 
-def marks_before(where: Range, request: Request) -> int:
-    """What to add to a range's marks to count from the start of the file."""
-    kind = kind_of_file(where, request)
-    if not where.start or kind == "parquet":
+def positions_before(byte_range: Range, request: Request) -> int:
+    """The offset that makes a range's record positions count from the start of the file."""
+    kind = kind_of_file(byte_range, request)
+    if not byte_range.start or kind == "parquet":
         return 0
-    return arrow.rows_before(where) if kind == "arrow" else lines.lines_before(where)
+    return arrow.rows_before(byte_range) if kind == "arrow" else lines.lines_before(byte_range)
 
 
-def kind_of_file(where: Range, request: Request) -> str:
-    """The job has the first word, then the name. Only JSON's place is taken by what a file holds."""
+def kind_of_file(byte_range: Range, request: Request) -> str:
+    """A file's format: the job's `format` if given, and otherwise by extension and magic bytes.
+
+    Magic bytes override any extension but those of CSV and text. The fallback is JSON.
+    """
     if request.format.kind != "auto":
         return request.format.kind
-    kind = kind_by_name(str(where.file.location)) or "json"
-    found = next((kind for magic, kind in _MAGIC.items() if where.head.startswith(magic)), None)
-    return kind if kind in ("csv", "text") else found or kind
+    kind = kind_by_name(str(byte_range.file.location)) or "json"
+    by_magic = next(
+        (kind for magic, kind in _MAGIC.items() if byte_range.head.startswith(magic)), None
+    )
+    return kind if kind in ("csv", "text") else by_magic or kind

@@ -1,4 +1,4 @@
-"""Nested fields (`meta.body`), and text that is a template over several (`{title}: {body}`)."""
+"""Extracts nested fields (`meta.body`) and fills text templates (`{title}: {body}`)."""
 
 import re
 from dataclasses import dataclass, replace
@@ -15,7 +15,11 @@ _PIECE = re.compile(r"\{\{|\}\}|\{[^{}]+\}|[{}]|[^{}]+")
 
 @dataclass(frozen=True)
 class Fields:
-    """What the job wants of a record, in terms of the top-level fields that readers know."""
+    """The text and columns that a job wants from each record.
+
+    Readers know only top-level fields. `request` says which to read, and `apply` derives the
+    nested fields and the template's text from them.
+    """
 
     text: str
     columns: tuple[str, ...]
@@ -26,21 +30,23 @@ class Fields:
         return not set(self.text) & set(".{}")
 
     def request(self, block_bytes: int, format: FormatConfig) -> Request:
+        """The request for every top-level field that the text and columns need."""
         simple = self.is_plain
         names = [
             *([] if simple else [name for name, is_field in self._pieces() if is_field]),
             *self.columns,
         ]
-        # A field whose own name has a dot in it comes before a nested one.
-        tops = (top for name in names for top in (name, name.partition(".")[0]))
+        # "a.b" may be a top-level field with a dot in its name, which wins over a nested one.
+        top_level = (top for name in names for top in (name, name.partition(".")[0]))
         return Request(
-            self.text if simple else None, tuple(dict.fromkeys(tops)), block_bytes, format
+            self.text if simple else None, tuple(dict.fromkeys(top_level)), block_bytes, format
         )
 
     def columns_of(self, records: Records) -> dict[str, Column]:
         return {name: _column(records, name) for name in self.columns}
 
     def apply(self, records: Records, request: Request) -> Records:
+        """Replace the top-level fields of `records` with the job's text and columns."""
         columns = self.columns_of(records)
         if request.text:
             return replace(records, columns=columns)
@@ -50,12 +56,13 @@ class Fields:
             for piece, is_field in self._pieces()
         ]
         texts = [
-            "" if row in bad else "".join(own) for row, own in enumerate(zip(*parts, strict=True))
+            "" if row in bad else "".join(pieces)
+            for row, pieces in enumerate(zip(*parts, strict=True))
         ]
         return replace(records, text=pa.array(texts, pa.large_string()), columns=columns, bad=bad)
 
     def _pieces(self) -> list[tuple[str, bool]]:
-        """Each piece of the text, and whether it names a field or stands for itself."""
+        """Split the template into (piece, is_field) pairs. Other pieces are literal text."""
         if not set(self.text) & set("{}"):
             return [(self.text, True)]
         pieces = _PIECE.findall(self.text)
@@ -69,11 +76,12 @@ class Fields:
 
 
 def _column(records: Records, name: str) -> Column:
+    """The values of a possibly nested field, with None where a record lacks it."""
     top, *path = name.split(".")
     if not path:
         return records.columns[name]
     pairs = zip(as_list(records.columns[name]), as_list(records.columns[top]), strict=True)
-    return [_follow(nested, path) if whole is None else whole for whole, nested in pairs]
+    return [_follow(nested, path) if literal is None else literal for literal, nested in pairs]
 
 
 def _follow(value: Any, path: list[str]) -> Any:
@@ -88,7 +96,7 @@ def _follow(value: Any, path: list[str]) -> Any:
 
 
 def _texts(records: Records, name: str, bad: dict[int, Bad]) -> list[str]:
-    """A field's values, noting in `bad` those that are not text."""
+    """A field's values as strings. Rows where it is not text are added to `bad`."""
     texts, top = [], name.partition(".")[0]
     for row, value in enumerate(as_list(_column(records, name))):
         try:
@@ -103,8 +111,12 @@ def _texts(records: Records, name: str, bad: dict[int, Bad]) -> list[str]:
         elif not {name, top} & set(fields := records.fields(row)):
             bad[row] = Bad.lacking(name, fields)
         elif isinstance(inner := as_list(records.columns[top][row : row + 1])[0], dict):
-            has = [f"{top}.{key}" for key in inner]
-            bad[row] = Bad(not_text(name, None)) if name in has else Bad.lacking(name, has)
+            nested_names = [f"{top}.{key}" for key in inner]
+            bad[row] = (
+                Bad(not_text(name, None))
+                if name in nested_names
+                else Bad.lacking(name, nested_names)
+            )
         else:
             bad[row] = Bad(not_text(name, None))
     return texts

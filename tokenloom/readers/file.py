@@ -1,4 +1,4 @@
-"""An input file, and how to tell that it has changed."""
+"""Input files and byte ranges of them, and how a change to a file is detected."""
 
 import io
 import os
@@ -11,18 +11,20 @@ from tokenloom.errors import JobError, TokenloomError
 from tokenloom.storage.location import Location, MissingFileError
 from tokenloom.storage.working_directory import working_directory
 
-# What stores call a file's version, best first.
+# The keys under which fsspec's stores report a file's version, most reliable first.
 _VERSION_KEYS = ("ETag", "etag", "generation", "blob_id", "mtime", "LastModified", "created")
 
 
 @dataclass(frozen=True, slots=True)
 class InputFile:
+    """A file of a source, with the size and version that it had when it was listed."""
+
     location: Location
     size: int
     version: str
-    """Changes whenever the content may have. Empty if the store does not say."""
+    """A tag that changes whenever the content may have. Empty if the store has none."""
     content: bytes | None = field(default=None, repr=False)
-    """Set if the file has been fetched ahead of its turn."""
+    """The whole file, if it has been prefetched."""
 
     def head(self, count: int) -> bytes:
         count = min(count, self.size)
@@ -36,13 +38,14 @@ class InputFile:
     def is_unchanged(self) -> bool:
         if self.location.is_local:
             return stat(self.location) == self
-        # A store may say more about one file than its listings do.
+        # A store may report more version keys for one file than in a listing, so any may match.
         info = self.location.request(lambda fs, path: fs.info(path))
         return info.get("size") == self.size and self.version in (*_versions(info), "")
 
     def check_unchanged(self) -> None:
+        """Raise `TokenloomError` if the file has changed since it was listed."""
         try:
-            # One that has been fetched was checked then.
+            # A prefetched file was checked when it was fetched.
             unchanged = self.content is not None or self.is_unchanged()
         except MissingFileError:
             unchanged = False
@@ -54,13 +57,13 @@ class InputFile:
 
 @dataclass(frozen=True, slots=True)
 class Range:
-    """The records of a file that begin in a range of its bytes. This is what a reader is given."""
+    """A byte range of a file. A format's reader yields the records that begin in it."""
 
     file: InputFile
     start: int
     stop: int
     head: bytes
-    """The start of the whole file."""
+    """The first bytes of the whole file, for detecting its format and encoding."""
 
 
 def stat(location: Location) -> InputFile | None:
@@ -85,6 +88,7 @@ def stat(location: Location) -> InputFile | None:
 
 
 def remote_file(location: Location, info: dict[str, Any]) -> InputFile:
+    """An `InputFile` from the `info` dict that fsspec gives for it."""
     if info.get("size") is None:
         raise JobError(f"{location}: the server does not give the file's size. Download it first.")
     return InputFile(location, info["size"], next(iter(_versions(info)), ""))

@@ -19,16 +19,19 @@ _URL = re.compile(
 
 @dataclass
 class HubDataset:
+    """A dataset on the Hugging Face Hub, pinned to one commit."""
+
     name: str
     commit: str
     pinned: Location
-    """The path that was given, at that commit."""
+    """The source's path, with its revision replaced by the commit."""
     files: list[InputFile] = field(default_factory=list)
-    """Of the configuration and split, unless the path names files or a folder itself."""
+    """The files of the chosen config and split. Empty if the path names files or a folder."""
     text_by_line: bool = False
 
 
 def find(path: Location, config: str | None, split: str | None) -> HubDataset | None:
+    """The Hub dataset that `path` names, or None if it is not an `hf://datasets/` URL."""
     if not (url := _URL.fullmatch(path.url)):
         return None
     from huggingface_hub import HfApi
@@ -39,7 +42,7 @@ def find(path: Location, config: str | None, split: str | None) -> HubDataset | 
         commit = str(api.dataset_info(name, revision=revision, expand=["sha"]).sha)
     except Exception as error:
         raise JobError(f'cannot get the dataset "{name}": {remedy(error)}') from None
-    # A commit never changes, and the Hub limits requests, so its listings may be remembered.
+    # A commit never changes, and the Hub limits requests, so its listings are cached.
     options = path.options | {"use_listings_cache": True}
     root = Location(f"hf://datasets/{name}@{commit}", options)
     dataset = HubDataset(name, commit, replace(root, url=root.url + (url["below"] or "")))
@@ -48,9 +51,9 @@ def find(path: Location, config: str | None, split: str | None) -> HubDataset | 
     return dataset
 
 
-def choose_split(dataset: str, splits: list[str], asked: str | None) -> str:
-    """The one that was asked for, or else the only one, or else train."""
-    split = asked or (splits[0] if len(splits) == 1 else "train")
+def choose_split(dataset: str, splits: list[str], requested: str | None) -> str:
+    """The split to read: the requested one, or else the only one, or else train."""
+    split = requested or (splits[0] if len(splits) == 1 else "train")
     if split not in splits:
         raise JobError(
             f'{dataset} has no split "{split}" (see hub_split). {suggest(split, splits)}'
@@ -59,7 +62,7 @@ def choose_split(dataset: str, splits: list[str], asked: str | None) -> str:
 
 
 def _find_split(dataset: HubDataset, config: str | None, split: str | None) -> None:
-    """`datasets` knows the rules by which a repository's card and file names make its splits."""
+    """Set `dataset.files` to the files of a split, as the `datasets` library resolves them."""
     import datasets
 
     datasets.disable_progress_bars()

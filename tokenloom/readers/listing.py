@@ -15,7 +15,7 @@ from tokenloom.readers.walk import expand
 from tokenloom.storage.location import Location
 from tokenloom.terminal import some
 
-_ABOUT_THE_DATA = re.compile(
+_METADATA_FILES = re.compile(
     r"(readme|licen[cs]e|copying|notice)(\.(txt|md|rst))?|_success"
     r"|(dataset_infos?|dataset_dict|state)\.json|cache-[0-9a-f]{16}.*\.arrow"
     r"|[0-9a-f]{32}\.part|tokenloom-parts",
@@ -26,6 +26,8 @@ _SAVED_SPLITS = "dataset_dict.json"
 
 @dataclass
 class Listing:
+    """The files found at a source's paths: those to read, and the names of those skipped."""
+
     files: list[InputFile] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     revisions: dict[str, str] = field(default_factory=dict)
@@ -41,7 +43,10 @@ def list_files(
     split: str | None,
     output: Location,
 ) -> Listing:
-    """The data files in sorted order, each once, and the names of the others that were met."""
+    """List the data files at `paths`, sorted and without repeats. Files in `output` are skipped.
+
+    `config` and `split` apply to datasets on the Hub or saved by the `datasets` library.
+    """
     listing, chosen = Listing(), dict[str, InputFile]()
     for path in paths:
         if dataset := hub.find(path, config, split):
@@ -57,21 +62,21 @@ def list_files(
                 outside = [f for f in found if not f.location.url.startswith(inside)]
                 listing.skipped += [f"{output} (the output)"] * (len(outside) < len(found))
                 found = outside
-            data = found if base is None else _data(found, path, base, request, split)
+            data = found if base is None else _data_files(found, path, base, request, split)
             taken = {file.location.url for file in data if file.size}
             others = [file for file in found if file.location.url not in taken]
             if not taken and (base is not None or len(paths) == 1):
-                raise _nothing_at(path, others)
+                raise _no_data_error(path, others)
         chosen |= {file.location.url: file for file in data if file.size}
-        listing.skipped += _shown(others)
-    listing.files = _each_once([chosen[url] for url in sorted(chosen)])
+        listing.skipped += _sorted_names(others)
+    listing.files = _deduplicate([chosen[url] for url in sorted(chosen)])
     return listing
 
 
-def _each_once(files: list[InputFile]) -> list[InputFile]:
-    """A folder that links give several names is read under the first.
+def _deduplicate(files: list[InputFile]) -> list[InputFile]:
+    """Keep only the first name of a file that is reached through several linked folders.
 
-    A link to a file is a file of its own: the Hub's cache stores equal files so.
+    A link to a file counts as a separate file, because the Hub's cache stores equal files that way.
     """
     real, first = cache(os.path.realpath), dict[tuple[str, str], InputFile]()
     for file in files:
@@ -81,7 +86,7 @@ def _each_once(files: list[InputFile]) -> list[InputFile]:
 
 
 def _prefixes_of(output: Location, base: str) -> tuple[str, ...]:
-    """What the output's files begin with when found in `base`, if either is named by a link too."""
+    """The URL prefixes of the output's files in a listing of `base`, allowing for symlinks."""
     prefixes = [f"{output.url}/"]
     if output.is_local and "://" not in base:
         real_base, real_output = os.path.realpath(base), os.path.realpath(output.url)
@@ -90,10 +95,10 @@ def _prefixes_of(output: Location, base: str) -> tuple[str, ...]:
     return tuple(prefixes)
 
 
-def _data(
+def _data_files(
     found: list[InputFile], path: Location, base: str, request: Request, split: str | None
 ) -> list[InputFile]:
-    """The files of a folder, or of a glob's matches, that are to be read."""
+    """Select the files to read from a folder's contents or a glob's matches."""
     is_folder = base == path.url
     if is_folder and any(file.location == path / _SAVED_SPLITS for file in found):
         folder = _saved_split(path, split)
@@ -102,14 +107,14 @@ def _data(
     for file in found:
         parts = file.location.url[len(base) :].split("/")
         hidden = any(part.startswith(".") or part == "__MACOSX" for part in parts)
-        if file.size and not hidden and not _ABOUT_THE_DATA.fullmatch(parts[-1]):
+        if file.size and not hidden and not _METADATA_FILES.fullmatch(parts[-1]):
             by_kind.setdefault(detect.kind_by_name(file.location.url), []).append(file)
     everything = [file for files in by_kind.values() for file in files]
     if (kind := request.format.kind) != "auto":
         return everything if kind == "text" else by_kind.get(kind, everything)
     if not (named := by_kind.keys() - {None}):
-        return [] if is_folder else everything  # A glob is taken at its word.
-    # Beside other data, a .txt is a note, and so is a table that has no column for the text.
+        return [] if is_folder else everything  # A glob's matches are read whatever their names.
+    # Beside other formats, .txt files and CSV files without the text column are taken for notes.
     if named - {"text"}:
         named -= {"text"}
     if named > {"csv"}:
@@ -118,7 +123,7 @@ def _data(
 
 
 def _saved_split(folder: Location, split: str | None) -> Location:
-    """One split of what `DatasetDict.save_to_disk` wrote, so that no test set is trained on."""
+    """The folder of one split of a saved `DatasetDict`, so that its test set is not read."""
     try:
         splits = list(json.loads((folder / _SAVED_SPLITS).read())["splits"])
     except (ValueError, KeyError, TypeError):
@@ -128,14 +133,14 @@ def _saved_split(folder: Location, split: str | None) -> Location:
     return folder / hub.choose_split(f"{folder}", splits, split)
 
 
-def _shown(files: list[InputFile]) -> list[str]:
+def _sorted_names(files: list[InputFile]) -> list[str]:
     return sorted(f"{file.location}" for file in files)
 
 
-def _nothing_at(path: Location, others: list[InputFile]) -> JobError:
+def _no_data_error(path: Location, others: list[InputFile]) -> JobError:
     if not any(file.size for file in others):
         return JobError(f"{path}: found no data, only empty files or none.")
     return JobError(
-        f"{path}: found no data, only {some(_shown(others))}. "
+        f"{path}: found no data, only {some(_sorted_names(others))}. "
         "To read files with other names, give the source a `format`, such as text."
     )

@@ -1,4 +1,4 @@
-"""Records that are chats, in OpenAI's form or ShareGPT's."""
+"""Parses chat records, in OpenAI's or ShareGPT's format, into OpenAI's."""
 
 import json
 from dataclasses import dataclass, replace
@@ -16,12 +16,15 @@ _ROLES |= dict.fromkeys(["tool", "observation"], "tool")
 
 
 class WrongChatError(Exception):
-    """Says what is wrong with a record."""
+    """A record is not a valid chat. The message says why."""
 
 
 @dataclass(frozen=True)
 class ChatFields(Fields):
-    """`text` names the column of messages. Steps get that in OpenAI's form, and its plain text."""
+    """`Fields` for a source of chats, where `text` names the column of messages.
+
+    Steps get that column in OpenAI's format, and the messages' plain text as the text.
+    """
 
     tools: str | None = None
 
@@ -48,24 +51,25 @@ class ChatFields(Fields):
 
 
 def messages_of(value: Any) -> list[Message]:
+    """Validate a list of messages, or its JSON, and convert it to OpenAI's format."""
     return [_message(item, n) for n, item in enumerate(_list(value, "messages"), 1)]
 
 
 def plain_text(messages: list[Message]) -> str:
-    """What is said, without the template: for filters, hashes and matching."""
-    said = [
-        own
-        if isinstance(own, str)
-        else json.dumps(own, ensure_ascii=False, sort_keys=True, default=str)
+    """A chat's contents and tool calls without any template, for filters, hashes and matching."""
+    parts = [
+        part
+        if isinstance(part, str)
+        else json.dumps(part, ensure_ascii=False, sort_keys=True, default=str)
         for message in messages
-        for own in (message.get("content"), message.get("tool_calls"))
-        if own
+        for part in (message.get("content"), message.get("tool_calls"))
+        if part
     ]
-    return "\n".join(said)
+    return "\n".join(parts)
 
 
 def _values(column: Column) -> list[Any]:
-    """Arrow gives every struct all the keys that any has, so its nulls were never written."""
+    """A column as Python values. Null keys of Arrow structs are removed, since Arrow adds them."""
     return list(column) if isinstance(column, list) else _without_nulls(as_list(column))
 
 
@@ -76,6 +80,7 @@ def _without_nulls(value: Any) -> Any:
 
 
 def _parsed(value: Any) -> Any:
+    """`value` decoded if it is a string of JSON, and otherwise unchanged."""
     try:
         return json.loads(value) if isinstance(value, str) else value
     except (ValueError, RecursionError):
@@ -89,16 +94,17 @@ def _list(value: Any, what: str) -> list[Any]:
 
 
 def _message(item: Any, number: int) -> Message:
+    """Validate one message and convert it to OpenAI's format. `number` is for errors."""
     if not isinstance(item, dict):
         raise WrongChatError(f"message {number} is {kind_of(item)}, not an object")
     message = {key: value for key, value in item.items() if value is not None}
     if "role" not in message and "from" in message:
-        speaker, said = str(message.pop("from")), message.pop("value", None)
+        speaker, value = str(message.pop("from")), message.pop("value", None)
         if speaker not in _ROLES:
             raise WrongChatError(f'message {number} is from "{speaker}", which is no known role')
-        message |= {"role": _ROLES[speaker], "content": said}
+        message |= {"role": _ROLES[speaker], "content": value}
         if speaker == "function_call":
-            calls = _parsed(said) if isinstance(_parsed(said), list) else [_parsed(said)]
+            calls = _parsed(value) if isinstance(_parsed(value), list) else [_parsed(value)]
             calls = [{"type": "function", "function": call} for call in calls]
             message |= {"content": "", "tool_calls": calls}
     if not isinstance(message.get("role"), str):

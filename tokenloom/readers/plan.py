@@ -1,4 +1,4 @@
-"""Turns a source's keys into its units, and the way to read them."""
+"""Plans the reading of one source: from its config to its units of work."""
 
 from dataclasses import dataclass, field, replace
 
@@ -16,6 +16,8 @@ from tokenloom.usercode.code import Code, code_of
 
 @dataclass(frozen=True)
 class Inputs:
+    """Everything needed to read one source: the request, the units, and where they came from."""
+
     request: Request
     units: list[Unit]
     listing: Listing = field(default_factory=Listing)
@@ -27,7 +29,7 @@ class Inputs:
 
     @property
     def names(self) -> list[str]:
-        """Of the files, or of the units of a user's source, in order."""
+        """The names of the source's files, or of a custom source's units, in order."""
         return [span.name for unit in self.units for span in unit.spans if not span.continues]
 
 
@@ -38,7 +40,10 @@ def plan_inputs(
     limit: int | None,
     output: Location,
 ) -> Inputs:
-    """A trial is one unit of whole files, which stops at the limit."""
+    """List a source's files and group them into units.
+
+    With a `limit`, there is a single unit of whole files, which stops after that many records.
+    """
     listing, code = Listing(), None
     files: list[list[Span]]
     if source.use is not None:
@@ -55,7 +60,7 @@ def plan_inputs(
         ]
     if limit and files:
         return Inputs(request, [Unit(tuple(span for (span,) in files), limit)], listing, code)
-    # A user's units are never joined: only the source knows how much work each is.
+    # A custom source's units are never merged: only the source knows how much work each is.
     return Inputs(
         request, make_units(files, 0 if code else tuning.unit_bytes or UNIT_BYTES), listing, code
     )

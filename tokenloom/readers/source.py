@@ -8,20 +8,57 @@ from tokenloom.document import Document
 
 
 class Source:
-    """Records from anywhere. Made on the driver and on the workers, so keep the constructor cheap."""
+    """The base class of a custom source, which yields records from anywhere.
+
+    Implement `units` and `read`, and name the class in a source's `use`. The source's `path`, and
+    any key that is not tokenloom's, are passed to the constructor. It runs on the driver and on
+    each worker, so keep it cheap.
+
+    Example:
+        >>> class Squares(tokenloom.Source):
+        ...     files = ()
+        ...
+        ...     def units(self):
+        ...         return [0, 100]
+        ...
+        ...     def read(self, unit):
+        ...         return [f"{n} squared is {n * n}." for n in range(unit, unit + 100)]
+        >>> job = {"tokenizer": "bytes", "sources": [{"name": "sums", "use": Squares}]}
+        >>> len(tokenloom.run(job, output="out/squares", quiet=True)["train"].documents)
+        200
+    """
 
     files: Sequence[str | os.PathLike[str]] | None = None
-    """The files, folders or globs that it reads, or `()` for none. Its work is reused while they are
-    unchanged; if it does not say, nothing is reused."""
+    """The files, folders or globs that every unit reads, or `()` for none. Work is reused while
+    they are unchanged. If neither this nor `files_of` is given, nothing is reused."""
 
     def units(self) -> Iterable[Any]:
-        """JSON values, in order, each naming a few seconds of work. Called on the driver."""
+        """List the pieces of work. Called on the driver.
+
+        Returns:
+            JSON values, in a fixed order, each of which names a few seconds of work.
+        """
         raise NotImplementedError
 
     def read(self, unit: Any) -> Iterable[str | Mapping[str, Any] | Document]:
-        """A unit's records, the same ones in the same order every time. Called on a worker."""
+        """Read one unit. Called on a worker, and again if the task is retried.
+
+        Args:
+            unit: A value from `units`, after a round trip through JSON.
+
+        Returns:
+            The unit's records as strings, dicts or `Document`s. They must be the same, and in the
+            same order, every time.
+        """
         raise NotImplementedError
 
     def files_of(self, unit: Any) -> Sequence[str | os.PathLike[str]] | None:
-        """What this unit reads beside `files`. A change to them redoes no other unit."""
+        """Declare the inputs of one unit, so that changing them redoes only that unit.
+
+        Args:
+            unit: A value from `units`, after a round trip through JSON.
+
+        Returns:
+            The files, folders or globs that the unit reads besides `files`, or None if unknown.
+        """
         return None

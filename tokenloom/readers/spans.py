@@ -1,4 +1,4 @@
-"""Cuts files into spans. How they are cut depends on the files alone."""
+"""Cuts files into spans. The cuts depend only on the files, never on the number of workers."""
 
 import uuid
 from collections.abc import Iterator, Sequence
@@ -13,16 +13,18 @@ from tokenloom.readers.file import InputFile, Range
 from tokenloom.terminal import one_line
 
 UNIT_BYTES = 2**25
-"""About a third of a second of work. A large file's units are larger: there would be too many otherwise."""
-_LARGEST, _UNITS_PER_FILE = 2**28, 16
+"""The usual size of a unit: about a third of a second of work. Large files get larger units."""
+_MAX_UNIT_BYTES, _UNITS_PER_FILE = 2**28, 16
 _EXPANSION = 4
-"""About how much more text a compressed file holds than its size says."""
+"""The assumed compression ratio of a compressed file."""
 _FILE_COST = 2**14
 """Opening a file is counted as reading this many bytes."""
 
 
 @dataclass(frozen=True, slots=True)
 class FileSpan:
+    """A `Span` of the records that begin in a byte range of one file."""
+
     file: InputFile
     start: int
     stop: int
@@ -41,8 +43,8 @@ class FileSpan:
 
     @property
     def work(self) -> int:
-        dense = detect.is_compressed(self.file.location.url)
-        return self.size * (_EXPANSION if dense else 1) + _FILE_COST
+        is_compressed = detect.is_compressed(self.file.location.url)
+        return self.size * (_EXPANSION if is_compressed else 1) + _FILE_COST
 
     @property
     def identity(self) -> Any:
@@ -55,7 +57,10 @@ class FileSpan:
         return name if whole else f"{name}, bytes {self.start} to {self.stop}"
 
     def read(self, request: Request) -> Iterator[Records]:
-        """A file that is being rewritten only looks damaged, so that is checked first."""
+        """Yield the span's records, and fail if the file has changed since it was listed.
+
+        A file that is being rewritten looks damaged, so a change is reported ahead of other errors.
+        """
         try:
             for records in detect.read(self._range(), request):
                 if records.bad:
@@ -66,22 +71,23 @@ class FileSpan:
             raise
         self.file.check_unchanged()
 
-    def marks_before(self, request: Request) -> int:
-        return detect.marks_before(self._range(), request)
+    def positions_before(self, request: Request) -> int:
+        return detect.positions_before(self._range(), request)
 
     def _range(self) -> Range:
         return Range(self.file, self.start, self.stop, self.file.head(detect.HEAD_BYTES))
 
 
 def cut(file: InputFile, unit_bytes: int | None) -> list[FileSpan]:
-    target = unit_bytes or min(max(file.size // _UNITS_PER_FILE, UNIT_BYTES), _LARGEST)
+    """Cut a file into spans of about equal size. A compressed file is always one span."""
+    target = unit_bytes or min(max(file.size // _UNITS_PER_FILE, UNIT_BYTES), _MAX_UNIT_BYTES)
     count = 1 if detect.is_compressed(file.location.url) else -(-file.size // target)
     cuts = [file.size * n // count for n in range(count + 1)]
     return [FileSpan(file, cuts[n], cuts[n + 1]) for n in range(count)]
 
 
 def fetched(spans: Sequence[Span]) -> Sequence[Span]:
-    """A run of small remote files is fetched at once, since each costs a wait and little else."""
+    """Prefetch a unit's small remote files in parallel, since latency is most of their cost."""
     remote = [s for s in spans if isinstance(s, FileSpan) and not s.file.location.is_local]
     if len(spans) == 1 or len(remote) < len(spans):
         return spans

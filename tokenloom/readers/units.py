@@ -1,4 +1,4 @@
-"""Gathers spans into units, and reads a unit as blocks."""
+"""Groups spans into units of work, and reads a unit as blocks."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -13,15 +13,16 @@ from tokenloom.readers.spans import fetched
 from tokenloom.terminal import one_line
 
 Piece = tuple[Records, int, int]
-"""Records, with the position of their span in the unit, and the number of the first in the span."""
+"""A batch of records, its span's index in the unit, and its first record's number in that span."""
 
 
 @dataclass(frozen=True, slots=True)
 class Unit:
-    """A piece of one file, or several whole ones."""
+    """The input of one task: a span of one file, or several whole files."""
 
     spans: tuple[Span, ...]
     limit: int | None = None
+    """The most records to read, in a run with `--limit`."""
 
     @property
     def size(self) -> int:
@@ -29,9 +30,9 @@ class Unit:
 
     @property
     def work(self) -> int:
-        """A guess at the bytes of text."""
-        whole = sum(span.work for span in self.spans)
-        return min(whole, self.limit * 2**12) if self.limit else whole
+        """An estimate of the bytes of text in the unit."""
+        total = sum(span.work for span in self.spans)
+        return min(total, self.limit * 2**12) if self.limit else total
 
     def __str__(self) -> str:
         if len(self.spans) == 1:
@@ -42,15 +43,15 @@ class Unit:
 
 @dataclass
 class Block:
-    """Records of one unit, with where each came from."""
+    """A batch of records from one unit, with the origin of each."""
 
     records: Records
     spans: Ints
-    """Each record's span, by its position in the unit."""
+    """The index in `unit.spans` of each record's span."""
     numbers: Ints
     """Each record's number in its span."""
     nouns: dict[int, str]
-    """What the marks of each span count."""
+    """`Records.noun` for each span, by its index."""
     unit: Unit
     request: Request
 
@@ -62,15 +63,16 @@ class Block:
         return replace(self, records=records, spans=self.spans[rows], numbers=self.numbers[rows])
 
     def place(self, row: int) -> str:
+        """Where a record is, for an error message, such as "a.jsonl, line 12". May be slow."""
         span, noun = self.unit.spans[self.spans[row]], self.nouns[self.spans[row]]
         name = one_line(span.name)
         if noun == "file":
             return name
-        return f"{name}, {noun} {span.marks_before(self.request) + self.records.marks[row] + 1}"
+        return f"{name}, {noun} {span.positions_before(self.request) + self.records.positions[row] + 1}"
 
 
 def make_units(files: Sequence[Sequence[Span]], unit_bytes: int) -> list[Unit]:
-    """Given each file's spans. Consecutive files of one span share a unit, while they are small."""
+    """Group each file's spans into units. Consecutive small files share one, up to `unit_bytes`."""
     units: list[Unit] = []
     small: list[Span] = []
     work = 0
@@ -87,40 +89,42 @@ def make_units(files: Sequence[Sequence[Span]], unit_bytes: int) -> list[Unit]:
 
 
 def read_unit(unit: Unit, fields: Fields, request: Request) -> Iterator[Block]:
-    """Small files are joined, so that every block is worth the fixed cost of encoding one."""
-    waiting: list[Piece] = []
+    """Yield a unit's records as blocks. Small files are joined, since a block has a fixed cost."""
+    pending: list[Piece] = []
     size = 0
     try:
         for piece in _pieces(unit, fields, request):
-            waiting.append(piece)
+            pending.append(piece)
             size += piece[0].text.nbytes + 64
             if size >= request.block_bytes // 2:
-                yield join_pieces(waiting, unit, request)
-                waiting, size = [], 0
+                yield join_pieces(pending, unit, request)
+                pending, size = [], 0
     except TokenloomError:
-        if waiting:  # These may fill a quota, and then the error is never reached.
-            yield join_pieces(waiting, unit, request)
+        if pending:  # These records may fill a quota, in which case the error does not matter.
+            yield join_pieces(pending, unit, request)
         raise
-    if waiting:
-        yield join_pieces(waiting, unit, request)
+    if pending:
+        yield join_pieces(pending, unit, request)
 
 
 def _pieces(unit: Unit, fields: Fields, request: Request) -> Iterator[Piece]:
-    left = unit.limit or 2**63
-    for position, span in enumerate(unit.spans if unit.limit else fetched(unit.spans)):
+    """Yield the batches of each span in turn, up to the unit's limit."""
+    remaining = unit.limit or 2**63
+    for span_index, span in enumerate(unit.spans if unit.limit else fetched(unit.spans)):
         number = 0
         for read in span.read(request):
             records = fields.apply(read, request)
-            records = records.between(0, left) if len(records.text) > left else records
-            yield records, position, number
+            records = records.between(0, remaining) if len(records.text) > remaining else records
+            yield records, span_index, number
             number += len(records.text)
-            if not (left := left - len(records.text)):
+            if not (remaining := remaining - len(records.text)):
                 return
 
 
 def join_pieces(pieces: list[Piece], unit: Unit, request: Request) -> Block:
-    records, positions, _ = zip(*pieces, strict=True)
-    spans = np.repeat(positions, [len(piece.text) for piece in records])
+    """Concatenate batches of one unit into a block."""
+    records, span_indices, _ = zip(*pieces, strict=True)
+    spans = np.repeat(span_indices, [len(piece.text) for piece in records])
     numbers = np.concatenate([np.arange(first, first + len(r.text)) for r, _, first in pieces])
-    nouns = {position: piece.noun for piece, position, _ in pieces}
+    nouns = {span_index: piece.noun for piece, span_index, _ in pieces}
     return Block(Records.join(records), spans, numbers, nouns, unit, request)

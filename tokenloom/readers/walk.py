@@ -1,4 +1,4 @@
-"""Finds all the files at a path: itself, those in a folder, or those that a glob matches."""
+"""Expands a path, which may be a file, a folder or a glob, into files."""
 
 import glob
 import os
@@ -16,7 +16,7 @@ _HUB_NAME = re.compile(r"[\w-]+/[\w-]+")
 
 
 def expand(path: Location) -> tuple[list[InputFile], str | None]:
-    """The files at `path`, and the folder that they were looked for in, if they were."""
+    """The files at `path`, and the folder that was searched, or None if `path` is one file."""
     try:
         file = stat(path)
     except MissingFileError:
@@ -29,24 +29,24 @@ def expand(path: Location) -> tuple[list[InputFile], str | None]:
             raise JobError(f"{path}: no such file or folder.{hint}") from None
         parts = path.url.split("/")
         base = "/".join(parts[: next(n for n, part in enumerate(parts) if glob.has_magic(part))])
-        if not (files := _matching(path)):
+        if not (files := _glob_files(path)):
             raise JobError(f"{path}: the pattern matches no file.") from None
         return files, base
-    return ([file], None) if file else (_below(path), path.url)
+    return ([file], None) if file else (_files_below(path), path.url)
 
 
-def _below(folder: Location) -> list[InputFile]:
+def _files_below(folder: Location) -> list[InputFile]:
     if not folder.is_local:
         return _remote_files(folder, folder.request(lambda fs, path: fs.find(path, detail=True)))
 
-    def refuse(error: OSError) -> None:
+    def on_error(error: OSError) -> None:
         raise TokenloomError(f"{one_line(error.filename)}: {error.strerror}.")
 
-    return [_listed(Location(path)) for path in walk(folder.url, refuse)]
+    return [_stat_entry(Location(path)) for path in walk(folder.url, on_error)]
 
 
-def _listed(location: Location) -> InputFile:
-    """A broken link or a socket in a folder is an error only if it is named like data."""
+def _stat_entry(location: Location) -> InputFile:
+    """Stat a folder's entry. A broken link or a socket is an error only if named like data."""
     try:
         return stat(location) or InputFile(location, 0, "")
     except TokenloomError:
@@ -55,20 +55,21 @@ def _listed(location: Location) -> InputFile:
         return InputFile(location, 0, "")
 
 
-def _matching(pattern: Location) -> list[InputFile]:
+def _glob_files(pattern: Location) -> list[InputFile]:
+    """The files that a glob matches, and all files below the folders that it matches."""
     if pattern.is_local:
-        # The working directory was put in front of the pattern, and is no part of it.
+        # The working directory was prepended to the pattern, so its special characters are literal.
         here = pattern.here + "/"
         url = pattern.url
         url = glob.escape(here) + url.removeprefix(here) if url.startswith(here) else url
         matches = [Location(name) for name in glob.glob(url, recursive=True)]
-        files = [_listed(match) for match in matches if not os.path.isdir(match.url)]
+        files = [_stat_entry(match) for match in matches if not os.path.isdir(match.url)]
         folders = [match for match in matches if os.path.isdir(match.url)]
     else:
         found = pattern.request(lambda fs, path: fs.glob(path, detail=True))
         files = _remote_files(pattern, found)
         folders = [_sibling(pattern, name) for name, i in found.items() if i["type"] != "file"]
-    return files + [file for folder in folders for file in _below(folder)]
+    return files + [file for folder in folders for file in _files_below(folder)]
 
 
 def _remote_files(origin: Location, found: dict[str, dict[str, Any]]) -> list[InputFile]:
@@ -80,10 +81,10 @@ def _remote_files(origin: Location, found: dict[str, dict[str, Any]]) -> list[In
 
 
 def _sibling(origin: Location, path: str) -> Location:
-    """The URL of a path in the same store, with whatever host and user the first one has."""
+    """The location of `path` in the same store as `origin`, with the same host and user."""
     if "://" in path:
         return replace(origin, url=path)
-    own = origin.filesystem()[1].lstrip("/")
-    at = origin.url.rfind(own) if own else -1
+    origin_path = origin.filesystem()[1].lstrip("/")
+    at = origin.url.rfind(origin_path) if origin_path else -1
     root = origin.url[:at] if at > 0 else origin.url.partition("://")[0] + "://"
     return replace(origin, url=root + path.lstrip("/"))

@@ -1,1 +1,1 @@
-"""One module for each format, with a function `read(range, request)` that yields records."""
+"""The file formats. Each has a module whose `read(byte_range, request)` yields `Records`."""

@@ -1,4 +1,4 @@
-"""CSV and TSV. Every cell is text, and nothing is converted."""
+"""Reads CSV and TSV. Every cell is a string, and nothing is converted."""
 
 import csv
 import io
@@ -20,7 +20,7 @@ from tokenloom.terminal import some
 
 _DELIMITERS = ",\t;|"
 _HEADER_LINES = 20
-"""How far down the header is looked for."""
+"""How many lines at the top of a file are searched for the header."""
 
 
 class _NoHeaderError(TokenloomError):
@@ -29,46 +29,50 @@ class _NoHeaderError(TokenloomError):
 
 @dataclass(frozen=True)
 class _Header:
+    """A file's header line, with the index of each requested column in `indices`."""
+
     line: int
     delimiter: str
     cells: list[str]
-    positions: dict[str, int]
+    indices: dict[str, int]
 
 
-def read(where: Range, request: Request) -> Iterator[Records]:
-    if where.start:
+def read(byte_range: Range, request: Request) -> Iterator[Records]:
+    """Yield all of a file's records for its first range, and nothing for any other."""
+    if byte_range.start:
         return  # A newline may be inside quotes, so only the first range can find the rows.
-    with open_text(where.file, where.head, request.format.encoding) as stream:
-        lines = _Lines(stream, where.file)
+    with open_text(byte_range.file, byte_range.head, request.format.encoding) as stream:
+        lines = _Lines(stream, byte_range.file)
         top = list(itertools.islice(lines, _HEADER_LINES))
-        header = _find_header(top, where.file, request)
+        header = _find_header(top, byte_range.file, request)
         csv.field_size_limit(max(csv.field_size_limit(), 2 * LARGEST_RECORD))
         quoting: Any = csv.QUOTE_MINIMAL if request.format.quoted else csv.QUOTE_NONE
         below = itertools.chain(top[header.line + 1 :], lines)
         reader = csv.reader(below, delimiter=header.delimiter, quoting=quoting, strict=True)
-        rows, marks, size = [], [], 0
+        rows, positions, size = [], [], 0
         lines.record = header.line + 1
         try:
             for row in reader:
                 if row:
                     rows.append(row)
-                    marks.append(lines.record)
+                    positions.append(lines.record)
                 size += lines.size
                 lines.record, lines.size = header.line + 1 + reader.line_num, 0
                 if size >= request.block_bytes:
-                    yield _records(rows, marks, header, request)
-                    rows, marks, size = [], [], 0
+                    yield _records(rows, positions, header, request)
+                    rows, positions, size = [], [], 0
         except csv.Error as error:
-            # Not a bad record: where the next one begins is unknown.
+            # This cannot be skipped as a bad record, because the next record's start is unknown.
             raise TokenloomError(
-                f"{where.file.location}, line {lines.record + 1}: a quoted cell does not end "
+                f"{byte_range.file.location}, line {lines.record + 1}: a quoted cell does not end "
                 f"properly ({error}). Fix it, or set the source's format.quoted to false if "
                 "quotes are plain text in this file."
             ) from None
-        yield _records(rows, marks, header, request)
+        yield _records(rows, positions, header, request)
 
 
 def has_text(file: InputFile, request: Request) -> bool:
+    """Whether the file's header has the column that holds the text."""
     with open_text(file, file.head(64), request.format.encoding) as stream:
         try:
             _find_header(list(itertools.islice(_Lines(stream, file), _HEADER_LINES)), file, request)
@@ -78,7 +82,7 @@ def has_text(file: InputFile, request: Request) -> bool:
 
 
 class _Lines(Iterator[str]):
-    """The file's lines, refusing a record that grows past the limit."""
+    """Iterates over a file's lines, and raises if one record exceeds the size limit."""
 
     def __init__(self, stream: IO[bytes], file: InputFile) -> None:
         self._text = io.TextIOWrapper(stream, "utf-8", "surrogateescape", newline="")
@@ -96,64 +100,66 @@ class _Lines(Iterator[str]):
 
 
 def _find_header(top: list[str], file: InputFile, request: Request) -> _Header:
-    """The first line that names the text's column, under the delimiter that gives it most cells."""
-    usual = "\t" if ".tsv" in file.location.url.rpartition("/")[2].lower() else ","
-    delimiters = request.format.delimiter or usual + _DELIMITERS
+    """Find the first line that names the text column, using the delimiter that gives most cells."""
+    default = "\t" if ".tsv" in file.location.url.rpartition("/")[2].lower() else ","
+    delimiters = request.format.delimiter or default + _DELIMITERS
     needed = [request.text] if request.text else request.columns
     above: list[list[str]] = []
     for number, line in enumerate(top):
-        splits = {d: next(csv.reader([line[: 2**16]], delimiter=d), []) for d in delimiters}
-        for delimiter, cells in sorted(splits.items(), key=lambda split: -len(split[1])):
-            positions = _positions(cells, request.wanted, file)
-            if not positions.keys() & needed:
+        candidates = {d: next(csv.reader([line[: 2**16]], delimiter=d), []) for d in delimiters}
+        for delimiter, cells in sorted(candidates.items(), key=lambda split: -len(split[1])):
+            indices = _column_indices(cells, request.wanted, file)
+            if not indices.keys() & needed:
                 continue
             # A title has fewer cells than the header. Anything else above it may be data.
             titles = [
-                _filled(next(csv.reader([t[: 2**16]], delimiter=delimiter), []))
+                _count_filled(next(csv.reader([t[: 2**16]], delimiter=delimiter), []))
                 for t in top[:number]
             ]
-            if max(titles, default=0) >= _filled(cells):
+            if max(titles, default=0) >= _count_filled(cells):
                 raise TokenloomError(
                     f"{file.location}: line {number + 1} looks like the header, but the lines above "
                     "it look like data. Remove them, or put the header first."
                 )
-            return _Header(number, delimiter, cells, positions)
-        above.append(max(splits.values(), key=len))
+            return _Header(number, delimiter, cells, indices)
+        above.append(max(candidates.values(), key=len))
     if any("\0" in line for line in top):
         raise TokenloomError(
             f"{file.location} is not UTF-8 text. Save it as that, or give the source's format.encoding."
         )
-    names = [f'"{cell[:40]}"' for cell in max(above[:5], key=_filled, default=[])]
+    names = [f'"{cell[:40]}"' for cell in max(above[:5], key=_count_filled, default=[])]
     raise _NoHeaderError(
         f'{file.location}: there is no column "{needed[0]}". The header has {some(names, 12)}: '
         "choose one with --text, or the source's key `text`."
     )
 
 
-def _positions(cells: list[str], names: tuple[str, ...], file: InputFile) -> dict[str, int]:
-    """Case and the spaces around a name matter only between columns that differ in nothing else."""
-    positions = {}
+def _column_indices(cells: list[str], names: tuple[str, ...], file: InputFile) -> dict[str, int]:
+    """The index of each of `names` in the header. Exact matches win over those ignoring case."""
+    indices = {}
     for name in names:
-        alike = [n for n, cell in enumerate(cells) if _plain(cell) == _plain(name)]
-        found = [n for n in alike if cells[n] == name] or alike
+        similar = [n for n, cell in enumerate(cells) if _normalize(cell) == _normalize(name)]
+        found = [n for n in similar if cells[n] == name] or similar
         if len(found) > 1:
             raise TokenloomError(
                 f'{file.location}: several columns are named "{name}". Rename one.'
             )
         if found:
-            positions[name] = found[0]
-    return positions
+            indices[name] = found[0]
+    return indices
 
 
-def _plain(name: str) -> str:
+def _normalize(name: str) -> str:
     return name.strip().strip('"\ufeff').casefold()
 
 
-def _filled(cells: list[str]) -> int:
+def _count_filled(cells: list[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
 
 
-def _records(rows: list[list[str]], marks: list[int], header: _Header, request: Request) -> Records:
+def _records(
+    rows: list[list[str]], positions: list[int], header: _Header, request: Request
+) -> Records:
     bad = {}
     for number, row in enumerate(rows):
         if problem := _problem(row, header):
@@ -161,27 +167,31 @@ def _records(rows: list[list[str]], marks: list[int], header: _Header, request: 
             rows[number] = [""] * len(header.cells)
 
     def column(name: str | None) -> Column:
-        position = header.positions.get(name or "")
-        return [None] * len(rows) if position is None else [row[position] for row in rows]
+        index = header.indices.get(name or "")
+        return [None] * len(rows) if index is None else [row[index] for row in rows]
 
     text = pa.array(column(request.text) if request.text else [""] * len(rows), pa.large_string())
     columns = {name: column(name) for name in request.columns}
-    return Records(text, columns, np.array(marks, np.int64), bad, fields=lambda row: header.cells)
+    return Records(
+        text, columns, np.array(positions, np.int64), bad, fields=lambda row: header.cells
+    )
 
 
 def _problem(row: list[str], header: _Header) -> tuple[str, str] | None:
-    """A cause and a remedy."""
+    """The cause and remedy if a row is bad, or None. Pads a short but valid row in place."""
     width = len(header.cells)
     if len(row) != width:
         # Spreadsheets add empty cells at the end of a line, to the header too.
-        if _filled(row[width:]) or (_filled(header.cells[len(row) :]) and _filled(row)):
+        if _count_filled(row[width:]) or (
+            _count_filled(header.cells[len(row) :]) and _count_filled(row)
+        ):
             cause = f"the row has {len(row)} cell{'s' * (len(row) > 1)}, and the header {width}"
             return cause, f"Fix the row (a cell that holds {header.delimiter!r} needs quotes)"
         row += [""] * (width - len(row))
     if row == header.cells and width > 1:
         return "the row repeats the header", "Remove the row"
-    for position in header.positions.values():
-        if not row[position].isascii() and SURROGATE.search(row[position]):
+    for index in header.indices.values():
+        if not row[index].isascii() and SURROGATE.search(row[index]):
             remedy = "Save the file as UTF-8, give the source's format.encoding (such as cp1252)"
-            return f'"{header.cells[position]}" is not valid UTF-8', remedy
+            return f'"{header.cells[index]}" is not valid UTF-8', remedy
     return None

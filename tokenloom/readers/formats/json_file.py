@@ -1,4 +1,4 @@
-"""JSON Lines, or one array of objects: the first character says which."""
+"""Reads JSON Lines, or a single JSON array of objects. The first character tells them apart."""
 
 import codecs
 import itertools
@@ -14,17 +14,17 @@ from tokenloom.readers.formats.lines import blocks_of_lines, too_large
 from tokenloom.readers.formats.streams import is_plain, open_text
 
 
-def read(where: Range, request: Request) -> Iterator[Records]:
-    plain = is_plain(where.head, request.format.encoding)
-    if where.start and not (plain and not is_array(where.head)):
-        return  # The first range reads the whole of a file that cannot be entered halfway.
-    with open_text(where.file, where.head, request.format.encoding) as stream:
-        start = b"" if plain else stream.read(len(where.head) + 64)
-        if is_array(where.head if plain else start):
-            yield from _array(stream, start, where.file, request)
+def read(byte_range: Range, request: Request) -> Iterator[Records]:
+    plain = is_plain(byte_range.head, request.format.encoding)
+    if byte_range.start and not (plain and not is_array(byte_range.head)):
+        return  # An array or a compressed file cannot be read from an offset: its first range reads it all.
+    with open_text(byte_range.file, byte_range.head, request.format.encoding) as stream:
+        start = b"" if plain else stream.read(len(byte_range.head) + 64)
+        if is_array(byte_range.head if plain else start):
+            yield from _array(stream, start, byte_range.file, request)
             return
         number = 0
-        for lines, count in blocks_of_lines(stream, where, request, start):
+        for lines, count in blocks_of_lines(stream, byte_range, request, start):
             number += count
             records = parse_lines(lines, count, number, request)
             records.lines = count
@@ -36,15 +36,23 @@ def is_array(head: bytes) -> bool:
 
 
 def _array(stream: IO[bytes], start: bytes, file: InputFile, request: Request) -> Iterator[Records]:
+    """Yield the items of a top-level array as records, without loading the whole array.
+
+    `start` is what has already been read from `stream`.
+    """
     scanner, number = Scanner(), 0
     unfinished, opened = bytearray(), False
     blocks = itertools.chain([start], iter(lambda: stream.read(request.block_bytes), b""))
     for block in filter(None, blocks):
         positions, characters, depths = scanner.scan(block)
         # The array's own brackets, and the commas between its items.
-        own = (depths < 1) | ((depths == 1) & (characters != ord("]")) & (characters != ord("}")))
+        top_level = (depths < 1) | (
+            (depths == 1) & (characters != ord("]")) & (characters != ord("}"))
+        )
         items, begin, closed = [], 0, False
-        for position, depth in zip(positions[own].tolist(), depths[own].tolist(), strict=True):
+        for position, depth in zip(
+            positions[top_level].tolist(), depths[top_level].tolist(), strict=True
+        ):
             if opened:
                 items.append(bytes(unfinished + block[begin:position]))
             unfinished, opened, begin = bytearray(), True, position + 1

@@ -1,4 +1,4 @@
-"""Decodes JSON objects, one to a string of bytes. Only the fields that the job uses are built."""
+"""Decodes JSON objects into `Records`. Only the fields that the job uses are built."""
 
 import functools
 import json
@@ -17,15 +17,15 @@ from tokenloom.readers.values import DEEPEST, room_to_recurse, without_surrogate
 
 
 def parse_lines(lines: bytes, count: int, stop: int, request: Request) -> Records:
-    """`lines` stand for the `count` lines before the mark `stop`."""
-    if records := _parse_ordinary(lines, count, stop - count, request):
+    """Parse a block of JSON Lines that covers the `count` lines before position `stop`."""
+    if records := _parse_fast(lines, count, stop - count, request):
         return records
     items = split(lines)
     return parse(items, stop - len(items), request, "line")
 
 
-def _parse_ordinary(lines: bytes, count: int, first: int, request: Request) -> Records | None:
-    """What `parse` gives, a few times as fast, or None if any line needs a closer look."""
+def _parse_fast(lines: bytes, count: int, first: int, request: Request) -> Records | None:
+    """Parse with a compiled kernel, or return None if any line needs the general `parse`."""
     if not request.is_large or not request.text or request.text in request.columns:
         return None
     from tokenloom.kernels.json_strings import lift
@@ -40,15 +40,18 @@ def _parse_ordinary(lines: bytes, count: int, first: int, request: Request) -> R
         rows = decoder.decode_lines(rest)
     except (ValueError, RecursionError):
         return None
-    columns, marks = _columns(rows, request, request.columns), np.arange(first, first + count)
-    return Records(text, columns, marks, fields=lambda row: _fields(split(lines)[row]))
+    columns, positions = _columns(rows, request, request.columns), np.arange(first, first + count)
+    return Records(text, columns, positions, fields=lambda row: _fields(split(lines)[row]))
 
 
 def parse(items: list[bytes], first: int, request: Request, noun: str) -> Records:
-    """`first` is the mark of the first item. Blank lines are not records."""
+    """Parse one JSON object from each item, where the first is at position `first`.
+
+    Blank lines are left out. An item that the fast decoder rejects gets a lenient second try.
+    """
     names = request.wanted
-    kind, decoder = _decoder(names, request.text)
-    decode = decoder.decode if decoder else _refuse
+    row_type, decoder = _decoder(names, request.text)
+    decode = decoder.decode if decoder else _always_fail
     rows: list[Any] = []
     blank, bad, repaired = [], {}, []
     for number, item in enumerate(items):
@@ -65,17 +68,17 @@ def parse(items: list[bytes], first: int, request: Request, noun: str) -> Record
                 else:
                     values = without_surrogates(raw := [record.get(name) for name in names])
                     repaired += [len(rows)] * (values != raw)
-            rows.append(kind(*values))
+            rows.append(row_type(*values))
 
     columns = _columns(rows, request, names)
     text = pa.array(columns[request.text] if request.text else [""] * len(rows), pa.large_string())
-    marks = np.delete(np.arange(first, first + len(items)), blank)
+    positions = np.delete(np.arange(first, first + len(items)), blank)
 
     def fields(row: int) -> list[str]:
-        return _fields(items[marks[row] - first])
+        return _fields(items[positions[row] - first])
 
     columns = {name: columns[name] for name in request.columns}
-    return Records(text, columns, marks, bad, repaired, noun=noun, fields=fields)
+    return Records(text, columns, positions, bad, repaired, noun=noun, fields=fields)
 
 
 def _columns(rows: list[Any], request: Request, names: tuple[str, ...]) -> dict[str, Column]:
@@ -90,24 +93,24 @@ def _fields(item: bytes) -> list[str]:
 
 @functools.cache
 def _decoder(names: tuple[str, ...], text: str | None) -> tuple[Any, Any]:
-    """A class with `c0`, `c1`, ... for the names, and a decoder to it, if there can be one."""
+    """A msgspec struct with the fields `c0`, `c1`, ... for `names`, and its decoder or None."""
     fields: list[Any] = [
         (f"c{n}", str) if name == text else (f"c{n}", Any, None) for n, name in enumerate(names)
     ]
     rename = {f"c{n}": name for n, name in enumerate(names)}
     try:
-        kind = msgspec.defstruct("Record", fields, rename=rename, gc=False)
+        row_type = msgspec.defstruct("Record", fields, rename=rename, gc=False)
     except ValueError:  # msgspec takes no name with a quote or a backslash in it.
         return msgspec.defstruct("Record", fields), None
-    return kind, msgspec.json.Decoder(kind)
+    return row_type, msgspec.json.Decoder(row_type)
 
 
-def _refuse(item: bytes) -> Any:
+def _always_fail(item: bytes) -> Any:
     raise ValueError
 
 
 def _parse_leniently(item: bytes, text: str | None) -> dict[str, Any] | Bad:
-    """Accepts what Python writes (NaN, huge integers, lone surrogates), or says what is wrong."""
+    """Parse with Python's `json`, which allows NaN and lone surrogates, or say what is wrong."""
     if item.count(b"[") + item.count(b"{") > DEEPEST and is_deeper_than(item, DEEPEST):
         return Bad.of(f"the record is nested deeper than the limit of {DEEPEST:,}", item)
     try:

@@ -1,4 +1,4 @@
-"""Cuts a range of a file into lines. Only a newline ends one."""
+"""Cuts a byte range of a file into lines. Only a line feed ends a line."""
 
 from collections.abc import Iterator
 from typing import IO
@@ -13,22 +13,22 @@ from tokenloom.terminal import size
 
 
 def blocks_of_lines(
-    stream: IO[bytes], where: Range, request: Request, start: bytes = b""
+    stream: IO[bytes], byte_range: Range, request: Request, start: bytes = b""
 ) -> Iterator[tuple[bytes, int]]:
-    """Yields whole lines, each ended by a newline, and how many lines they stand for.
+    """Yield blocks of whole lines, each with the number of lines that it covers.
 
-    `start` is what has already been read from a range that begins the file. A block that is blank
-    throughout is only counted.
+    `start` is what has already been read, for a range at the start of the file. Blank lines are
+    counted, but a block that has only blank lines leaves them out.
     """
-    plain, step = is_plain(where.head, request.format.encoding), request.block_bytes
-    if where.start:
-        stream.seek(where.start - 1)
-        while stream.tell() < where.stop and (piece := stream.readline(step)):
+    plain, step = is_plain(byte_range.head, request.format.encoding), request.block_bytes
+    if byte_range.start:
+        stream.seek(byte_range.start - 1)
+        while stream.tell() < byte_range.stop and (piece := stream.readline(step)):
             if piece.endswith(b"\n"):
                 break
     number = 0
     while True:
-        left = where.stop - stream.tell() if plain else step
+        left = byte_range.stop - stream.tell() if plain else step
         if not (block := start + stream.read(max(min(left, step), 0))):
             return
         start = b""
@@ -38,11 +38,13 @@ def blocks_of_lines(
         if unfinished := block[end:]:
             line = unfinished + stream.readline(LARGEST_RECORD + 2 - len(unfinished))
             if len(line.removesuffix(b"\n")) > LARGEST_RECORD:
-                raise too_large(where.file, f"line {lines_before(where) + number + count + 1}")
-            is_whole_file = not (where.start or number or count or line.endswith(b"\n"))
+                raise too_large(
+                    byte_range.file, f"line {lines_before(byte_range) + number + count + 1}"
+                )
+            is_whole_file = not (byte_range.start or number or count or line.endswith(b"\n"))
             if is_whole_file and b"\r" in line.strip():
                 raise TokenloomError(
-                    f"{where.file.location}: its lines end in carriage returns alone. "
+                    f"{byte_range.file.location}: its lines end in carriage returns alone. "
                     "Convert them to newlines, as `tr '\\r' '\\n'` does."
                 )
             lines += [memoryview(line.removesuffix(b"\n")), memoryview(b"\n")]
@@ -55,15 +57,18 @@ def split(lines: bytes) -> list[bytes]:
     return lines.split(b"\n")[:-1]
 
 
-def lines_before(where: Range) -> int:
-    if not where.start:
+def lines_before(byte_range: Range) -> int:
+    """The number of lines that begin before the range."""
+    if not byte_range.start:
         return 0
-    cuts = [*range(0, where.start - 1, 2**24), where.start - 1]
-    return 1 + sum(block.count(b"\n") for block in map(where.file.location.read, cuts, cuts[1:]))
+    cuts = [*range(0, byte_range.start - 1, 2**24), byte_range.start - 1]
+    return 1 + sum(
+        block.count(b"\n") for block in map(byte_range.file.location.read, cuts, cuts[1:])
+    )
 
 
 def too_large(file: InputFile, place: str) -> TokenloomError:
-    """Never skipped: the record may have no end."""
+    """The error for a record over the size limit. It is never skipped, as it may have no end."""
     return TokenloomError(
         f"{file.location}, {place}: the record is larger than the limit of {size(LARGEST_RECORD)}. "
         "Check the file's format, or split the record."

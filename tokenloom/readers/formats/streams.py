@@ -1,4 +1,4 @@
-"""Opens a file as UTF-8 bytes, whatever its first bytes say that it is wrapped in."""
+"""Opens a file as a stream of UTF-8 bytes, decompressing and transcoding it as needed."""
 
 import bz2
 import codecs
@@ -26,7 +26,7 @@ SUFFIXES = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz")
 _LONG_WINDOW: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}
 _OPENERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     rb"\x1f\x8b": gzip.open,
-    # A zstd file may open with a frame that is there to be skipped.
+    # A zstd file may begin with a skippable frame.
     rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": lambda file: zstd.open(
         file, options=_LONG_WINDOW
     ),
@@ -40,53 +40,57 @@ _BOMS = {
     codecs.BOM_UTF16_BE: "utf-16",
 }
 # Text compresses by 3 to 10 times. A small file is allowed one record of the largest size.
-_MOST_EXPANSION, _ALWAYS_ALLOWED = 200, 2**27 + 2**25
+_MAX_EXPANSION, _ALWAYS_ALLOWED = 200, 2**27 + 2**25
 _BUFFER = 2**16
 
 
 def is_plain(head: bytes, encoding: str | None) -> bool:
-    """Whether reading can start in the middle of the file."""
-    return not _opener(head) and not _foreign(head, encoding)
+    """Whether the file is uncompressed UTF-8, and so can be read from any offset."""
+    return not _decompressor(head) and not _other_encoding(head, encoding)
 
 
 @contextmanager
 def open_text(file: InputFile, head: bytes, encoding: str | None) -> Iterator[IO[bytes]]:
-    """Positioned after any byte order mark. Bytes that are not UTF-8 are left for the reader."""
-    foreign = None
+    """Open a file as UTF-8 bytes, after any byte order mark. The bytes are not validated."""
+    other_encoding = None
     try:
         with file.open(sequential=True) as raw:
             stream: Any = raw
-            if opener := _opener(head):
-                stream = io.BufferedReader(_Limited(opener(raw), file), _BUFFER)
+            if decompress := _decompressor(head):
+                stream = io.BufferedReader(_SizeLimited(decompress(raw), file), _BUFFER)
                 head = stream.peek(4)
             if head.startswith(codecs.BOM_UTF8):
                 stream.read(len(codecs.BOM_UTF8))
-            elif foreign := _foreign(head, encoding):
-                stream = io.BufferedReader(_Recoded(stream, foreign), _BUFFER)
+            elif other_encoding := _other_encoding(head, encoding):
+                stream = io.BufferedReader(_Transcoded(stream, other_encoding), _BUFFER)
             yield stream
     except UnicodeError:
         raise TokenloomError(
-            f"{file.location}: the file is not valid {foreign}. Save it again as UTF-8."
+            f"{file.location}: the file is not valid {other_encoding}. Save it again as UTF-8."
         ) from None
     except (EOFError, OSError, zlib.error, zstd.ZstdError, lzma.LZMAError) as error:
         state = "stops halfway" if isinstance(error, EOFError) else f"is damaged ({error})"
         raise TokenloomError(f"{file.location}: the file {state}. Copy or make it again.") from None
 
 
-def _opener(head: bytes) -> Callable[[IO[bytes]], Any] | None:
-    return next((opener for magic, opener in _OPENERS.items() if re.match(magic, head)), None)
+def _decompressor(head: bytes) -> Callable[[IO[bytes]], Any] | None:
+    return next(
+        (decompress for magic, decompress in _OPENERS.items() if re.match(magic, head)), None
+    )
 
 
-def _foreign(head: bytes, encoding: str | None) -> str | None:
-    """The file's encoding, if that is not UTF-8. A byte order mark has the last word."""
+def _other_encoding(head: bytes, encoding: str | None) -> str | None:
+    """The file's encoding, or None for UTF-8. A byte order mark overrides `encoding`."""
     found = next((name for bom, name in _BOMS.items() if head.startswith(bom)), encoding)
     return None if found in ("utf-8", "utf-8-sig") else found
 
 
-class _Limited(io.RawIOBase):
+class _SizeLimited(io.RawIOBase):
+    """A decompressed stream that raises if it expands too far, as a zip bomb does."""
+
     def __init__(self, stream: IO[bytes], file: InputFile) -> None:
         self._stream, self._file = stream, file
-        self._left = self._allowed = max(file.size * _MOST_EXPANSION, _ALWAYS_ALLOWED)
+        self._left = self._allowed = max(file.size * _MAX_EXPANSION, _ALWAYS_ALLOWED)
 
     def readable(self) -> bool:
         return True
@@ -103,15 +107,17 @@ class _Limited(io.RawIOBase):
         return len(data)
 
 
-class _Recoded(io.RawIOBase):
+class _Transcoded(io.RawIOBase):
+    """A stream in another encoding, converted to UTF-8 as it is read."""
+
     def __init__(self, stream: IO[bytes], encoding: str) -> None:
-        self._text, self._waiting = io.TextIOWrapper(stream, encoding, newline=""), b""
+        self._text, self._pending = io.TextIOWrapper(stream, encoding, newline=""), b""
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        waiting = self._waiting or self._text.read(_BUFFER // 4).encode()
-        data, self._waiting = waiting[: len(buffer)], waiting[len(buffer) :]
+        pending = self._pending or self._text.read(_BUFFER // 4).encode()
+        data, self._pending = pending[: len(buffer)], pending[len(buffer) :]
         buffer[: len(data)] = data
         return len(data)

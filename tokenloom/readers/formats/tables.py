@@ -23,6 +23,7 @@ _TEXT_TYPES = (
 
 @contextmanager
 def explaining(file: InputFile, kind: str) -> Iterator[None]:
+    """Turn Arrow's errors into a `TokenloomError` that names the damaged file."""
     try:
         yield
     except (pa.ArrowException, OSError, UnicodeError) as error:
@@ -33,10 +34,10 @@ def explaining(file: InputFile, kind: str) -> Iterator[None]:
 
 
 def check_schema(file: InputFile, schema: pa.Schema, request: Request) -> list[str]:
-    """The wanted columns that the file has."""
+    """The requested columns that the file has. Raises if the text column is unusable."""
     text = request.text
-    if twice := [name for name in request.wanted if schema.names.count(name) > 1]:
-        problem = f'several columns are named "{twice[0]}"'
+    if duplicates := [name for name in request.wanted if schema.names.count(name) > 1]:
+        problem = f'several columns are named "{duplicates[0]}"'
     elif text and text not in schema.names:
         problem = f'there is no column "{text}"'
     elif text and _value_type(schema.field(text).type) not in _TEXT_TYPES:
@@ -52,10 +53,13 @@ def check_schema(file: InputFile, schema: pa.Schema, request: Request) -> list[s
 def records_of(
     batch: pa.RecordBatch, first: int, file: InputFile, names: list[str], request: Request
 ) -> Iterator[Records]:
-    """In blocks, so that text which a dictionary holds once is never all spelt out at a time."""
+    """Yield a batch as `Records` of about `block_bytes` each. `first` is its first row's number.
+
+    Cutting comes before decoding, so a dictionary-encoded column is never expanded all at once.
+    """
     for name in batch.schema.names:
         column = batch[name]
-        # Text is checked below, where a bad record can be told from its neighbours.
+        # The text's UTF-8 is validated later, row by row, so that only the bad records fail.
         (_as_binary(column) if name == request.text else column).validate(full=True)
     sizes = (
         _sizes(batch[request.text])
@@ -69,13 +73,13 @@ def records_of(
         block, count = batch.slice(start, stop - start), stop - start
         text, bad = _text(block[request.text] if request.text else pa.repeat("", count), request)
         columns: dict[str, Column] = {
-            name: _simple(block[name]) if name in block.schema.names else [None] * count
+            name: _plain_layout(block[name]) if name in block.schema.names else [None] * count
             for name in request.columns
         }
         if request.text in columns:
             columns[request.text] = text
-        marks = np.arange(first + start, first + stop)
-        yield Records(text, columns, marks, bad, noun="row", fields=lambda row: names)
+        positions = np.arange(first + start, first + stop)
+        yield Records(text, columns, positions, bad, noun="row", fields=lambda row: names)
 
 
 def _value_type(kind: pa.DataType) -> pa.DataType:
@@ -83,7 +87,7 @@ def _value_type(kind: pa.DataType) -> pa.DataType:
 
 
 def _as_binary(column: pa.Array) -> pa.Array:
-    """The same buffers, with no claim to be UTF-8."""
+    """View a string column as binary, without copying or validating it."""
     if pa.types.is_dictionary(column.type):
         return pa.DictionaryArray.from_arrays(column.indices, _as_binary(column.dictionary))
     binary = dict(zip(_TEXT_TYPES[:3], _TEXT_TYPES[3:], strict=False)).get(column.type)
@@ -91,6 +95,7 @@ def _as_binary(column: pa.Array) -> pa.Array:
 
 
 def _sizes(column: pa.Array) -> Ints:
+    """The length in bytes of each value, with 0 for null."""
     if pa.types.is_dictionary(column.type):
         lengths = pc.binary_length(column.dictionary.cast(pa.large_binary())).take(column.indices)
     else:
@@ -98,10 +103,10 @@ def _sizes(column: pa.Array) -> Ints:
     return np.asarray(lengths.fill_null(0))
 
 
-def _simple(column: pa.Array) -> pa.Array:
-    """The same values in a layout that every Arrow function takes."""
+def _plain_layout(column: pa.Array) -> pa.Array:
+    """Decode dictionaries and views into a layout that every Arrow function accepts."""
     if pa.types.is_dictionary(column.type):
-        return _simple(column.dictionary).take(column.indices)
+        return _plain_layout(column.dictionary).take(column.indices)
     if column.type in (pa.string(), pa.string_view()):
         return column.cast(pa.large_string())
     return (
@@ -110,8 +115,9 @@ def _simple(column: pa.Array) -> pa.Array:
 
 
 def _text(column: pa.Array, request: Request) -> tuple[pa.LargeStringArray, dict[int, Bad]]:
+    """A column as strings, and the rows that are null or not UTF-8, which become empty."""
     # Neither format promises that a string column is UTF-8; a cast from binary checks it.
-    raw = _simple(column).cast(pa.large_binary())
+    raw = _plain_layout(column).cast(pa.large_binary())
     try:
         if not raw.null_count:
             return raw.cast(pa.large_string()), {}

@@ -1,4 +1,4 @@
-"""Plain text, with a record for each file, line or paragraph."""
+"""Reads plain text, with one record for each file, line or paragraph."""
 
 from collections.abc import Iterator
 from typing import IO
@@ -15,68 +15,71 @@ from tokenloom.readers.formats.streams import is_plain, open_text
 _FIELD = "text"
 
 
-def read(where: Range, request: Request) -> Iterator[Records]:
+def read(byte_range: Range, request: Request) -> Iterator[Records]:
     if request.text not in (_FIELD, None):
-        raise JobError(f'{where.file.location} is plain text, whose only field is "{_FIELD}".')
+        raise JobError(f'{byte_range.file.location} is plain text, whose only field is "{_FIELD}".')
     per, encoding = request.format.per or "file", request.format.encoding
-    if where.start and (per != "line" or not is_plain(where.head, encoding)):
+    if byte_range.start and (per != "line" or not is_plain(byte_range.head, encoding)):
         return  # The first range reads the whole file.
-    with open_text(where.file, where.head, encoding) as stream:
+    with open_text(byte_range.file, byte_range.head, encoding) as stream:
         if per == "line":
-            yield from _lines(stream, where, request)
+            yield from _lines(stream, byte_range, request)
         elif per == "paragraph":
             yield from _paragraphs(
-                stream, Range(where.file, 0, where.file.size, where.head), request
+                stream, Range(byte_range.file, 0, byte_range.file.size, byte_range.head), request
             )
-        elif len(content := _whole(stream)) > LARGEST_RECORD:
-            raise too_large(where.file, "as one record (see format.per)")
+        elif len(content := _read_all(stream)) > LARGEST_RECORD:
+            raise too_large(byte_range.file, "as one record (see format.per)")
         else:
             yield _records([content], [0], request, "file")
 
 
-def _whole(stream: IO[bytes]) -> bytes:
+def _read_all(stream: IO[bytes]) -> bytes:
+    """Read the rest of the stream, up to one byte more than the record size limit."""
     # Asking for the limit at once would reserve that much for every small file.
     start = stream.read(2**16)
     return start if len(start) < 2**16 else start + stream.read(LARGEST_RECORD + 1 - len(start))
 
 
-def _lines(stream: IO[bytes], where: Range, request: Request) -> Iterator[Records]:
+def _lines(stream: IO[bytes], byte_range: Range, request: Request) -> Iterator[Records]:
     number = 0
-    for block, count in blocks_of_lines(stream, where, request):
+    for block, count in blocks_of_lines(stream, byte_range, request):
         lines, number = split(block), number + count
-        marks = [n for n, line in enumerate(lines, number - len(lines)) if line.strip()]
+        positions = [n for n, line in enumerate(lines, number - len(lines)) if line.strip()]
         records = _records(
-            [line.removesuffix(b"\r") for line in lines if line.strip()], marks, request
+            [line.removesuffix(b"\r") for line in lines if line.strip()], positions, request
         )
         records.lines = count
         yield records
 
 
-def _paragraphs(stream: IO[bytes], where: Range, request: Request) -> Iterator[Records]:
+def _paragraphs(stream: IO[bytes], byte_range: Range, request: Request) -> Iterator[Records]:
     number, first, size = 0, 0, 0
     paragraph: list[bytes] = []
-    for block, count in blocks_of_lines(stream, where, request):
+    for block, count in blocks_of_lines(stream, byte_range, request):
         lines, number = split(block), number + count
-        done, marks = [], []
-        # Lines that were only counted are blank, and come first.
-        for mark, line in enumerate(
+        paragraphs, positions = [], []
+        # Lines that were counted but left out are blank, and come first.
+        for position, line in enumerate(
             [b""] * (count > len(lines)) + lines, number - len(lines) - (count > len(lines))
         ):
             if line.strip():
-                first, size = (first, size + len(line)) if paragraph else (mark, len(line))
+                first, size = (first, size + len(line)) if paragraph else (position, len(line))
                 paragraph.append(line.removesuffix(b"\r"))
                 if size + 32 * len(paragraph) > 2 * LARGEST_RECORD or size > LARGEST_RECORD:
-                    raise too_large(where.file, f"line {first + 1}")
+                    raise too_large(byte_range.file, f"line {first + 1}")
             elif paragraph:
-                done.append(b"\n".join(paragraph))
-                marks.append(first)
+                paragraphs.append(b"\n".join(paragraph))
+                positions.append(first)
                 paragraph = []
-        yield _records(done, marks, request)
+        yield _records(paragraphs, positions, request)
     if paragraph:
         yield _records([b"\n".join(paragraph)], [first], request)
 
 
-def _records(items: list[bytes], marks: list[int], request: Request, noun: str = "line") -> Records:
+def _records(
+    items: list[bytes], positions: list[int], request: Request, noun: str = "line"
+) -> Records:
     bad = {}
     for row, item in enumerate(items):
         if problem := _problem(item):
@@ -87,11 +90,12 @@ def _records(items: list[bytes], marks: list[int], request: Request, noun: str =
         name: text if name == _FIELD else [None] * len(items) for name in request.columns
     }
     return Records(
-        text, columns, np.array(marks, np.int64), bad, noun=noun, fields=lambda row: [_FIELD]
+        text, columns, np.array(positions, np.int64), bad, noun=noun, fields=lambda row: [_FIELD]
     )
 
 
 def _problem(item: bytes) -> str | None:
+    """Why these bytes are not text, or None if they are."""
     if b"\0" in item:
         return "it holds a NUL byte, as binary files and UTF-16 do"
     try:

@@ -74,7 +74,7 @@ def _tally(block: Block, part: PartWriter) -> None:
     for row, bad in sorted(records.bad.items()):
         tally = summary.spans[span := int(block.spans[row])]
         tally.bad, tally.cause = tally.bad + 1, tally.cause or inert(bad.cause)
-        place = {"span": span, "mark": records.marks[row], "record": block.numbers[row]}
+        place = {"span": span, "mark": records.positions[row], "record": block.numbers[row]}
         skipped.append(place | {"cause": inert(bad.cause), "excerpt": bad.excerpt})
     if skipped:
         part.add_skipped(pa.Table.from_pylist(skipped))

@@ -86,7 +86,7 @@ class Lines:
         pieces = [fields.apply(records, request) for records in read]
         edges = begin + offsets_of([len(line) + 1 for line in data.split(b"\n")])
         edges = np.minimum(edges, begin + len(data))
-        marks = np.concatenate([np.empty(0, np.int64), *(piece.marks for piece in pieces)])
+        marks = np.concatenate([np.empty(0, np.int64), *(piece.positions for piece in pieces)])
         inside = np.diff(np.clip(edges, where.start, where.stop))[marks]
         span = FileSpan(where.file, begin, begin + len(data))
         return Reading(span, pieces, shares=inside / np.diff(edges)[marks])
