@@ -46,14 +46,29 @@ def _hide_special_pieces(model: dict[str, Any]) -> bool:
     return bool(hidden)
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=2)
 def _loaded(model: bytes, special_is_text: bool) -> Any:
-    """Planning, the probe and the inline engine ask for the same one in turn."""
+    """Planning, the probe and the inline engine ask for the same one in turn, or two for chats."""
     import tokenizers
 
     tokenizer = tokenizers.Tokenizer.from_buffer(model)
     tokenizer.encode_special_tokens = special_is_text
     return tokenizer
+
+
+@lru_cache(maxsize=2)
+def _vocab_size(tokenizer: Any) -> int:
+    """Cached, like `_token_sizes`, because listing a vocabulary takes a tenth of a second."""
+    return max(tokenizer.get_vocab().values()) + 1
+
+
+@lru_cache(maxsize=2)
+def _token_sizes(tokenizer: Any, vocab_size: int) -> Ints:
+    sizes, vocab = np.zeros(vocab_size, np.int64), tokenizer.get_vocab()
+    sizes[list(vocab.values())] = list(map(len, vocab))
+    for id, token in tokenizer.get_added_tokens_decoder().items():
+        sizes[id] = len(token.content.encode())
+    return sizes
 
 
 class HuggingFace:
@@ -75,7 +90,7 @@ class HuggingFace:
 
     @property
     def vocab_size(self) -> int:
-        return self._spec.vocab_size or max(self._tokenizer.get_vocab().values()) + 1
+        return self._spec.vocab_size or _vocab_size(self._tokenizer)
 
     def encode(self, texts: pa.LargeStringArray) -> Tokens:
         encode = partial(self._encoder.encode_batch_fast, add_special_tokens=False)
@@ -108,13 +123,8 @@ class HuggingFace:
 
     @cached_property
     def sizes(self) -> Ints | None:
-        if type(self._tokenizer.decoder).__name__ != "ByteLevel":
-            return None
-        sizes, vocab = np.zeros(self.vocab_size, np.int64), self._tokenizer.get_vocab()
-        sizes[list(vocab.values())] = list(map(len, vocab))
-        for id, token in self._tokenizer.get_added_tokens_decoder().items():
-            sizes[id] = len(token.content.encode())
-        return sizes
+        is_byte_level = type(self._tokenizer.decoder).__name__ == "ByteLevel"
+        return _token_sizes(self._tokenizer, self.vocab_size) if is_byte_level else None
 
     def decode(self, ids: list[int]) -> str:
         return self._tokenizer.decode(ids, skip_special_tokens=False)
