@@ -1,8 +1,14 @@
+import functools
+import gc
 import os
 
+import gigatoken
 import pytest
 from hypothesis import HealthCheck, settings
 from support import texts, write_jsonl
+
+from tokenloom.tokenizers import on_huggingface
+from tokenloom.usercode import pickling
 
 # Ray lowers its workers' priority, and a busy test beside them would leave them no time at all.
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
@@ -16,6 +22,25 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    # Each search for garbage would otherwise walk through all of torch and transformers.
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def remembering_between_runs():
+    """A user's process makes one run, and this one thousands. What depends only on its arguments
+    is kept from one to the next: loaded tokenizers, and which modules belong to libraries."""
+    remember = functools.lru_cache(maxsize=8)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(gigatoken.Tokenizer, "from_json", remember(gigatoken.Tokenizer.from_json))
+        for name in ("_loaded", "_vocab_size", "_token_sizes"):
+            patch.setattr(on_huggingface, name, remember(getattr(on_huggingface, name).__wrapped__))
+        patch.setattr(pickling, "is_users", functools.cache(pickling.is_users))
+        yield
 
 
 @pytest.fixture(autouse=True)

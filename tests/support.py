@@ -9,6 +9,7 @@ import sys
 import time
 from pathlib import Path
 
+import fork_server
 import pytest
 import tokenizers
 from huggingface_hub import hf_hub_download
@@ -111,10 +112,19 @@ def skipped(out="out"):
     return list(map(json.loads, Path(out, "skipped.jsonl").read_text().splitlines()))
 
 
-def cli(*arguments, status=0, **options):
-    done = subprocess.run(
-        [*TOKENLOOM, *map(str, arguments)], capture_output=True, text=True, check=False, **options
-    )
+def cli(*arguments, status=0, fresh=False, **options):
+    """Runs the command in a process of its own. `options` are those of `subprocess.run`.
+
+    The process is forked with tokenloom imported, unless there are other options than `env`.
+    Pass `fresh` where Python's start matters: for what is imported, or a variable like PYTHONPATH.
+    """
+    arguments = list(map(str, arguments))
+    if fresh or options.keys() - {"env"} or sys.platform != "linux":
+        done = subprocess.run(
+            [*TOKENLOOM, *arguments], capture_output=True, text=True, check=False, **options
+        )
+    else:
+        done = fork_server.run(arguments, **options)
     assert done.returncode == status, done.stderr
     assert "Traceback" not in done.stderr
     return done

@@ -75,7 +75,7 @@ def own_text():
 def test_the_readme_runs_as_written(own_text):
     write_jsonl("out/sample/0.jsonl", ["As `make demo` leaves it."])
     for arguments in commands(PAGES[0]):
-        cli(*arguments)
+        cli(*arguments, fresh=True)
     exec(blocks(PAGES[0], "python")[0], names := {})
     assert len(names["train"].rows[7]["input_ids"]) == 2048
     assert Path("tokens-report.html").exists()

@@ -87,8 +87,8 @@ def pair(request, tmp_path_factory):
     return ours, theirs
 
 
-def assert_same(pair, strings):
-    ours, theirs = (encode(strings) for encode in pair)
+def assert_same(pair, strings, theirs=None):
+    ours, theirs = pair[0](strings), theirs or pair[1](strings)
     assert [
         text for text, one, other in zip(strings, ours, theirs, strict=True) if one != other
     ] == []
@@ -115,12 +115,12 @@ def test_code_points_in_several_contexts_get_the_librarys_tokens(pair):
 def test_a_million_of_one_character_get_the_librarys_tokens_or_are_a_bad_record(pair, character):
     strings = [f"a{character * 1_000_000}b"]
     try:
-        pair[1](strings)
+        theirs = pair[1](strings)
     except BaseException:
         with pytest.raises(TokenloomError, match="the tokenizer fails on it"):
             pair[0](strings)
     else:
-        assert_same(pair, strings)
+        assert_same(pair, strings, theirs)
 
 
 @pytest.mark.parametrize("backend", ["fast", "reference"])
