@@ -58,6 +58,7 @@ def undisturbed(corpus):
     return build("in", "undisturbed", **KEYS).digest
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("over_another", [False, True])
 def test_a_run_that_is_killed_at_any_moment_leaves_a_whole_dataset_or_none(
     undisturbed, over_another

@@ -34,7 +34,8 @@ def words(in_a_folder_of_its_own):
     Path("words").write_text("b a\nc\n")
 
 
-def test_a_users_source_defines_the_records_and_their_order_on_either_engine():
+@pytest.mark.parametrize("engine", ["local", pytest.param("ray", marks=pytest.mark.slow)])
+def test_a_users_source_defines_the_records_and_their_order_on_any_engine(engine):
     data = tokenloom.run(
         job(upper=True, keep=["size"], steps=[{"filter": lambda text: text != "A"}]),
         engine="inline",
@@ -47,7 +48,7 @@ def test_a_users_source_defines_the_records_and_their_order_on_either_engine():
     )
     assert Path("out/code/own.py").exists()
     inline = tokenloom.run(job(), output="inline", engine="inline")
-    assert inline.digest in cli("run", write_job(job()), "-o", "ray", "--engine", "ray").stdout
+    assert inline.digest in cli("run", write_job(job()), "-o", engine, "--engine", engine).stdout
 
 
 def test_its_parts_are_reused_until_a_file_that_it_declares_changes():

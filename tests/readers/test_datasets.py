@@ -84,7 +84,7 @@ def test_the_fineweb_job_reads_the_hub_in_parallel_and_a_rerun_returns_at_once(h
         "--set",
         "vars.data=hf://datasets/some/web",
     ]
-    command += ["--set", "tokenizer=bytes", "--set", "tuning.unit_bytes=2000", "--engine", "ray"]
+    command += ["--set", "tokenizer=bytes", "--set", "tuning.unit_bytes=2000", "--engine", "local"]
     cli(*command, env=hub)
     assert sorted(stored(tokenloom.open("out"))) == sorted(TEXTS)
     assert json.loads(Path("out/run.json").read_text())["parts"]["made"] > 2

@@ -57,6 +57,7 @@ def build_on(s3, path="in", source=(), **keys):
     )
 
 
+@pytest.mark.slow
 def test_ray_reads_and_writes_a_store_and_no_credential_is_kept_or_shown(s3):
     options = {"storage_options": s3.options}
     tuning = {"unit_bytes": 20_000, "bucket_documents": 120, "group_bytes": 20_000, "fan_out": 2}

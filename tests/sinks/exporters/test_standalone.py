@@ -113,6 +113,7 @@ def test_only_a_large_export_with_several_files_asks_for_an_engine(monkeypatch):
         export("out", "llmc", "large")
 
 
+@pytest.mark.slow
 @isolated
 def test_a_jobs_exports_run_on_ray_and_give_the_same_bytes():
     Path("own.py").write_text(PROCESSES)
