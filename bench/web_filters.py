@@ -11,7 +11,7 @@ import pyarrow.json
 from measure import command_line, launch, machine, print_table
 
 from tokenloom import Batch
-from tokenloom.steps.built_in import BuiltInCode
+from tokenloom.steps.builtin_code import BuiltInCode
 
 STEPS = ("gopher_repetition", "gopher_quality", "c4", "fineweb")
 PEER = Path(__file__).parent / "peers/datatrove_filters.py"

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tokenloom.config.job import Job
+    from tokenloom.corpus.base import CorpusStep
     from tokenloom.dataset.reader import Dataset
     from tokenloom.dataset.reader import open_dataset as open
     from tokenloom.document import Batch, Document
-    from tokenloom.driver import export, run
     from tokenloom.errors import JobError, TokenloomError
     from tokenloom.loader.torch import Loader as Loader
+    from tokenloom.pipeline.run import export, run
     from tokenloom.readers.source import Source
     from tokenloom.sinks.exporters.base import Exporter
     from tokenloom.sinks.exporters.litgpt import Litgpt
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 # Without Loader, which needs an extra: `import *` must work in any installation.
 __all__ = [
     "Batch",
+    "CorpusStep",
     "Dataset",
     "Document",
     "Exporter",
@@ -40,6 +42,7 @@ __all__ = [
 
 _HOMES = {
     "Batch": "document:Batch",
+    "CorpusStep": "corpus.base:CorpusStep",
     "Dataset": "dataset.reader:Dataset",
     "Document": "document:Document",
     "Exporter": "sinks.exporters.base:Exporter",
@@ -51,9 +54,9 @@ _HOMES = {
     "Map": "steps.base:Map",
     "Source": "readers.source:Source",
     "TokenloomError": "errors:TokenloomError",
-    "export": "driver:export",
+    "export": "pipeline.run:export",
     "open": "dataset.reader:open_dataset",
-    "run": "driver:run",
+    "run": "pipeline.run:run",
 }
 
 

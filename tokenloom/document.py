@@ -4,6 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+LOSS_MASK = "loss_mask"
+"""The array that has 0 for each token that is not trained on."""
+
 
 @dataclass
 class Document:

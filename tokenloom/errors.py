@@ -1,7 +1,8 @@
 """The errors that a user can mend. Each names the place, the cause and the way out."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from tokenloom.terminal import one_line
 
@@ -20,3 +21,12 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     if nearest := difflib.get_close_matches(word, choices, n=1):
         return f'Did you mean "{nearest[0]}"?'
     return f"The choices are: {', '.join(choices)}." if choices else "There are none."
+
+
+@contextmanager
+def at_key(key: str) -> Iterator[None]:
+    """Put the job's key that is at fault, such as `sources.web.path`, before any JobError's message."""
+    try:
+        yield
+    except JobError as error:
+        raise JobError(f"{key}: {error}") from error.__cause__

@@ -76,3 +76,13 @@ class Reporter:
         if done:
             speed = f", {done / seconds / 1e6:.1f} MB/s" if done / seconds >= 1e5 else ""
             self.say(f"{name}: {size(done)} in {seconds:.1f} s{speed}")
+
+
+class Stopwatch(dict[str, float]):
+    """The seconds spent in each phase of a run. `with stopwatch("write"):` adds to one."""
+
+    @contextmanager
+    def __call__(self, phase: str) -> Iterator[None]:
+        started = time.monotonic()
+        yield
+        self[phase] = round(self.get(phase, 0) + time.monotonic() - started, 3)

@@ -9,9 +9,9 @@ from support import build, counts, skipped, stored, write_jsonl
 from tokenloom.config.source import FormatConfig
 from tokenloom.kernels import json_strings
 from tokenloom.kernels.json_strings import lift
+from tokenloom.pipeline import planner
 from tokenloom.readers.base import Request
 from tokenloom.readers.formats.json_records import parse_lines
-from tokenloom.stages.plan import stage
 
 TEXT = st.lists(st.text() | st.sampled_from(['"', "\\", "\n", "\0", "x" * 31, "🙂"])).map("".join)
 VALUE = st.recursive(
@@ -94,7 +94,7 @@ def test_a_large_job_uses_the_kernel_and_gives_the_same_dataset(corpus, monkeypa
     write_jsonl("in/3.jsonl", ["fine", {"text": None}])
     keys = {"on_error": "skip", "source": {"keep": ["id"]}, "shuffle": False}
     small, lifted = build("in", "small", **keys), []
-    monkeypatch.setattr(stage, "_LARGE", 0)
+    monkeypatch.setattr(planner, "_LARGE", 0)
     monkeypatch.setattr(json_strings, "lift", lambda *a: lifted.append(lift(*a)) or lifted[-1])
     large = build("in", **keys)
     assert [own is None for own in lifted] == [False, False, False, True]

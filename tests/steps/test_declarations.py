@@ -1,7 +1,7 @@
 """What a step may declare, and the drops and notes that a map may return."""
 
 import importlib.metadata
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow.compute as pc
 import pytest
@@ -11,7 +11,8 @@ from support import counts, stored
 import tokenloom
 from tokenloom import Batch, Document, JobError, TokenloomError
 from tokenloom.config.source import StepConfig
-from tokenloom.steps.plan import plan_step
+from tokenloom.steps.function import FunctionStep
+from tokenloom.steps.load import load_step
 
 
 def each(text):
@@ -83,21 +84,26 @@ def test_draw_is_the_same_in_both_forms():
     assert outcome(texts, {"filter": half, "batch": True})[0] == kept
 
 
+def plan_step(config, seed):
+    step = FunctionStep.plan(*load_step(config), config.kind)
+    return replace(step, shared={"seed": str(seed)})
+
+
 def planned(seed=0, keys=(), **attributes):
     step = type("Own", (tokenloom.Filter,), {"__call__": lambda self, text: None, **attributes})
     return plan_step(StepConfig(use=step, **dict(keys)), seed)
 
 
 def test_only_a_step_that_draws_is_made_again_for_another_seed():
-    assert planned(0).fingerprint == planned(1).fingerprint
+    assert planned(0).recipe == planned(1).recipe
     sample = StepConfig(use="sample", share=0.5)
-    assert plan_step(sample, 0).fingerprint != plan_step(sample, 1).fingerprint
+    assert plan_step(sample, 0).recipe != plan_step(sample, 1).recipe
 
 
 def test_another_version_of_a_library_or_of_unicode_makes_the_work_again(monkeypatch):
     def fingerprints():
         normalize = plan_step(StepConfig(use="normalize"), 0)
-        return {planned(libraries="numpy").fingerprint, normalize.fingerprint}
+        return {repr(planned(libraries="numpy").recipe), repr(normalize.recipe)}
 
     before = fingerprints()
     assert fingerprints() == before
@@ -109,7 +115,7 @@ def test_another_version_of_a_library_or_of_unicode_makes_the_work_again(monkeyp
 def test_the_jobs_gpus_come_before_the_steps_and_change_no_part():
     own, given = planned(gpus=1), planned(keys={"gpus": 0}, gpus=1)
     assert (planned().gpus, own.gpus, given.gpus) == (0, 1, 0)
-    assert own.fingerprint == given.fingerprint
+    assert own.recipe == given.recipe
 
 
 @pytest.mark.parametrize(

@@ -16,8 +16,8 @@ from support import build, cli, job_for, stored, wait_for, write_job, write_json
 import tokenloom
 from tokenloom import JobError, TokenloomError
 from tokenloom.config.load import load_job
+from tokenloom.pipeline.planner import make_plan
 from tokenloom.progress import Reporter
-from tokenloom.stages.plan import make_plan
 from tokenloom.storage import lock, retry
 from tokenloom.storage.location import Location
 

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
+import tokenloom
 from tokenloom.cli.options import Address, Engine, EngineName, Out, Verbose, Workers
 from tokenloom.cli.signals import stop_on_signals
 from tokenloom.terminal import inert, plural, size
@@ -35,7 +36,6 @@ def export(
     verbose: Verbose = False,
 ) -> None:
     """Write a dataset in a trainer's format."""
-    from tokenloom import driver
     from tokenloom.config.overrides import override
     from tokenloom.storage.location import Location
 
@@ -43,7 +43,7 @@ def export(
     for setting in settings or ():
         override(options, setting)
     stop_on_signals()
-    files = driver.export(
+    files = tokenloom.export(
         out,
         format,
         output,

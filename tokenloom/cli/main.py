@@ -15,6 +15,7 @@ from tokenloom.cli.estimate import estimate
 from tokenloom.cli.export import export
 from tokenloom.cli.info import info
 from tokenloom.cli.init import init
+from tokenloom.cli.prune import prune
 from tokenloom.cli.report import report
 from tokenloom.cli.run import build, run
 from tokenloom.cli.show import show
@@ -49,7 +50,20 @@ def _tokenloom(
     """Turn raw text into shuffled, checksummed token arrays: the same bytes every time."""
 
 
-for _command in (init, estimate, build, run, info, show, report, trace, verify, diff, export):
+for _command in (
+    init,
+    estimate,
+    build,
+    run,
+    info,
+    show,
+    report,
+    trace,
+    verify,
+    diff,
+    export,
+    prune,
+):
     app.command(short_help=(_command.__doc__ or "").partition("\n")[0])(_command)
 
 

@@ -31,12 +31,13 @@ def build(
         str, Option("--output", "-o", metavar="OUT", help="The folder or URL to write.")
     ],
     tokenizer: Annotated[
-        str,
+        str | None,
         Option(
             metavar="NAME",
-            help="A Hugging Face name or folder, a tokenizer.json, tiktoken:NAME or bytes.",
+            help="A Hugging Face name or folder, a tokenizer.json, tiktoken:NAME or bytes. "
+            "[default: write the documents, as Parquet]",
         ),
-    ],
+    ] = None,
     seq_len: Annotated[
         int | None,
         Option(min=1, metavar="N", help="Pack rows of N tokens. [default: one long stream]"),
@@ -58,7 +59,7 @@ def build(
     overwrite: Overwrite = False,
     verbose: Verbose = False,
 ) -> None:
-    """Tokenize files, with no job file."""
+    """Make a dataset from files, with no job file."""
     job: dict[str, Any] = {
         "output": output,
         "tokenizer": tokenizer,

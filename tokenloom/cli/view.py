@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from tokenloom.dataset.manifest import LOSS_MASK, SKIPPED
+from tokenloom.dataset.manifest import SKIPPED
 from tokenloom.dataset.mask_runs import mask_runs
 from tokenloom.dataset.notes import entry_noun
 from tokenloom.dataset.reader import Dataset, Stream
+from tokenloom.document import LOSS_MASK
 from tokenloom.errors import JobError, suggest
 from tokenloom.terminal import one_line, plural
 

@@ -17,7 +17,8 @@ _RUNTIME_KEYS = {"vars", "output", "parts", "tuning", "expect"}
 def describe(job: Job, limit: int | None) -> dict[str, Any]:
     """The job as plain JSON, with defaults filled in and credentials removed."""
     config = {key: value for key, value in jsonable(job).items() if key not in _RUNTIME_KEYS}
-    del config["tokenizer"]["backend"]
+    if job.tokenizer:
+        del config["tokenizer"]["backend"]
     return redact_all(config | ({"limit": limit} if limit else {}))
 
 

@@ -12,7 +12,7 @@ from pydantic import (
 
 from tokenloom.config.amounts import parse_amount
 from tokenloom.config.pack import PackConfig
-from tokenloom.config.source import Amount, FormatConfig, SourceConfig
+from tokenloom.config.source import Amount, FormatConfig, SourceConfig, StepConfig
 from tokenloom.config.values import (
     Config,
     Count,
@@ -168,8 +168,8 @@ class Job(Config):
     """A validated job, with the keys of a job file as its attributes.
 
     Args:
-        **keys: The keys of a job file, shorthands included. `tokenizer` and `sources` are
-            required. Strings are taken as they are, without `${...}` substitution.
+        **keys: The keys of a job file, shorthands included. Only `sources` is required.
+            Strings are taken as they are, without `${...}` substitution.
 
     Raises:
         pydantic.ValidationError: If a key is unknown or a value is invalid.
@@ -186,15 +186,18 @@ class Job(Config):
     output: Path | None = None
     """The folder or URL to write."""
     parts: Path | None = None
-    """A store for tokenized parts, which is kept and which several jobs may share."""
+    """A store for parts and cached results, which is kept and which several jobs may share."""
     storage_options: dict[str, Any] = Field({}, repr=False)
     """fsspec's options for the store, such as an endpoint or credentials. Never recorded."""
     seed: int = 0
     """Seeds the shuffle and any step that draws random numbers. It does not affect the splits."""
-    tokenizer: Annotated[TokenizerConfig, BeforeValidator(shorthand("name"))]
-    """A Hugging Face name or folder, a tokenizer.json, tiktoken:NAME or bytes."""
+    tokenizer: Annotated[TokenizerConfig, BeforeValidator(shorthand("name"))] | None = None
+    """A Hugging Face name or folder, a tokenizer.json, tiktoken:NAME or bytes.
+    With none, the result is documents."""
     sources: Annotated[list[SourceConfig], Field(min_length=1)]
     """Where the records come from, and the steps that they go through."""
+    steps: list[Annotated[StepConfig, BeforeValidator(shorthand("use"))]] = []
+    """Steps for every source, which run after each source's own."""
     budget: Annotated[Amount | None, BeforeValidator(partial(parse_amount, default="tokens"))] = (
         None
     )
@@ -217,7 +220,7 @@ class Job(Config):
     pack: Annotated[PackConfig, BeforeValidator(shorthand("kind"))] = PackConfig()
     """How documents are laid out: one long stream, or rows of seq_len tokens."""
     shard_tokens: Count = 2**26
-    """The number of tokens in a shard, rounded down to whole rows."""
+    """The tokens in a shard, rounded down to whole rows. With no tokenizer, bytes of text."""
     keep_dropped: bool = True
     """Whether samples of the dropped records are saved with the dataset."""
     export: Annotated[
@@ -264,8 +267,9 @@ class Job(Config):
         names = [source.name for source in self.sources]
         for name in set(self.dedup.priority) - set(names):
             raise ValueError(f'dedup.priority: there is no source "{name}"')
-        if self.budget and self.budget.unit != "tokens":
+        if self.tokenizer and self.budget and self.budget.unit != "tokens":
             raise ValueError('budget: give it in tokens, as in "12B tokens"')
+        has_dedup = self.dedup.kind != "none" or any(step.use == "dedup" for step in self.steps)
         if all(source.reference for source in self.sources):
             raise ValueError("sources: all are references, so nothing would be written")
         weights = [source.weight for source in self.sources if source.weight is not None]
@@ -273,17 +277,33 @@ class Job(Config):
             raise ValueError("sources: every weight is 0")
         for source in self.sources:
             key = f"sources.{source.name}"
-            if source.reference and self.dedup.kind == "none":
+            if source.reference and not has_dedup:
                 raise ValueError(f'{key}.reference: this needs "dedup: exact" or "dedup: near"')
             if weights and source.trains and source.weight is None:
                 raise ValueError(f"{key}.weight: other sources of train have one, so give it one")
             if source.weight and not source.trains:
                 raise ValueError(f"{key}.weight: weights share out train, and it has none of that")
-            if source.take == "sample" and not source.steps and source.use is None:
+            if source.take == "sample" and not (source.steps or self.steps) and source.use is None:
                 splits = [source.split] if source.split else ["train", *self.splits]
                 for split in source.quota.keys() - splits:
                     raise ValueError(
                         f"{key}.quota.{split}: the source gives only {', '.join(splits)}. Add the "
                         'split to "splits", or have the quota assign it with "take: first"'
                     )
+        return self
+
+    @model_validator(mode="after")
+    def _tokens_need_a_tokenizer(self) -> Self:
+        if self.tokenizer:
+            return self
+        if self.pack != PackConfig():
+            raise ValueError("pack: rows are made of tokens. Name a tokenizer, or leave this out")
+        if self.budget and self.budget.unit != "bytes":
+            raise ValueError('budget: name a tokenizer, or give it in bytes, as in "40 GB"')
+        for source in self.sources:
+            key = f"sources.{source.name}"
+            if any(amount.unit == "tokens" for amount in source.quota.values()):
+                raise ValueError(f"{key}.quota: name a tokenizer, or give it in bytes or documents")
+            if source.template or source.template_variables or source.train_on != "all":
+                raise ValueError(f"{key}: template and train_on need a tokenizer. Name one")
         return self

@@ -8,6 +8,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    StrictBool,
     model_validator,
 )
 
@@ -48,6 +49,13 @@ class StepConfig(Config):
     @property
     def kind(self) -> str:
         return next(key for key in ("use", "filter", "map") if getattr(self, key) is not None)
+
+
+class StepOptions(Config):
+    """tokenloom's keys that may stand beside a step, or under `tokenloom` if its code takes their names."""
+
+    cache: StrictBool | None = None
+    """Whether to keep the step's results for later runs. By default, if it declares models or gpus."""
 
 
 def _encoding(name: str) -> str:

@@ -8,15 +8,17 @@ from typing import Any, NotRequired, TypedDict
 import msgspec
 import numpy as np
 
+from tokenloom.document import LOSS_MASK
 from tokenloom.errors import TokenloomError
 from tokenloom.hashing import canonical_json
 from tokenloom.storage.checksums import FileSum, is_inside
 from tokenloom.storage.location import Location, MissingFileError
 
-FORMAT, FORMAT_VERSION = "tokenloom", 1
+FORMAT = "tokenloom"
+TOKENS_VERSION, DOCUMENTS_VERSION = 1, 2
+"""The format versions of the two kinds of dataset. Each is the oldest that can hold its kind."""
 MANIFEST, SUMS, RUN = "manifest.json", "SHA256SUMS", "run.json"
 CARD, SKIPPED = "README.md", "skipped.jsonl"
-LOSS_MASK = "loss_mask"
 IGNORED = -100
 """The label that PyTorch's loss leaves out."""
 DOCUMENT_COLUMNS = (
@@ -49,14 +51,17 @@ class ArrayEntry(TypedDict):
 
 
 class ShardEntry(TypedDict):
-    """One shard of a stream. `starts` and `lengths` are hashes of its document boundaries."""
+    """One shard of a stream."""
 
     name: str
     position: int
     size: int
     documents: int
-    starts: str
-    lengths: str
+    starts: NotRequired[str]
+    lengths: NotRequired[str]
+    """In a dataset of tokens: hashes of where its documents start, and of their lengths."""
+    texts: NotRequired[str]
+    """In a dataset of documents: a hash of its `content` columns."""
 
 
 class StreamEntry(TypedDict):
@@ -88,6 +93,8 @@ class MixEntry(TypedDict):
     share: float
     """The share of train's tokens that the weights asked for."""
     tokens: int
+    bytes: NotRequired[int]
+    """Only in a dataset of documents, whose shares are of bytes of text."""
     epochs: float
 
 
@@ -127,9 +134,12 @@ class Manifest(TypedDict):
     digest: str
     job: dict[str, Any]
     versions: dict[str, str]
-    tokenizer: dict[str, Any]
+    tokenizer: Any
+    """A mapping, or None in a dataset of documents."""
     seq_len: int | None
     arrays: dict[str, ArrayEntry]
+    content: NotRequired[list[str]]
+    """Only in a dataset of documents: the columns that the digest covers, `text` first."""
     columns: list[str]
     sources: dict[str, SourceCounts]
     benchmarks: dict[str, BenchmarkCounts]
@@ -144,17 +154,19 @@ def read_manifest(folder: Location) -> Manifest:
         raw = json.loads(file.read())
         if not isinstance(raw, dict) or raw.get("format") != FORMAT:
             raise ValueError("tokenloom did not write it")
-        if raw["format_version"] > FORMAT_VERSION:
+        if raw["format_version"] > DOCUMENTS_VERSION:
             raise TokenloomError(
                 f"{folder} has format version {raw['format_version']}, and this tokenloom reads "
-                f"up to {FORMAT_VERSION}. Upgrade tokenloom."
+                f"up to {DOCUMENTS_VERSION}. Upgrade tokenloom."
             )
         manifest = msgspec.convert(raw, Manifest)
         shards = [shard for stream in manifest["streams"].values() for shard in stream["shards"]]
         needed = {
             name for shard in shards for name in shard_files(shard["name"], manifest["arrays"])
         }
-        needed |= {f"tokenizer/{name}" for name in manifest["tokenizer"]["files"]}
+        needed |= {
+            f"tokenizer/{name}" for name in (manifest["tokenizer"] or {"files": []})["files"]
+        }
         if not needed <= manifest["files"].keys() or not all(map(is_inside, manifest["files"])):
             raise ValueError("its list of files is wrong")
     except MissingFileError:
@@ -194,6 +206,9 @@ def documents_file(shard: str) -> str:
 
 
 def shard_files(shard: str, arrays: Mapping[str, ArrayEntry]) -> list[str]:
+    """A dataset of documents has no arrays, and one file to a shard."""
+    if not arrays:
+        return [f"{shard}.parquet"]
     return [*(array_file(shard, array) for array in arrays.values()), documents_file(shard)]
 
 
@@ -219,9 +234,11 @@ def sha256_of_ints(values: Any) -> str:
 
 
 def digest_of(manifest: Manifest) -> str:
-    """The dataset's digest: a hash of each shard's arrays and document boundaries."""
+    """The dataset's digest: a hash of each shard's arrays and document boundaries, or of its texts."""
 
     def entry(shard: ShardEntry) -> dict[str, Any]:
+        if not manifest["arrays"]:
+            return {"texts": shard.get("texts")}
         files = {
             name: array_file(shard["name"], array) for name, array in manifest["arrays"].items()
         }

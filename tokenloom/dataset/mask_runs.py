@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tokenloom.dataset.manifest import LOSS_MASK
 from tokenloom.dataset.shards import Shards
+from tokenloom.document import LOSS_MASK
 
 
 def mask_runs(shards: Shards, start: int, stop: int) -> Iterator[tuple[int, int, bool | None]]:

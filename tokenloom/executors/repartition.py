@@ -29,7 +29,7 @@ Groups = Iterable[tuple[int, Producer]]
 
 @dataclass(frozen=True)
 class Repartitioner:
-    engine: Executor
+    executor: Executor
     scratch: Location
     fan_out: int
     task_bytes: int
@@ -73,7 +73,7 @@ class Repartitioner:
                 parents.append(parent)
                 yield partial(_partition, producer, column, divisor, ways, folder / str(number))
 
-        indexes = in_order(self.report.counting(label, self.engine.run(tasks())))
+        indexes = in_order(self.report.counting(label, self.executor.run(tasks())))
         return list(zip(parents, indexes, strict=True))
 
 

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenloom.arrays import Ints
-from tokenloom.dataset.manifest import IGNORED, LOSS_MASK
+from tokenloom.dataset.manifest import IGNORED
 from tokenloom.dataset.reader import Stream
+from tokenloom.document import LOSS_MASK
 from tokenloom.errors import JobError
 from tokenloom.loader.order import Order
 from tokenloom.loader.runs import Runs

@@ -87,9 +87,13 @@ class Records:
         if len(pieces) == 1:
             return pieces[0]
         text = pa.concat_arrays([piece.text for piece in pieces])
-        columns = {name: _join([p.columns[name] for p in pieces]) for name in pieces[0].columns}
+        columns = {
+            name: join_columns([p.columns[name] for p in pieces]) for name in pieces[0].columns
+        }
         joined, start = cls(text, columns, np.concatenate([piece.positions for piece in pieces])), 0
-        joined.labels = {name: _join([p.labels[name] for p in pieces]) for name in pieces[0].labels}
+        joined.labels = {
+            name: join_columns([p.labels[name] for p in pieces]) for name in pieces[0].labels
+        }
         for piece in pieces:
             joined.bad |= {start + row: bad for row, bad in piece.bad.items()}
             joined.repaired += [start + row for row in piece.repaired]
@@ -147,6 +151,10 @@ class Span(Protocol):
         """An estimate of the bytes of text in the span, used to size units."""
 
     @property
+    def key(self) -> tuple[str, int, int]:
+        """A name, a start and a stop that stay the same when the file is touched or its project moved."""
+
+    @property
     def identity(self) -> Any:
         """A JSON value that changes whenever the span's records may have changed."""
 
@@ -185,7 +193,7 @@ def not_text(name: str, value: Any) -> str:
     return f'"{name}" is {kind_of(value)}' + ("" if value is None else ", not a string")
 
 
-def _join(columns: list[Column]) -> Column:
+def join_columns(columns: list[Column]) -> Column:
     """Concatenate columns: as Arrow if all have the same Arrow type, and otherwise as a list."""
     arrow = [column for column in columns if not isinstance(column, list)]
     if len(arrow) == len(columns) and len({column.type for column in arrow}) == 1:

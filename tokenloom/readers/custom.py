@@ -92,6 +92,10 @@ class CustomSpan:
         return redact(unit if isinstance(unit, str) else self.unit)[:200]
 
     @property
+    def key(self) -> tuple[str, int, int]:
+        return self.unit, 0, 1
+
+    @property
     def identity(self) -> Any:
         return self.unit, self.version
 

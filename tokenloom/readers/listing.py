@@ -18,7 +18,7 @@ from tokenloom.terminal import some
 _METADATA_FILES = re.compile(
     r"(readme|licen[cs]e|copying|notice)(\.(txt|md|rst))?|_success"
     r"|(dataset_infos?|dataset_dict|state)\.json|cache-[0-9a-f]{16}.*\.arrow"
-    r"|[0-9a-f]{32}\.part|tokenloom-parts",
+    r"|[0-9a-f-]{32,}\.(part|cache|uses)|tokenloom-parts",
     re.IGNORECASE,
 )
 _SAVED_SPLITS = "dataset_dict.json"

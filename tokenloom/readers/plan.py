@@ -1,5 +1,6 @@
 """Plans the reading of one source: from its config to its units of work."""
 
+import os
 from dataclasses import dataclass, field, replace
 
 from tokenloom.config.job import TuningConfig
@@ -28,6 +29,12 @@ class Inputs:
         return self.listing.files
 
     @property
+    def is_relative(self) -> bool:
+        """Whether some of its files are known by their names in the working directory."""
+        spans = (span for unit in self.units for span in unit.spans if isinstance(span, FileSpan))
+        return any(span.key[0] != span.file.location.url for span in spans)
+
+    @property
     def names(self) -> list[str]:
         """The names of the source's files, or of a custom source's units, in order."""
         return [span.name for unit in self.units for span in unit.spans if not span.continues]
@@ -44,7 +51,7 @@ def plan_inputs(
 
     With a `limit`, there is a single unit of whole files, which stops after that many records.
     """
-    listing, code = Listing(), None
+    listing, code, root = Listing(), None, ""
     files: list[list[Span]]
     if source.use is not None:
         code = code_of(source.use)
@@ -54,10 +61,10 @@ def plan_inputs(
         listing = list_files(paths, request, source.config, source.hub_split, output)
         if listing.text_by_line and not source.format.per:
             request = replace(request, format=source.format.model_copy(update={"per": "line"}))
-        files = [
-            [FileSpan(file, 0, file.size)] if limit else [*cut(file, tuning.unit_bytes)]
-            for file in listing.files
-        ]
+        if not any(os.path.isabs(path) for path in source.path):
+            root = f"{paths[0].here}/"
+        size = 2**62 if limit else tuning.unit_bytes
+        files = [[*cut(file, size, root)] for file in listing.files]
     if limit and files:
         return Inputs(request, [Unit(tuple(span for (span,) in files), limit)], listing, code)
     # A custom source's units are never merged: only the source knows how much work each is.

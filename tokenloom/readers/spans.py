@@ -28,6 +28,8 @@ class FileSpan:
     file: InputFile
     start: int
     stop: int
+    root: str = ""
+    """The working directory and a slash, if the job gave the file's path relative to it."""
 
     @property
     def name(self) -> str:
@@ -47,10 +49,14 @@ class FileSpan:
         return self.size * (_EXPANSION if is_compressed else 1) + _FILE_COST
 
     @property
+    def key(self) -> tuple[str, int, int]:
+        return self.file.location.url.removeprefix(self.root), self.start, self.stop
+
+    @property
     def identity(self) -> Any:
         # A store that gives no version cannot show that a file is unchanged.
         version = self.file.version or uuid.uuid4().hex
-        return self.file.location.url, self.file.size, version, self.start, self.stop
+        return *self.key, self.file.size, version
 
     def __str__(self) -> str:
         name, whole = one_line(self.name), self.size == self.file.size
@@ -78,12 +84,12 @@ class FileSpan:
         return Range(self.file, self.start, self.stop, self.file.head(detect.HEAD_BYTES))
 
 
-def cut(file: InputFile, unit_bytes: int | None) -> list[FileSpan]:
+def cut(file: InputFile, unit_bytes: int | None, root: str) -> list[FileSpan]:
     """Cut a file into spans of about equal size. A compressed file is always one span."""
     target = unit_bytes or min(max(file.size // _UNITS_PER_FILE, UNIT_BYTES), _MAX_UNIT_BYTES)
     count = 1 if detect.is_compressed(file.location.url) else -(-file.size // target)
     cuts = [file.size * n // count for n in range(count + 1)]
-    return [FileSpan(file, cuts[n], cuts[n + 1]) for n in range(count)]
+    return [FileSpan(file, cuts[n], cuts[n + 1], root) for n in range(count)]
 
 
 def fetched(spans: Sequence[Span]) -> Sequence[Span]:

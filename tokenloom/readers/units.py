@@ -1,12 +1,14 @@
 """Groups spans into units of work, and reads a unit as blocks."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tokenloom.arrays import Ints
+from tokenloom.arrays import Ints, offsets_of
 from tokenloom.errors import TokenloomError
+from tokenloom.hashing import canonical_json, hash_each
 from tokenloom.readers.base import Records, Request, Span
 from tokenloom.readers.fields import Fields
 from tokenloom.readers.spans import fetched
@@ -74,18 +76,27 @@ class Block:
 def make_units(files: Sequence[Sequence[Span]], unit_bytes: int) -> list[Unit]:
     """Group each file's spans into units. Consecutive small files share one, up to `unit_bytes`."""
     units: list[Unit] = []
-    small: list[Span] = []
-    work = 0
-    for spans in files:
-        if small and (len(spans) > 1 or work + spans[0].work > unit_bytes):
-            units.append(Unit(tuple(small)))
-            small, work = [], 0
-        if len(spans) > 1:
-            units += [Unit((span,)) for span in spans]
+    for is_cut, run in itertools.groupby(files, key=lambda spans: len(spans) > 1):
+        spans = [span for of_file in run for span in of_file]
+        units += [Unit((span,)) for span in spans] if is_cut else _grouped(spans, unit_bytes)
+    return units
+
+
+def _grouped(spans: list[Span], unit_bytes: int) -> Iterator[Unit]:
+    """Cut a run of whole files before the name with the lowest hash, until every piece fits.
+
+    The cuts follow from the names and not from a running total, so adding or removing a file
+    changes only the units beside it, and the others' parts can be reused.
+    """
+    hashes = hash_each(canonical_json([span.key[0]]) for span in spans)[:, 0]
+    before, waiting = offsets_of([span.work for span in spans]), [(0, len(spans))]
+    while waiting:
+        start, stop = waiting.pop()
+        if stop - start == 1 or before[stop] - before[start] <= unit_bytes:
+            yield Unit(tuple(spans[start:stop]))
         else:
-            small.append(spans[0])
-            work += spans[0].work
-    return [*units, Unit(tuple(small))] if small else units
+            cut = start + 1 + int(hashes[start + 1 : stop].argmin())
+            waiting += [(cut, stop), (start, cut)]
 
 
 def read_unit(unit: Unit, fields: Fields, request: Request) -> Iterator[Block]:

@@ -1,1 +1,1 @@
-"""Filters and maps: what users write, and how it is run on a block."""
+"""Steps, each of which turns a block of documents into another: filters, maps and tokenizing."""

@@ -4,8 +4,12 @@ import os
 from collections.abc import Sequence
 
 
-class Step:
-    """Made once on the driver, to check its parameters, and then once in each actor."""
+class UserStep:
+    """What a user's step can declare, as attributes or properties.
+
+    The constructor gets the parameters that the job gives beside the step. It runs on the driver, to
+    check them, and again in each worker, so load what is costly in `setup`.
+    """
 
     batch: bool = False
     """Whether the step is called with Arrow arrays of many documents."""
@@ -14,13 +18,13 @@ class Step:
     """Files and folders that the step reads. When one changes, its work is done again."""
 
     models: Sequence[str] = ()
-    """Likewise, the Hugging Face models that it loads, as `name` or `name@revision`."""
+    """The Hugging Face models that it loads, as `name` or `name@revision`. It is then cached."""
 
     columns: Sequence[str] = ()
     """Columns that only the step's parameters can name. They arrive in the argument `columns`."""
 
     optional_columns: Sequence[str] = ()
-    """Likewise, but it is no cause for a warning if no record has them."""
+    """Further columns for the argument `columns`, which cause no warning if no record has them."""
 
     libraries: Sequence[str] = ()
     """Installed distributions whose version may change the step's results."""
@@ -29,15 +33,42 @@ class Step:
     """Anything else that its results depend on, such as the release of a service."""
 
     gpus: float = 0
-    """What each actor that runs the step asks Ray for."""
+    """The GPUs that each worker of the step asks Ray for. With any, the step is cached."""
 
     def setup(self) -> None:
-        """Load what is costly. Called once in each actor, before its first document."""
+        """Load what is costly. Called once in each worker, before the first document it must see."""
 
 
-class Filter(Step):
-    """Define `__call__(self, text)` to return the reason to drop the document, or None."""
+class Filter(UserStep):
+    """A step that keeps or drops each document. Subclass it, and define `__call__`.
+
+    `__call__(self, text)` gets a document's text, and any columns that it names as further
+    arguments. It returns None or True to keep the document, and a reason or False to drop it. The
+    result must depend on nothing but these arguments and what the class declares.
+
+    Example:
+        class Short(tokenloom.Filter):
+            def __init__(self, least=200):
+                self.least = least
+
+            def __call__(self, text):
+                return "too_short" if len(text) < self.least else None
+
+        steps = [{"use": Short, "least": 500}]
+    """
 
 
-class Map(Step):
-    """Define `__call__(self, text)` to return any number of strings or `Document`s."""
+class Map(UserStep):
+    """A step that turns each document into any number of others. Subclass it, and define `__call__`.
+
+    `__call__(self, text)` gets a document's text, and any columns that it names as further
+    arguments. It returns or yields strings or `Document`s, or None to drop the document. The result
+    must depend on nothing but these arguments and what the class declares.
+
+    Example:
+        class Titled(tokenloom.Map):
+            def __call__(self, text, title):
+                return tokenloom.Document(f"{title}: {text}", columns={"titled": True})
+
+        steps = [{"use": Titled}]
+    """

@@ -1,49 +1,152 @@
-"""The documents of one block on their way through the steps, held column by column."""
+"""A block of documents on its way through the steps, and the account of its records."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokenloom.arrays import Ints
-from tokenloom.readers.base import Column, taker
+from tokenloom.arrays import Array, Ints, from_strings, runs_of
+from tokenloom.errors import TokenloomError
+from tokenloom.hashing import Hashes, hash_each
+from tokenloom.readers.base import Bad, Column, as_list, taker
+from tokenloom.readers.units import Block
+from tokenloom.terminal import one_line
+
+BAD_RECORD, EMPTY = "bad_record", "empty"
+
+
+@dataclass
+class Ledger:
+    """What has become of a block's records. A record is named by its position in the block."""
+
+    block: Block
+    origins: Hashes
+    """The hash of each record's text as it was read."""
+    skip: bool
+    """Whether a bad record is counted and left out, rather than an error."""
+    reasons: dict[int, str] = field(default_factory=dict)
+    """For each record that has lost a document, why it lost the last one."""
+    filled: set[str] = field(default_factory=set)
+    """The columns and arrays that have had a value for any document."""
+    contamination: Ints = field(default_factory=lambda: np.empty((2, 0), np.int64))
+    """Records (first row), and the benchmark items that were found in them (second row)."""
+    verdicts: pa.Table | None = None
+    """What the corpus step before this stage decided, by each `document`'s position."""
+    cache: Callable[..., Any] | None = None
+    """The cache of the block's unit, through which cached steps are called."""
+    payload: dict[str, pa.Array] = field(default_factory=dict)
+    """Columns that a stage's last steps hand to the part, for a sink or a corpus step."""
+    types: dict[str, set[str]] = field(default_factory=dict)
+    """The types of the values that those columns hold as text."""
 
 
 @dataclass
 class Documents:
+    """Documents held column by column. Steps return new ones, and write drops in the `ledger`."""
+
+    ledger: Ledger
     text: pa.LargeStringArray
+    content: Hashes
+    """The hash of each text."""
     records: Ints
-    """The position in the block of the record that each came from. Never falls."""
+    """The record that each came from, in rising order."""
     columns: dict[str, Column]
     arrays: dict[str, pa.LargeListArray] = field(default_factory=dict)
-    """Null for a document that no step has given this array."""
+    """Tokens, masks and the like. Null for a document that no step has given this array."""
     labels: dict[str, list[Any]] = field(default_factory=dict)
     """`split` and `stream`, where a step has set them."""
     notes: dict[str, NDArray[np.bool_]] = field(default_factory=dict)
-    scores: frozenset[str] = frozenset()
-    """The columns that steps have set."""
+    added: frozenset[str] = frozenset()
+    """The names of the columns that steps have set."""
+    signals: dict[str, Array] = field(default_factory=dict)
+    """Numbers for the document table, from which corpus steps decide."""
+
+    @classmethod
+    def of(cls, block: Block, skip: bool) -> Self:
+        """One document for each record of the block that is neither bad nor empty."""
+        records, origins = block.records, hash_texts(block.records.text)
+        ledger, rows = Ledger(block, origins, skip), np.arange(len(block))
+        documents = cls(ledger, records.text, origins, rows, records.columns, labels=records.labels)
+        return documents.reject(records.bad).without_empty()
 
     def __len__(self) -> int:
         return len(self.records)
 
-    def take(self, rows: Ints) -> "Documents":
+    def place(self, row: int) -> str:
+        """The file and line of a document's record, for a message."""
+        return self.ledger.block.place(self.records[row])
+
+    def take(self, rows: Ints) -> Self:
         if len(rows) == len(self) and np.array_equal(rows, np.arange(len(rows))):
             return self
         take = taker(rows)
-        return Documents(
-            take(self.text),
-            self.records[rows],
-            {name: take(column) for name, column in self.columns.items()},
-            {name: take(array) for name, array in self.arrays.items()},
-            {name: take(labels) for name, labels in self.labels.items()},
-            {name: have[rows] for name, have in self.notes.items()},
-            self.scores,
+        return replace(
+            self,
+            text=take(self.text),
+            content=self.content[rows],
+            records=self.records[rows],
+            columns={name: take(column) for name, column in self.columns.items()},
+            arrays={name: take(array) for name, array in self.arrays.items()},
+            labels={name: take(labels) for name, labels in self.labels.items()},
+            notes={name: have[rows] for name, have in self.notes.items()},
+            signals={name: values[rows] for name, values in self.signals.items()},
         )
+
+    def drop(self, which: NDArray[np.bool_], reason: str) -> Self:
+        self.ledger.reasons.update(dict.fromkeys(self.records[which].tolist(), reason))
+        return self.take(np.flatnonzero(~which))
+
+    def reject(self, bad: dict[int, Bad]) -> Self:
+        """Drop all the documents of these bad records, or raise if the job does not skip them."""
+        if not bad:
+            return self
+        block = self.ledger.block
+        if not self.ledger.skip:
+            record, why = min(bad.items())
+            raise TokenloomError(
+                f"{block.place(record)}: {one_line(why.cause)}.\n"
+                f"{why.remedy}, or pass --set on_error=skip to count it and go on."
+            )
+        block.records.bad.update(bad)
+        found = self.ledger.contamination
+        self.ledger.contamination = found[:, ~np.isin(found[0], list(bad))]
+        return self.drop(np.isin(self.records, list(bad)), BAD_RECORD)
+
+    def without_empty(self) -> Self:
+        """Drop the documents that have neither text nor arrays, and note which columns are filled."""
+        filled = self.ledger.filled
+        filled.update(self.arrays)
+        for name, column in self.columns.items():
+            if name not in filled and any(value is not None for value in as_list(column)):
+                filled.add(name)
+        return self.drop((self.text_bytes() == 0) & ~self.have_arrays(), EMPTY)
+
+    def dropped_records(self) -> dict[int, str]:
+        """The reason of each record that no document is left of."""
+        reasons = self.ledger.reasons
+        alive = set(self.records.tolist()) if reasons else set()
+        return {record: reason for record, reason in reasons.items() if record not in alive}
 
     def have_arrays(self) -> NDArray[np.bool_]:
         have = np.zeros(len(self), bool)
         for array in self.arrays.values():
             have |= np.asarray(array.is_valid())
         return have
+
+    def text_bytes(self) -> Ints:
+        return np.diff(from_strings(self.text)[1])
+
+    def sizes(self, measure: str) -> Ints:
+        """What each document costs a quota of `documents`, `tokens` or `bytes`."""
+        if measure == "bytes":
+            return self.text_bytes() + 1
+        if measure == "tokens" and self.arrays:
+            return np.diff(next(iter(self.arrays.values())).offsets)
+        return np.full(len(self), measure == "documents", np.int64)
+
+
+def hash_texts(text: pa.LargeStringArray) -> Hashes:
+    return hash_each(runs_of(*from_strings(text)))

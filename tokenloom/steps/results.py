@@ -11,11 +11,13 @@ import pyarrow.compute as pc
 from tokenloom.arrays import Ints, offsets_of, one_chunk, to_lists, to_numpy
 from tokenloom.config.values import check_name, check_split
 from tokenloom.document import Batch, Document
+from tokenloom.hashing import Hashes
 from tokenloom.readers.base import Column, as_list
-from tokenloom.steps.documents import Documents
-from tokenloom.tokenizers.tokenizer import Tokenizer
+from tokenloom.steps.documents import Documents, hash_texts
+from tokenloom.tokenizers.spec import TokenizerSpec
 
-_INHERIT = object()
+INHERIT = ...
+"""In a column of results, stands for the value that the document had before."""
 
 
 class WrongResultError(Exception):
@@ -67,7 +69,7 @@ def batch_of_each(results: list[list[str | Document]]) -> Batch:
     notes = [{d.notes} if isinstance(d.notes, str) else set(d.notes) for d in made]
     return Batch(
         [document.text for document in made],
-        {name: [d.columns.get(name, _INHERIT) for d in made] for name in columns},
+        {name: [d.columns.get(name, INHERIT) for d in made] for name in columns},
         {name: [d.arrays.get(name) for d in made] for name in arrays},
         [document.split for document in made],
         [document.stream for document in made],
@@ -85,36 +87,67 @@ def batch_of(result: Any, count: int) -> Batch:
     return Batch(text.drop_null(), rows=np.flatnonzero(np.asarray(text.is_valid())))
 
 
-def apply(
-    batch: Batch, before: Documents, tokenizer: Tokenizer, step: str
-) -> tuple[Documents, Ints, list[str | None] | None]:
-    """The documents after the map; the position of the one that each came from; and their verdicts."""
-    rows = np.arange(len(before)) if batch.rows is None else _rows(batch.rows, len(before))
-    old, count = before.take(rows), len(rows)
+def checked(batch: Batch, inputs: int) -> Batch:
+    """A map's results in the one form that is applied and cached.
+
+    It has `rows`, each other field is None or has a list or an Arrow array of that length, and
+    `drop` holds what `reason_of` returns.
+    """
+    rows = np.arange(inputs) if batch.rows is None else _rows(batch.rows, inputs)
+
+    def columns(given: Mapping[str, Any], what: str) -> dict[str, Column]:
+        return {name: _column(v, len(rows), f'{what} "{name}"') for name, v in given.items()}
+
+    def labels(name: str, check: Any) -> list[Any] | None:
+        if (given := getattr(batch, name)) is None:
+            return None
+        values = as_list(_column(given, len(rows), f"{name}s"))
+        for label in set(values) - {None}:
+            _check_label(check, label, name)
+        return values
+
+    for what, names in (("note", batch.notes), ("array", batch.arrays)):
+        for name in names:
+            _check_label(check_name, name, what)
+    return Batch(
+        None if batch.text is None else _strings(_column(batch.text, len(rows), "texts")),
+        columns(batch.columns, "values of"),
+        columns(batch.arrays, "arrays"),
+        labels("split", check_split),
+        labels("stream", check_name),
+        rows,
+        None if batch.drop is None else _drops(batch.drop, len(rows)),
+        columns(batch.notes, "values of"),
+    )
+
+
+def apply(batch: Batch, before: Documents, spec: TokenizerSpec | None, step: str) -> Documents:
+    """The documents after the step named `step`, given its `checked` results."""
+    old, reasons = before.take(batch.rows), before.ledger.reasons
     new = replace(old, columns=dict(old.columns), labels=dict(old.labels), notes=dict(old.notes))
-    new.scores |= set(batch.columns)
+    new.added |= set(batch.columns)
     for note, values in batch.notes.items():
-        _check_label(check_name, note, "note")
-        have = np.array(as_list(_column(values, count, f'values of "{note}"')), bool)
+        have = np.array(as_list(values), bool)
         new.notes[f"{step}.{note}"] = have | old.notes.get(f"{step}.{note}", False)
-    if batch.text is not None:
-        new.text = _strings(_column(batch.text, count, "texts"))
-        new.text = pc.coalesce(new.text, old.text) if new.text.null_count else new.text
-    for name, values in batch.columns.items():
-        column = _column(values, count, f'values of "{name}"')
-        if isinstance(column, list):
-            column = _inherit(column, _INHERIT, old.columns.get(name))
-        new.columns[name] = column
-    for name, check in (("split", check_split), ("stream", check_name)):
-        if (values := getattr(batch, name)) is not None:
-            labels = as_list(_column(values, count, f"{name}s"))
-            for label in set(labels) - {None}:
-                _check_label(check, label, name)
+    if batch.text is not None and batch.text.null_count < len(old):
+        new.text = pc.coalesce(batch.text, old.text) if batch.text.null_count else batch.text
+        new.content = hash_texts(new.text)
+    for name, column in batch.columns.items():
+        is_list = isinstance(column, list)
+        new.columns[name] = _inherit(column, INHERIT, old.columns.get(name)) if is_list else column
+    for name in ("split", "stream"):
+        if (labels := getattr(batch, name)) is not None:
             new.labels[name] = _inherit(labels, None, old.labels.get(name))
-    new.arrays = _arrays(batch.arrays, old, new.text, tokenizer)
-    order = np.argsort(rows, kind="stable")
-    reasons = None if batch.drop is None else _drops(batch.drop, count)
-    return new.take(order), rows[order], reasons and [reasons[n] for n in order.tolist()]
+    new.arrays = _arrays(batch.arrays, old, new.content, spec)
+
+    reasons.update(dict.fromkeys(np.delete(before.records, batch.rows).tolist(), step))
+    order = np.argsort(batch.rows, kind="stable")
+    if batch.drop is None:
+        return new.take(order)
+    is_kept = np.array([reason is None for reason in batch.drop], bool)[order]
+    for row in order[~is_kept].tolist():
+        reasons[int(new.records[row])] = f"{step}.{batch.drop[row]}" if batch.drop[row] else step
+    return new.take(order[is_kept])
 
 
 def _drops(values: Any, count: int) -> list[str | None]:
@@ -124,20 +157,19 @@ def _drops(values: Any, count: int) -> list[str | None]:
 
 
 def _arrays(
-    given: Mapping[str, Any], old: Documents, text: pa.Array, tokenizer: Tokenizer
+    given: Mapping[str, Column], old: Documents, content: Hashes, spec: TokenizerSpec | None
 ) -> dict[str, pa.LargeListArray]:
     arrays = dict(old.arrays)
-    stale = old.have_arrays() & np.asarray(pc.not_equal(text, old.text)) if old.arrays else None
+    stale = old.have_arrays() & (content != old.content).any(1) if old.arrays else None
     for name, values in given.items():
-        _check_label(check_name, name, "array")
+        if spec is None:
+            raise WrongResultError(f'returned the array "{name}", but the job has no tokenizer')
         is_first = name == next(iter(arrays), name)
         if is_first and name.endswith("mask"):
             raise WrongResultError(f'gave "{name}" first; the first array must be the tokens')
-        dtype = (
-            tokenizer.dtype if is_first else np.dtype(np.uint8) if name.endswith("mask") else None
-        )
-        lists = _lists(name, _column(values, len(old), f'arrays "{name}"'), dtype)
-        if is_first and (largest := to_numpy(lists.values).max(initial=0)) >= tokenizer.vocab_size:
+        dtype = spec.dtype if is_first else np.dtype(np.uint8) if name.endswith("mask") else None
+        lists = _lists(name, values, dtype)
+        if is_first and (largest := to_numpy(lists.values).max(initial=0)) >= spec.vocab_size:
             raise WrongResultError(
                 f'returned the id {largest} in "{name}", which is not in the vocabulary'
             )

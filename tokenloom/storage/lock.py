@@ -24,8 +24,12 @@ def lock(folder: Location, say: Callable[[str], None]) -> AbstractContextManager
     return _flock(folder) if folder.is_local else _Lease(folder, say).held()
 
 
-def _busy(folder: Location) -> TokenloomError:
-    return TokenloomError(
+class BusyError(TokenloomError):
+    """Another run holds the lock."""
+
+
+def _busy(folder: Location) -> BusyError:
+    return BusyError(
         f"{folder}: another run is writing here. Wait for it to end, or choose another output."
     )
 

@@ -1,1 +1,1 @@
-"""Commands that read, check or predict a dataset, and never change one."""
+"""The commands other than a run: starting, estimating, inspecting, checking and pruning."""

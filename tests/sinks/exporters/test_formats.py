@@ -13,8 +13,7 @@ from hypothesis import strategies as st
 from support import build, write_jsonl
 from trainers import FILL, padded
 
-from tokenloom import Document, JobError, TokenloomError
-from tokenloom.driver import export
+from tokenloom import Document, JobError, TokenloomError, export
 from tokenloom.sinks.exporters import walk
 from tokenloom.sinks.exporters.litgpt import Layout, Litgpt
 

@@ -11,8 +11,7 @@ from support import EOS, build, reference_ids, texts, write_jsonl
 from trainers import reader
 
 import tokenloom
-from tokenloom import Document
-from tokenloom.driver import export
+from tokenloom import Document, export
 
 pytestmark = pytest.mark.slow
 

@@ -10,10 +10,9 @@ from s3_server import serving
 from support import build, cli, isolated
 
 import tokenloom
-from tokenloom import JobError, TokenloomError
+from tokenloom import JobError, TokenloomError, export
 from tokenloom.dataset.export_record import read_record
 from tokenloom.dataset.verify import export_problems
-from tokenloom.driver import export
 from tokenloom.executors.choose import EngineChoice
 from tokenloom.executors.inline import InlineExecutor
 from tokenloom.sinks.exporters.llmc import Llmc

@@ -17,8 +17,8 @@ from support import WORDS, job_for, write_jsonl
 
 import tokenloom
 from tokenloom.config.load import load_job
+from tokenloom.pipeline.planner import make_plan
 from tokenloom.progress import Reporter
-from tokenloom.stages.plan import make_plan
 from tokenloom.tools.estimate.locate import Line
 from tokenloom.tools.estimate.predict import predict
 

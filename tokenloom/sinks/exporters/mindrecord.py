@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from tokenloom.arrays import Array
-from tokenloom.dataset.manifest import LOSS_MASK
 from tokenloom.dataset.reader import Dataset
+from tokenloom.document import LOSS_MASK
 from tokenloom.errors import JobError
 from tokenloom.sinks.exporters.format import Format
 from tokenloom.sinks.exporters.walk import Walk

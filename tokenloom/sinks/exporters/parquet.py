@@ -8,8 +8,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokenloom.arrays import Array, Ints, offsets_of, to_arrow
-from tokenloom.dataset.manifest import IGNORED, LOSS_MASK
+from tokenloom.dataset.manifest import IGNORED
 from tokenloom.dataset.reader import Dataset
+from tokenloom.document import LOSS_MASK
 from tokenloom.errors import JobError
 from tokenloom.sinks.exporters.format import Format, shard_tasks
 from tokenloom.sinks.exporters.walk import Walk, covered

@@ -1,4 +1,7 @@
-"""Chats, of which the assistant's turns are trained on. Only the template writes control tokens."""
+"""The step that renders and tokenizes a chat, and masks all but the assistant's turns.
+
+Only the template may write control tokens: in a message, their strings stay text.
+"""
 
 import re
 from collections.abc import Mapping
@@ -9,9 +12,11 @@ from typing import Any
 from tokenloom.config.job import TokenizerConfig
 from tokenloom.config.source import SourceConfig
 from tokenloom.errors import JobError, TokenloomError
-from tokenloom.readers.messages import WrongChatError, messages_of, plain_text
-from tokenloom.steps.masks.base import AS_READ, Masker, Rendered
+from tokenloom.hashing import fingerprint
+from tokenloom.readers.messages import Message, WrongChatError, messages_of, plain_text
+from tokenloom.steps.masks.base import IS_AS_READ, SECONDS_PER_BYTE, Masker, Rendered
 from tokenloom.steps.masks.template import Template, UnmaskableError
+from tokenloom.steps.step import Context, Recipe, Step, Transform
 from tokenloom.storage.location import Location
 from tokenloom.tokenizers.base import BREAK
 from tokenloom.tokenizers.find import chat_templates
@@ -24,14 +29,16 @@ TOOLS = "tools"
 
 
 @dataclass(frozen=True)
-class Chats:
+class Chats(Step):
     messages: str
+    """The column that holds the messages."""
     tools: str | list[dict[str, Any]]
     """A column, or the tools of every chat."""
     templates: dict[str, str]
-    """`default`, and perhaps `tool_use`."""
+    """Jinja by name: `default`, and perhaps `tool_use`."""
     variables: dict[str, Any]
     controls: tuple[str, ...]
+    """The strings of the tokenizer's special tokens, longest first."""
     only_last: bool
     bos: int | None
 
@@ -65,8 +72,21 @@ class Chats:
             raise JobError(f"on a plain chat, {error}.") from None
         return chats
 
-    def masker(self, spec: TokenizerSpec, own: DocumentTokenizer, fast: bool) -> Masker:
-        tokenizer = DocumentTokenizer(replace(spec, special="parse"), fast)
+    @property
+    def recipe(self) -> Recipe:
+        return {"the chat template": fingerprint(repr(self))}
+
+    @property
+    def reads(self) -> list[str]:
+        return [self.messages, *([self.tools] if isinstance(self.tools, str) else [])]
+
+    def seconds_per_byte(self, context: Context) -> float:
+        return SECONDS_PER_BYTE
+
+    def start(self, context: Context) -> Transform:
+        spec = context.spec
+        assert spec, "a chat is rendered only in a job with a tokenizer"
+        tokenizer = DocumentTokenizer(replace(spec, special="parse"), context.fast)
         tokenizer.probe()
         strings = [c for c in self.controls if len(c) > 1 and spec.special == "text"]
         special = re.compile("|".join(map(re.escape, strings)) or "(?!)")
@@ -82,12 +102,7 @@ class Chats:
         text: str,
         columns: Mapping[str, Any],
     ) -> Rendered:
-        messages = messages_of(columns[self.messages])
-        if text not in (columns[AS_READ], plain_text(messages)):
-            raise TokenloomError(
-                f'a step changed the text, but a chat is tokenized from "{self.messages}". '
-                "Have the step change that column."
-            )
+        messages = final_messages(text, columns[IS_AS_READ], columns[self.messages], self.messages)
         tools = (columns[self.tools] if isinstance(self.tools, str) else self.tools) or None
         template = templates["tool_use" if tools and "tool_use" in templates else "default"]
         answers = [n for n, message in enumerate(messages) if message["role"] == "assistant"]
@@ -102,7 +117,19 @@ class Chats:
         return Rendered(*template.render(defused[0], defused[1], turns), tuple(notes))
 
 
+def final_messages(text: str, is_as_read: bool, value: Any, column: str) -> list[Message]:
+    """The messages in `value`, unless a step changed the text and left them as they were."""
+    messages = messages_of(value)
+    if not is_as_read and text != plain_text(messages):
+        raise TokenloomError(
+            f'a step changed the text, but a chat is tokenized from "{column}". '
+            "Have the step change that column."
+        )
+    return messages
+
+
 def _defused(value: Any, special: re.Pattern[str]) -> Any:
+    """`value` with a break inside each special token's string, so that it is tokenized as text."""
     if isinstance(value, dict):
         return {_defused(key, special): _defused(item, special) for key, item in value.items()}
     if isinstance(value, list):

@@ -1,28 +1,45 @@
-"""A prompt and its completion, which is trained on."""
+"""The step that tokenizes a prompt with its completion, and masks the prompt."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from tokenloom.errors import TokenloomError
-from tokenloom.steps.masks.base import Masker, Rendered
-from tokenloom.tokenizers.spec import TokenizerSpec
-from tokenloom.tokenizers.tokenizer import DocumentTokenizer
+from tokenloom.steps.masks.base import SECONDS_PER_BYTE, Masker, Rendered
+from tokenloom.steps.step import Context, Recipe, Step, Transform
 
 
 @dataclass(frozen=True)
-class Completions:
+class Completions(Step):
     completion: str
+    """The column that holds the completion, with which the text ends."""
 
-    def masker(self, spec: TokenizerSpec, own: DocumentTokenizer, fast: bool) -> Masker:
-        return Masker(own, self._render, spec.bos, spec.eos)
+    @property
+    def recipe(self) -> Recipe:
+        return {"the completion's column": self.completion}
+
+    @property
+    def reads(self) -> list[str]:
+        return [self.completion]
+
+    def seconds_per_byte(self, context: Context) -> float:
+        return SECONDS_PER_BYTE
+
+    def start(self, context: Context) -> Transform:
+        tokenizer = context.tokenizer
+        return Masker(tokenizer, self._render, tokenizer.bos, tokenizer.eos)
 
     def _render(self, text: str, columns: Mapping[str, Any]) -> Rendered:
-        answer = columns[self.completion]
-        answer = answer.decode() if isinstance(answer, bytes) else answer
-        if not isinstance(answer, str) or not text.endswith(answer):
-            raise TokenloomError(
-                f'a step changed the text, so that it no longer ends with "{self.completion}". '
-                "Have the step set that column too."
-            )
-        return Rendered(text, [(len(text) - len(answer), len(text))] if answer else [])
+        start = completion_start(text, columns[self.completion], self.completion)
+        return Rendered(text, [(start, len(text))] if start < len(text) else [])
+
+
+def completion_start(text: str, completion: Any, column: str) -> int:
+    """The character of `text` at which its completion, from the column `column`, begins."""
+    completion = completion.decode() if isinstance(completion, bytes) else completion
+    if not isinstance(completion, str) or not text.endswith(completion):
+        raise TokenloomError(
+            f'a step changed the text, so that it no longer ends with "{column}". '
+            "Have the step set that column too."
+        )
+    return len(text) - len(completion)

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from tokenloom.arrays import Array, to_numpy
-from tokenloom.dataset.manifest import LOSS_MASK
 from tokenloom.dataset.notes import entry_noun
 from tokenloom.dataset.reader import Dataset
 from tokenloom.dataset.sequences import StoredDocument
+from tokenloom.document import LOSS_MASK
 from tokenloom.terminal import shorten
 from tokenloom.tools.diff.changes import KINDS, NONE, Changes
 from tokenloom.tools.entries import Files, entries_of, first_difference, locate

@@ -7,7 +7,7 @@ a document's pieces add up to the mark of the whole.
 import numpy as np
 
 from tokenloom.arrays import Array, to_numpy
-from tokenloom.dataset.manifest import LOSS_MASK
+from tokenloom.document import LOSS_MASK
 from tokenloom.hashing import Hashes, mix
 from tokenloom.tools.entries import Entries, extents
 

@@ -12,8 +12,8 @@ from tokenloom.arrays import (
     to_numpy,
     with_columns,
 )
+from tokenloom.corpus.tables import CONTENT
 from tokenloom.hashing import Hashes, mix
-from tokenloom.stages.order.tables import CONTENT
 
 _CERTAIN = (("stream", "epoch", "mark"), ("stream", "epoch"))
 _GUESSED = (("stream", "mark", "file", "record"), ("stream", "mark"), ("mark",), ("stream",), ())

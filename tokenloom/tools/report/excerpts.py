@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from tokenloom.dataset.manifest import LOSS_MASK
 from tokenloom.dataset.mask_runs import mask_runs
 from tokenloom.dataset.reader import Dataset, Stream
+from tokenloom.document import LOSS_MASK
 
 _MAPPED_ROWS, _MAPPED_DOCUMENTS, _MAPPED_RUNS = 16, 1000, 100
 _DECODED_ROWS, _DECODED_DOCUMENTS, _DECODED_RUNS = 2, 4, 12

@@ -9,8 +9,7 @@ from typing import Any
 from tokenloom.dataset.lines import json_lines
 from tokenloom.dataset.manifest import SKIPPED
 from tokenloom.dataset.reader import Dataset
-from tokenloom.stages.order.tables import Fate
-from tokenloom.steps.chain import BAD_RECORD
+from tokenloom.steps.documents import BAD_RECORD
 from tokenloom.terminal import plural, shorten
 
 MOST_REASONS = 24
@@ -18,7 +17,8 @@ _SAMPLES, _CHARACTERS = 3, 500
 _MOST_SKIPPED = 100_000
 """Lines that are read of a file that can be as long as the input."""
 _BEFORE_STEPS = [BAD_RECORD, "empty"]
-_AFTER_STEPS = ["contaminated", *(fate.name for fate in Fate)]
+_AFTER_STEPS = ["contaminated", "reference", "duplicate", "near_duplicate", "too_long"]
+_AFTER_STEPS += ["nothing_to_train_on", "quota", "budget"]
 
 
 @dataclass

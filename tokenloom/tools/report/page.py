@@ -18,8 +18,9 @@ from markupsafe import Markup
 from tokenloom.config import restate
 from tokenloom.dataset import notes
 from tokenloom.dataset.lines import json_lines
-from tokenloom.dataset.manifest import CONTAMINATION, LOSS_MASK, split_of
+from tokenloom.dataset.manifest import CONTAMINATION, split_of
 from tokenloom.dataset.reader import Dataset
+from tokenloom.document import LOSS_MASK
 from tokenloom.terminal import amount, inert, one_line, plural, shorten, size
 from tokenloom.tools.report import charts
 from tokenloom.tools.report.excerpts import first_rows

@@ -14,9 +14,9 @@ import numpy as np
 
 from tokenloom.arrays import Array, Ints, groups_of, one_chunk, to_numpy
 from tokenloom.dataset.ends import without_ends
-from tokenloom.dataset.manifest import LOSS_MASK
 from tokenloom.dataset.reader import Dataset
 from tokenloom.dataset.shards import REQUESTS
+from tokenloom.document import LOSS_MASK
 
 TABLES = 64
 WINDOWS, WINDOW_TOKENS = 2000, 512

@@ -15,8 +15,8 @@ from tokenloom.config import values
 from tokenloom.config.amounts import parse_amount
 from tokenloom.config.job import Job
 from tokenloom.config.source import FORMAT_ALIASES, format_kind
-from tokenloom.steps.built_in import BuiltInCode
 from tokenloom.steps.builtin import STEPS
+from tokenloom.steps.builtin_code import BuiltInCode
 from tokenloom.tools.starter.files import SCHEMA, ready_folder
 
 Schema = dict[str, Any]

@@ -8,9 +8,10 @@ import pyarrow as pa
 
 from tokenloom.arrays import Array, Ints, from_lists, to_numpy
 from tokenloom.config.pack import PackConfig
-from tokenloom.dataset.manifest import LOSS_MASK, array_file
+from tokenloom.dataset.manifest import array_file
 from tokenloom.dataset.reader import Dataset
 from tokenloom.dataset.shards import Shards
+from tokenloom.document import LOSS_MASK
 from tokenloom.stages.encode.blocks import Encoded
 from tokenloom.stages.geometry import Geometry
 from tokenloom.tools.entries import extents, first_difference

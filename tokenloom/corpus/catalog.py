@@ -1,0 +1,150 @@
+"""Where every document is, chunk by chunk, with the parts' own numbers made absolute."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tokenloom.arrays import Array, Ints
+from tokenloom.config.job import Job
+from tokenloom.config.source import SourceConfig
+from tokenloom.dataset.manifest import split_of
+from tokenloom.executors.repartition import batches
+from tokenloom.parts.part import Label, Summary
+from tokenloom.readers.units import Unit
+from tokenloom.storage.location import Location
+from tokenloom.storage.segments import Segment
+
+
+@dataclass(frozen=True, slots=True)
+class StoredPart:
+    """A unit's part, and where the unit lies in the job's input."""
+
+    source: int
+    unit: Unit
+    location: Location
+    summary: Summary
+    first_file: int
+    """The number of the unit's first file, among all the job's files."""
+    first_record: int
+    """The number of the unit's first record in that file."""
+
+
+@dataclass(frozen=True, slots=True)
+class StoredChunk:
+    """A chunk of a part, with all that a task needs to read it."""
+
+    number: int
+    part: int
+    """The position of its part among those of the catalog."""
+    source: int
+    table: Segment
+    payload: Segment
+    values: Segment
+    documents: int
+    first_ordinal: int
+    """A document's *ordinal* is its place in the input's order, across all sources."""
+    first_file: int
+    first_record: int
+    taken: int
+    """What the chunks before it have used of its source's `take: first` quota."""
+    routes: Array
+    """For each label of its part, the row of `Catalog.routes`."""
+
+    @property
+    def size(self) -> int:
+        """The bytes that a sink reads of it."""
+        return self.payload.size + self.values.size
+
+    def check(self) -> None:
+        self.payload.check()
+        self.values.check()
+
+
+@dataclass(frozen=True)
+class Catalog:
+    chunks: list[StoredChunk]
+    groups: list[list[StoredChunk]]
+    """The chunks in *part groups*: runs of them whose tokens and tables fit one task."""
+    streams: list[str]
+    routes: Array
+    """The stream for each source and label (rows) and each of the source's `splits_of` (columns).
+
+    The last column has the stream of a document that the job's `splits` do not draw.
+    """
+    route_sources: Ints
+    """The source of each row of `routes`."""
+    taken: Counter[int]
+    """How much each source has read towards a `take: first` quota."""
+
+    @cached_property
+    def documents(self) -> int:
+        return sum(chunk.documents for chunk in self.chunks)
+
+    @property
+    def splits(self) -> list[str]:
+        """The split of each stream."""
+        return [split_of(stream) for stream in self.streams]
+
+    @property
+    def group_starts(self) -> Ints:
+        """The first ordinal of each part group."""
+        return np.array([group[0].first_ordinal for group in self.groups], np.int64)
+
+
+def make_catalog(job: Job, parts: Sequence[StoredPart]) -> Catalog:
+    """`parts` are in the input's order."""
+    used: list[dict[Label, None]] = [{} for _ in job.sources]
+    for part in parts:
+        used[part.source] |= dict.fromkeys(part.summary.labels)
+    names = {
+        (number, label): _streams(job, source, label)
+        for number, source in enumerate(job.sources)
+        for label in used[number] or [(None, None)]
+    }
+    streams, rows = sorted(set().union(*names.values())), {key: n for n, key in enumerate(names)}
+    routes = np.zeros((len(names), max(map(len, names.values()))), np.int32)
+    for row, options in zip(routes, names.values(), strict=True):
+        if options:
+            row[: len(options)] = [streams.index(name) for name in options]
+            row[len(options) :] = row[len(options) - 1]
+
+    chunks: list[StoredChunk] = []
+    ordinal, taken = 0, Counter[int]()
+    for number, part in enumerate(parts):
+        source, quota = part.source, job.sources[part.source].quota
+        part_routes = np.array([rows[source, label] for label in part.summary.labels], np.int32)
+        for chunk in part.summary.chunks:
+            table, payload, values = (Segment(part.location, *extent) for extent in chunk.extents)
+            place = len(chunks), number, source
+            firsts = ordinal, part.first_file, part.first_record, taken[source]
+            chunks.append(
+                StoredChunk(*place, table, payload, values, chunk.documents, *firsts, part_routes)
+            )
+            ordinal += chunk.documents
+            taken[source] += getattr(chunk, next((a.unit for a in quota.values()), "documents"))
+
+    def share_of_a_task(chunk: StoredChunk) -> float:
+        tuning = job.tuning
+        return max(chunk.size / tuning.group_bytes, chunk.documents / tuning.bucket_documents)
+
+    groups, sources = list(batches(chunks, share_of_a_task, 1)), np.array([s for s, _ in names])
+    return Catalog(chunks, groups, streams, routes, sources, taken)
+
+
+def splits_of(job: Job, source: SourceConfig) -> list[str]:
+    """The splits that a source's documents are shared among, in the order that they are filled."""
+    if source.take == "first":
+        return list(source.quota)
+    # A fixed order, with valid first: adding a test split then moves nothing out of valid.
+    drawn = (name for name in job.splits if job.splits[name])
+    return [*sorted(drawn, key=lambda name: (name != "valid", name)), "train"]
+
+
+def _streams(job: Job, source: SourceConfig, label: Label) -> list[str]:
+    """A step has the first word, then the source, then the job. A reference is in no stream."""
+    stream = label[1] or source.stream or (source.name if job.streams == "per_source" else None)
+    splits = [label[0] or source.split or split for split in splits_of(job, source)]
+    return [] if source.reference else [f"{s}/{stream}" if stream else s for s in splits]

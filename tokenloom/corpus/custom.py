@@ -1,0 +1,147 @@
+"""Runs a user's corpus step. Its `emit` ends a stage and its `apply` begins the next, both as maps."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from tokenloom.corpus.losses import Losses
+from tokenloom.corpus.reduce import KEYS, VALUES, reduce_by_key
+from tokenloom.corpus.tables import Corpus, column
+from tokenloom.corpus.verdicts import Barrier
+from tokenloom.document import Batch, Document
+from tokenloom.errors import JobError
+from tokenloom.executors.repartition import Producer
+from tokenloom.parts.values import decode, encode
+from tokenloom.steps.documents import Documents
+from tokenloom.steps.function import FunctionStep
+from tokenloom.steps.load import Definition, arguments_of
+from tokenloom.steps.results import WrongResultError
+from tokenloom.steps.step import Context, Step, Transform
+from tokenloom.storage.location import Location
+
+_EMITTED, _RESULTS = "emitted pairs", "results of reduce"
+"""Columns that no argument can name, which hold what goes to `reduce` and what comes back."""
+_METHODS = {"emit": "text", "reduce": "key, values", "apply": "text, results"}
+
+
+@dataclass(frozen=True)
+class CustomBarrier(Barrier):
+    name: str
+    emit: "Emit"
+    apply: "Apply"
+
+    @classmethod
+    def plan(cls, definition: Definition, instance: Any) -> Self:
+        for method, arguments in _METHODS.items():
+            if not callable(getattr(instance, method, None)):
+                raise JobError(f"{definition.name} needs a method {method}(self, {arguments}).")
+        emit = Emit(definition, False, arguments_of(instance.emit, definition))
+        apply = Apply(definition, False, (_RESULTS, *arguments_of(instance.apply, definition, 2)))
+        if definition.columns and "columns" not in (*emit.arguments, *apply.arguments):
+            raise JobError(
+                f'{definition.name} declares columns, so emit or apply needs the argument "columns".'
+            )
+        return cls(definition.name, emit, apply)
+
+    @property
+    def before(self) -> list[Step]:
+        return [self.emit]
+
+    @property
+    def after(self) -> Step:
+        return self.apply
+
+    def decide(self, corpus: Corpus, keep_in: Location) -> tuple[Iterable[Producer], Losses]:
+        return reduce_by_key(self.emit.definition, corpus, self.columns), Losses()
+
+
+class Emit(FunctionStep):
+    """Calls `emit`, and hands the encoded pairs to the part."""
+
+    def function(self) -> Callable[..., Any]:
+        return partial(_emit_batch if self.definition.batch else _emit, self.definition.make().emit)
+
+    def start(self, context: Context) -> Transform:
+        return partial(self._store_pairs, super().start(context))
+
+    def _store_pairs(self, call: Transform, documents: Documents) -> Documents:
+        pairs, documents = _without(call(documents), _EMITTED)
+        for side, name in enumerate((KEYS, VALUES)):
+            lists = [[pair[side] for pair in of_document] for of_document in pairs]
+            documents.ledger.payload[name] = pa.array(lists, pa.large_list(pa.large_binary()))
+        return documents
+
+
+class Apply(FunctionStep):
+    """Calls `apply` with the results that the block's ledger holds."""
+
+    @property
+    def reads(self) -> list[str]:
+        return [name for name in self.inputs if name != _RESULTS]
+
+    def function(self) -> Callable[..., Any]:
+        apply = self.definition.make().apply
+        return lambda text, **given: apply(text, given.pop(_RESULTS), **given)
+
+    def start(self, context: Context) -> Transform:
+        return partial(self._give_results, super().start(context))
+
+    def _give_results(self, call: Transform, documents: Documents) -> Documents:
+        results: list[list[Any]] = [[] for _ in range(len(documents))]
+        if verdicts := documents.ledger.verdicts:
+            rows = column(verdicts, "document").tolist()
+            for row, result in zip(rows, verdicts["result"].to_pylist(), strict=True):
+                results[row].append(decode(result))
+        documents = replace(documents, columns=documents.columns | {_RESULTS: results})
+        return _without(call(documents), _RESULTS)[1]
+
+
+def _without(documents: Documents, name: str) -> tuple[Any, Documents]:
+    """A column, and the documents without it."""
+    columns = dict(documents.columns)
+    return columns.pop(name), replace(documents, columns=columns, added=documents.added - {name})
+
+
+def _emit(emit: Callable[..., Any], text: str, /, **given: Any) -> Document:
+    pairs = []
+    for pair in emit(text, **given) or ():
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise WrongResultError(f"emitted {pair!r:.60}; emit yields pairs of a key and a value")
+        pairs.append(_encoded(*pair))
+    return Document(columns={_EMITTED: pairs})
+
+
+def _emit_batch(emit: Callable[..., Any], text: pa.Array, /, **given: Any) -> Batch:
+    emitted = emit(text, **given)
+    if not isinstance(emitted, tuple) or len(emitted) != 3:
+        raise WrongResultError("must return (rows, keys, values) from emit, since it takes batches")
+    rows, keys, values = (
+        each.to_pylist() if isinstance(each, pa.Array | pa.ChunkedArray) else list(each)
+        for each in emitted
+    )
+    if not len(rows) == len(keys) == len(values) or not all(0 <= n < len(text) for n in rows):
+        raise WrongResultError(
+            f"must emit as many rows as keys and values, each a position in its batch of {len(text)}"
+        )
+    pairs: list[list[list[bytes]]] = [[] for _ in range(len(text))]
+    for row, key, value in zip(rows, keys, values, strict=True):
+        pairs[row].append(_encoded(key, value))
+    return Batch(columns={_EMITTED: pairs})
+
+
+def _encoded(key: Any, value: Any) -> list[bytes]:
+    return [encode(_plain(key)), encode(value)]
+
+
+def _plain(key: Any) -> Any:
+    """One form for keys that Python calls equal, such as 1, 1.0 and NumPy's 1."""
+    if isinstance(key, tuple | list):
+        return tuple(map(_plain, key))
+    if isinstance(key, dict):
+        raise WrongResultError("emitted a dict as a key; use a string, a number or a tuple")
+    key = key.item() if isinstance(key, np.generic) else key
+    return int(key) if isinstance(key, float) and key.is_integer() else key

@@ -1,0 +1,152 @@
+"""The corpus step that keeps one of each set of equal or similar documents.
+
+The job's key `dedup` runs it on the document table after tokenizing. `use: dedup` runs it among the
+steps, so that costly ones after it see only the survivors.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from tokenloom.arrays import (
+    Array,
+    Ints,
+    firsts_of,
+    rank_in_group,
+    rows_of,
+    sorted_by,
+    to_arrow,
+    with_columns,
+)
+from tokenloom.config.job import DedupConfig
+from tokenloom.corpus.clusters import MinHash, by_cluster
+from tokenloom.corpus.losses import MATCH, Losses, count_losses
+from tokenloom.corpus.tables import CONTENT, Corpus, TableStep, column, dropping
+from tokenloom.corpus.verdicts import TIES, Barrier
+from tokenloom.executors.repartition import Producer
+from tokenloom.steps.documents import Documents
+from tokenloom.steps.step import Context, Recipe, Step, Transform
+from tokenloom.storage.location import Location
+
+REASONS = ("duplicate", "near_duplicate")
+CLUSTER_SIZE = "cluster_size"
+_EQUAL = (*CONTENT, "arrays_hash")
+"""Documents of one text that a step gave different arrays are not copies of each other."""
+_HELD_OUT, _TRAINED = 2**16, 2**17
+"""Added to a source's priority. The lowest wins, and a reference has nothing added."""
+
+
+@dataclass(frozen=True)
+class Dedup(TableStep):
+    config: DedupConfig
+    references: Sequence[bool]
+    """For each source, whether its copy wins in any scope."""
+    protected: Sequence[bool]
+    """For each source, whether its documents are never dropped."""
+
+    @property
+    def signals(self) -> list[Step]:
+        """The steps that compute what it needs in the document table."""
+        config = self.config
+        return [MinHash(config.shingle, *config.banding)] if config.kind == "near" else []
+
+    def __call__(self, corpus: Corpus) -> Corpus:
+        config, order = self.config, self.config.priority
+        ranks = np.array([[*order, s.name].index(s.name) for s in corpus.job.sources])
+        standing = np.where(np.array(corpus.catalog.splits) == "train", _TRAINED, _HELD_OUT)
+        same: Sequence[str]
+        if config.kind == "near":
+            corpus, same = by_cluster(corpus, config, self.references), ["cluster"]
+        else:
+            corpus, same = corpus.by_content(), _EQUAL
+        # Clusters have been made within their scope already.
+        within_source = config.kind == "exact" and config.scope == "source"
+        return corpus.map(partial(self._choose, ranks, standing, same, within_source), *REASONS)
+
+    def _choose(
+        self,
+        ranks: Ints,
+        standing: Ints,
+        same: Sequence[str],
+        within_source: bool,
+        table: pa.Table,
+        *reasons: int,
+    ) -> pa.Table:
+        """Of the documents that agree in the columns `same`, drop all but one, and note its place.
+
+        Splits have not been drawn yet, so a copy counts as held out only if the job says so.
+        Otherwise a page with many copies would always end up in `valid`.
+        """
+        source = column(table, "source")
+        writes = ~np.array(self.references)[source]
+        priority = ranks[source] + standing[column(table, "stream")] * writes
+        table = with_columns(table, writes=writes.view(np.uint8), priority=priority)
+        scope = ("writes", "source_rank") if within_source else ()
+        text = *same, *scope, "priority", *CONTENT
+        ties = [name for name in TIES if name in table.column_names]
+        table = sorted_by(table, *dict.fromkeys([*text, *_EQUAL, *ties]))
+        rows = np.arange(len(table))
+
+        def first(*columns: str) -> Ints:
+            return rows - rank_in_group(firsts_of(table, *columns))
+
+        winner, overall = first(*same, *scope), first(*same)
+        # The text that wins is kept once with each of its arrays.
+        winner = np.where(first(*text) == winner, first(*text, *_EQUAL), winner)
+        winner = np.where(column(table, "writes")[overall], winner, overall)
+        lost = (winner != rows) & ~np.array(self.protected)[column(table, "source")]
+        is_equal = np.all([column(table, n) == column(table, n)[winner] for n in CONTENT], axis=0)
+        found: dict[str, Array] = {CLUSTER_SIZE: np.bincount(winner)[winner]}
+        for name, own in zip(MATCH, ("file", "record"), strict=True):
+            found[name] = np.where(lost, column(table, own)[winner], -1)
+        table = dropping(table, lost, np.where(is_equal, *reasons))
+        return with_columns(table.drop_columns(["writes", "priority"]), **found)
+
+
+@dataclass(frozen=True)
+class DedupBarrier(Barrier):
+    dedup: Dedup
+    name = "dedup"
+    sees_held_out = True
+
+    @property
+    def before(self) -> list[Step]:
+        return self.dedup.signals
+
+    @property
+    def after(self) -> Step:
+        return _DropDuplicates()
+
+    def decide(self, corpus: Corpus, keep_in: Location) -> tuple[Iterable[Producer], Losses]:
+        corpus = self.dedup(corpus).stored()
+        return corpus.map(_verdicts).tables, count_losses(corpus, keep_in)
+
+
+def _verdicts(table: pa.Table) -> pa.Table:
+    """A document that has no copy gets no verdict."""
+    table = rows_of(table, column(table, CLUSTER_SIZE) > 1)
+    index = np.zeros(len(table), np.int8)
+    return with_columns(table.select(["ordinal", "reason", CLUSTER_SIZE]), index=index)
+
+
+class _DropDuplicates(Step):
+    @property
+    def recipe(self) -> Recipe:
+        return {"dedup": ""}  # Its keys count through the verdicts, which name the part.
+
+    def start(self, context: Context) -> Transform:
+        return self._apply
+
+    def _apply(self, documents: Documents) -> Documents:
+        sizes, codes = np.ones(len(documents), np.int64), np.zeros(len(documents), np.uint8)
+        if verdicts := documents.ledger.verdicts:
+            rows = column(verdicts, "document")
+            sizes[rows], codes[rows] = column(verdicts, CLUSTER_SIZE), column(verdicts, "reason")
+        columns = documents.columns | {CLUSTER_SIZE: to_arrow(sizes)}
+        documents = replace(documents, columns=columns, added=documents.added | {CLUSTER_SIZE})
+        for code, reason in enumerate(REASONS, 1):
+            documents, codes = documents.drop(codes == code, reason), codes[codes != code]
+        return documents.without_empty()

@@ -1,0 +1,101 @@
+"""Accounts for the documents that were dropped in the document table, by their records."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tokenloom.arrays import firsts_of, groups_of, rows_of, sorted_by, with_columns
+from tokenloom.corpus.catalog import StoredChunk
+from tokenloom.corpus.references import REFERENCE
+from tokenloom.corpus.tables import ADDRESS, ORIGIN, Corpus, column, firsts_of_records, is_kept
+from tokenloom.dataset.manifest import SourceCounts
+from tokenloom.executors.repartition import Producer
+from tokenloom.parts.samples import SAMPLES, sample_keys
+from tokenloom.storage.location import Location
+from tokenloom.storage.segments import Segment, store
+
+MATCH = ("match_file", "match_record")
+"""The columns in which dedup notes a duplicate's survivor. They are -1 for other documents."""
+
+
+@dataclass
+class Losses:
+    records: Counter[tuple[int, str]] = field(default_factory=Counter)
+    """How many records were dropped, by source and reason."""
+    samples: dict[tuple[int, str], dict[int, dict[str, Any]]] = field(default_factory=dict)
+    """The rows of the documents to show, by source and reason and then by their sample key."""
+    matches: list[tuple[Segment, int]] = field(default_factory=list)
+    """Tables of the duplicates, in the input's order, each with its length."""
+
+    def add(self, later: "Losses") -> None:
+        self.records += later.records
+        self.matches += later.matches
+        for kind, theirs in later.samples.items():
+            self.samples[kind] = dict(
+                sorted((theirs | self.samples.get(kind, {})).items())[:SAMPLES]
+            )
+
+    def subtract_from(self, counts: list[SourceCounts]) -> None:
+        for (source, reason), count in self.records.items():
+            dropped = Counter(counts[source]["dropped"]) + Counter({reason: count})
+            counts[source]["dropped"] = dict(sorted(dropped.items()))
+            counts[source]["kept"] -= count
+
+
+def count_losses(corpus: Corpus, keep_in: Location) -> Losses:
+    """Of a stored corpus. The tables of duplicates are written in `keep_in`."""
+    groups = corpus.catalog.groups
+    tasks = (
+        partial(_count, table, groups[number], corpus.reasons, keep_in / str(number))
+        for number, table in corpus.repartition(
+            corpus.map(_lost).tables, "group", len(groups), "lost"
+        )
+    )
+    losses = Losses()
+    for of_group in corpus.run("counting", tasks):
+        losses.add(of_group)
+    return losses
+
+
+def _lost(table: pa.Table) -> pa.Table:
+    table = rows_of(table, ~is_kept(table))
+    names = [*ADDRESS, "source", "file", "record", "reason", *MATCH]
+    keys = sample_keys(*(column(table, name) for name in ORIGIN))
+    return with_columns(table.select([n for n in names if n in table.column_names]), key=keys)
+
+
+def _count(
+    lost: Producer, chunks: list[StoredChunk], reasons: tuple[str, ...], to: Location
+) -> Losses:
+    table, losses = sorted_by(lost(), "chunk", "row"), Losses()
+    codes, rows = column(table, "reason"), column(table, "row")
+    for number, of_chunk in groups_of(column(table, "chunk")):
+        chunk = chunks[number - chunks[0].number]
+        each = np.zeros(chunk.documents, np.uint8)
+        each[rows[of_chunk]] = codes[of_chunk]
+        starts = np.flatnonzero(firsts_of_records(chunk.table.read()))
+        # A record is dropped for the reason of the last of its documents to go.
+        gone = np.maximum.reduceat(each, starts)[np.minimum.reduceat(each, starts) > 0]
+        for code, records in groups_of(gone):
+            losses.records[chunk.source, reasons[code]] += len(records)
+
+    shown = rows_of(table, np.array([reason != REFERENCE for reason in reasons])[codes])
+    shown = sorted_by(shown, "source", "reason", "key", "chunk", "row")
+    shown = rows_of(shown, firsts_of(shown, "source", "reason", "key"))
+    samples: dict[tuple[int, str], dict[int, dict[str, Any]]] = defaultdict(dict)
+    for _, of_reason in groups_of(np.cumsum(firsts_of(shown, "source", "reason"))):
+        for row in rows_of(shown, of_reason[:SAMPLES]).to_pylist():
+            row["reason"] = reasons[row["reason"]]
+            samples[row["source"], row["reason"]][row["key"]] = row
+    losses.samples = dict(samples)
+    if MATCH[0] in table.column_names and len(
+        matched := rows_of(table, column(table, MATCH[0]) >= 0)
+    ):
+        names = pa.array(reasons).take(matched["reason"])
+        listed = with_columns(matched.select(["file", "record", *MATCH]), reason=names)
+        losses.matches.append((store(to, listed), len(matched)))
+    return losses

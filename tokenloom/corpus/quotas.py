@@ -1,0 +1,48 @@
+"""The corpus step that cuts a source's splits down to their quotas, by a uniform sample."""
+
+from functools import partial
+
+import pyarrow as pa
+
+from tokenloom.arrays import Ints
+from tokenloom.corpus.sampling import KEY_BITS, Strata, sample_keys, thresholds, totals
+from tokenloom.corpus.tables import Corpus, TableStep, dropping
+from tokenloom.dataset.manifest import QuotaEntry
+from tokenloom.terminal import amount
+
+QUOTA = "quota"
+
+
+class Quotas(TableStep):
+    """Also counts what every quota got, that of a source with `take: first` included."""
+
+    def __call__(self, corpus: Corpus) -> Corpus:
+        corpus, strata, room = corpus.stored(), Strata.of(corpus), {}
+        for number, source in enumerate(corpus.job.sources):
+            for split, quota in source.quota.items() if source.take == "sample" else ():
+                offered = int(totals(corpus)[quota.unit][stratum := strata.number(number, split)])
+                corpus.counts[source.name].setdefault("quotas", {})[split] = QuotaEntry(
+                    unit=quota.unit, asked=quota.count, got=0, short=max(quota.count - offered, 0)
+                )
+                if offered > quota.count:
+                    room[stratum] = int(quota.count), quota.unit
+        if room:
+            limits = strata.spread(thresholds(corpus, room), 1 << KEY_BITS)
+            corpus = corpus.map(partial(_cut, strata, limits), QUOTA)
+        for number, source in enumerate(corpus.job.sources):
+            for split, quota in source.quota.items():
+                entry = corpus.counts[source.name]["quotas"][split]
+                entry["got"] = int(totals(corpus)[quota.unit][strata.number(number, split)])
+                if entry["short"]:
+                    short, asked = (
+                        amount(entry["short"], quota.unit),
+                        amount(quota.count, quota.unit),
+                    )
+                    corpus.repartition.report.warn(
+                        f"{source.name} falls {short} short of its {split} quota of {asked}."
+                    )
+        return corpus
+
+
+def _cut(strata: Strata, limits: Ints, table: pa.Table, reason: int) -> pa.Table:
+    return dropping(table, sample_keys(table) >= limits[strata.of_rows(table)], reason)

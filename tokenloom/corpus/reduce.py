@@ -1,0 +1,162 @@
+"""Calls a user's `reduce` on each key, once the emitted pairs have been sorted through storage.
+
+The pairs are sorted by their key's hash and then by their documents' `TIES`. A key with more pairs
+than a task can hold runs over several partitions, and the task in whose partition it begins reads on.
+"""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tokenloom.arrays import from_strings, one_chunk, rank_in_group, runs_of, table_of, with_columns
+from tokenloom.corpus.catalog import StoredChunk
+from tokenloom.corpus.sort import SortedRun, order_column, orders_of, sort
+from tokenloom.corpus.tables import Corpus, column, table_loader
+from tokenloom.corpus.verdicts import TIES
+from tokenloom.executors.repartition import Producer, batches, read_all
+from tokenloom.hashing import hash_each
+from tokenloom.parts.values import decode, encode
+from tokenloom.steps.function import blaming, started
+from tokenloom.steps.load import Definition
+from tokenloom.steps.results import WrongResultError
+from tokenloom.storage.location import Location
+from tokenloom.storage.segments import Segment, SegmentWriter
+
+KEYS, VALUES = "emitted keys", "emitted values"
+"""The columns of a part's payload that hold a list of each document's encoded keys and values."""
+_KEY_BYTES = 16
+"""How much of the column `order` is the key's hash."""
+_EXPANSION = 8
+"""At most about how much larger a pair is in a sorted table than in its part."""
+_BATCH_VALUES = 2**16
+_END = object()
+
+
+def reduce_by_key(
+    definition: Definition, corpus: Corpus, columns: Mapping[str, int]
+) -> list[Producer]:
+    """Tables with the `result` for each pair, its document's `ordinal`, and its `index` there."""
+    load, repartition = table_loader(corpus.job, corpus.catalog, columns), corpus.repartition
+    chunks = batches(
+        corpus.catalog.chunks, lambda c: c.payload.size * _EXPANSION, repartition.task_bytes
+    )
+    runs = sort([partial(_pairs, load, batch) for batch in chunks], corpus)
+    tasks = []
+    for number, run in enumerate(runs):
+        last = run.last[:_KEY_BYTES]
+        begun = runs[number - 1].last[:_KEY_BYTES] if number else None
+        if last != begun:
+            later = (runs[n] for n in range(number + 1, len(runs)))
+            rest = list(itertools.takewhile(partial(_begins_with, last), later))
+            to = repartition.scratch / "results" / str(number)
+            tasks.append(partial(_reduce, definition, run, _begins_with(begun, run), rest, to))
+    return [segment.read for stored in corpus.run("reducing", tasks) for segment in stored]
+
+
+def _begins_with(key: bytes | None, run: SortedRun) -> bool:
+    return run.first[:_KEY_BYTES] == key
+
+
+def _pairs(load: Callable[..., pa.Table], chunks: list[StoredChunk]) -> pa.Table:
+    documents = load([(0, chunk) for chunk in chunks])
+    payload = pa.concat_tables(read_all([chunk.payload for chunk in chunks]))
+    keys, values = one_chunk(payload[KEYS]), one_chunk(payload[VALUES])
+    rows = np.repeat(np.arange(len(documents)), np.diff(keys.offsets))
+    index = rank_in_group(np.diff(rows, prepend=-1) > 0)
+    hashes = hash_each(runs_of(*from_strings(keys.flatten())))
+    order = order_column([*hashes.T, *(column(documents, name)[rows] for name in TIES), index])
+    place = {"ordinal": column(documents, "ordinal")[rows], "index": index}
+    return table_of({"order": order, "key": keys.flatten(), "value": values.flatten(), **place})
+
+
+def _key_starts(table: pa.Table) -> list[int]:
+    """The row at which each key begins, and then the number of rows."""
+    hashes = orders_of(table).astype(f"S{_KEY_BYTES}")
+    return [0, *(np.flatnonzero(hashes[1:] != hashes[:-1]) + 1).tolist(), len(table)]
+
+
+def _first_key(run: SortedRun) -> pa.Table:
+    table = run.rows.read()
+    return table[: _key_starts(table)[1]]
+
+
+def _reduce(
+    definition: Definition, run: SortedRun, continues: bool, rest: list[SortedRun], to: Location
+) -> list[Segment]:
+    """Reduce the keys that begin in `run`. Its first key does not if the run `continues` another.
+
+    `rest` are the later runs that its last key goes on in.
+    """
+    step, table = started(definition.make, definition.name), run.rows.read()
+    starts, keys = _key_starts(table)[continues:], one_chunk(table["key"])
+    values = table["value"].to_pylist()
+
+    def each_key() -> Iterator[bytes]:
+        for start, stop in itertools.pairwise(starts):
+            of_key = _Values(values[start:stop], rest if stop == len(table) else [])
+            yield from _results(step, definition, decode(keys[start].as_py()), of_key)
+
+    results, stored = each_key(), []
+    with to.create() as file:
+        writer = SegmentWriter(to, file)
+        for pairs in itertools.chain([table[starts[0] :]], map(_first_key, rest)):
+            found = pa.array(list(itertools.islice(results, len(pairs))), pa.large_binary())
+            stored.append(
+                writer.add(with_columns(pairs.select(["ordinal", "index"]), result=found))
+            )
+        next(results, None)  # The last key's check for results to spare.
+    return stored
+
+
+@dataclass
+class _Values:
+    """A key's values as a batch `reduce` gets them: Arrow arrays, read anew by each loop."""
+
+    first: list[bytes]
+    rest: list[SortedRun]
+
+    def __iter__(self) -> Iterator[pa.Array]:
+        return map(pa.array, self.lists())
+
+    def lists(self) -> Iterator[list[Any]]:
+        for encoded in self.encoded():
+            for start in range(0, len(encoded), _BATCH_VALUES):
+                yield list(map(decode, encoded[start : start + _BATCH_VALUES]))
+
+    def encoded(self) -> Iterator[list[bytes]]:
+        yield self.first
+        for run in self.rest:
+            yield _first_key(run)["value"].to_pylist()
+
+
+def _results(step: Any, definition: Definition, key: Any, values: _Values) -> Iterator[bytes]:
+    with blaming(definition.name, lambda: f"The key {key!r:.80}"):
+        results: Iterator[Any]
+        if definition.batch:
+            arrays = _listed(step.reduce(key, values))
+            results = (result for array in arrays for result in _listed(array))
+        else:
+            results = iter(_listed(step.reduce(key, [v for each in values.lists() for v in each])))
+        count, made = sum(map(len, values.encoded())), 0
+        for made, result in enumerate(itertools.islice(results, count), 1):  # noqa: B007
+            yield encode(result)
+        if made < count or next(results, _END) is not _END:
+            raise WrongResultError(
+                f"returned {'fewer' if made < count else 'more'} results from reduce than the "
+                f"{count:,} values that it was given"
+            )
+
+
+def _listed(results: Any) -> Iterable[Any]:
+    if isinstance(results, pa.Array | pa.ChunkedArray):
+        return results.to_pylist()
+    if not isinstance(results, Iterable) or isinstance(results, str | bytes | Mapping):
+        raise WrongResultError(
+            f"returned {type(results).__name__} from reduce, which gives a result for each value"
+        )
+    return results.tolist() if isinstance(results, np.ndarray) else results

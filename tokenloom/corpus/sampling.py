@@ -1,0 +1,117 @@
+"""Uniform samples of a given size, which quotas and weights both take, with no list of documents.
+
+Each document has a key, and a sample is those below a threshold. Tasks add up histograms of ever
+narrower ranges of the keys, until the one document that no longer fits has been found.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from tokenloom.arrays import Ints, rows_of
+from tokenloom.config.amounts import MEASURES, Measure
+from tokenloom.corpus.tables import CONTENT, Corpus, column, is_kept, times_of
+from tokenloom.hashing import mix
+
+KEY_BITS = 60
+_BITS = 12
+"""How many bits of a threshold one pass settles."""
+
+
+@dataclass(frozen=True)
+class Strata:
+    """Numbers each split of each source, within which a sample is taken."""
+
+    sources: int
+    splits: list[str]
+    split_of_stream: Ints
+
+    @classmethod
+    def of(cls, corpus: Corpus) -> Self:
+        named = {split for source in corpus.job.sources for split in source.quota}
+        splits = sorted({"train", *corpus.catalog.splits, *named})
+        return cls(len(corpus.job.sources), splits, np.searchsorted(splits, corpus.catalog.splits))
+
+    def __len__(self) -> int:
+        return self.sources * len(self.splits)
+
+    def number(self, source: int, split: str) -> int:
+        return source * len(self.splits) + self.splits.index(split)
+
+    def of_rows(self, table: pa.Table) -> Ints:
+        splits = self.split_of_stream[column(table, "stream")]
+        return column(table, "source") * len(self.splits) + splits
+
+    def spread(self, values: dict[int, int], default: int) -> Ints:
+        """An array with a value for each stratum."""
+        return np.array([values.get(number, default) for number in range(len(self))], np.int64)
+
+
+def sample_keys(table: pa.Table) -> Ints:
+    """The seed has no part in them, so that a capped `valid` is the same in every run."""
+    words = (column(table, name).astype(np.uint64) for name in (*CONTENT, "copy"))
+    return (mix("sample", *words) >> np.uint64(64 - KEY_BITS)).astype(np.int64)
+
+
+def totals(corpus: Corpus) -> dict[Measure, Ints]:
+    """The size of each stratum of a stored corpus in each measure, with its repeats."""
+    if "totals" not in corpus.memo:
+        strata = Strata.of(corpus)
+        sums = corpus.sum(
+            partial(_totals, strata), np.zeros((len(MEASURES), len(strata)), np.int64)
+        )
+        corpus.memo["totals"] = dict(zip(MEASURES, sums, strict=True))
+    return corpus.memo["totals"]
+
+
+def thresholds(corpus: Corpus, room: dict[int, tuple[int, Measure]]) -> dict[int, int]:
+    """For each stratum, the key of the first document for which its `room` is too small.
+
+    There must be such a document.
+    """
+    left, found = {n: count for n, (count, _) in room.items()}, dict.fromkeys(room, 0)
+    for shift in range(KEY_BITS - _BITS, -1, -_BITS):
+        if not left:
+            break
+        ranges = {number: (found[number], room[number][1]) for number in left}
+        nothing = np.zeros((len(ranges), 2, 2**_BITS), np.int64)
+        histograms = corpus.sum(partial(_histograms, Strata.of(corpus), ranges, shift), nothing)
+        for number, (counts, sizes) in zip(ranges, histograms, strict=True):
+            fitting = int(np.searchsorted(np.cumsum(sizes), left[number], "right"))
+            found[number] += fitting << shift
+            left[number] -= int(sizes[:fitting].sum())
+            if counts[fitting] == 1:
+                del left[number]
+    return found
+
+
+def _sizes(table: pa.Table, measure: Measure) -> Ints:
+    if measure == "documents":
+        return np.ones(len(table), np.int64)
+    return column(table, "length" if measure == "tokens" else "bytes")
+
+
+def _totals(strata: Strata, table: pa.Table) -> Ints:
+    times = times_of(table)
+    sums = np.zeros((len(MEASURES), len(strata)), np.int64)
+    for row, measure in zip(sums, MEASURES, strict=True):
+        np.add.at(row, strata.of_rows(table), _sizes(table, measure) * times)
+    return sums
+
+
+def _histograms(
+    strata: Strata, ranges: dict[int, tuple[int, Measure]], shift: int, table: pa.Table
+) -> Ints:
+    """For each stratum, the documents and their sizes in each bin of keys from its range's start."""
+    table = rows_of(table, is_kept(table))
+    numbers, keys = strata.of_rows(table), sample_keys(table)
+    histograms = np.zeros((len(ranges), 2, 2**_BITS), np.int64)
+    for (number, (low, measure)), histogram in zip(ranges.items(), histograms, strict=True):
+        bins = (keys - low) >> shift
+        inside = (numbers == number) & (bins >= 0) & (bins < 2**_BITS)
+        np.add.at(histogram[0], bins[inside], 1)
+        np.add.at(histogram[1], bins[inside], _sizes(table, measure)[inside])
+    return histograms

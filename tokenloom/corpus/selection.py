@@ -1,0 +1,54 @@
+"""Runs the corpus steps that follow a job's last stage, and leaves the documents to be written."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from tokenloom.arrays import rank_in_group, rows_of, with_columns
+from tokenloom.corpus.losses import Losses, count_losses
+from tokenloom.corpus.sampling import totals
+from tokenloom.corpus.tables import Corpus, TableStep, times_of
+from tokenloom.executors.repartition import Producer
+from tokenloom.storage.location import Location
+
+
+def select(corpus: Corpus, steps: Sequence[TableStep], keep_in: Location) -> tuple[Corpus, Losses]:
+    """The corpus with a row for each time that a document is to be written, and what was dropped.
+
+    The sources' counts are brought up to date. The lists of duplicates are stored in `keep_in`.
+    """
+    for step in steps:
+        corpus = step(corpus)
+    if len(corpus.reasons) == 1:
+        return corpus, Losses()
+    corpus = corpus.stored()
+    losses, counts = count_losses(corpus, keep_in), list(corpus.counts.values())
+    losses.subtract_from(counts)
+    documents, tokens = (
+        totals(corpus)[m].reshape(len(counts), -1).sum(1) for m in ("documents", "tokens")
+    )
+    for number, source in enumerate(counts):
+        source.update({"documents": int(documents[number]), "tokens": int(tokens[number])})
+    # Repeats make a table larger, so its epochs are dealt to several tasks.
+    tables, has_epochs = list(corpus.tables), corpus.epochs.max() > 1
+    portions = corpus.buckets_for(-(-int(documents.sum()) // max(len(tables), 1)))
+    survivors = (
+        partial(_survivors, table, portion, portions, has_epochs)
+        for table in tables
+        for portion in range(portions)
+    )
+    return replace(corpus, tables=survivors), losses
+
+
+def _survivors(load: Producer, portion: int, portions: int, has_epochs: bool) -> pa.Table:
+    """A row for each of a document's epochs that leaves `portion` when divided by `portions`."""
+    table = load()
+    times = times_of(table)
+    rows = np.repeat(np.arange(len(table)), (times - portion + portions - 1) // portions)
+    if not has_epochs:
+        return rows_of(table, rows)
+    epoch = rank_in_group(np.diff(rows, prepend=-1) > 0) * portions + portion
+    return with_columns(rows_of(table, rows), epoch=epoch.astype(np.int32))

@@ -1,0 +1,215 @@
+"""The corpus as corpus steps see it: tables with a row of numbers for each document.
+
+The tables are never in the driver. It holds functions that make them, to which each step adds its
+own, so neighbouring steps run in one task until the rows have to be repartitioned.
+
+| Column | Holds |
+|---|---|
+| `content_*`, `origin_*` | The hashes of the document's text, and of its record's as read. |
+| `arrays_hash` | A hash of the arrays that steps have set. |
+| `source_rank` | The index of its source's name in sorted order. |
+| `ordinal`; `group`, `chunk`, `row` | Its place in the input's order; its place in the parts. |
+| `length`, `stream`, `route` | Its tokens, its stream, and its row of `Catalog.routes`. |
+| `source`, `file`, `record`, `bytes`, `reason` | Only if a step asks for `DETAILS`. |
+
+A dropped document keeps its row until the drops have been counted, with a `reason` that is not 0.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Self, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from tokenloom.arrays import Array, Ints, table_of, to_numpy, with_columns
+from tokenloom.config.job import Job
+from tokenloom.corpus.catalog import Catalog, StoredChunk
+from tokenloom.dataset.manifest import SourceCounts
+from tokenloom.executors.base import in_order
+from tokenloom.executors.repartition import Producer, Repartitioner, batches, read_all
+from tokenloom.hashing import Hashes
+from tokenloom.storage.location import Location
+from tokenloom.storage.segments import Segment, store
+
+T = TypeVar("T")
+CONTENT = ("content_high", "content_low")
+ORIGIN = ("origin_high", "origin_low")
+ADDRESS = ("group", "chunk", "row")
+DETAILS = dict.fromkeys(["source", "file", "record", "bytes", "reason"], 0)
+_ALWAYS = dict.fromkeys([*CONTENT, *ORIGIN, *ADDRESS, "arrays_hash", "source_rank", "ordinal"], 0)
+_ALWAYS |= dict.fromkeys(["length", "stream", "route"], 0)
+
+
+class TableStep:
+    """A corpus step that needs only the document table. The planner lists them in their order."""
+
+    @property
+    def columns(self) -> Mapping[str, int]:
+        """The further columns that it needs, each with its value where a part has none."""
+        return DETAILS
+
+    def __call__(self, corpus: "Corpus") -> "Corpus":
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Corpus:
+    job: Job
+    catalog: Catalog
+    repartition: Repartitioner
+    tables: Iterable[Producer]
+    """They can be gone through only once, unless they are a list, as after `stored`."""
+    counts: dict[str, SourceCounts]
+    """The manifest's counts of each source, which steps bring up to date."""
+    epochs: Ints
+    """The most times that a document of each source comes."""
+    partitioned_by: str = "input"
+    reasons: tuple[str, ...] = ("",)
+    """The names of the codes in the column `reason`, in the order that they were decided."""
+    memo: dict[str, Any] = field(default_factory=dict, init=False)
+    """What has been computed from these very tables, so that no pass over them is made twice."""
+
+    @classmethod
+    def load(
+        cls,
+        job: Job,
+        catalog: Catalog,
+        repartition: Repartitioner,
+        counts: dict[str, SourceCounts],
+        columns: Mapping[str, int],
+    ) -> Self:
+        """One table for each of the `input_batches`, with the usual columns and with `columns`."""
+        load = table_loader(job, catalog, columns)
+        tables = (partial(load, chunks) for chunks in input_batches(job, catalog))
+        return cls(job, catalog, repartition, tables, counts, np.ones(len(job.sources), np.int64))
+
+    def buckets_for(self, documents: int) -> int:
+        return max(-(-documents // self.job.tuning.bucket_documents), 1)
+
+    def map(self, change: Callable[..., pa.Table], *reasons: str) -> Self:
+        """Change each table, in the task that next reads it.
+
+        `change` gets the table, and the code of each of the `reasons` that it may drop rows for.
+        """
+        codes = np.arange(len(self.reasons), len(self.reasons) + len(reasons), dtype=np.uint8)
+        tables: Iterable[Producer] = (partial(_changed, change, t, *codes) for t in self.tables)
+        tables = list(tables) if isinstance(self.tables, list) else tables
+        return replace(self, tables=tables, reasons=(*self.reasons, *reasons))
+
+    def partitioned(self, name: str, key: Callable[[pa.Table], Hashes], buckets: int = 0) -> Self:
+        """With the rows moved so that each table has a range of the uniform `key`, in its order."""
+        if self.partitioned_by == name:
+            return self
+        buckets = buckets or self.buckets_for(self.catalog.documents)
+        keyed = self.map(partial(_with_bucket, key, buckets)).tables
+        tables = (table for _, table in self.repartition(keyed, "bucket", buckets, name))
+        return replace(self, tables=tables, partitioned_by=name)
+
+    def by_content(self) -> Self:
+        """With all documents of one text in one table."""
+        return self.partitioned("content", partial(column, name=CONTENT[0]))
+
+    def stored(self) -> Self:
+        """With the work so far done and written to scratch, to be read more than once."""
+        if isinstance(self.tables, list):
+            return self
+        folder = self.repartition.scratch / f"stored-by-{self.partitioned_by}"
+        tasks = (partial(_store, t, folder / str(n)) for n, t in enumerate(self.tables))
+        return replace(self, tables=[segment.read for segment in self.run("selecting", tasks)])
+
+    def run(self, name: str, tasks: Iterable[Callable[[], T]]) -> list[T]:
+        """Run tasks on the executor, and return their results in order."""
+        results = self.repartition.executor.run(tasks)
+        return in_order(self.repartition.report.counting(f"order: {name}", results))
+
+    def sum(self, measure: Callable[[pa.Table], Ints], start: Ints) -> Ints:
+        """Add up what `measure` gives for each table, of a corpus that is `stored`."""
+        tasks = (partial(_changed, measure, table) for table in self.tables)
+        return sum((total for _, total in self.repartition.executor.run(tasks)), start)
+
+
+def input_batches(job: Job, catalog: Catalog) -> Iterator[list[tuple[int, StoredChunk]]]:
+    """Runs of chunks whose tables fit one task, each chunk with the number of its part group."""
+    chunks = ((n, chunk) for n, group in enumerate(catalog.groups) for chunk in group)
+    return batches(chunks, lambda pair: pair[1].documents, job.tuning.bucket_documents)
+
+
+def table_loader(
+    job: Job, catalog: Catalog, columns: Mapping[str, int]
+) -> Callable[[list[tuple[int, StoredChunk]]], pa.Table]:
+    """What a task calls to read the document table of some chunks."""
+    names = [source.name for source in job.sources]
+    ranks = [sorted(names).index(name) for name in names]
+    return partial(_load, _ALWAYS | dict(columns), ranks, catalog.routes[:, -1])
+
+
+def column(table: pa.Table, name: str) -> Array:
+    return to_numpy(table[name])
+
+
+def is_kept(table: pa.Table) -> Array:
+    return column(table, "reason") == 0
+
+
+def times_of(table: pa.Table) -> Array:
+    """How often each document is to be written: 0 if it is dropped, and else as weights have said."""
+    return is_kept(table) * (column(table, "times") if "times" in table.column_names else 1)
+
+
+def dropping(table: pa.Table, which: Array, reason: Any) -> pa.Table:
+    """The table with these rows dropped for the reason with this code, unless they already are."""
+    return with_columns(
+        table, reason=np.where(which & is_kept(table), reason, column(table, "reason"))
+    )
+
+
+def firsts_of_records(table: pa.Table) -> Array:
+    """Which rows are the first of their record, in a table that is in the input's order."""
+    file, record = column(table, "file"), column(table, "record")
+    return (np.diff(file, prepend=-1) != 0) | (np.diff(record, prepend=-1) != 0)
+
+
+def bucket_of(keys: Hashes, buckets: int) -> Ints:
+    """Equal ranges of the keys, so that the buckets in turn are in the keys' order."""
+    return ((keys >> np.uint64(32)) * np.uint64(buckets) >> np.uint64(32)).astype(np.int64)
+
+
+def _load(
+    wanted: Mapping[str, int],
+    ranks: list[int],
+    streams: Ints,
+    chunks: list[tuple[int, StoredChunk]],
+) -> pa.Table:
+    tables = []
+    for (group, chunk), table in zip(chunks, read_all([c.table for _, c in chunks]), strict=True):
+        count, columns = len(table), {name: column(table, name) for name in table.column_names}
+        same = {"group": group, "chunk": chunk.number, "source": chunk.source}
+        same["source_rank"] = ranks[chunk.source]
+        columns |= {name: np.full(count, value, np.int32) for name, value in same.items()}
+        columns |= {
+            "row": np.arange(count, dtype=np.int32),
+            "ordinal": np.arange(count) + chunk.first_ordinal,
+            "route": chunk.routes[columns["label"]],
+            "stream": streams[chunk.routes[columns["label"]]],
+            "file": columns["file"] + np.int32(chunk.first_file),
+            "record": columns["record"] + chunk.first_record,
+            "reason": np.zeros(count, np.uint8),
+        }
+        tables.append(
+            table_of({n: columns[n] if n in columns else np.full(count, wanted[n]) for n in wanted})
+        )
+    return pa.concat_tables(tables)
+
+
+def _changed(change: Callable[..., T], table: Producer, *arguments: Any) -> T:
+    return change(table(), *arguments)
+
+
+def _with_bucket(key: Callable[[pa.Table], Hashes], buckets: int, table: pa.Table) -> pa.Table:
+    return with_columns(table, bucket=bucket_of(key(table), buckets))
+
+
+def _store(table: Producer, to: Location) -> Segment:
+    return store(to, table())

@@ -1,0 +1,152 @@
+"""Corpus steps that stand among a job's `steps`, and how their verdicts reach the next stage.
+
+Such a step ends a stage, since it must see every document before any can go on.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from tokenloom.arrays import Ints, groups_of, rows_of, sorted_by, with_columns
+from tokenloom.corpus.catalog import StoredChunk
+from tokenloom.corpus.losses import Losses
+from tokenloom.corpus.tables import CONTENT, DETAILS, ORIGIN, Corpus, column
+from tokenloom.executors.repartition import Producer
+from tokenloom.hashing import Hashes, fingerprint
+from tokenloom.parts.blocks import EVERY_ADDED
+from tokenloom.parts.values import UnstorableError, hash_rows
+from tokenloom.steps.documents import Documents
+from tokenloom.steps.named_arrays import arrays_hash
+from tokenloom.steps.step import Context, Recipe, Step, Transform
+from tokenloom.storage.location import Location
+from tokenloom.storage.segments import Segment, SegmentWriter
+
+TIES = (*CONTENT, "source_rank", *ORIGIN, "read_hash", "arrays_hash", "kept_hash", "ordinal")
+"""What documents are ordered by when nothing else decides. Those that only the ordinal tells apart
+are equal in all that can reach the output, so their place in the input changes nothing."""
+
+
+class Barrier:
+    """A corpus step in a list of `steps`: what it adds to the stages on each side, and its decision."""
+
+    name: str
+    sees_held_out = False
+    """Whether, at the top level, it looks at references and held-out sources. It never drops them."""
+    columns: Mapping[str, int] = DETAILS | {"read_hash": 0, "kept_hash": 0}
+    """The columns that it needs in the document table."""
+
+    @property
+    def before(self) -> list[Step]:
+        """The steps that end the stage before it."""
+        raise NotImplementedError
+
+    @property
+    def after(self) -> Step:
+        """The step that begins the next stage, and finds the verdicts in its block's ledger."""
+        raise NotImplementedError
+
+    def decide(self, corpus: Corpus, keep_in: Location) -> tuple[Iterable[Producer], Losses]:
+        """Tables of verdicts, and any duplicates that it found, whose lists go in `keep_in`.
+
+        A verdict has the `ordinal` of its document, which may have any number of them. They reach
+        the next stage in the order of their `index`.
+        """
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class TieBreakers(Step):
+    """Hashes what may differ between documents of equal text, for the columns of `TIES`."""
+
+    read: tuple[str, ...]
+    """The columns that the corpus step or a later step reads."""
+    kept: tuple[str, ...]
+
+    @property
+    def recipe(self) -> Recipe:
+        return {"the columns that later steps read": fingerprint(self.read, self.kept)}
+
+    def start(self, context: Context) -> Transform:
+        return self._hash
+
+    def _hash(self, documents: Documents) -> Documents:
+        def hashes(names: Collection[str], *more: list[str | None]) -> Hashes:
+            columns = [documents.columns[name] for name in names if name != EVERY_ADDED]
+            try:
+                return hash_rows([*columns, *more], len(documents))[:, 0]
+            except UnstorableError as error:
+                raise UnstorableError(
+                    f"{documents.ledger.block.unit}: the columns {', '.join(names)} are needed "
+                    f"after a corpus step, but {error}."
+                ) from None
+
+        labels = (documents.labels.get(key, [None] * len(documents)) for key in ("split", "stream"))
+        signals = {"read_hash": hashes(self.read, *labels), "kept_hash": hashes(self.kept)}
+        signals["arrays_hash"] = arrays_hash(documents)
+        return replace(documents, signals=documents.signals | signals)
+
+
+def deliver(verdicts: Iterable[Producer], corpus: Corpus, to: Location) -> dict[int, list[Segment]]:
+    """Store the verdicts in order in `to`, and return those of each part, by its position."""
+    catalog, starts = corpus.catalog, dict[int, int]()
+    for chunk in catalog.chunks:
+        starts.setdefault(chunk.part, chunk.first_ordinal)
+    group_starts = catalog.group_starts
+    grouped = (partial(_with_group, table, group_starts) for table in verdicts)
+    tasks = (
+        partial(_store, table, [(c, starts[c.part]) for c in catalog.groups[n]], to / str(n))
+        for n, table in corpus.repartition(grouped, "group", len(catalog.groups), "verdicts")
+    )
+    of_parts: dict[int, list[Segment]] = {}
+    for stored in corpus.run("delivering", tasks):
+        for part, segment in stored:
+            of_parts.setdefault(part, []).append(segment)
+    return of_parts
+
+
+def with_verdicts(blocks: Iterable[Documents], segments: list[Segment]) -> Iterator[Documents]:
+    """Put in the ledger of each of a part's blocks the verdicts on its documents."""
+    tables, first = map(Segment.read, segments), 0
+    waiting = next(tables, None)
+    for documents in blocks:
+        end = first + len(documents)
+        if waiting is not None:
+            while column(waiting, "document").max(initial=-1) < end and (
+                more := next(tables, None)
+            ):
+                waiting = pa.concat_tables([waiting, more]).combine_chunks()
+            places = column(waiting, "document")
+            count = int(np.searchsorted(places, end))
+            documents.ledger.verdicts = with_columns(
+                waiting[:count], document=places[:count] - first
+            )
+            waiting = waiting[count:]
+        first = end
+        yield documents
+
+
+def _with_group(verdicts: Producer, starts: Ints) -> pa.Table:
+    table = verdicts()
+    return with_columns(table, group=np.searchsorted(starts, column(table, "ordinal"), "right") - 1)
+
+
+def _store(
+    verdicts: Producer, chunks: list[tuple[StoredChunk, int]], to: Location
+) -> list[tuple[int, Segment]]:
+    """One segment for each chunk, given with its part's first ordinal.
+
+    Documents are numbered within their part, so a segment's checksum changes only with its verdicts.
+    """
+    table = sorted_by(verdicts(), "ordinal", "index")
+    ordinals, table = column(table, "ordinal"), table.drop_columns(["ordinal", "index", "group"])
+    starts, stored = [chunk.first_ordinal for chunk, _ in chunks], []
+    with to.create() as file:
+        writer = SegmentWriter(to, file)
+        for number, rows in groups_of(np.searchsorted(starts, ordinals, "right") - 1):
+            chunk, first = chunks[number]
+            of_chunk = with_columns(rows_of(table, rows), document=ordinals[rows] - first)
+            stored.append((chunk.part, writer.add(of_chunk)))
+    return stored

@@ -1,0 +1,70 @@
+"""Stores a block of documents with its ledger, so that the next stage goes on where one left off."""
+
+from collections.abc import Collection
+from dataclasses import astuple
+
+import numpy as np
+import pyarrow as pa
+
+from tokenloom.arrays import to_arrow
+from tokenloom.parts.samples import Sampler
+from tokenloom.parts.values import UnstorableError, decode, encode
+from tokenloom.readers.base import Bad, Records, Request
+from tokenloom.readers.units import Block, Unit
+from tokenloom.steps.documents import Documents, Ledger
+
+EVERY_ADDED = "every added column"
+"""Among the columns to carry, stands for all those that steps have set."""
+
+
+def dump_block(documents: Documents, carried: Collection[str]) -> bytes:
+    """Of the columns, only those in `carried` are stored."""
+    ledger, block, records = (
+        documents.ledger,
+        documents.ledger.block,
+        documents.ledger.block.records,
+    )
+    names = {*carried, *(documents.added if EVERY_ADDED in carried else ())}
+    columns = {}
+    for name in filter(names.__contains__, documents.columns):
+        try:
+            columns[name] = encode(documents.columns[name])
+        except UnstorableError as error:
+            raise UnstorableError(
+                f'{block.unit}: the column "{name}" is needed after a corpus step, but {error}.'
+            ) from None
+    sampler = Sampler()
+    sampler.add(documents)
+    bad = {row: astuple(why) for row, why in records.bad.items()}
+    return encode(
+        {
+            "records": [records.positions, bad, records.repaired, {}, int(records.lines)],
+            "block": [block.spans, block.numbers, block.nouns],
+            "origins": ledger.origins,
+            "ledger": [documents.dropped_records(), ledger.filled, ledger.contamination],
+            "samples": {sample["row"]: sample["text"] for sample in sampler.chosen()},
+            "text": documents.text,
+            "documents": [documents.content, documents.records],
+            "columns": columns,
+            "rest": [documents.arrays, documents.labels, documents.notes, documents.added],
+        }
+    )
+
+
+def load_block(data: memoryview, unit: Unit, request: Request, skip: bool) -> Documents:
+    stored = decode(data)
+    text, (content, owners), samples = stored["text"], stored["documents"], stored["samples"]
+    positions, bad, *rest = stored["records"]
+    # The records' own texts are gone, and are needed only for samples of what was dropped. One that
+    # is dropped from now on is shown by its first document.
+    shown = np.full(len(positions), len(text) + len(samples))
+    alive, firsts = np.unique(owners, return_index=True)
+    shown[alive], shown[list(samples)] = firsts, len(text) + np.arange(len(samples))
+    texts = pa.concat_arrays([text, pa.array([*samples.values(), ""], text.type)])
+    bad = {row: Bad(*why) for row, why in bad.items()}
+    records = Records(texts.take(to_arrow(shown)), {}, positions, bad, *rest)
+    spans, numbers, nouns = stored["block"]
+    block = Block(records, spans, numbers, nouns, unit, request)
+    ledger = Ledger(block, stored["origins"], skip, *stored["ledger"])
+    columns = {name: decode(column) for name, column in stored["columns"].items()}
+    return Documents(ledger, text, content, owners, columns, *stored["rest"])

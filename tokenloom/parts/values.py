@@ -1,0 +1,108 @@
+"""Stores the values of columns and of steps' results, so that they come back with their types.
+
+The format is MessagePack with a few extensions. Unlike a pickle, reading it runs no code, so a store
+that others can write to is no way into a worker.
+"""
+
+import datetime
+import decimal
+import importlib
+import io
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import msgpack
+import numpy as np
+import pyarrow as pa
+
+from tokenloom.errors import TokenloomError
+from tokenloom.hashing import Hashes, hash_each
+from tokenloom.readers.base import Column, as_list
+
+
+class UnstorableError(TokenloomError):
+    """A value is of a type that cannot be stored."""
+
+
+def encode(value: Any) -> bytes:
+    try:
+        return msgpack.packb(
+            value, default=_extension, strict_types=True, unicode_errors="surrogatepass"
+        )
+    except (ValueError, RecursionError) as error:
+        raise UnstorableError(f"a value cannot be stored ({error})") from None
+
+
+def decode(data: bytes | memoryview) -> Any:
+    return msgpack.unpackb(
+        data, ext_hook=_value, strict_map_key=False, unicode_errors="surrogatepass"
+    )
+
+
+def hash_rows(columns: Iterable[Column], count: int) -> Hashes:
+    """A hash of each of `count` rows, which is the same for a list as for an Arrow array."""
+    lists = [as_list(column) for column in columns]
+    if not lists:
+        return np.zeros((count, 2), np.uint64)
+    return hash_each(encode(list(row)) for row in zip(*lists, strict=True))
+
+
+def _dump_arrow(array: pa.Array) -> bytes:
+    sink, batch = io.BytesIO(), pa.record_batch([array], ["values"])
+    with pa.ipc.new_stream(sink, batch.schema) as stream:
+        stream.write_batch(batch)
+    return sink.getvalue()
+
+
+def _dump_numpy(array: Any) -> list[Any]:
+    if array.dtype.hasobject:
+        return ["O", array.shape, array.ravel().tolist()]
+    return [array.dtype.str, array.shape, np.asarray(array).tobytes()]
+
+
+def _load_numpy(stored: list[Any]) -> Any:
+    dtype, shape, data = stored
+    flat = np.fromiter(data, object) if dtype == "O" else np.frombuffer(data, dtype).copy()
+    return flat.reshape(shape)
+
+
+def _sorted(values: Iterable[Any]) -> list[Any]:
+    return sorted(values, key=encode)
+
+
+_TYPES: dict[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
+    "tuple": (list, tuple),
+    "set": (_sorted, set),
+    "frozenset": (_sorted, frozenset),
+    "int": (hex, lambda text: int(text, 16)),  # Only those of over 64 bits come here.
+    "ellipsis": (lambda _: None, lambda _: ...),
+    "Decimal": (str, decimal.Decimal),
+    "date": (str, datetime.date.fromisoformat),
+    "time": (str, datetime.time.fromisoformat),
+    "datetime": (str, datetime.datetime.fromisoformat),
+    "timedelta": (lambda t: [t.days, t.seconds, t.microseconds], lambda t: datetime.timedelta(*t)),
+    # Arrow gives times in nanoseconds as these.
+    "Timestamp": (str, lambda text: importlib.import_module("pandas").Timestamp(text)),
+    "ndarray": (_dump_numpy, _load_numpy),
+    "NumPy scalar": (_dump_numpy, lambda stored: _load_numpy(stored)[()]),
+    "Arrow": (_dump_arrow, lambda data: pa.ipc.open_stream(data).read_next_batch()[0]),
+}
+"""For each type that MessagePack lacks, how to turn it into one that it has, and back. The position
+of each is its code in stored files, so add to the end."""
+_CODES = {name: code for code, name in enumerate(_TYPES)}
+_LOADERS = [load for _, load in _TYPES.values()]
+
+
+def _extension(value: Any) -> msgpack.ExtType:
+    name = "NumPy scalar" if isinstance(value, np.generic) else type(value).__name__
+    name = "Arrow" if isinstance(value, pa.Array) else name
+    if name not in _TYPES:
+        raise UnstorableError(
+            f"a {name} cannot be stored. Use numbers, strings, bytes, dates, NumPy arrays, and "
+            "plain lists, tuples, sets and dicts of them"
+        )
+    return msgpack.ExtType(_CODES[name], encode(_TYPES[name][0](value)))
+
+
+def _value(code: int, data: bytes) -> Any:
+    return _LOADERS[code](decode(data))

@@ -1,0 +1,177 @@
+"""Makes a plan's dataset, up to its manifest: run the stages, select, order, and write."""
+
+import importlib.metadata
+from collections import Counter, defaultdict
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any, cast
+
+import pyarrow as pa
+
+from tokenloom.corpus.catalog import make_catalog
+from tokenloom.corpus.losses import Losses
+from tokenloom.corpus.selection import select
+from tokenloom.corpus.tables import Corpus
+from tokenloom.dataset import manifest as format
+from tokenloom.dataset.manifest import Manifest, StreamEntry
+from tokenloom.errors import TokenloomError
+from tokenloom.executors.repartition import Repartitioner
+from tokenloom.executors.shared import Engines
+from tokenloom.parts.kept import kept_types
+from tokenloom.pipeline import preflight
+from tokenloom.pipeline.contamination import write_contamination
+from tokenloom.pipeline.dropped import Sample, dropped_by_steps, write_dropped
+from tokenloom.pipeline.extras import write_extras
+from tokenloom.pipeline.identity import places_of
+from tokenloom.pipeline.output import Output
+from tokenloom.pipeline.plan import Plan
+from tokenloom.pipeline.reuse import Reuse
+from tokenloom.pipeline.stages import Parts, StageRunner
+from tokenloom.pipeline.store import in_use
+from tokenloom.progress import Reporter, Stopwatch
+from tokenloom.sinks.base import Shard, ShardWriter, WrittenShard
+from tokenloom.sinks.order import shuffle
+from tokenloom.sinks.shards import write_shards
+from tokenloom.steps.step import Context
+from tokenloom.storage.checksums import SummedFolder
+from tokenloom.storage.segments import store
+
+_LIBRARIES = ("tokenloom", "tokenizers", "tiktoken", "gigatoken", "numpy", "pyarrow")
+
+
+def build(
+    plan: Plan, engines: Engines, output: Output, report: Reporter
+) -> tuple[Manifest, dict[str, Any]]:
+    """Write the dataset's files, and return its manifest and its run.json, for the commit."""
+    started, clock, tuning = datetime.now(UTC), Stopwatch(), plan.job.tuning
+    context = Context(plan.tokenizer, preflight.use_fast_path(plan, report), plan.job.seed)
+    with in_use(plan, report):
+        reuse, items = Reuse(plan), None
+        seconds = preflight.survey(plan, context, reuse.before, engines.choice.break_even, report)
+        preflight.check_nodes(plan, executor := engines.start(seconds))
+        repartition = Repartitioner(
+            executor, plan.scratch, tuning.fan_out, tuning.group_bytes, report
+        )
+        if plan.benchmarks:
+            from tokenloom.steps.contamination.index import build_index
+
+            with clock("encode"):
+                context.finder, items = build_index(plan.benchmarks, plan.scratch / "benchmarks")
+        parts = StageRunner(plan, context, repartition, reuse, clock)()
+        for line in reuse.lines(is_rerun=output.manifest is not None):
+            report.say(f"reuse: {line}")
+        manifest = _write(plan, parts, repartition, output, clock)
+        if items is not None:
+            output.announce([format.CONTAMINATION])
+            folder = SummedFolder(plan.output)
+            manifest["benchmarks"] = write_contamination(plan.files, parts.parts, items, folder)
+            manifest["files"] |= folder.sums
+        manifest["files"] |= write_extras(plan, parts.parts, output)
+    manifest["digest"] = format.digest_of(manifest)
+    if problems := format.miscounts(manifest):
+        raise TokenloomError(f"{problems[0]} This is a bug in tokenloom; nothing was committed.")
+    clock["total"] = round((datetime.now(UTC) - started).total_seconds(), 3)
+    return manifest, executor.describe() | {
+        "started": started.isoformat(timespec="seconds"),
+        "seconds": clock,
+        "backend": "fast" if context.fast else "reference",
+        **reuse.describe(),
+        "fingerprint": plan.fingerprint,
+        "places": places_of(plan),
+    }
+
+
+def selected(plan: Plan, parts: Parts, repartition: Repartitioner) -> tuple[Corpus, Losses]:
+    """The documents to write, after the plan's `table_steps`. Brings the parts' counts up to date."""
+    columns = dict(plan.sink.columns)
+    for step in plan.table_steps:
+        columns |= step.columns
+    catalog = make_catalog(plan.job, parts.parts)
+    corpus = Corpus.load(plan.job, catalog, repartition, parts.counts, columns)
+    return select(corpus, plan.table_steps, plan.scratch / "duplicates")
+
+
+def _write(
+    plan: Plan, parts: Parts, repartition: Repartitioner, output: Output, clock: Stopwatch
+) -> Manifest:
+    sink, writer = plan.sink, _writer(plan, parts)
+    with clock("order"):
+        tables_in = replace(repartition, scratch=plan.scratch / "tables")
+        corpus, losses = selected(plan, parts, tables_in)
+        tables, sums = shuffle(sink.measured(corpus), plan.scratch / "sorted")
+        tables_in.scratch.remove_tree()
+        corpus, streams = replace(corpus, repartition=repartition), corpus.catalog.streams
+        packed = sink.pack(corpus, tables, sums)
+    with clock("write"):
+        for export in plan.exports:
+            export.check(writer.layout.arrays, streams)
+        shards, arrays = packed.shards(streams), writer.layout.arrays
+        output.make_way(
+            [name for shard in shards for name in format.shard_files(shard.name, arrays)]
+        )
+        samples = _samples(plan, parts, corpus, losses, writer) if plan.job.keep_dropped else []
+        matches = parts.duplicates.matches + losses.matches
+        files = write_dropped(samples, matches, writer.files, output, repartition.executor)
+        written = write_shards(writer, shards, packed.pieces, corpus)
+    tokens = dict(zip(streams, sums[-1, 1].tolist() if arrays else [0] * len(streams), strict=True))
+    described = sink.describe(writer)
+    manifest = {
+        "format": format.FORMAT,
+        "format_version": described.pop("format_version"),
+        "digest": "",
+        "job": plan.description,
+        "versions": {name: importlib.metadata.version(name) for name in _LIBRARIES},
+        **described,
+        "sources": parts.counts,
+        "benchmarks": {},
+        "streams": _streams(tokens, shards, written, plan.job.pack.seq_len),
+        "files": {name: total for shard in written for name, total in shard.files.items()} | files,
+    }
+    return cast(Manifest, manifest)
+
+
+def _writer(plan: Plan, parts: Parts) -> ShardWriter:
+    names = [
+        {"source": source, "file": name.encode(errors="backslashreplace").decode()}
+        for source, name in plan.files
+    ]
+    files = store(plan.scratch / "files", pa.Table.from_pylist(names))
+    asked = (name for source in plan.job.sources if not source.reference for name in source.keep)
+    kept = kept_types(asked, [part.summary for part in parts.parts])
+    return plan.sink.writer(plan.output, parts.parts, kept, files)
+
+
+def _samples(
+    plan: Plan, parts: Parts, corpus: Corpus, losses: Losses, writer: ShardWriter
+) -> list[Sample]:
+    rows = [row for best in losses.samples.values() for row in best.values()]
+    places = [(corpus.catalog.chunks[row["chunk"]], row["row"]) for row in rows]
+    texts = plan.sink.texts_of(places, writer)
+    from_table = [row | {"text": text} for row, text in zip(rows, texts, strict=True)]
+    return [*dropped_by_steps(parts.parts, parts.duplicates), *from_table]
+
+
+def _streams(
+    tokens: dict[str, int], shards: list[Shard], written: list[WrittenShard], seq_len: int | None
+) -> dict[str, StreamEntry]:
+    """The counts come from what the shards received, so that comparing them with `tokens` can fail."""
+    by_stream = defaultdict(list)
+    for planned, shard in zip(shards, written, strict=True):
+        by_stream[planned.stream].append(shard)
+    streams = {}
+    for name, planned_tokens in tokens.items():
+        counts = sum((shard.counts for shard in by_stream[name]), Counter[str]())
+        entries = [shard.entry for shard in by_stream[name]]
+        size = sum(entry["size"] for entry in entries)
+        streams[name] = StreamEntry(
+            documents=counts["documents"],
+            tokens=counts["tokens"],
+            rows=size // seq_len if seq_len else 0,
+            padding=size - planned_tokens,
+            pieces=sum(entry["documents"] for entry in entries),
+            cut=counts["cut"],
+            truncated=counts["truncated"],
+            truncated_tokens=counts["truncated_tokens"],
+            shards=entries,
+        )
+    return streams

@@ -1,0 +1,109 @@
+"""Writes what a user needs to judge the drops: samples of each reason, and the list of duplicates."""
+
+import io
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tokenloom.arrays import offsets_of
+from tokenloom.corpus.catalog import StoredPart
+from tokenloom.corpus.losses import MATCH, Losses
+from tokenloom.dataset.manifest import DROPPED, DUPLICATES
+from tokenloom.executors.base import Executor
+from tokenloom.parts.samples import LONGEST_SAMPLE, SAMPLES
+from tokenloom.pipeline.output import Output
+from tokenloom.storage.checksums import FileSum, SummedFolder
+from tokenloom.storage.location import Location
+from tokenloom.storage.segments import Segment
+
+_DUPLICATES_PER_FILE = 2**21
+Sample = dict[str, Any]
+"""A dropped record's `source`, `reason`, sample `key`, `file`, `record` and `text`."""
+
+
+def write_dropped(
+    samples: list[Sample],
+    matches: list[tuple[Segment, int]],
+    files: Segment,
+    output: Output,
+    executor: Executor,
+) -> dict[str, FileSum]:
+    """`matches` are the tables of duplicates, and `files` has the source and name of each input file."""
+    folder = SummedFolder(output.folder)
+    if samples:
+        output.announce([DROPPED])
+        folder.write(DROPPED, b"".join(_lines(samples, files.read())))
+    offsets = offsets_of([count for _, count in matches])
+    tasks = {}
+    for number, start in enumerate(range(0, offsets[-1], _DUPLICATES_PER_FILE)):
+        first, last = np.searchsorted(offsets, [start + 1, start + _DUPLICATES_PER_FILE])
+        name, tables = (
+            f"{DUPLICATES}/{number:05d}.parquet",
+            [s for s, _ in matches[first - 1 : last]],
+        )
+        tasks[name] = partial(_list, tables, start - offsets[first - 1], files, output.folder, name)
+    if tasks:
+        output.announce(list(tasks))
+        for _, sums in executor.run(tasks.values()):
+            folder.sums.update(sums)
+    return folder.sums
+
+
+def dropped_by_steps(parts: list[StoredPart], duplicates: Losses) -> Iterator[Sample]:
+    """The summaries say which parts hold the lowest keys, so only those are read.
+
+    `duplicates` are those of `dedup` as a step, which knows each one's survivor.
+    """
+    lowest: dict[tuple[int, str], dict[int, StoredPart]] = defaultdict(dict)
+    for part in parts:
+        for reason, keys in part.summary.samples.items():
+            best = dict.fromkeys(keys, part) | lowest[part.source, reason]
+            lowest[part.source, reason] = {key: best[key] for key in sorted(best)[:SAMPLES]}
+    read = cache(lambda location, extent: Segment(location, *extent).read().to_pylist())
+    for (source, reason), best in lowest.items():
+        for key, part in best.items():
+            rows = read(part.location, part.summary.sampled)
+            row = next(row for row in rows if (row["reason"], row["key"]) == (reason, key))
+            place = {
+                "file": row["file"] + part.first_file,
+                "record": row["record"] + part.first_record,
+            }
+            match = duplicates.samples.get((source, reason), {}).get(key, {})
+            yield row | place | {"source": source} | {name: match.get(name, -1) for name in MATCH}
+
+
+def _lines(samples: list[Sample], files: pa.Table) -> Iterator[bytes]:
+    def place(file: int, record: int) -> dict[str, Any]:
+        return {**files.slice(file, 1).to_pylist()[0], "record": record}
+
+    written = Counter[tuple[int, str]]()
+    for sample in sorted(samples, key=lambda sample: (sample["reason"], sample["key"])):
+        written[kind := (sample["source"], sample["reason"])] += 1
+        if written[kind] > SAMPLES:  # Both a step and the document table dropped for this reason.
+            continue
+        entry = {"reason": sample["reason"], **place(sample["file"], sample["record"])}
+        if sample.get("match_file", -1) >= 0:
+            entry["matched"] = place(sample["match_file"], sample["match_record"])
+        yield json.dumps(entry | {"text": sample["text"][:LONGEST_SAMPLE]}).encode() + b"\n"
+
+
+def _list(
+    segments: list[Segment], skip: int, files: Segment, output: Location, name: str
+) -> dict[str, FileSum]:
+    table = pa.concat_tables(s.read() for s in segments).slice(skip, _DUPLICATES_PER_FILE)
+    names, columns = files.read(), {}
+    for prefix, stored in (("", ""), ("matched_", "match_")):
+        for column in ("source", "file"):
+            columns[prefix + column] = names[column].take(table[f"{stored}file"])
+        columns[f"{prefix}record"] = table[f"{stored}record"]
+    columns["reason"] = table["reason"]
+    folder, buffer = SummedFolder(output), io.BytesIO()
+    pq.write_table(pa.table(columns).combine_chunks(), buffer, compression="zstd")
+    folder.write(name, buffer.getbuffer())
+    return folder.sums

@@ -1,0 +1,52 @@
+"""Writes the files that show how a dataset was made."""
+
+import os
+from pathlib import Path
+
+from tokenloom.corpus.catalog import StoredPart
+from tokenloom.dataset.manifest import SKIPPED
+from tokenloom.pipeline.output import Output
+from tokenloom.pipeline.plan import Plan
+from tokenloom.pipeline.skipped import skipped_lines
+from tokenloom.steps.masks.chats import Chats
+from tokenloom.storage.checksums import FileSum, SummedFolder
+from tokenloom.storage.working_directory import working_directory
+from tokenloom.usercode.code import Code
+
+
+def write_extras(plan: Plan, parts: list[StoredPart], output: Output) -> dict[str, FileSum]:
+    """The tokenizer, the code that made the documents, and the list of skipped records."""
+    files = {
+        f"tokenizer/{n}": data
+        for n, data in (plan.tokenizer.files if plan.tokenizer else {}).items()
+    }
+    for source in plan.sources:
+        for step in source.stages[-1].steps:
+            for name, template in step.templates.items() if isinstance(step, Chats) else ():
+                files[f"tokenizer/templates/{source.config.name}.{name}.jinja"] = template.encode()
+    files |= code_files(codes_of(plan))
+    any_skipped = any(part.summary.skipped for part in parts)
+    output.announce([*files, *[SKIPPED] * any_skipped])
+    folder = SummedFolder(plan.output)
+    for name, data in files.items():
+        folder.write(name, data)
+    if any_skipped:
+        with folder.create(SKIPPED) as file:
+            for line in skipped_lines(plan.sources, parts):
+                file.write(line)
+    return folder.sums
+
+
+def codes_of(plan: Plan) -> list[Code | None]:
+    """The code of all the steps and sources."""
+    steps = [step.definition.code for source in plan.sources for step in source.functions]
+    return [*steps, *(source.inputs.code for source in plan.sources)]
+
+
+def code_files(codes: list[Code | None]) -> dict[str, bytes]:
+    """The source files of this code, named from the working directory or a folder above them all."""
+    code = {path: source for each in codes if each for path, source in each.files.items()}
+    root = Path(working_directory())
+    if not all(path.is_relative_to(root) for path in code):
+        root = Path(os.path.commonpath([path.parent for path in code]))
+    return {f"code/{path.relative_to(root)}": source for path, source in code.items()}

@@ -1,0 +1,94 @@
+"""Turns a job's keys into operators: the steps of each source, and the corpus steps after them."""
+
+from collections.abc import Sequence
+
+from tokenloom.config.job import DedupConfig, Job
+from tokenloom.config.source import SourceConfig, StepConfig
+from tokenloom.corpus.base import CorpusStep
+from tokenloom.corpus.copies import NumberCopies
+from tokenloom.corpus.custom import CustomBarrier
+from tokenloom.corpus.dedup import Dedup, DedupBarrier
+from tokenloom.corpus.first import TakeFirst
+from tokenloom.corpus.quotas import Quotas
+from tokenloom.corpus.references import DropReferences
+from tokenloom.corpus.splits import Splits
+from tokenloom.corpus.tables import TableStep
+from tokenloom.corpus.verdicts import Barrier
+from tokenloom.corpus.weights import Weights
+from tokenloom.errors import JobError, at_key
+from tokenloom.sinks.base import Sink
+from tokenloom.steps.function import FunctionStep
+from tokenloom.steps.load import load_step
+from tokenloom.usercode.construct import construct
+
+Operator = FunctionStep | Barrier
+
+
+def listed_steps(job: Job, source: SourceConfig | None) -> tuple[list[Operator], list[StepConfig]]:
+    """The operators in a source's `steps`, or with no source in the job's.
+
+    Also returns the list without tokenloom's options, which say how steps run and not what they do.
+    """
+    key, operators, described = f"sources.{source.name}." if source else "", [], []
+    for number, config in enumerate(source.steps if source else job.steps):
+        with at_key(f"{key}steps.{number}"):
+            if config.use == "dedup":
+                operators += _dedup_step(config, job, is_top_level=source is None)
+                described.append(config)
+                continue
+            definition, instance = load_step(config)
+            if not isinstance(instance, CorpusStep):
+                operators.append(FunctionStep.plan(definition, instance, config.kind))
+            elif config.kind == "use":
+                operators.append(CustomBarrier.plan(definition, instance))
+            else:
+                raise JobError(f"{definition.name} is a corpus step. Give it under the key `use`.")
+        keys = {config.kind: getattr(config, config.kind), "batch": config.batch}
+        described.append(StepConfig(**keys, **definition.parameters))
+    return operators, described
+
+
+def _dedup_step(config: StepConfig, job: Job, is_top_level: bool) -> list[Operator]:
+    dedup = construct(DedupConfig, config.model_extra or {})
+    for name in set(dedup.priority) - {source.name for source in job.sources}:
+        raise JobError(f'priority: there is no source "{name}".')
+    references = [is_top_level and source.reference for source in job.sources]
+    protected = [is_top_level and not source.trains for source in job.sources]
+    return [] if dedup.kind == "none" else [DedupBarrier(Dedup(dedup, references, protected))]
+
+
+def shared_with(source: SourceConfig, shared: Sequence[Operator], job: Job) -> list[Operator]:
+    """Those of the job's top-level steps that a source goes through.
+
+    A reference or a held-out source must stay whole. It goes only through the maps, and through the
+    corpus steps that look for copies of it.
+    """
+    if source.trains:
+        return list(shared)
+    chosen = [s for s in shared if (s.sees_held_out if isinstance(s, Barrier) else not s.is_filter)]
+    if source.reference and job.dedup.kind == "none":  # Nothing looks at it after its last dedup.
+        while chosen and not isinstance(chosen[-1], Barrier):
+            chosen.pop()
+    return chosen
+
+
+def final_dedup(job: Job) -> Dedup | None:
+    references = [source.reference for source in job.sources]
+    return None if job.dedup.kind == "none" else Dedup(job.dedup, references, references)
+
+
+def table_steps(job: Job, sink: Sink) -> list[TableStep]:
+    """The corpus steps that follow the last stage, in their order."""
+    has_quotas = any(source.quota for source in job.sources)
+    has_weights = job.budget is not None or any(s.weight is not None for s in job.sources)
+    steps = [
+        TakeFirst() if any(source.take == "first" for source in job.sources) else None,
+        final_dedup(job),
+        DropReferences() if any(source.reference for source in job.sources) else None,
+        Splits(),
+        *sink.table_steps,
+        NumberCopies() if job.shuffle or has_quotas or has_weights else None,
+        Quotas() if has_quotas else None,
+        Weights() if has_weights else None,
+    ]
+    return [step for step in steps if step]

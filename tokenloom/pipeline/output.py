@@ -1,0 +1,222 @@
+"""The output folder: who may write to it, which files in it are tokenloom's, and what may go.
+
+A file is tokenloom's if the manifest lists it or, while there is none, the journal does. The journal
+is written before the files that it names, so a run that is killed leaves none unaccounted for.
+"""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import Any
+
+from tokenloom.dataset.manifest import (
+    CARD,
+    MANIFEST,
+    RUN,
+    SUMS,
+    Manifest,
+    NotADatasetError,
+    read_manifest,
+)
+from tokenloom.errors import JobError, TokenloomError
+from tokenloom.pipeline.identity import differences, has_same_sizes, places_of
+from tokenloom.pipeline.plan import WORK_FOLDER, Plan
+from tokenloom.pipeline.store import RUNS, STORED
+from tokenloom.progress import Reporter
+from tokenloom.storage.location import TEMPORARY, MissingFileError
+from tokenloom.storage.lock import LOCK, Confirm, lock
+from tokenloom.terminal import some
+
+_JOURNAL = ".unsealed.json"
+
+
+class Output:
+    """The output folder of a plan, as it was when this object was made."""
+
+    def __init__(self, plan: Plan, overwrite: bool, confirm: Confirm | None = None) -> None:
+        self._plan, self.folder, self._overwrite = plan, plan.output, overwrite
+        self.confirm: Confirm = confirm or (lambda: None)
+        self.manifest: Manifest | None = None
+        with suppress(NotADatasetError):
+            self.manifest = read_manifest(self.folder)
+        self.run: dict[str, Any] = self._json(RUN, {}) if self.manifest else {}
+        self._present = self.folder.files()
+        self._ours: set[str] = set(self._json(_JOURNAL, []))
+        if self.manifest:
+            self._ours |= {MANIFEST, RUN, SUMS, *self.manifest["files"]}
+        elif overwrite and SUMS in self._present and "fingerprint" in self._json(RUN, {}):
+            # The manifest is damaged, but the list of sums says what belonged to it.
+            lines = (self.folder / SUMS).read().decode(errors="replace").splitlines()
+            self._ours |= {MANIFEST, RUN, SUMS, *(line.partition("  ")[2] for line in lines)}
+
+    @cached_property
+    def _is_current(self) -> bool:
+        plan, manifest = self._plan, self.manifest
+        if not manifest or differences(plan, manifest, self.run):
+            return False
+        if self.run.get("fingerprint") == plan.fingerprint:
+            return True
+        # A copy of the project or an upgrade changes the fingerprint, but not an expected digest.
+        is_elsewhere = self.run.get("places") != places_of(plan)
+        is_expected = manifest["digest"] == plan.job.expect.digest
+        return is_elsewhere and is_expected and has_same_sizes(plan, manifest)
+
+    @property
+    def has_data(self) -> bool:
+        """Whether it holds the dataset that the plan would make, its card and exports aside."""
+        if self._overwrite or not self.manifest or not self._is_current:
+            return False
+        return SUMS in self._present and self._whole(
+            lambda name: name != CARD and not name.startswith("export/")
+        )
+
+    @property
+    def has_card(self) -> bool:
+        return self.has_data and CARD in self._present and self._whole(lambda name: name == CARD)
+
+    def has_export(self, name: str, fingerprint: str) -> bool:
+        made = self.has_data and self.run.get("exports", {}).get(name) == fingerprint
+        return made and self._whole(lambda file: file.startswith(f"export/{name}/"))
+
+    @property
+    def is_finished(self) -> bool:
+        exported = all(self.has_export(e.name, e.fingerprint) for e in self._plan.exports)
+        return self.has_card and exported and not {_JOURNAL, LOCK} & self._present.keys()
+
+    def check(self, report: Reporter) -> None:
+        """Refuse to touch what the user has not asked to have replaced."""
+        if self._overwrite:
+            self._refuse_clash([MANIFEST, RUN, SUMS, CARD])
+            return
+        if self.has_data:
+            self._refuse_edited_card()
+            return
+        if self.manifest:
+            differing = differences(self._plan, self.manifest, self.run)
+            # A trial is there to be replaced by the real run.
+            if differing and (differing != ["limit"] or "limit" not in self.manifest["job"]):
+                raise JobError(
+                    f"{self.folder} holds another job's dataset (they differ in {some(differing)}). "
+                    "Choose another output, or pass --overwrite to replace it."
+                )
+            if self.manifest["digest"] == self._plan.job.expect.digest:
+                raise JobError(
+                    f"{self.folder} has the digest that the job expects, but something that it was "
+                    "made from has changed. Pass --overwrite to make it again all the same."
+                )
+        if foreign := [name for name in self._foreign() if not _is_hidden(name)]:
+            raise JobError(
+                f"{self.folder} holds other files ({some(foreign)}). Choose an empty folder, "
+                "or pass --overwrite to write beside them."
+            )
+        self._refuse_edited_card()
+        if self.manifest:
+            report.say(f"{self.folder} is a trial, incomplete or out of date: making it again.")
+
+    def make_way(self, names: list[str]) -> None:
+        """Remove the old dataset, manifest first, and announce the files of the new one."""
+        self.announce([MANIFEST, RUN, SUMS, *names])
+        self.folder.remove([MANIFEST])
+        self.remove([name for name in self._present if self._is_ours(name)])
+        self.manifest, self.run = None, {}
+
+    def announce(self, names: list[str]) -> None:
+        """Claim files, or with a final slash whole folders, that are about to be written."""
+        self._refuse_clash(names)
+        self.confirm()
+        self._ours |= set(names)
+        (self.folder / _JOURNAL).write(json.dumps(sorted(self._ours)).encode())
+
+    def _refuse_clash(self, names: list[str]) -> None:
+        # On some disks, readme.md is README.md.
+        files, folders = set(map(str.lower, names)), tuple(n for n in names if n.endswith("/"))
+        if clash := [n for n in self._foreign() if n.lower() in files or n.startswith(folders)]:
+            raise JobError(
+                f"{self.folder / clash[0]} is in the way, and tokenloom did not write it. "
+                "Move it, or choose another output."
+            )
+
+    def _refuse_edited_card(self) -> None:
+        """Of all the files that tokenloom writes, this is the one that people add to."""
+        listed = self.manifest["files"].get(CARD) if self.manifest else None
+        file = self.folder / CARD
+        if (
+            listed
+            and CARD in self._present
+            and hashlib.sha256(file.read()).hexdigest() != listed["sha256"]
+        ):
+            raise JobError(
+                f"{file} was edited, and this run would replace it. "
+                "Move it out of the folder, or pass --overwrite."
+            )
+
+    def remove(self, names: list[str]) -> None:
+        self.folder.remove(names)
+        for name in names:
+            self._present.pop(name, None)
+
+    def below(self, folder: str) -> list[str]:
+        return [name for name in self._present if name.startswith(folder)]
+
+    def tidy(self, keep_parts: bool) -> None:
+        """Remove what the run no longer needs, once the dataset is committed. Caches stay."""
+        if not keep_parts and not self._plan.job.parts:
+            names = (name for name in self._plan.store.files() if name.endswith(".part"))
+            self.folder.remove(f"{WORK_FOLDER}/{name}" for name in names)
+        self.clear_scratch()
+        self.folder.remove([_JOURNAL])
+
+    def clear_scratch(self) -> None:
+        (self.folder / WORK_FOLDER / "scratch").remove_tree()
+        files = self.folder.files()
+        self.folder.remove([name for name in files if TEMPORARY.search(name)])
+        work = [
+            name.removeprefix(f"{WORK_FOLDER}/") for name in files if not TEMPORARY.search(name)
+        ]
+        if not any(map(STORED.fullmatch, work)):
+            (self.folder / WORK_FOLDER / RUNS).remove_tree()
+        if self.folder.is_local:
+            with suppress(OSError):
+                os.rmdir((self.folder / WORK_FOLDER).url)
+
+    def _whole(self, chosen: Callable[[str], bool]) -> bool:
+        files = self.manifest["files"] if self.manifest else {}
+        return all(self._present.get(name) == files[name]["size"] for name in filter(chosen, files))
+
+    def _is_ours(self, name: str) -> bool:
+        parts = name.split("/")
+        return name in self._ours or any("/".join(parts[:n]) + "/" in self._ours for n in (1, 2))
+
+    def _foreign(self) -> list[str]:
+        store = self._plan.store.url + "/"
+        others = (name for name in self._present if not self._is_ours(name))
+        return sorted(name for name in others if not (self.folder / name).url.startswith(store))
+
+    def _json(self, name: str, default: Any) -> Any:
+        try:
+            return json.loads((self.folder / name).read())
+        except (MissingFileError, ValueError):
+            return default
+
+
+def _is_hidden(name: str) -> bool:
+    return any(part.startswith(".") for part in name.split("/"))
+
+
+@contextmanager
+def claim(plan: Plan, overwrite: bool, report: Reporter) -> Iterator[Output]:
+    """Lock the output and check that the run may write to it. A failed run leaves no scratch."""
+    with lock(plan.output, report.say) as confirm:
+        output = Output(plan, overwrite, confirm)
+        output.check(report)
+        output.clear_scratch()
+        try:
+            yield output
+        except BaseException:
+            with suppress(TokenloomError):
+                confirm()
+                output.clear_scratch()
+            raise

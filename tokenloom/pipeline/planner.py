@@ -1,0 +1,189 @@
+"""Compiles a job into a plan: checks it whole, lists its inputs and fuses its steps. Writes nothing."""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tokenloom.config.describe import describe
+from tokenloom.config.job import Job
+from tokenloom.config.source import SourceConfig
+from tokenloom.corpus.verdicts import Barrier
+from tokenloom.errors import JobError, at_key
+from tokenloom.hashing import fingerprint
+from tokenloom.parts import part
+from tokenloom.parts.blocks import EVERY_ADDED
+from tokenloom.parts.kept import Keep
+from tokenloom.pipeline import operators
+from tokenloom.pipeline.fuse import fuse
+from tokenloom.pipeline.operators import Operator
+from tokenloom.pipeline.plan import WORK_FOLDER, Plan, Round, SourcePlan, Stage
+from tokenloom.progress import Reporter
+from tokenloom.readers.fields import Fields
+from tokenloom.readers.messages import ChatFields
+from tokenloom.readers.plan import Inputs, plan_inputs
+from tokenloom.sinks.base import Sink
+from tokenloom.sinks.documents import DocumentSink
+from tokenloom.sinks.exporters.plan import plan_exports
+from tokenloom.sinks.tokens import TokenSink
+from tokenloom.steps.contamination.benchmarks import Benchmark
+from tokenloom.steps.contamination.step import Decontaminate
+from tokenloom.steps.masks.chats import TOOLS
+from tokenloom.steps.step import Recipe, Step
+from tokenloom.steps.tokenize import tokenizer_fingerprint
+from tokenloom.storage.location import Location
+from tokenloom.terminal import some
+from tokenloom.tokenizers.resolve import resolve
+
+_LARGE = 2**28
+"""The bytes of input from which compiled readers are used. On less, numba loads for longer than it saves."""
+
+
+def make_plan(job: Job, limit: int | None, report: Reporter) -> Plan:
+    """`limit` makes it a trial on each source's first records."""
+    if limit is not None and limit < 1:
+        raise JobError("limit: must be at least 1.")
+    output, store = _places(job)
+    shared, described = operators.listed_steps(job, None)
+    listed = [operators.listed_steps(job, source) for source in job.sources]
+    sources = [
+        s.model_copy(update={"steps": steps})
+        for s, (_, steps) in zip(job.sources, listed, strict=True)
+    ]
+    description = describe(job.model_copy(update={"steps": described, "sources": sources}), limit)
+    chains = [
+        [*steps, *operators.shared_with(source, shared, job)]
+        for source, (steps, _) in zip(job.sources, listed, strict=True)
+    ]
+    rounds = _rounds(job, chains, shared)
+    exports = plan_exports(job.export)
+    fields = list(map(_fields, job.sources, chains))
+    inputs = [
+        _inputs(source, of_source, job, limit, output, report)
+        for source, of_source in zip(job.sources, fields, strict=True)
+    ]
+    with at_key("decontaminate"):
+        benchmarks = [Benchmark.plan(config, output) for config in job.decontaminate]
+
+    sink: Sink = DocumentSink(job.shard_tokens)
+    tokenizer, services = None, {"seed": str(job.seed)}
+    if job.tokenizer:
+        sink = TokenSink(job.tokenizer, tokenizer := resolve(job.tokenizer), job.pack)
+        made_by = tokenizer_fingerprint(tokenizer, job.tokenizer.backend)
+        services["tokenizer"] = fingerprint(made_by, tokenizer.pad)
+    searched = fingerprint([benchmark.fingerprint for benchmark in benchmarks]) * bool(benchmarks)
+    is_large = sum(unit.work for each in inputs for unit in each.units) >= _LARGE
+    plans = []
+    for source, chain, wanted, read in zip(job.sources, chains, fields, inputs, strict=True):
+        reading = vars(wanted), read.request.block_bytes, read.request.format.model_dump()
+        recipe = {
+            "tokenloom's version": part.VERSION,
+            "the columns or format to read": fingerprint(reading),
+        }
+        stages = _stages(source, job, chain, sink, searched, recipe, services)
+        read = replace(read, request=replace(read.request, is_large=is_large))
+        plans.append(SourcePlan(source, wanted, read, stages))
+    scratch = output / WORK_FOLDER / "scratch" / uuid.uuid4().hex
+    after = operators.table_steps(job, sink)
+    return Plan(
+        job,
+        description,
+        output,
+        store,
+        scratch,
+        tokenizer,
+        plans,
+        rounds,
+        after,
+        sink,
+        benchmarks,
+        exports,
+    )
+
+
+def _places(job: Job) -> tuple[Location, Location]:
+    """The output, and the store of parts."""
+    if job.output is None:
+        raise JobError("output: the job has none. Pass -o FOLDER, or add the key.")
+    output = Location.of(job.output, job.storage_options)
+    store = Location.of(job.parts, job.storage_options) if job.parts else output / WORK_FOLDER
+    for key, place in (("output", output), ("parts", store)):
+        if place.is_uploaded:
+            raise JobError(
+                f"{key}: {place} is in the submitted job's temporary folder, and would vanish with "
+                "it. Give a URL, or an absolute path that every node shares."
+            )
+    return output, store
+
+
+def _rounds(job: Job, chains: list[list[Operator]], shared: list[Operator]) -> list[Round]:
+    """Each source's own corpus steps come first, and then those that the sources share."""
+    seen_by: dict[int, Round] = {}
+    for number, (source, chain) in enumerate(zip(job.sources, chains, strict=True)):
+        for barrier in (operator for operator in chain if isinstance(operator, Barrier)):
+            if source.take == "first":
+                raise JobError(
+                    f'sources.{source.name}.take: "first" stops reading at its quota, but the corpus '
+                    f"step {barrier.name} before it must see every document. Leave out one of the "
+                    "two, or run them as two jobs, the first without a tokenizer."
+                )
+            seen_by.setdefault(id(barrier), Round([], barrier)).sources.append(number)
+    last = [seen_by.pop(id(operator)) for operator in shared if id(operator) in seen_by]
+    return [*seen_by.values(), *last, Round(list(range(len(chains))), None)]
+
+
+def _stages(
+    source: SourceConfig,
+    job: Job,
+    chain: Sequence[Operator],
+    sink: Sink,
+    benchmarks: str,
+    reading: Recipe,
+    services: Recipe,
+) -> list[Stage]:
+    """`benchmarks` is their fingerprint, which is empty if the job has none."""
+    last: list[Step] = []
+    if benchmarks and not source.reference:
+        last.append(Decontaminate(benchmarks, source.trains))
+    last += sink.steps(source)
+    if dedup := operators.final_dedup(job):
+        last += dedup.signals
+    kept: list[str] = []
+    if not source.reference:
+        exports_text = any(export.format == "documents" for export in job.export)
+        names = tuple(dict.fromkeys(source.keep))
+        last.append(Keep(names, added=exports_text, text=exports_text or not job.tokenizer))
+        kept = [*names, *[EVERY_ADDED] * exports_text]
+    return fuse([*chain, *last], kept, reading, services)
+
+
+def _fields(source: SourceConfig, chain: Sequence[Operator]) -> Fields:
+    """What to read of each record: its text, and the columns that steps take or the output keeps."""
+    steps = [s for o in chain for s in ([*o.before, o.after] if isinstance(o, Barrier) else [o])]
+    columns = {name for step in steps for name in step.reads} | set(source.keep)
+    if source.messages:
+        tools = None if isinstance(source.tools, list) else source.tools or TOOLS
+        columns |= {source.messages, tools or source.messages}
+        return ChatFields(source.messages, tuple(sorted(columns)), tools)
+    if source.prompt and source.completion:
+        prompt = source.prompt if "{" in source.prompt else f"{{{source.prompt}}}"
+        return Fields(
+            f"{prompt}{{{source.completion}}}", tuple(sorted({*columns, source.completion}))
+        )
+    return Fields(source.text, tuple(sorted(columns)))
+
+
+def _inputs(
+    source: SourceConfig,
+    fields: Fields,
+    job: Job,
+    limit: int | None,
+    output: Location,
+    report: Reporter,
+) -> Inputs:
+    with at_key(f"sources.{source.name}.text"):
+        request = fields.request(job.tuning.block_bytes, source.format)
+    with at_key(f"sources.{source.name}.{'path' if source.use is None else 'use'}"):
+        inputs = plan_inputs(source, request, job.tuning, limit, output)
+    if skipped := inputs.listing.skipped:
+        report.say(f"{source.name}: skipping {some(skipped, 5)}")
+    return inputs

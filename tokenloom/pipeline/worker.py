@@ -1,0 +1,127 @@
+"""What a worker does in a stage: read a unit, run the steps on its blocks, and write its part."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from tokenloom.corpus.first import Stop, until_full
+from tokenloom.corpus.verdicts import with_verdicts
+from tokenloom.errors import TokenloomError
+from tokenloom.hashing import fingerprint
+from tokenloom.parts.append import append
+from tokenloom.parts.blocks import load_block
+from tokenloom.parts.part import PartWriter, Summary, read_blocks, read_summary
+from tokenloom.parts.samples import Sampler
+from tokenloom.pipeline.cache import CacheCounts, UnitCache
+from tokenloom.pipeline.cache_index import CacheFiles
+from tokenloom.pipeline.plan import Stage
+from tokenloom.readers.base import Request
+from tokenloom.readers.fields import Fields
+from tokenloom.readers.file import stat
+from tokenloom.readers.units import Unit, read_unit
+from tokenloom.steps.documents import Documents
+from tokenloom.steps.step import Chain, Context
+from tokenloom.storage.location import Location, MissingFileError
+from tokenloom.storage.segments import Segment
+
+INPUT = "the input"
+"""In the recipe that a part records, the version of its unit."""
+_BLOCKS_PER_CHUNK = 32
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """One unit's share of a stage."""
+
+    source: int
+    unit: Unit
+    version: str
+    stem: str
+    """What its part's name begins with."""
+    stop: Stop | None
+    blocks: list[Segment] | None
+    """Its documents as the stage before stored them. None in a first stage, which reads the input."""
+    verdicts: list[Segment]
+    """What the corpus step in between decided about them."""
+    cached: CacheFiles
+
+    def __str__(self) -> str:
+        return str(self.unit)
+
+    def part(self, *variant: object) -> str:
+        """Its part's name. The verdicts have a say, since the rest of the corpus decided them."""
+        variant = (*variant, *(segment.checksum for segment in self.verdicts))
+        return f"{self.stem}-{fingerprint(variant)}.part" if variant else f"{self.stem}.part"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    summary: Summary | None
+    """None if the unit must be read again once it is known how much of a quota is left."""
+    is_reused: bool = False
+    cache: Mapping[str, CacheCounts] = field(default_factory=dict)
+    """How each cached step fared, by the folder of its cache."""
+
+
+@dataclass
+class StageWorker:
+    """Lives as long as its stage, so that each step is set up once in each process."""
+
+    stages: Mapping[int, tuple[Fields, Request, Stage]]
+    """For each source that takes part, what to read of it and the stage that it is in."""
+    context: Context
+    skip: bool
+    """Whether bad records are skipped."""
+    store: Location
+    _chains: dict[int, Chain] = field(default_factory=dict, init=False)
+
+    def __call__(self, task: Task) -> Outcome:
+        stop, location = task.stop, self.store / task.part()
+        summary = self._existing(location)
+        if stop and stop.is_exact and not (summary and summary.total(stop.measure) < stop.left):
+            location = self.store / task.part(stop.measure, stop.left)
+            summary = self._existing(location)
+        if summary:
+            return Outcome(summary, is_reused=True)
+        with UnitCache(self.store, task.unit, task.cached) as cache:
+            try:
+                summary = self._write(task, location, cache)
+            except TokenloomError:
+                if not stop or stop.is_exact:  # Past the quota, nothing is an error.
+                    raise
+        return Outcome(summary, cache=cache.counts)
+
+    def _write(self, task: Task, location: Location, cache: UnitCache) -> Summary:
+        (_, request, stage), sampler = self.stages[task.source], Sampler()
+        with location.create() as file:
+            part = PartWriter(location, file, request.block_bytes * _BLOCKS_PER_CHUNK)
+            for documents in self._documents(task, cache):
+                append(documents, part, stage.carried)
+                sampler.add(documents)
+            return part.finish(sampler.chosen(), {**stage.recipe, INPUT: task.version})
+
+    def _documents(self, task: Task, cache: UnitCache) -> Iterator[Documents]:
+        fields, request, stage = self.stages[task.source]
+        if task.source not in self._chains:
+            self._chains[task.source] = Chain(stage.steps, self.context)
+
+        def run(documents: Documents) -> Documents:
+            documents.ledger.cache = cache
+            return self._chains[task.source](documents)
+
+        if task.blocks is not None:
+            stored = (
+                load_block(b, task.unit, request, self.skip) for b in read_blocks(task.blocks)
+            )
+            return map(run, with_verdicts(stored, task.verdicts))
+        blocks = read_unit(task.unit, fields, request)
+        if task.stop:
+            return until_full(blocks, lambda block: run(Documents.of(block, self.skip)), task.stop)
+        return (run(Documents.of(block, self.skip)) for block in blocks)
+
+    def _existing(self, location: Location) -> Summary | None:
+        try:
+            file = stat(location)
+        except MissingFileError:
+            return None
+        summary = read_summary(location, file.size) if file else None
+        return summary if summary and (self.skip or not summary.skipped) else None

@@ -1,0 +1,155 @@
+"""The sink of a job that has no tokenizer: the documents themselves as Parquet, in format version 2."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tokenloom.arrays import Array, Ints, offsets_of, sorted_by, with_columns
+from tokenloom.config.pack import PackConfig
+from tokenloom.config.source import SourceConfig
+from tokenloom.corpus.catalog import StoredChunk, StoredPart
+from tokenloom.corpus.tables import Corpus, column
+from tokenloom.dataset.content import CONTENT_COLUMNS, column_name, hash_content
+from tokenloom.dataset.manifest import DOCUMENTS_VERSION, ShardEntry, shard_files
+from tokenloom.executors.repartition import Producer
+from tokenloom.parts.kept import TYPES, from_text
+from tokenloom.parts.part import KEPT
+from tokenloom.sinks.base import Packed, Shard, ShardWriter, Sink, WrittenShard
+from tokenloom.sinks.gather import text_of
+from tokenloom.sinks.layout import ArrayLayout
+from tokenloom.sinks.structure import FINAL, MESSAGE_KEY, KeepChat, KeepCompletion
+from tokenloom.steps.step import Step
+from tokenloom.storage.checksums import SummedFolder
+from tokenloom.storage.location import Location
+from tokenloom.storage.segments import Segment
+
+_ROW_GROUP_BYTES = 2**23
+"""Small enough that reading one document, or a sample of them, reads little else."""
+
+
+@dataclass(frozen=True)
+class DocumentSink(Sink):
+    shard_bytes: int
+    columns = MappingProxyType({"bytes": 0})
+
+    def steps(self, source: SourceConfig) -> list[Step]:
+        if source.messages and not source.reference:
+            return [KeepChat(source.messages, "tools" if source.tools is None else source.tools)]
+        return (
+            [KeepCompletion(source.completion)]
+            if source.completion and not source.reference
+            else []
+        )
+
+    def writer(
+        self, output: Location, parts: list[StoredPart], kept: dict[str, str], files: Segment
+    ) -> ShardWriter:
+        keys = {n.removeprefix(MESSAGE_KEY): kept[n] for n in kept if n.startswith(MESSAGE_KEY)}
+        for part in parts:
+            for name, types in part.summary.types.items():
+                if name.startswith(MESSAGE_KEY) and types != {keys[name.removeprefix(MESSAGE_KEY)]}:
+                    keys[name.removeprefix(MESSAGE_KEY)] = "json"
+        columns = {name: kind for name, kind in kept.items() if not name.startswith(MESSAGE_KEY)}
+        columns.setdefault(f"{FINAL}text", "string")
+        message = {"role": "string", "content": "string"} | keys
+        return _Writer(output, ArrayLayout({}, PackConfig(), None), columns, files, message)
+
+    def describe(self, writer: ShardWriter) -> dict[str, Any]:
+        content, kept = _names(writer)
+        return {
+            "format_version": DOCUMENTS_VERSION,
+            "tokenizer": None,
+            "seq_len": None,
+            "arrays": {},
+            "content": content,
+            "columns": kept,
+        }
+
+    def texts_of(self, rows: list[tuple[StoredChunk, int]], writer: ShardWriter) -> Iterator[str]:
+        return (text_of(chunk, row) for chunk, row in rows)
+
+    def measured(self, corpus: Corpus) -> Corpus:
+        """No length is more than a shard's, so that some document ends in every shard."""
+        return corpus.map(partial(_with_length, self.shard_bytes))
+
+    def pack(self, corpus: Corpus, tables: list[Segment], sums: Ints) -> Packed:
+        first_shards = offsets_of(-(-sums[-1, 1] // self.shard_bytes))
+        pieces: list[Producer] = [
+            partial(_place, table, before[1], first_shards, self.shard_bytes)
+            for table, before in zip(tables, sums, strict=False)
+        ]
+        return Packed(sums[-1, 1].tolist(), self.shard_bytes, pieces)
+
+
+def _with_length(most: int, table: pa.Table) -> pa.Table:
+    return with_columns(table, length=np.minimum(column(table, "bytes"), most))
+
+
+def _place(stored: Segment, before: Ints, first_shards: Ints, size: int) -> pa.Table:
+    """With the documents laid end to end, each goes whole into the shard in which it ends."""
+    table = stored.read()
+    stream, length = column(table, "stream"), column(table, "length")
+    ends = offsets_of(length)
+    last = ends[1:] - ends[np.searchsorted(stream, stream)] + before[stream] - 1
+    shard, table = first_shards[stream] + last // size, table.drop_columns("stream")
+    return with_columns(table, shard=shard, position=last, skip=length * 0, count=length)
+
+
+def _names(writer: ShardWriter) -> tuple[list[str], list[str]]:
+    """The dataset's content columns, and its kept columns."""
+    content = [name for name in CONTENT_COLUMNS if FINAL + name in writer.kept]
+    return content, [name for name in writer.kept if name not in {FINAL + n for n in content}]
+
+
+@dataclass(frozen=True)
+class _Writer(ShardWriter):
+    message: dict[str, str]
+    """The type of each key of a message. Those with nested or mixed values are `json`."""
+
+    def write(self, shard: Shard, arrays: Mapping[str, Array], pieces: pa.Table) -> WrittenShard:
+        pieces, (content, kept) = sorted_by(pieces, "position"), _names(self)
+        columns = {name: pieces[KEPT + FINAL + name] for name in content}
+        if "messages" in columns:
+            columns["messages"] = self._messages(columns["messages"])
+        for name in kept:
+            columns[column_name(name, content)] = from_text(pieces[KEPT + name], self.kept[name])
+        files = self.files.read().take(pieces["file"])
+        columns |= {"source": files["source"], "file": files["file"]}
+        columns |= {
+            name: pieces[name] for name in ("record", "epoch") if name in pieces.column_names
+        }
+        table, folder = pa.table(columns), SummedFolder(self.output)
+        with folder.create(shard_files(shard.name, {})[0]) as file:
+            pq.write_table(
+                table,
+                file,
+                row_group_size=max(_ROW_GROUP_BYTES * len(table) // table.nbytes, 1),
+                compression="zstd",
+                use_dictionary=["source", "file"],
+                write_statistics=False,
+                store_schema=False,
+            )
+        texts = hash_content(table, content)
+        entry = ShardEntry(name=shard.name, position=0, size=0, documents=len(table), texts=texts)
+        return WrittenShard(entry, folder.sums, Counter(documents=len(table)))
+
+    def _messages(self, chats: pa.ChunkedArray) -> pa.Array:
+        def stored(message: dict[str, Any]) -> dict[str, Any]:
+            as_json = (key for key in message if self.message[key] == "json")
+            return message | {key: json.dumps(message[key], ensure_ascii=False) for key in as_json}
+
+        def type_with(json_type: pa.DataType) -> pa.DataType:
+            return pa.list_(
+                pa.struct({k: TYPES.get(v, json_type) for k, v in self.message.items()})
+            )
+
+        lists = [chat and list(map(stored, json.loads(chat))) for chat in chats.to_pylist()]
+        return pa.array(lists, type_with(pa.string())).cast(type_with(pa.json_()))

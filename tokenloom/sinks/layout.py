@@ -1,0 +1,67 @@
+"""Where a document's values go in each array of a shard, and what fills the rest."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from tokenloom.arrays import Array, Ints
+from tokenloom.config.pack import PackConfig
+from tokenloom.dataset.manifest import ArrayEntry
+from tokenloom.document import LOSS_MASK
+from tokenloom.errors import JobError, suggest
+
+
+@dataclass(frozen=True)
+class ArrayLayout:
+    """Translates places among the tokens to places in arrays whose rows have another length."""
+
+    arrays: Mapping[str, ArrayEntry]
+    pack: PackConfig
+    pad: int | None
+
+    def width(self, name: str) -> int | None:
+        """The length of an array's rows, if it has its own. A piece then has one whole row of it."""
+        return self.arrays[name].get("width")
+
+    def at(self, name: str, positions: Ints) -> Ints:
+        """The positions in the array `name` that go with these positions among the tokens."""
+        width = self.width(name)
+        return positions // (self.pack.seq_len or 1) * width if width else positions
+
+    def counts(self, name: str, tokens: Ints) -> Ints:
+        """How many values of the array `name` go with pieces of so many tokens."""
+        width = self.width(name)
+        return np.full(len(tokens), width) if width else tokens
+
+    def blank(self, name: str, size: int) -> Array:
+        """`size` values, padded wherever no document may be."""
+        config, values = self.pack.arrays.get(name), np.zeros(size, self.arrays[name]["dtype"])
+        default = self.pad if name == next(iter(self.arrays)) else 0
+        if self.pack.seq_len and (
+            fill := default if not config or config.fill is None else config.fill
+        ):
+            values[-self.pack.seq_len if self.pack.end_to_end else 0 :] = fill
+        return values
+
+
+def with_widths(arrays: dict[str, ArrayEntry], pack: PackConfig) -> dict[str, ArrayEntry]:
+    """Checks `pack.arrays` against the arrays that the steps turned out to set."""
+    for name, config in pack.arrays.items():
+        if name not in arrays:
+            raise JobError(f'pack.arrays: there is no array "{name}". {suggest(name, arrays)}')
+        dtype = arrays[name]["dtype"]
+        if (
+            config.fill is not None
+            and dtype[0] != "f"
+            and np.array(config.fill).astype(dtype) != config.fill
+        ):
+            raise JobError(f"pack.arrays.{name}.fill: {config.fill} does not fit {dtype}.")
+        if name in (next(iter(arrays)), LOSS_MASK):
+            if config.length not in (None, pack.seq_len):
+                raise JobError(
+                    f"pack.arrays.{name}.length: the first array and its mask have rows of seq_len."
+                )
+        elif config.length:
+            arrays[name]["width"] = config.length
+    return arrays

@@ -1,1 +1,0 @@
-"""The five stages (plan, encode, order, write, seal), and what passes between them."""

@@ -1,1 +1,0 @@
-"""Reads units, runs the steps and tokenizes, into parts."""

@@ -1,1 +1,0 @@
-"""Decides which documents are kept and where each goes, from their tables alone."""

@@ -1,1 +1,0 @@
-"""Checks the counts, runs the exports and writes the manifest."""

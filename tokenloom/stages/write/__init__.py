@@ -1,1 +1,0 @@
-"""Copies the arrays from the parts into shards."""

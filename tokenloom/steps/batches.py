@@ -1,0 +1,70 @@
+"""Takes apart and joins the `checked` results of a step's calls, so that a cache can mix them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tokenloom.arrays import Ints, rank_in_group, to_arrow
+from tokenloom.document import Batch
+from tokenloom.readers.base import Column, join_columns, taker
+from tokenloom.steps.results import INHERIT
+
+_GAPS = {"columns": INHERIT, "arrays": None, "notes": False}
+"""What stands in each of a batch's mappings for a document that a call said nothing of."""
+
+
+def without_same_text(batch: Batch, before: pa.Array) -> Batch:
+    """With null for each text that the step left as it was, which then takes no room."""
+    if batch.text is None:
+        return batch
+    is_same = pc.equal(batch.text, before.take(to_arrow(batch.rows)))
+    return replace(batch, text=pc.if_else(is_same, pa.scalar(None, batch.text.type), batch.text))
+
+
+def selected(batch: Batch, inputs: Ints, now: Ints) -> Batch:
+    """What a call made of these of its `inputs`, as if they had been at the positions `now`."""
+    order = np.argsort(batch.rows, kind="stable")
+    starts, stops = (np.searchsorted(batch.rows[order], inputs, side) for side in ("left", "right"))
+    owners = np.repeat(np.arange(len(inputs)), stops - starts)
+    take = taker(order[starts[owners] + rank_in_group(np.diff(owners, prepend=-1) > 0)])
+    fields = {
+        field: {name: take(each) for name, each in value.items()} if field in _GAPS else take(value)
+        for field, value in vars(batch).items()
+        if value is not None and field != "rows"
+    }
+    # A column that only other documents of the call were given is not set for these.
+    fields["columns"] = {
+        name: column
+        for name, column in fields["columns"].items()
+        if not isinstance(column, list) or any(value is not INHERIT for value in column)
+    }
+    return Batch(**fields, rows=now[owners])
+
+
+def joined(batches: Sequence[Batch]) -> Batch:
+    """One batch with the results of all."""
+    batches = [batch for batch in batches if len(batch.rows)] or batches[:1]
+    if len(batches) == 1:
+        return batches[0]
+
+    def join(pieces: list[Column | None], gap: Any) -> Column:
+        sized = zip(pieces, batches, strict=True)
+        return join_columns([[gap] * len(b.rows) if p is None else p for p, b in sized])
+
+    whole = Batch(rows=np.concatenate([batch.rows for batch in batches]))
+    texts = [
+        pa.nulls(len(b.rows), pa.large_string()) if b.text is None else b.text for b in batches
+    ]
+    whole.text = pa.concat_arrays(texts)
+    for field in ("split", "stream", "drop"):
+        if any(pieces := [getattr(batch, field) for batch in batches]):
+            setattr(whole, field, join(pieces, None))
+    for field, gap in _GAPS.items():
+        each = [getattr(batch, field) for batch in batches]
+        names = dict.fromkeys(name for mapping in each for name in mapping)
+        setattr(whole, field, {name: join([m.get(name) for m in each], gap) for name in names})
+    return whole

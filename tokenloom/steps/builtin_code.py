@@ -1,0 +1,51 @@
+"""Finds a built-in step by the name that a job gives it."""
+
+import functools
+import hashlib
+import importlib
+import unicodedata
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tokenloom import kernels
+from tokenloom.errors import JobError, suggest
+from tokenloom.hashing import fingerprint
+from tokenloom.steps import builtin
+
+
+@dataclass(frozen=True)
+class BuiltInCode:
+    """The code of a built-in filter or map, which loads like a user's."""
+
+    name: str
+
+    def __post_init__(self) -> None:
+        if self.name not in builtin.STEPS:
+            names = sorted([*builtin.STEPS, *builtin.CORPUS_STEPS])
+            raise JobError(
+                f'there is no built-in step "{self.name}". {suggest(self.name, names)} '
+                "One of your own is written file.py:Name."
+            )
+
+    def load(self) -> Any:
+        module = importlib.import_module(f"{builtin.__name__}.{self.name}")
+        return getattr(module, builtin.STEPS[self.name])
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint(self.name, kernels_version())
+
+    @property
+    def files(self) -> dict[Path, bytes]:
+        """No file is copied to the output, whose manifest names tokenloom's version."""
+        return {}
+
+
+@functools.cache
+def kernels_version() -> str:
+    """Changes with any built-in step or kernel, since they share code, and with Python's Unicode."""
+    folders = (Path(package.__path__[0]) for package in (builtin, kernels))
+    files = [file for folder in folders for file in sorted(folder.glob("*.py"))]
+    sums = [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
+    return fingerprint(sums, unicodedata.unidata_version)

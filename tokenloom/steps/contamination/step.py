@@ -1,0 +1,40 @@
+"""The step that finds benchmarks' items in the documents for train, and drops those documents."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from tokenloom.hashing import fingerprint
+from tokenloom.steps.builtin_code import kernels_version
+from tokenloom.steps.documents import Documents
+from tokenloom.steps.step import Context, Recipe, Step, Transform
+
+CONTAMINATED = "contaminated"
+
+
+@dataclass(frozen=True)
+class Decontaminate(Step):
+    """Documents that the job holds out may well be the benchmark itself, and are left alone."""
+
+    benchmarks: str
+    """The fingerprint of the benchmarks, with their keys."""
+    trains: bool
+    """Whether a document of this source is for train, unless a step gives it a split."""
+
+    @property
+    def recipe(self) -> Recipe:
+        return {"decontaminate": fingerprint(self.benchmarks, self.trains, kernels_version())}
+
+    def start(self, context: Context) -> Transform:
+        return partial(self._decontaminate, context)
+
+    def _decontaminate(self, context: Context, documents: Documents) -> Documents:
+        assert context.finder, "the index is built before the first stage"
+        splits = documents.labels.get("split", [None] * len(documents))
+        searched = np.flatnonzero([split == "train" if split else self.trains for split in splits])
+        rows, items, drops = context.finder(documents.take(searched).text)
+        found = np.stack([documents.records[searched[rows]], items])
+        documents.ledger.contamination = np.unique(found, axis=1)
+        is_dropped = np.isin(np.arange(len(documents)), searched[rows[drops]])
+        return documents.drop(is_dropped, CONTAMINATED)

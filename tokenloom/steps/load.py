@@ -1,0 +1,192 @@
+"""Loads a step's code on the driver, and checks what the job gives it and what it declares."""
+
+import hashlib
+import importlib.metadata
+import inspect
+import os
+import re
+from collections.abc import Collection, Set
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tokenloom.config.source import StepConfig, StepOptions
+from tokenloom.errors import JobError
+from tokenloom.hashing import fingerprint
+from tokenloom.steps.base import UserStep
+from tokenloom.steps.builtin_code import BuiltInCode
+from tokenloom.usercode.code import Code, code_of, failure
+from tokenloom.usercode.construct import check_parameters, construct, parameters_fingerprint
+
+SERVICES = ("rng", "draw", "tokenizer", "columns")
+"""Arguments that a step is given by name, and that are not columns."""
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A step's code, parameters and declarations: enough for any worker to make it again."""
+
+    name: str
+    code: Code
+    parameters: dict[str, Any]
+    batch: bool
+    columns: tuple[str, ...]
+    """The columns that arrive in its argument `columns`."""
+    optional: frozenset[str]
+    """Those of them that no record need have."""
+    gpus: float
+    is_cached: bool
+    recipe: dict[str, str]
+
+    def make(self) -> Any:
+        step = _instantiate(self.code.load(), self.parameters)
+        if setup := getattr(step, "setup", None):
+            setup()
+        return step
+
+
+def load_step(config: StepConfig) -> tuple[Definition, Any]:
+    """A step's definition, and an instance of it that has not been set up."""
+    reference = getattr(config, config.kind)
+    is_built_in = (
+        config.kind == "use" and isinstance(reference, str) and not {*":/."} & {*reference}
+    )
+    code = BuiltInCode(reference) if is_built_in else code_of(reference)
+    target = code.load()
+    name = getattr(target, "__name__", type(target).__name__)
+    if isinstance(target, partial):
+        name = getattr(target.func, "__name__", name)
+    name = reference if is_built_in else name.strip("<>")
+    if not callable(target) and not isinstance(target, UserStep):
+        raise JobError(f"{config.kind}: needs a function, a class, or file.py:name.")
+    parameters, options = split_options(target, config.model_extra or {})
+    step = _instantiate(target, parameters)
+    declaring = step if isinstance(step, UserStep) else UserStep()
+    batch, models = bool(config.batch or _declared(step, "batch")), _declared(step, "models") or ()
+    made_of = {
+        "code": [code.fingerprint, batch],
+        "parameters": parameters_fingerprint(parameters),
+        "files": [_hash_path(name, path) for path in _declared(step, "files") or ()],
+        "models": [_model_version(name, model) for model in models],
+        "libraries": [_library_version(name, each) for each in _names(declaring, "libraries")],
+        "version": str(_declared(declaring, "version")),
+    }
+    optional = frozenset(_names(declaring, "optional_columns"))
+    columns = tuple(dict.fromkeys([*_names(declaring, "columns"), *sorted(optional)]))
+    gpus = _declared(declaring, "gpus") if config.gpus is None else config.gpus
+    if not isinstance(gpus, int | float) or not (0 <= gpus < 1 or (gpus >= 1 and gpus % 1 == 0)):
+        raise JobError(f"{name}: gpus should be a whole number or a fraction of one, not {gpus!r}.")
+    is_costly = bool(models or gpus or _declared(declaring, "gpus"))
+    is_cached = is_costly if options.cache is None else options.cache
+    recipe = {what: fingerprint(value) for what, value in made_of.items()}
+    return Definition(
+        name, code, parameters, batch, columns, optional, gpus, is_cached, recipe
+    ), step
+
+
+def split_options(target: Any, given: dict[str, Any]) -> tuple[dict[str, Any], StepOptions]:
+    """Part the keys beside a step into its parameters and tokenloom's options, such as `cache`.
+
+    Code that takes a parameter of an option's name gets it. The option is then written under
+    `tokenloom`.
+    """
+    signature, parameters = _signature(target), dict(given)
+    named = {parameter.name for parameter in signature}
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in signature)
+    ours = [key for key in StepOptions.model_fields if key in given and key not in named]
+    beside = {} if takes_any else {key: parameters.pop(key) for key in ours}
+    below = {} if "tokenloom" in named else parameters.pop("tokenloom", {})
+    if not isinstance(below, dict):
+        raise JobError("tokenloom: should be a mapping, such as {cache: true}.")
+    return parameters, construct(StepOptions, beside | below)
+
+
+def arguments_of(function: Any, definition: Definition, given: int = 1) -> tuple[str, ...]:
+    """The services, columns and arrays that a function asks for, after its first `given` arguments."""
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except ValueError:
+        return ()  # A built-in such as str.lower.
+    if not parameters:
+        raise JobError(f"{definition.name} takes no argument. Its first must be the text.")
+    named = [p for p in parameters[given:] if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+    bound = function.keywords if isinstance(function, partial) else {}
+    return tuple(
+        p.name
+        for p in named
+        if p.default is p.empty or (p.name in SERVICES and p.name not in bound)
+    )
+
+
+def _signature(target: Any) -> list[inspect.Parameter]:
+    try:
+        return list(inspect.signature(target).parameters.values())
+    except (TypeError, ValueError):
+        return []
+
+
+def _instantiate(target: Any, parameters: dict[str, Any]) -> Any:
+    if isinstance(target, type):
+        return construct(target, parameters)
+    if not parameters:
+        return target
+    after_text = list(inspect.signature(target).parameters.values())[1:]
+    check_parameters(getattr(target, "__name__", "the step"), after_text, parameters)
+    return partial(target, **parameters)
+
+
+def _declared(step: Any, attribute: str) -> Any:
+    try:
+        # Not `getattr` with a default, which would hide an AttributeError inside a property.
+        value = getattr(step, attribute) if attribute in dir(step) else None
+    except Exception as error:
+        raise JobError(f"{type(step).__name__}.{attribute} raised {failure(error)}") from error
+    if not isinstance(step, UserStep) and not isinstance(
+        value, bool | str | os.PathLike | list | tuple
+    ):
+        return None  # Another library's object, which means something else by the word.
+    return [value] if isinstance(value, str | os.PathLike) else value
+
+
+def _names(step: UserStep, attribute: str) -> list[str]:
+    names = _declared(step, attribute) or ()
+    if not isinstance(names, Collection) or not all(isinstance(name, str) for name in names):
+        raise JobError(f"{type(step).__name__}.{attribute} should be a list of names.")
+    return sorted(names) if isinstance(names, Set) else list(names)
+
+
+def _hash_path(step: str, path: str | os.PathLike[str]) -> str:
+    root = Path(path)
+    if not root.exists():
+        raise JobError(f"{step} needs {root}, which does not exist.")
+    sums = {}
+    for file in root.rglob("*") if root.is_dir() else [root]:
+        if file.is_file():
+            with file.open("rb") as data:
+                sums[str(file.relative_to(root))] = hashlib.file_digest(data, "sha256").hexdigest()
+    return fingerprint(sums)
+
+
+def _library_version(step: str, library: str) -> str:
+    try:
+        return importlib.metadata.version(library)
+    except importlib.metadata.PackageNotFoundError:
+        raise JobError(
+            f'{step} needs "{library}", which is not installed. Install it wherever the job runs.'
+        ) from None
+
+
+def _model_version(step: str, model: str) -> str:
+    """The commit that loading the model would give: the Hub's, or offline the cache's."""
+    import huggingface_hub as hub
+
+    if Path(model).exists():
+        return _hash_path(step, model)
+    name, _, revision = model.partition("@")
+    if re.fullmatch("[0-9a-f]{40}", revision):
+        return revision
+    try:
+        return Path(hub.hf_hub_download(name, "config.json", revision=revision or None)).parent.name
+    except Exception as error:
+        raise JobError(f'{step} needs the model "{model}": {type(error).__name__}.') from None

@@ -1,0 +1,76 @@
+"""What the pipeline needs of a step, and how a list of steps is run on a block."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from tokenloom.steps.documents import Documents
+from tokenloom.tokenizers.spec import TokenizerSpec
+from tokenloom.tokenizers.tokenizer import DocumentTokenizer
+
+if TYPE_CHECKING:
+    from tokenloom.steps.contamination.index import Finder
+
+Transform = Callable[[Documents], Documents]
+Recipe = Mapping[str, str]
+"""A fingerprint of each thing that a result depends on, under a name that a user would know."""
+
+
+@dataclass
+class Context:
+    """What all the steps of a job share within one worker."""
+
+    spec: TokenizerSpec | None
+    """The job's tokenizer, if it has one."""
+    fast: bool
+    """Whether that tokenizer takes the fast path."""
+    seed: int
+    finder: "Finder | None" = None
+    """The index of the benchmarks to decontaminate against."""
+
+    @cached_property
+    def tokenizer(self) -> DocumentTokenizer:
+        assert self.spec, "the planner gives a job without a tokenizer no step that needs one"
+        return DocumentTokenizer(self.spec, self.fast)
+
+
+class Step:
+    """A step as the driver plans it. It is pickled, and each worker starts it once.
+
+    What it does to a document must not depend on the other documents of the block.
+    """
+
+    @property
+    def recipe(self) -> Recipe:
+        """All that its results depend on. Stored work is reused while this stays the same."""
+        raise NotImplementedError
+
+    @property
+    def reads(self) -> Collection[str]:
+        """The columns that it looks at."""
+        return ()
+
+    @property
+    def gpus(self) -> float:
+        return 0
+
+    def seconds_per_byte(self, context: Context) -> float:
+        """A guess at its cost on one core, by which an engine is chosen."""
+        return 0
+
+    def start(self, context: Context) -> Transform:
+        raise NotImplementedError
+
+
+class Chain:
+    """Steps that are fused: a block goes through all of them without being stored in between."""
+
+    def __init__(self, steps: Sequence[Step], context: Context) -> None:
+        self._transforms = [step.start(context) for step in steps]
+
+    def __call__(self, documents: Documents) -> Documents:
+        for transform in self._transforms:
+            if len(documents):
+                documents = transform(documents)
+        return documents
