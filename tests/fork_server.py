@@ -19,7 +19,7 @@ import sys
 import tempfile
 from contextlib import suppress
 
-IMPORTS = ("tokenloom.cli.main", "tokenloom.driver", "pandas", "pyarrow.dataset")
+IMPORTS = ("tokenloom.cli.main", "tokenloom.pipeline.run", "pandas", "pyarrow.dataset")
 _ENVIRONMENT, _FOLDER = dict(os.environ), os.getcwd()
 """The server's, taken before any test has changed them."""
 

@@ -8,19 +8,18 @@ from functools import cached_property
 import numpy as np
 
 from tokenloom.arrays import Ints
+from tokenloom.pipeline.plan import SourcePlan
 from tokenloom.readers.base import Records, Span
 from tokenloom.readers.units import Block, Unit, read_unit
-from tokenloom.stages.encode.blocks import BlockEncoder, Encoded
-from tokenloom.stages.plan import Plan
-from tokenloom.tokenizers.tokenizer import DocumentTokenizer
+from tokenloom.steps.documents import Documents
+from tokenloom.steps.step import Chain, Context
 
 
 class Remaker:
     """For one source."""
 
-    def __init__(self, plan: Plan, number: int, tokenizer: DocumentTokenizer) -> None:
-        self.treatment, self._plan, self._tokenizer = plan.treatments[number], plan, tokenizer
-        self.inputs = plan.inputs[number]
+    def __init__(self, source: SourcePlan, context: Context) -> None:
+        self.source, self.inputs, self._context = source, source.inputs, context
         self.files: dict[str, list[list[Span]]] = defaultdict(list)
         """The spans of each file. The units of a user's source may share a name."""
         for span in (span for unit in self.inputs.units for span in unit.spans):
@@ -30,11 +29,12 @@ class Remaker:
             same[-1].append(span)
 
     @cached_property
-    def encode(self) -> BlockEncoder:
-        """With the reference tokenizer. A bad record is dropped, which is then what is wrong."""
-        plan, masking = self._plan, self.treatment.masking
-        masker = masking.masker(plan.tokenizer, self._tokenizer, False) if masking else None
-        return BlockEncoder(self.treatment, self._tokenizer, masker, None, plan.job.seed, True)
+    def _chain(self) -> Chain:
+        return Chain(self.source.stages[0].steps, self._context)
+
+    def encode(self, block: Block) -> Documents:
+        """A bad record is dropped, which is then what is wrong."""
+        return self._chain(Documents.of(block, skip=True))
 
 
 @dataclass
@@ -47,7 +47,7 @@ class Cursor:
     """Why records were left out, if it is not that the file ended."""
     _current: tuple[int, Block] | None = None
 
-    def remake(self, records: Ints) -> Iterator[tuple[Ints, Encoded]]:
+    def remake(self, records: Ints) -> Iterator[tuple[Ints, Documents]]:
         """Some of the rising `records` at a time, and what becomes of them. Stops at the file's end."""
         while (
             len(records)
@@ -64,9 +64,9 @@ class Cursor:
     @cached_property
     def _blocks(self) -> Iterator[tuple[int, Block]]:
         """With the number of each one's first record."""
-        first, treatment = 0, self.remaker.treatment
+        first, source = 0, self.remaker.source
         for span in self.spans:
-            for block in read_unit(Unit((span,)), treatment.fields, treatment.request):
+            for block in read_unit(Unit((span,)), source.fields, source.inputs.request):
                 yield first, block
                 first += len(block)
 

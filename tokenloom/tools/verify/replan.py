@@ -12,8 +12,9 @@ from tokenloom.config.job import DedupConfig, Job
 from tokenloom.config.load import load_job
 from tokenloom.dataset.reader import Dataset
 from tokenloom.errors import JobError, TokenloomError, suggest
+from tokenloom.pipeline.plan import Plan
+from tokenloom.pipeline.planner import make_plan
 from tokenloom.progress import Reporter
-from tokenloom.stages.plan import Plan, make_plan
 from tokenloom.storage.location import Location
 from tokenloom.storage.secrets import redact_all
 from tokenloom.tools.verify.user_code import check_allowed, use_stored_code
@@ -106,5 +107,5 @@ def _use_stored_tokenizer(job: Job, data: Dataset, given: set[str], folder: Path
         if not is_given and default.exists() and not for_tools.exists():
             source.template = str(default)
     is_given = bool(given & {"tokenizer", "tokenizer.name", "tokenizer.revision"})
-    if not is_given and data.manifest["tokenizer"]["kind"] == "huggingface":
+    if job.tokenizer and not is_given and data.manifest["tokenizer"]["kind"] == "huggingface":
         job.tokenizer.name, job.tokenizer.revision = str(folder / "tokenizer"), None

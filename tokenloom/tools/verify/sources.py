@@ -13,10 +13,10 @@ from tokenloom.dataset.notes import entry_noun
 from tokenloom.dataset.reader import Dataset
 from tokenloom.errors import TokenloomError
 from tokenloom.executors.repartition import Producer, Repartitioner
+from tokenloom.pipeline.plan import Plan
 from tokenloom.progress import Reporter
-from tokenloom.stages.plan import Plan
+from tokenloom.steps.step import Context
 from tokenloom.terminal import plural
-from tokenloom.tokenizers.tokenizer import DocumentTokenizer
 from tokenloom.tools import entries
 from tokenloom.tools.entries import File, Files, count_entries, entries_of, locate, place_of
 from tokenloom.tools.verify.remake import Cursor, Remaker, present_names
@@ -49,8 +49,8 @@ def check_sources(
     """Files, sizes, code and padding are checked in full, whatever the sample."""
     findings, files = Findings(), Files()
     counts, lasts, tokens = _survey(data, files, chosen := _sample(data, sample, seed))
-    tokenizer = DocumentTokenizer(plan.tokenizer, fast=False)
-    remakers = {own.name: Remaker(plan, n, tokenizer) for n, own in enumerate(plan.job.sources)}
+    context = Context(plan.tokenizer, False, plan.job.seed)
+    remakers = {source.config.name: Remaker(source, context) for source in plan.sources}
     now = _present(data, files, remakers)
     findings.gone = sorted(file for file in files if file not in now)
     findings.note(code_problems(plan, data))

@@ -12,20 +12,20 @@ from tokenloom.dataset.manifest import array_file
 from tokenloom.dataset.reader import Dataset
 from tokenloom.dataset.shards import Shards
 from tokenloom.document import LOSS_MASK
-from tokenloom.stages.encode.blocks import Encoded
-from tokenloom.stages.geometry import Geometry
+from tokenloom.sinks.layout import ArrayLayout
+from tokenloom.steps.documents import Documents
 from tokenloom.tools.entries import extents, first_difference
 
 _VALUES = 4
 
 
-def verdicts(data: Dataset, entries: pa.Table, records: Ints, made: Encoded) -> list[str | None]:
+def verdicts(data: Dataset, entries: pa.Table, records: Ints, made: Documents) -> list[str | None]:
     """What is wrong with each of the entries, all of which come from `records`, as `made` has them."""
     candidates = defaultdict(list)
-    owners = records[made.documents.records].tolist()
+    owners = records[made.records].tolist()
     for row, (record, content) in enumerate(zip(owners, made.content.tolist(), strict=True)):
         candidates[record, *content].append(row)
-    arrays = {name: from_lists(lists) for name, lists in made.documents.arrays.items()}
+    arrays = {name: from_lists(lists) for name, lists in made.arrays.items()}
     places = {name: extents(data.manifest, name, entries) for name in data.manifest["arrays"]}
     streams = [stream._shards for stream in data.values()]
     columns = ("stream", "offset", "record", "content_high", "content_low")
@@ -49,11 +49,11 @@ def verdicts(data: Dataset, entries: pa.Table, records: Ints, made: Encoded) -> 
     return found
 
 
-def _absence(made: Encoded, row: int) -> str:
-    if row in made.block.records.bad:
-        return f"the record is now bad: {made.block.records.bad[row].cause}"
-    if row in made.drops:
-        return f"the record is now dropped, as {made.drops[row]}"
+def _absence(made: Documents, row: int) -> str:
+    if row in made.ledger.block.records.bad:
+        return f"the record is now bad: {made.ledger.block.records.bad[row].cause}"
+    if reason := made.dropped_records().get(row):
+        return f"the record is now dropped, as {reason}"
     return "the record now gives another text"
 
 
@@ -83,7 +83,7 @@ def _mismatch(
 def padding_problems(data: Dataset, pack: PackConfig) -> Iterator[str]:
     """Whatever is in no document must be padding. Holds one shard at a time."""
     manifest = data.manifest
-    geometry = Geometry(manifest["arrays"], pack, manifest["tokenizer"]["pad"])
+    layout = ArrayLayout(manifest["arrays"], pack, manifest["tokenizer"]["pad"])
     for name, stream in manifest["streams"].items():
         shards, end = data[name]._shards, 0
         for number, shard in enumerate(stream["shards"]):
@@ -91,14 +91,14 @@ def padding_problems(data: Dataset, pack: PackConfig) -> Iterator[str]:
             for array, entry in manifest["arrays"].items():
                 (starts, counts), (low, high) = (
                     extents(manifest, array, table),
-                    geometry.at(array, edges),
+                    layout.at(array, edges),
                 )
                 # A document may run on from an earlier shard.
                 begins = np.append(max(low, end * shards.end_to_end), starts + counts)
                 stops = np.append(starts, high)
                 gaps = np.flatnonzero(begins < stops)
                 if len(gaps):
-                    first, fill = int(begins[gaps[0]]), geometry.blank(array, pack.seq_len or 1)[-1]
+                    first, fill = int(begins[gaps[0]]), layout.blank(array, pack.seq_len or 1)[-1]
                     values = shards.read(array, first, int(stops[gaps[-1]]))
                     runs = zip(begins[gaps] - first, stops[gaps] - first, strict=True)
                     padding = np.concatenate([values[begin:stop] for begin, stop in runs])

@@ -9,7 +9,7 @@ from tokenloom.config.job import Job
 from tokenloom.dataset.reader import Dataset
 from tokenloom.errors import JobError
 from tokenloom.hashing import fingerprint
-from tokenloom.stages.plan import Plan
+from tokenloom.pipeline.plan import Plan
 from tokenloom.storage.location import Location
 from tokenloom.terminal import one_line, some
 from tokenloom.usercode import modules
@@ -58,8 +58,8 @@ def use_stored_code(job: Job, data: Dataset, folder: Path) -> None:
 
 def code_problems(plan: Plan, data: Dataset) -> Iterator[str]:
     """A change counts even if no document of the sample shows it."""
-    codes = [step.code for treatment in plan.treatments for step in treatment.steps]
-    codes += [inputs.code for inputs in plan.inputs if inputs.code]
+    codes = [step.definition.code for source in plan.sources for step in source.functions]
+    codes += [source.inputs.code for source in plan.sources if source.inputs.code]
     names = _stored_names(data)
     for path, source in sorted({p: s for code in codes for p, s in code.files.items()}.items()):
         if name := _copy_of(str(Location.of(path)), names):
