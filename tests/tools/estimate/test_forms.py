@@ -156,12 +156,15 @@ def test_the_stretches_of_a_file_hold_each_line_exactly_once(texts, tiles, newli
     ]
     size = Path("in.jsonl").write_bytes((newline.join(lines) + newline * is_ended).encode())
     plan = make_plan(load_job(job_for("in.jsonl", output="out")), None, Reporter(True))
-    treatment, line = plan.treatments[0], Line(plan.inputs[0], -(-size // tiles))
+    treatment, line = plan.sources[0], Line(plan.sources[0].inputs, -(-size // tiles))
     shares, position = dict.fromkeys((f"{n} {text}" for n, text in enumerate(texts)), 0), 0
     while position < size:
         stretch = line.at(position)
         assert stretch.where.start == position and line.at(stretch.where.stop - 0.5) == stretch
-        reading, position = stretch.read(treatment.fields, treatment.request, 0), stretch.where.stop
+        reading, position = (
+            stretch.read(treatment.fields, treatment.inputs.request, 0),
+            stretch.where.stop,
+        )
         found = [text for piece in reading.pieces for text in piece.text.to_pylist()]
         for text, share in zip(found, reading.shares, strict=True):
             shares[text] += share

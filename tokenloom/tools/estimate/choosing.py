@@ -1,4 +1,4 @@
-"""Sampled quotas and weights, as `stages/order/shares.py` applies them, but to totals."""
+"""Sampled quotas and weights, as `corpus/` applies them, but to totals."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,8 +8,8 @@ import numpy as np
 from tokenloom.arrays import Array
 from tokenloom.config.job import Job
 from tokenloom.config.source import SourceConfig
-from tokenloom.stages.order.shares import tokens_due
-from tokenloom.stages.order.tables import Fate
+from tokenloom.corpus.quotas import QUOTA
+from tokenloom.corpus.weights import BUDGET, amounts_due
 from tokenloom.tools.estimate.flows import REPLICATES, TOTALS, Flow, Outcome
 
 
@@ -43,7 +43,7 @@ class Choice:
             if keys.take == "first":
                 had, unspent = np.maximum(unspent, 0), unspent - amount.count
             else:
-                self.resize(split, amount.unit, np.minimum(had, amount.count), Fate.quota)
+                self.resize(split, amount.unit, np.minimum(had, amount.count), QUOTA)
             self.entries.setdefault("quotas", {})[split] = {
                 "unit": amount.unit,
                 "asked": amount.count,
@@ -51,7 +51,7 @@ class Choice:
                 "short": np.maximum(amount.count - had, 0),
             }
 
-    def resize(self, split: str, measure: str, target: Array, reason: Fate) -> Array:
+    def resize(self, split: str, measure: str, target: Array, reason: str) -> Array:
         """Samples or repeats a split until it has `target`. Returns how often a document comes."""
         share = ratio(target, had := total(self.flows, measure, split))
         own = [flow for flow in self.flows if flow.split == split]
@@ -70,7 +70,7 @@ class Choice:
         gone = np.clip(1 - ratio(self._distinct, self._offered), 0, 1)
         kept = self._records * (1 - gone * np.polyval(self.outcome.siblings[::-1], gone))
         if share[0] < 1:
-            self.dropped[reason.name] = self.dropped.get(reason.name, 0) + self.kept - kept
+            self.dropped[reason] = self.dropped.get(reason, 0) + self.kept - kept
         self.kept = kept
         return share
 
@@ -80,14 +80,14 @@ def apply_weights(job: Job, choices: list[Choice]) -> None:
     have = np.stack([total(choice.flows, "tokens", "train") for choice in choices], axis=1)
     # Bad luck is no error: what has any tokens keeps at least one.
     have = np.maximum(have.round(), 1) * (have[0] > 0)
-    due = [tokens_due(job, row) for row in have.astype(np.int64).tolist()]
+    due = [amounts_due(job, row) for row in have.astype(np.int64).tolist()]
     for number in due[0]:
         share, tokens = np.array([each[number] for each in due]).T
         choice = choices[number]
         # The source that limits the mix is taken whole, whatever rounding says.
         own = total(choice.flows, "tokens", "train")
         epochs = choice.resize(
-            "train", "tokens", np.where(abs(tokens - own) <= 1, own, tokens), Fate.budget
+            "train", "tokens", np.where(abs(tokens - own) <= 1, own, tokens), BUDGET
         )
         tokens = total(choice.flows, "tokens", "train")
         choice.entries["mix"] = {"share": share, "tokens": tokens, "epochs": epochs * (own > 0)}

@@ -8,7 +8,7 @@ import numpy as np
 from tokenloom.arrays import Array
 from tokenloom.dataset.manifest import ArrayEntry
 from tokenloom.executors.choose import RAY_SECONDS
-from tokenloom.stages.plan import Plan
+from tokenloom.pipeline.plan import Plan
 
 # Measured on the machines of docs/performance.md. A sample is too small to show them.
 _ORDER_SECONDS, _WRITE_SECONDS = 3e-6, 3e-6
@@ -72,7 +72,7 @@ def sizes(
     for array in arrays.values():
         count = rows * array["width"] if "width" in array else slots
         values = values + count * np.dtype(array["dtype"]).itemsize
-    tokenizer = sum(map(len, plan.tokenizer.files.values()))
+    tokenizer = sum(map(len, plan.tokenizer.files.values())) if plan.tokenizer else 0
     return {
         "output": values + pieces * _TABLE_BYTES + tokenizer,
         "scratch": parts + pieces * _SORTED_BYTES + values * is_regrouped(plan, parts[0]),

@@ -1,15 +1,17 @@
 """From the sources' samples to the counts of the dataset, with their errors."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from tokenloom.corpus.catalog import StoredPart, make_catalog
+from tokenloom.corpus.losses import Losses
 from tokenloom.errors import TokenloomError
+from tokenloom.pipeline.build import _writer
+from tokenloom.pipeline.plan import Plan
+from tokenloom.pipeline.stages import Parts
 from tokenloom.readers.plan import Inputs
-from tokenloom.stages.encode.stage import Parts, arrays_of
-from tokenloom.stages.order.catalog import make_catalog
-from tokenloom.stages.plan import Plan
 from tokenloom.tools.estimate import costs
 from tokenloom.tools.estimate.choosing import Choice, apply_weights, ratio, total
 from tokenloom.tools.estimate.flows import REPLICATES, Outcome
@@ -31,15 +33,17 @@ class Prediction:
 def extrapolate(plan: Plan, samples: list[Sample], rng: np.random.Generator) -> Prediction:
     job, summaries = plan.job, [sample.measured.summary for sample in samples]
     # To the later stages, each sample is its source's only part.
-    firsts = {unit.source: unit for unit in reversed(plan.units)}
-    units = [firsts[number] for number in sorted(firsts)]
-    summaries = [summaries[unit.source] for unit in units]
-    arrays = arrays_of(small := replace(plan, units=units), summaries)
-    catalog = make_catalog(small, Parts(summaries, 0, {}, arrays, {}, None))
+    stored = [
+        StoredPart(number, unit, plan.store / summary.part, summary, 0, 0)
+        for number, summary in enumerate(summaries)
+        for unit in plan.sources[number].inputs.units[:1]
+    ]
+    arrays = _writer(plan, Parts(stored, {}, Losses())).layout.arrays
+    catalog = make_catalog(job, stored)
 
     choices, problems = list[Choice](), []
     for number, sample in enumerate(samples):
-        choices.append(Choice(Outcome(job, number, sample, catalog, rng), rng))
+        choices.append(Choice(Outcome(plan, number, sample, catalog, rng), rng))
         choices[-1].apply_quotas(job.sources[number])
     try:
         apply_weights(job, choices)
@@ -50,7 +54,7 @@ def extrapolate(plan: Plan, samples: list[Sample], rng: np.random.Generator) -> 
         name: stream_counts(job, [flow for flow in flows if flow.stream == name], rng)
         for name in catalog.streams
     }
-    each = list(zip(job.sources, choices, samples, plan.inputs, strict=True))
+    each = list(zip(job.sources, choices, samples, [s.inputs for s in plan.sources], strict=True))
     sources = {keys.name: _source(choice, own, inputs) for keys, choice, own, inputs in each}
     parts = sum((choice.outcome.stored for choice in choices), np.zeros(REPLICATES))
     sizes = costs.sizes(plan, arrays, streams, parts)

@@ -12,12 +12,17 @@ import pyarrow as pa
 
 from tokenloom.arrays import Array, Ints, groups_of, to_numpy, with_columns
 from tokenloom.config.amounts import MEASURES
-from tokenloom.config.job import Job
 from tokenloom.config.pack import PackConfig
+from tokenloom.corpus.catalog import Catalog, splits_of
+from tokenloom.corpus.references import DropReferences
+from tokenloom.corpus.splits import Splits
+from tokenloom.corpus.tables import DETAILS, Corpus, table_loader
 from tokenloom.dataset.manifest import split_of
-from tokenloom.stages.order.catalog import Catalog
-from tokenloom.stages.order.overflow import apply_overflow
-from tokenloom.stages.order.tables import Fate, Loading
+from tokenloom.executors.inline import InlineExecutor
+from tokenloom.executors.repartition import Repartitioner
+from tokenloom.pipeline.plan import Plan
+from tokenloom.progress import Reporter
+from tokenloom.sinks.overflow import Overflow
 from tokenloom.tools.estimate.sample import Sample
 
 REPLICATES = 200
@@ -62,8 +67,9 @@ class Outcome:
     """Of one source."""
 
     def __init__(
-        self, job: Job, source: int, sample: Sample, catalog: Catalog, rng: np.random.Generator
+        self, plan: Plan, source: int, sample: Sample, catalog: Catalog, rng: np.random.Generator
     ) -> None:
+        job = plan.job
         self._measured, self._keys = sample.measured, job.sources[source]
         self._factors = _factors(sample.masses, rng)
         self._by_split = None
@@ -76,21 +82,25 @@ class Outcome:
         self.stored, drops = self.read * 0, dict(sample.measured.drops)
         self.siblings = np.ones(1)
         """The share of the kept records that became 1, 2, ... documents."""
-        if chunks := [chunk for chunk in catalog.chunks if chunk.source.number == source]:
-            loading = Loading(np.array(catalog.splits) == "train", True, job.pack)
-            table = loading.load([(0, chunk) for chunk in chunks])
+        if chunks := [chunk for chunk in catalog.chunks if chunk.source == source]:
+            columns = {n: v for step in plan.sink.table_steps for n, v in step.columns.items()}
+            table = table_loader(job, catalog, DETAILS | columns)([(0, c) for c in chunks])
             records, sizes = to_numpy(table["record"]), to_numpy(table["length"]) + 32
             stored = sum(chunk.table.size + chunk.size for chunk in chunks)
             self.stored = self.total(sizes * (stored / sizes.sum()), records)
-            table = table if job.pack.end_to_end else apply_overflow(table, job.pack)
-            drops |= self._lost(records, to_numpy(table["fate"]))
+            repartition = Repartitioner(InlineExecutor(), plan.scratch, 2, 1, Reporter(True))
+            corpus = Corpus(job, catalog, repartition, [lambda: table], {}, np.ones(1, np.int64))
+            shares = [job.splits.get(name, 0) for name in splits_of(job, self._keys)]
+            routes = catalog.routes[to_numpy(table["route"])][:, : len(shares)]
+            for step in plan.table_steps:
+                if isinstance(step, DropReferences | Splits | Overflow):
+                    corpus = step(corpus)
+            table = next(iter(corpus.tables))()
+            drops |= self._lost(records, to_numpy(table["reason"]), corpus.reasons)
             # Of a source that was read whole, each document's own split is known.
-            routes, edges = to_numpy(table["stream"])[:, None], list[float]()
-            if not sample.is_whole:
-                routes = np.concatenate(
-                    [chunk.streams[to_numpy(chunk.table.read()["label"])] for chunk in chunks]
-                )
-                edges = list(chunks[0].source.edges)
+            edges = list(np.cumsum(shares[:-1]))
+            if sample.is_whole:
+                routes, edges = to_numpy(table["stream"])[:, None], []
             table = with_columns(
                 table, lost=table["lost"] if "lost" in table.schema.names else sizes * 0
             )
@@ -122,14 +132,14 @@ class Outcome:
         edges = np.maximum.accumulate(np.vstack([np.zeros(REPLICATES), ends]))
         return np.diff(np.clip((edges[:, :, None] - before) / sizes, 0, 1), axis=0)
 
-    def _lost(self, records: Ints, fates: Array) -> dict[int, str]:
+    def _lost(self, records: Ints, fates: Array, reasons: tuple[str, ...]) -> dict[int, str]:
         """The records that no document is left of."""
-        left = np.bincount(records[fates == Fate.kept], minlength=len(self._measured.weights))
+        left = np.bincount(records[fates == 0], minlength=len(self._measured.weights))
         if left.any():
             weights = np.bincount(left, self._measured.weights)[1:]
             self.siblings = weights / weights.sum()
         gone = left[records] == 0
-        names = (Fate(fate).name for fate in fates[gone].tolist())
+        names = (reasons[fate] for fate in fates[gone].tolist())
         return dict(zip(records[gone].tolist(), names, strict=True))
 
     def _route(
@@ -142,7 +152,7 @@ class Outcome:
         rng: np.random.Generator,
     ) -> None:
         """`routes` has each document's stream under each of the splits, which have `shares`."""
-        kept = np.flatnonzero(to_numpy(table["fate"]) == Fate.kept)
+        kept = np.flatnonzero(to_numpy(table["reason"]) == 0)
         distinct, which = np.unique(routes[kept], axis=0, return_inverse=True)
         own_totals, every_record = _totals(table, pack), to_numpy(table["record"])
         for number, rows in groups_of(which.ravel()):

@@ -10,11 +10,11 @@ import numpy as np
 from tokenloom.arrays import Array, Ints, offsets_of
 from tokenloom.config.amounts import Measure
 from tokenloom.executors.repartition import batches
+from tokenloom.parts.append import append
+from tokenloom.parts.part import PartWriter, Summary
+from tokenloom.pipeline.plan import SourcePlan
 from tokenloom.readers.units import Block, Unit, join_pieces
-from tokenloom.stages.encode.blocks import BlockEncoder
-from tokenloom.stages.encode.filing import file_block
-from tokenloom.stages.encode.part import PartWriter, Summary
-from tokenloom.stages.plan import Treatment
+from tokenloom.steps.documents import Documents
 from tokenloom.storage.location import Location
 from tokenloom.tools.estimate.probes import Pick
 from tokenloom.tools.estimate.stretches import RECORD_COST, costs_of
@@ -46,8 +46,8 @@ class Measured:
 
 def measure(
     picks: Iterable[Pick],
-    treatment: Treatment,
-    encode: BlockEncoder,
+    treatment: SourcePlan,
+    encode: Callable[[Block], Documents],
     to: Location,
     advance: Callable[[int], None],
     quota: Measure | None,
@@ -57,9 +57,9 @@ def measure(
     columns: dict[str, list[Array]] = defaultdict(list)
     notes: dict[str, list[Ints]] = defaultdict(list)
     drops, count, start_up = dict[int, str](), 0, 0.0
-    size = treatment.request.block_bytes if np.isinf(stop) else 0
+    size = treatment.inputs.request.block_bytes if np.isinf(stop) else 0
     with to.create() as file:
-        part = PartWriter(to, file, treatment.request.block_bytes)
+        part = PartWriter(to, file, treatment.inputs.request.block_bytes)
         for some in batches(picks, lambda pick: costs_of(pick.records).sum(), size):
             block = block_of(some, count, treatment)
             start = time.process_time()
@@ -69,10 +69,10 @@ def measure(
                 encode(block)
                 start_up = max(first - (time.process_time() - start), 0)
             sizes = encoded.sizes(quota or "documents")
-            taken = np.bincount(encoded.documents.records, sizes, len(block))
+            taken = np.bincount(encoded.records, sizes, len(block))
             if (filler := np.searchsorted(np.cumsum(taken), stop)) < len(block) - 1:
                 encoded = encode(block := block.between(0, int(filler) + 1))
-            file_block(encoded, treatment, part)
+            append(encoded, part)
             costs = costs_of(block.records)
             own = {
                 name: np.concatenate([getattr(pick, name) for pick in some])[: len(block)]
@@ -83,21 +83,21 @@ def measure(
             own["repaired"] = np.isin(np.arange(len(block)), block.records.repaired)
             for name, values in own.items():
                 columns[name].append(values)
-            drops |= {count + row: reason for row, reason in encoded.drops.items()}
-            for note, have in encoded.documents.notes.items():
-                notes[note].append(count + encoded.documents.records[have])
+            drops |= {count + row: reason for row, reason in encoded.dropped_records().items()}
+            for note, have in encoded.notes.items():
+                notes[note].append(count + encoded.records[have])
             count += len(block)
             advance(int(costs.sum()))
             if (stop := stop - taken.sum()) <= 0:
                 break
-        summary = part.finish(samples=[])
+        summary = part.finish([], {})
     names = "weights", "probes", "costs", "taken", "seconds", "repaired"
     whole = {name: np.concatenate([np.empty(0, np.int64), *columns[name]]) for name in names}
     noted = {note: np.concatenate(records) for note, records in notes.items()}
     return Measured(summary, **whole, drops=drops, notes=noted, start_up=start_up)
 
 
-def block_of(picks: list[Pick], first: int, treatment: Treatment) -> Block:
+def block_of(picks: list[Pick], first: int, treatment: SourcePlan) -> Block:
     numbers = first + offsets_of([len(pick.weights) for pick in picks])
     pieces = [(pick.records, position, numbers[position]) for position, pick in enumerate(picks)]
-    return join_pieces(pieces, Unit(tuple(pick.span for pick in picks)), treatment.request)
+    return join_pieces(pieces, Unit(tuple(pick.span for pick in picks)), treatment.inputs.request)

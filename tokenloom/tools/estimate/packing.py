@@ -5,8 +5,8 @@ import numpy as np
 from tokenloom.arrays import Array, Ints
 from tokenloom.config.job import Job
 from tokenloom.config.pack import PackConfig
-from tokenloom.stages.order.pack import shard_size
-from tokenloom.stages.order.rows import arrange
+from tokenloom.sinks.pack import shard_size
+from tokenloom.sinks.rows import arrange
 from tokenloom.tools.estimate.choosing import total
 from tokenloom.tools.estimate.flows import REPLICATES, Flow
 

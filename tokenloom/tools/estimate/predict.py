@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tokenloom.config.load import JobLike, load_job
-from tokenloom.dataset.manifest import FORMAT_VERSION
+from tokenloom.dataset.manifest import DOCUMENTS_VERSION, TOKENS_VERSION
+from tokenloom.pipeline import pace, preflight
+from tokenloom.pipeline.contamination import write_contamination
+from tokenloom.pipeline.plan import WORK_FOLDER, Plan
+from tokenloom.pipeline.planner import make_plan
 from tokenloom.progress import Reporter
-from tokenloom.stages.encode import pace, preflight
-from tokenloom.stages.plan import WORK_FOLDER, Plan, make_plan
-from tokenloom.stages.seal.contamination import write_contamination
+from tokenloom.steps.step import Context
 from tokenloom.storage.checksums import SummedFolder
 from tokenloom.storage.location import Location
-from tokenloom.tokenizers.tokenizer import DocumentTokenizer
 from tokenloom.tools.estimate import remarks
 from tokenloom.tools.estimate.bars import CONFIDENCE, errors_of, values_of
 from tokenloom.tools.estimate.costs import TIME_ERROR
@@ -54,7 +55,7 @@ def predict(
             keys.model_copy(update={"output": keys.output or output.url}), None, report
         )
         parts = output / WORK_FOLDER
-        plan = replace(real, output=output, parts=parts, scratch=parts / "scratch")
+        plan = replace(real, output=output, store=parts, scratch=parts / "scratch")
         fast = preflight.use_fast_path(plan, report)
         finder, benchmarks = _benchmarks(plan)
         start_up = time.process_time() - started
@@ -62,7 +63,7 @@ def predict(
         if samples:
             prediction = extrapolate(plan, samples, rng)
         else:
-            prediction, benchmarks = rehearse(plan, fast)
+            prediction, benchmarks = rehearse(plan)
 
     workers = workers or _cores()
     work = replace(prediction.work, start_up=prediction.work.start_up + start_up)
@@ -76,11 +77,12 @@ def predict(
         "streams": values["streams"],
         "sources": values["sources"],
         "benchmarks": benchmarks,
-        "tokenizer": {k: v for k, v in plan.tokenizer.describe().items() if k != "files"},
+        "tokenizer": plan.tokenizer
+        and {k: v for k, v in plan.tokenizer.describe().items() if k != "files"},
         "seq_len": keys.pack.seq_len,
         "arrays": prediction.arrays,
         "limit": None,
-        "format_version": FORMAT_VERSION,
+        "format_version": TOKENS_VERSION if plan.tokenizer else DOCUMENTS_VERSION,
         "exact": not samples,
         "bytes": values["bytes"],
         "seconds": seconds,
@@ -100,8 +102,8 @@ def _benchmarks(plan: Plan) -> tuple["Finder | None", dict[str, Any]]:
         return None, {}
     from tokenloom.steps.contamination.index import build_index
 
-    finder, items = build_index(plan.benchmarks, plan.parts / "benchmarks.sample")
-    counts = write_contamination(replace(plan, units=[]), [], items, SummedFolder(plan.parts))
+    finder, items = build_index(plan.benchmarks, plan.store / "benchmarks.sample")
+    counts = write_contamination([], [], items, SummedFolder(plan.store))
     return finder, {name: {**own, "found": None, "records": None} for name, own in counts.items()}
 
 
@@ -114,11 +116,11 @@ def _samples(
     report: Reporter,
 ) -> list[Sample]:
     """None if the job is small enough to run."""
-    tokenizer = DocumentTokenizer(plan.tokenizer, fast)
+    context = Context(plan.tokenizer, fast, plan.job.seed, finder)
     samplers = []
-    for number in range(len(plan.treatments)):
-        usual = min(_LARGEST, _SECONDS / pace.guess(plan, number, fast))
-        samplers.append(Sampler(plan, number, size or usual, tokenizer, fast, finder, rng))
+    for number in range(len(plan.sources)):
+        usual = min(_LARGEST, _SECONDS / pace.guess(plan.sources[number], context))
+        samplers.append(Sampler(plan, number, size or usual, context, rng))
         if not size:
             samplers[-1].shrink_to(_MOST_SECONDS)
     with report.progress("sample", int(sum(own.budget for own in samplers))) as advance:

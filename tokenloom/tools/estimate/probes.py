@@ -14,10 +14,10 @@ from typing import TypeVar
 import numpy as np
 
 from tokenloom.arrays import Array, Ints, offsets_of
+from tokenloom.pipeline.plan import SourcePlan
 from tokenloom.readers.base import Records, Span
 from tokenloom.readers.plan import Inputs
 from tokenloom.readers.spans import FileSpan
-from tokenloom.stages.plan import Treatment
 from tokenloom.tools.estimate.locate import Line
 from tokenloom.tools.estimate.stretches import (
     Batch,
@@ -60,7 +60,7 @@ class Draw:
     """Yields the picks, and then knows how they were found."""
 
     inputs: Inputs
-    treatment: Treatment
+    treatment: SourcePlan
     budget: float
     """Bytes of text to pick."""
     reach: float
@@ -84,7 +84,7 @@ class Draw:
         def read(stretch: Stretch) -> tuple[Reading, float]:
             share, start = self.budget * hit[stretch] / count, time.thread_time()
             limit = max(min(share * _READ, max(share, _MOST_HELD)), self._longest(stretch))
-            reading = stretch.read(self.treatment.fields, self.treatment.request, limit)
+            reading = stretch.read(self.treatment.fields, self.inputs.request, limit)
             if isinstance(stretch, Lines) and self._line_rate:
                 return reading, self._line_rate * reading.span.size
             return reading, time.thread_time() - start
@@ -108,10 +108,10 @@ class Draw:
             line.tile = max(line.tile, int(_WIDTH * (np.mean(fetched) - line.tile)))
         pilot = Counter(self._spread(line, length, _PILOT))
         # Whatever a reader imports or compiles is loaded here, and not while it is being timed.
-        next(iter(pilot)).read(self.treatment.fields, self.treatment.request, 1)
+        next(iter(pilot)).read(self.treatment.fields, self.inputs.request, 1)
         if ranges:
             self._line_rate = ranges[-1].seconds_per_byte(
-                self.treatment.fields, self.treatment.request
+                self.treatment.fields, self.inputs.request
             )
         costs = np.array([*self._each(self._cost, pilot)])
         hits, sizes = np.array([(hits, own.size) for own, hits in pilot.items()]).T
@@ -141,7 +141,7 @@ class Draw:
         """A guess at the bytes read for it. What cannot be thinned uses up the sample too."""
         match stretch:
             case Lines():
-                reading = stretch.read(self.treatment.fields, self.treatment.request, 0)
+                reading = stretch.read(self.treatment.fields, self.inputs.request, 0)
                 text = sum(int(costs_of(piece).sum()) for piece in reading.pieces)
                 return max(text * _READ, reading.span.size)
             case WholeFile(where):

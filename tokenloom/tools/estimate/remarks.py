@@ -7,15 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from tokenloom.config.job import Job
-from tokenloom.stages.order.tables import Fate
-from tokenloom.stages.plan import Plan
-from tokenloom.steps.chain import BAD_RECORD
+from tokenloom.corpus.quotas import QUOTA
+from tokenloom.corpus.references import REFERENCE
+from tokenloom.corpus.weights import BUDGET
+from tokenloom.pipeline.plan import Plan
+from tokenloom.steps.documents import BAD_RECORD
 from tokenloom.terminal import amount, size
 from tokenloom.tools.estimate.sample import Sample
 from tokenloom.tools.estimate.stretches import Batch, OwnUnit, RowGroup, WholeFile
 
 _NEARLY_ALL, _MANY_EPOCHS, _ROUGH = 0.9, 4, 0.1
-_ASKED_FOR = (Fate.quota.name, Fate.budget.name, Fate.reference.name, "sample")
+_ASKED_FOR = (QUOTA, BUDGET, REFERENCE, "sample")
 _BLIND = "The error bars hold only if the rest is like them"
 _CUT = {
     WholeFile: "only the starts of its files were read, since compressed files, CSV, JSON arrays "
@@ -92,9 +94,9 @@ def unknowns(plan: Plan, samples: list[Sample]) -> Iterator[str]:
         yield "Whatever is too rare to be sampled, such as one bad record that stops the run."
     if plan.exports:
         yield "The size and the time of the exports. Most are about one more copy of the output."
-    if any(treatment.gpus for treatment in plan.treatments):
+    if any(stage.gpus for source in plan.sources for stage in source.stages):
         yield "Time on GPUs: only the time that steps spend on the CPU is counted."
     if not plan.output.is_local or any(
-        not f.location.is_local for i in plan.inputs for f in i.files
+        not f.location.is_local for s in plan.sources for f in s.inputs.files
     ):
         yield "Time spent waiting for the network."

@@ -10,16 +10,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tokenloom.arrays import Array
-from tokenloom.stages.encode.blocks import BlockEncoder
-from tokenloom.stages.encode.waves import Waves
-from tokenloom.stages.plan import Plan
-from tokenloom.tokenizers.tokenizer import DocumentTokenizer
+from tokenloom.corpus.first import Waves
+from tokenloom.errors import JobError
+from tokenloom.pipeline.plan import Plan
+from tokenloom.readers.units import Block
+from tokenloom.steps.documents import Documents
+from tokenloom.steps.step import Chain, Context
 from tokenloom.tools.estimate.measure import Measured, block_of, measure
 from tokenloom.tools.estimate.probes import Draw, Pick
 from tokenloom.tools.estimate.stretches import costs_of
 
 if TYPE_CHECKING:
-    from tokenloom.steps.contamination.index import Finder
+    pass
 
 _MOST_IN_STORE = 2
 """Files this many times the size of the sample are not tried whole."""
@@ -49,25 +51,24 @@ class Sampler:
     plan: Plan
     source: int
     budget: float
-    tokenizer: DocumentTokenizer
-    fast: bool
-    finder: "Finder | None"
+    context: Context
     rng: np.random.Generator
     advance: Callable[[int], None] = lambda amount: None
 
     def __post_init__(self) -> None:
         keys = self.plan.job.sources[self.source]
         self._inputs, self._treatment = (
-            self.plan.inputs[self.source],
-            self.plan.treatments[self.source],
+            self.plan.sources[self.source].inputs,
+            self.plan.sources[self.source],
         )
         self._quota = list(keys.quota.values()) if keys.take == "first" else []
         self._asked = sum(amount.count for amount in self._quota)
         self._spent = self._units = 0
+        self._least = Waves(keys, (unit.work for unit in self._inputs.units)).work
 
     def shrink_to(self, seconds: float) -> None:
         """Halves the budget until the steps can get through it in that time: one may run a model."""
-        if not self._treatment.steps or not (pick := next(self._from_the_start(), None)):
+        if not any(self._treatment.functions) or not (pick := next(self._from_the_start(), None)):
             return
         costs = np.cumsum(costs_of(pick.records))
         count = min(int(np.searchsorted(costs, _TRIAL)) + 1, len(costs))
@@ -82,7 +83,7 @@ class Sampler:
     def is_small(self) -> bool:
         """Whether all that the job would read of it fits in the sample."""
         stored = sum(file.size for file in self._inputs.files)
-        least = Waves(self.plan, self.source).work if self._quota else stored
+        least = self._least if self._quota else stored
         if min(least, stored) > self.budget * _MOST_IN_STORE:
             return False
         if self._quota:
@@ -91,10 +92,12 @@ class Sampler:
         return self._spent <= self.budget
 
     def sample(self) -> Sample:
+        if len(self._treatment.stages) > 1 or not self.plan.tokenizer:
+            raise JobError("estimate cannot sample a job with corpus steps or no tokenizer yet.")
         if self.is_small:
             return Sample(self._start, np.empty(0))
         everything = sum(unit.work for unit in self._inputs.units)
-        reach = min(2 * _MARGIN * Waves(self.plan, self.source).work / everything, 1)
+        reach = min(2 * _MARGIN * self._least / everything, 1)
         unit_cost, has_grown = self._spent / max(self._units, 1), False
         while True:
             draw = Draw(self._inputs, self._treatment, self.budget, reach, unit_cost, self.rng)
@@ -116,7 +119,7 @@ class Sampler:
     def _from_the_start(self) -> Iterator[Pick]:
         """Until the sample is overspent."""
         self._spent = self._units = 0
-        fields, request = self._treatment.fields, self._treatment.request
+        fields, request = self._treatment.fields, self._inputs.request
         for span in (span for unit in self._inputs.units for span in unit.spans):
             self._units, start = self._units + 1, time.thread_time()
             for read in span.read(request):
@@ -129,14 +132,13 @@ class Sampler:
                 start = time.thread_time()
 
     def _measure(self, picks: Iterable[Pick], stop: float = np.inf) -> Measured:
-        to = self.plan.parts / f"{self.source}.sample"
+        to = self.plan.store / f"{self.source}.sample"
         quota = self._quota[0].unit if self._quota else None
         return measure(picks, self._treatment, self._encoder, to, self.advance, quota, stop)
 
     @cached_property
-    def _encoder(self) -> BlockEncoder:
-        job, own, masking = self.plan.job, self.tokenizer, self._treatment.masking
-        masker = masking.masker(self.plan.tokenizer, own, self.fast) if masking else None
+    def _encoder(self) -> Callable[[Block], Documents]:
+        job, chain = self.plan.job, Chain(self._treatment.stages[0].steps, self.context)
         # A bad record may lie past a quota, where it is no error.
         skip = job.on_error.kind == "skip" or bool(self._quota)
-        return BlockEncoder(self._treatment, own, masker, self.finder, job.seed, skip)
+        return lambda block: chain(Documents.of(block, skip))
