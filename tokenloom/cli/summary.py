@@ -9,8 +9,11 @@ from tokenloom.terminal import one_line, plural
 def summary(data: Dataset) -> str:
     manifest = data.manifest
     arrays = ", ".join(f"{name} ({array['dtype']})" for name, array in manifest["arrays"].items())
-    tokenizer = manifest["tokenizer"]["name"]
-    lines = [f"{data.path}: {tokenizer} tokens, {arrays}, {notes.shape(manifest)}"]
+    if tokenizer := manifest["tokenizer"]:
+        lines = [f"{data.path}: {tokenizer['name']} tokens, {arrays}, {notes.shape(manifest)}"]
+    else:
+        columns = ", ".join([*manifest["content"], *manifest["columns"]])
+        lines = [f"{data.path}: documents as Parquet, with {columns}"]
     lines += notes.trial(manifest)
 
     sources, said = [], []

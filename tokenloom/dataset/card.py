@@ -7,6 +7,7 @@ quoted as code, so that they cannot inject Markdown.
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -30,19 +31,42 @@ _FILES = {
 
 def card(manifest: Manifest) -> bytes:
     """The dataset's README.md, as UTF-8."""
-    sections = (_overview, _sources, _loading, _files, _rebuilding)
+    sections = (_front_matter, _overview, _sources, _loading, _files, _rebuilding)
     blocks = (block for section in sections for block in section(manifest) if block)
     return "\n\n".join(blocks).encode() + b"\n"
+
+
+def _front_matter(manifest: Manifest) -> Iterator[str]:
+    """Tells the `datasets` library and the Hub which files of a dataset of documents are its splits."""
+    patterns = defaultdict(list)
+    for name, stream in manifest["streams"].items():
+        if stream["documents"] and not manifest["tokenizer"]:
+            patterns[_hub_split(name)].append(f"{name}/*.parquet")
+    if patterns:
+        splits = (f"  - {json.dumps({'split': s, 'path': paths})}" for s, paths in patterns.items())
+        yield "\n".join(
+            ["---", "configs:", "- config_name: default", "  data_files:", *splits, "---"]
+        )
+
+
+def _hub_split(stream: str) -> str:
+    """A stream's split under a name that `datasets` accepts: word characters, and not "all"."""
+    return re.sub(r"\W|(?<=^all)$", "_", split_of(stream))
 
 
 def _overview(manifest: Manifest) -> Iterator[str]:
     streams, tokenizer = manifest["streams"].values(), manifest["tokenizer"]
     tokens, documents = sum(s["tokens"] for s in streams), sum(s["documents"] for s in streams)
-    yield "# Tokenized dataset"
-    yield (
-        f"{plural(tokens, 'token')} in {plural(documents, 'document')}, as {notes.shape(manifest)}. "
-        f"The tokenizer is {_code(tokenizer['name'])}, with {plural(tokenizer['vocab_size'], 'id')}."
-    )
+    if tokenizer:
+        yield "# Tokenized dataset"
+        yield (
+            f"{plural(tokens, 'token')} in {plural(documents, 'document')}, as "
+            f"{notes.shape(manifest)}. The tokenizer is {_code(tokenizer['name'])}, with "
+            f"{plural(tokenizer['vocab_size'], 'id')}."
+        )
+    else:
+        yield "# Dataset of documents"
+        yield f"{plural(documents, 'document')} with {size(notes.text_bytes(*streams))} of text."
     yield from notes.trial(manifest)
     yield f"Digest: {_code(manifest['digest'])}"
     columns, counts = notes.stream_counts(manifest)
@@ -51,34 +75,44 @@ def _overview(manifest: Manifest) -> Iterator[str]:
 
 
 def _sources(manifest: Manifest) -> Iterator[str]:
+    job, has_tokens = manifest["job"], bool(manifest["tokenizer"])
     yield "## Sources"
     yield _table(
-        ["source", "records read", "kept", "dropped", "documents", "tokens"],
+        ["source", "records read", "kept", "dropped", "documents", *["tokens"] * has_tokens],
         [
-            [_code(name), s["read"], s["kept"], s["read"] - s["kept"], s["documents"], s["tokens"]]
+            [_code(name), s["read"], s["kept"], s["read"] - s["kept"], s["documents"]]
+            + [s["tokens"]] * has_tokens
             for name, s in manifest["sources"].items()
         ],
     )
-    for config in manifest["job"]["sources"]:
-        yield from _source(config, manifest["sources"][config["name"]])
+    if shared := job.get("steps"):
+        yield "These steps follow each source's own:"
+        yield _steps(shared)
+    for config in job["sources"]:
+        yield from _source(config, manifest["sources"][config["name"]], bool(shared))
     if manifest["benchmarks"]:
         yield "## Benchmarks looked for"
         yield _list(notes.of_benchmarks(manifest, _code))
 
 
-def _source(config: dict[str, Any], counts: SourceCounts) -> Iterator[str]:
+def _source(config: dict[str, Any], counts: SourceCounts, has_shared_steps: bool) -> Iterator[str]:
     yield f"### {_code(config['name'])}"
     paths, extent = some(list(map(_code, config["path"])), 5), size(counts["bytes"])
     origin = f"from {paths}: {plural(counts['files'], 'file')}, {extent}"
     origin = f"by {_code(config['use'])}" if config["use"] else origin
-    yield f"Read {origin}. {'Its steps:' if config['steps'] else 'It has no steps.'}"
-    yield "\n".join(f"{n}. {_step(step)}" for n, step in enumerate(config["steps"], 1))
+    none = "It has no steps of its own." if has_shared_steps else "It has no steps."
+    yield f"Read {origin}. {'Its steps:' if config['steps'] else none}"
+    yield _steps(config["steps"])
     reasons = sorted(counts["dropped"].items(), key=lambda pair: (-pair[1], pair[0]))
     rows = [[_code(shorten(reason, 200)), count] for reason, count in reasons[:_MAX_REASONS]]
     if rest := reasons[_MAX_REASONS:]:
         rows.append([plural(len(rest), "other reason"), sum(count for _, count in rest)])
     yield _table(["dropped as", "records"], rows)
     yield _list(notes.of_source(config["name"], counts, _code))
+
+
+def _steps(configs: list[dict[str, Any]]) -> str:
+    return "\n".join(f"{n}. {_step(config)}" for n, config in enumerate(configs, 1))
 
 
 def _step(config: dict[str, Any]) -> str:
@@ -93,12 +127,20 @@ def _loading(manifest: Manifest) -> Iterator[str]:
     if not non_empty:
         return
     name = min(non_empty, key=lambda name: split_of(name) != "train")
+    yield "## Loading it"
+    yield "In this folder, or with its path or URL in place of the dot:"
+    if not manifest["tokenizer"]:
+        yield _fenced(
+            "python",
+            'import datasets\n\nsplits = datasets.load_dataset(".")\n'
+            f'text = splits[{json.dumps(_hub_split(name), ensure_ascii=False)}][0]["text"]\n',
+        )
+        yield "`tokenloom.open` reads it too, and another job takes the folder as a source's `path`."
+        return
     first = format.array_file(
         streams[name]["shards"][0]["name"], next(iter(manifest["arrays"].values()))
     )
     sample = "row = stream.rows[0]" if manifest["seq_len"] else "tokens = stream.tokens[:1024]"
-    yield "## Loading it"
-    yield "In this folder, or with its path or URL in place of the dot:"
     yield _fenced(
         "python",
         'import tokenloom\n\ndata = tokenloom.open(".")\n'
@@ -119,10 +161,12 @@ def _files(manifest: Manifest) -> Iterator[str]:
         [_code(format.array_file("STREAM/*", array)), f"{_code(name)}, as {array['dtype']}."]
         for name, array in manifest["arrays"].items()
     ]
+    columns = map(_code, [*manifest.get("content", []), *manifest["columns"]])
+    held = "position, length" if manifest["tokenizer"] else ", ".join(columns)
     rows += [
         [
-            _code(format.documents_file("STREAM/*")),
-            "Each document's position, length, source, file and record.",
+            _code(format.shard_files("STREAM/*", manifest["arrays"])[-1]),
+            f"Each document's {held}, source, file and record.",
         ],
         [_code(format.MANIFEST), "The job, the counts, the shards and their checksums."],
     ]

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from tokenloom.document import LOSS_MASK
-from tokenloom.errors import TokenloomError
+from tokenloom.errors import JobError, TokenloomError
 from tokenloom.hashing import canonical_json
 from tokenloom.storage.checksums import FileSum, is_inside
 from tokenloom.storage.location import Location, MissingFileError
@@ -41,6 +41,14 @@ def damaged(file: Location) -> TokenloomError:
     return TokenloomError(f"{file} is damaged. `tokenloom verify` lists what else is.")
 
 
+def no_tokens(dataset: object) -> JobError:
+    """The error for whoever asks a dataset of documents for tokens."""
+    return JobError(
+        f"{dataset} holds documents and no tokens, because its job names no tokenizer. "
+        f"To tokenize it: tokenloom build {dataset} --tokenizer NAME -o NEW"
+    )
+
+
 class ArrayEntry(TypedDict):
     """One array of the dataset, such as the tokens or the loss mask."""
 
@@ -62,6 +70,8 @@ class ShardEntry(TypedDict):
     """In a dataset of tokens: hashes of where its documents start, and of their lengths."""
     texts: NotRequired[str]
     """In a dataset of documents: a hash of its `content` columns."""
+    bytes: NotRequired[int]
+    """In a dataset of documents: the size of its texts in UTF-8."""
 
 
 class StreamEntry(TypedDict):
@@ -206,7 +216,7 @@ def documents_file(shard: str) -> str:
 
 
 def shard_files(shard: str, arrays: Mapping[str, ArrayEntry]) -> list[str]:
-    """A dataset of documents has no arrays, and one file to a shard."""
+    """A shard's arrays, and then its table. In a dataset of documents, the table is all."""
     if not arrays:
         return [f"{shard}.parquet"]
     return [*(array_file(shard, array) for array in arrays.values()), documents_file(shard)]

@@ -6,7 +6,7 @@
 from collections.abc import Callable, Iterator
 
 from tokenloom.dataset.manifest import CONTAMINATION, Manifest, SourceCounts, StreamEntry
-from tokenloom.terminal import amount, plural
+from tokenloom.terminal import amount, plural, size
 
 Quote = Callable[[str], str]
 
@@ -23,6 +23,11 @@ def entry_noun(*streams: StreamEntry) -> str:
         if any(stream["pieces"] != stream["documents"] for stream in streams)
         else "document"
     )
+
+
+def text_bytes(*streams: StreamEntry) -> int:
+    """The size of the texts in these streams of a dataset of documents."""
+    return sum(shard["bytes"] for stream in streams for shard in stream["shards"])
 
 
 def trial(manifest: Manifest) -> Iterator[str]:
@@ -42,8 +47,11 @@ def of_source(name: str, source: SourceCounts, quote: Quote) -> Iterator[str]:
         yield f"{name}: gave {quote(split)} {quota['got']:,} for a quota of {asked}{shortfall}."
     if mix := source.get("mix"):
         verb = "repeated" if mix["epochs"] > 1 else "sampled" if mix["epochs"] < 1 else "whole"
+        given = (
+            f"{size(mix['bytes'])} of text" if "bytes" in mix else plural(mix["tokens"], "token")
+        )
         yield (
-            f"{name}: gave train {plural(mix['tokens'], 'token')} for a share of "
+            f"{name}: gave train {given} for a share of "
             f"{mix['share']:.1%}; {verb}, {mix['epochs']:.2f} epochs."
         )
     for note, count in source["notes"].items():
@@ -76,6 +84,11 @@ def of_streams(manifest: Manifest, quote: Quote) -> Iterator[str]:
 
 def stream_counts(manifest: Manifest) -> tuple[list[str], dict[str, list[int]]]:
     """The column names of a table of the streams' counts, and each stream's row."""
+    if not manifest["tokenizer"]:
+        return ["documents", "bytes", "shards"], {
+            name: [stream["documents"], text_bytes(stream), len(stream["shards"])]
+            for name, stream in manifest["streams"].items()
+        }
     columns = ["documents", "tokens", *(["rows", "padding", "cut"] if manifest["seq_len"] else [])]
     counts = {
         name: [*(stream[key] for key in columns), len(stream["shards"])]  # type: ignore[literal-required]

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import ArrayLike
 
 from tokenloom.dataset.lines import json_lines
-from tokenloom.dataset.manifest import DROPPED, Manifest, read_manifest, split_of
+from tokenloom.dataset.manifest import DROPPED, Manifest, no_tokens, read_manifest, split_of
 from tokenloom.dataset.sequences import Documents, Rows, Tokens
 from tokenloom.dataset.shards import Shards
+from tokenloom.dataset.texts import TextDocuments
 from tokenloom.errors import JobError, TokenloomError, suggest
 from tokenloom.storage.location import Location
 
@@ -28,7 +29,8 @@ class Stream:
         name: `SPLIT` or `SPLIT/NAME`.
         tokens: All tokens as one sequence, padding included. A slice is a NumPy array.
         rows: The training rows, each a dict of arrays. Empty unless the job has a `seq_len`.
-        documents: The documents, each with its tokens and its origin.
+        documents: The documents, each with its origin and its tokens. In a dataset made without a
+            tokenizer each has its `text` instead, and `tokens` and `rows` raise `JobError`.
 
     Example:
         >>> train = tokenloom.open("out/web")["train"]
@@ -43,12 +45,25 @@ class Stream:
     def __init__(self, folder: Location, manifest: Manifest, name: str) -> None:
         self._shards = shards = Shards(folder, manifest, name)
         self.name = name
-        self.tokens, self.rows, self.documents = Tokens(shards), Rows(shards), Documents(shards)
+        self.documents = Documents(shards) if manifest["tokenizer"] else TextDocuments(shards)
+
+    @cached_property
+    def tokens(self) -> Tokens:
+        return Tokens(self._token_shards)
+
+    @cached_property
+    def rows(self) -> Rows:
+        return Rows(self._token_shards)
+
+    @property
+    def _token_shards(self) -> Shards:
+        if not self._shards.manifest["tokenizer"]:
+            raise no_tokens(self._shards.folder)
+        return self._shards
 
     def __repr__(self) -> str:
-        return (
-            f"<Stream {self.name}: {len(self.documents):,} documents, {len(self.tokens):,} tokens>"
-        )
+        tokens = f", {len(self.tokens):,} tokens" if self._shards.manifest["tokenizer"] else ""
+        return f"<Stream {self.name}: {len(self.documents):,} documents{tokens}>"
 
 
 class Dataset(Mapping[str, Stream]):
@@ -73,7 +88,7 @@ class Dataset(Mapping[str, Stream]):
 
     @property
     def digest(self) -> str:
-        """The SHA-256, in hex, that identifies the dataset's arrays and document boundaries."""
+        """The SHA-256, in hex, that identifies the dataset's arrays and boundaries, or its texts."""
         return self.manifest["digest"]
 
     @property
@@ -84,7 +99,7 @@ class Dataset(Mapping[str, Stream]):
     @property
     def vocab_size(self) -> int:
         """The number of token ids. A model's embedding needs at least this many rows."""
-        return self.manifest["tokenizer"]["vocab_size"]
+        return self._tokenizer_entry["vocab_size"]
 
     def encode(self, text: str) -> list[int]:
         """Tokenize text with the tokenizer that is stored in the dataset.
@@ -147,14 +162,14 @@ class Dataset(Mapping[str, Stream]):
 
         Returns:
             JSON values under `digest`, `streams`, `sources`, `benchmarks`, `tokenizer`, `seq_len`,
-            `arrays`, `limit` and `format_version`.
+            `arrays`, `limit` and `format_version`. A dataset of documents has None as `tokenizer`.
 
         Example:
             >>> web = tokenloom.open("out/web").info()["sources"]["web"]
             >>> web["read"] == web["kept"] + sum(web["dropped"].values())
             True
         """
-        manifest = self.manifest
+        manifest, tokenizer = self.manifest, self.manifest["tokenizer"]
         return {
             "digest": self.digest,
             "streams": {
@@ -162,9 +177,7 @@ class Dataset(Mapping[str, Stream]):
             },
             "sources": manifest["sources"],
             "benchmarks": manifest["benchmarks"],
-            "tokenizer": {
-                key: value for key, value in manifest["tokenizer"].items() if key != "files"
-            },
+            "tokenizer": tokenizer and {k: value for k, value in tokenizer.items() if k != "files"},
             "seq_len": manifest["seq_len"],
             "arrays": {name: array["dtype"] for name, array in manifest["arrays"].items()},
             "limit": manifest["job"].get("limit"),
@@ -188,16 +201,22 @@ class Dataset(Mapping[str, Stream]):
     def __reduce__(self) -> tuple[Any, ...]:
         return Dataset, (self._folder, self.manifest)
 
+    @property
+    def _tokenizer_entry(self) -> dict[str, Any]:
+        if not self.manifest["tokenizer"]:
+            raise no_tokens(self.path)
+        return self.manifest["tokenizer"]
+
     @cached_property
     def _tokenizer(self) -> "Tokenizer":
         from tokenloom.tokenizers.spec import TokenizerSpec
         from tokenloom.tokenizers.tokenizer import Tokenizer
 
-        entry: dict[str, Any] = self.manifest["tokenizer"] | {"files": self._tokenizer_files()}
+        entry: dict[str, Any] = self._tokenizer_entry | {"files": self._tokenizer_files()}
         return Tokenizer(TokenizerSpec(**entry))
 
     def _tokenizer_files(self) -> dict[str, bytes]:
-        names = self.manifest["tokenizer"]["files"]
+        names = self._tokenizer_entry["files"]
         return {name: (self._folder / "tokenizer" / name).read() for name in names}
 
 

@@ -142,18 +142,18 @@ class StoredDocument:
         return Tokens(self._shards)[self.position : self.position + self.length]
 
 
-class Documents(_LazySequence[StoredDocument]):
+class Documents(_LazySequence[Any]):
     """A stream's documents in stored order, read from its shards' document tables."""
 
     def __len__(self) -> int:
         return self._shards.first_documents[-1]
 
-    def __iter__(self) -> Iterator[StoredDocument]:
+    def __iter__(self) -> Iterator[Any]:
         for shard in range(len(self._shards.positions) - 1):
             for batch in self._shards.table(shard).to_batches(4096):
                 yield from map(self._document, batch.to_pylist())
 
-    def _item(self, position: int) -> StoredDocument:
+    def _item(self, position: int) -> Any:
         shard = bisect.bisect_right(self._shards.first_documents, position) - 1
         row = position - self._shards.first_documents[shard]
         return self._document(self._shards.table(shard).slice(row, 1).to_pylist()[0])

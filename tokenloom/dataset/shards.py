@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenloom.dataset.manifest import FINAL_TEXT, Manifest, array_file, damaged, documents_file
+from tokenloom.dataset.manifest import FINAL_TEXT, Manifest, array_file, damaged, shard_files
 from tokenloom.storage.location import Location
 
 _OPEN_MAPS = 256
@@ -26,7 +26,7 @@ class Shards:
     """Reads one stream's arrays and document tables, as if its shards were a single file."""
 
     def __init__(self, folder: Location, manifest: Manifest, stream: str) -> None:
-        self._folder, self.manifest, self._stream = folder, manifest, stream
+        self.folder, self.manifest, self._stream = folder, manifest, stream
         self._shards = manifest["streams"][stream]["shards"]
         self.positions = list(itertools.accumulate((s["size"] for s in self._shards), initial=0))
         self.first_documents = list(
@@ -50,7 +50,7 @@ class Shards:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A loader's worker opens the files itself, rather than being sent their content.
-        return Shards, (self._folder, self.manifest, self._stream)
+        return Shards, (self.folder, self.manifest, self._stream)
 
     def read(self, array: str, start: int, stop: int) -> NDArray[Any]:
         """Values `start` to `stop` of an array: a view if in one local shard, otherwise a copy."""
@@ -132,11 +132,11 @@ class Shards:
         entry = self.manifest["arrays"][array]
         name, dtype = array_file(self._shards[shard]["name"], entry), self._types[array]
         header = self.manifest["files"][name]["size"] - self._size(array, shard) * dtype.itemsize
-        data = (self._folder / name).view(
+        data = (self.folder / name).view(
             header + start * dtype.itemsize, header + stop * dtype.itemsize
         )
         if len(data) != (stop - start) * dtype.itemsize:
-            raise damaged(self._folder / name)
+            raise damaged(self.folder / name)
         return np.frombuffer(data, dtype)
 
     @contextmanager
@@ -148,13 +148,13 @@ class Shards:
         import pyarrow as pa
         import pyarrow.parquet as pq
 
-        name = documents_file(self._shards[shard]["name"])
-        location, size = self._folder / name, self.manifest["files"][name]["size"]
+        name = shard_files(self._shards[shard]["name"], self.manifest["arrays"])[-1]
+        location, size = self.folder / name, self.manifest["files"][name]["size"]
         try:
             with location.open(size) if size > 2**20 else pa.BufferReader(location.read()) as data:
                 yield pq.ParquetFile(data, pre_buffer=False)
         except (pa.ArrowException, OSError):
-            raise damaged(self._folder / name) from None
+            raise damaged(self.folder / name) from None
 
     def _table(self, shard: int, columns: list[str] | None = None) -> Any:
         with self.table_file(shard) as file:

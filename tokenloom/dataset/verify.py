@@ -7,6 +7,7 @@ from functools import partial
 
 from tokenloom.arrays import to_numpy
 from tokenloom.dataset import manifest as format
+from tokenloom.dataset.content import hash_content
 from tokenloom.dataset.export_record import EXPORT, ExportRecord
 from tokenloom.dataset.manifest import Manifest
 from tokenloom.dataset.shards import Shards
@@ -71,13 +72,19 @@ def _check_file(
 
 
 def _check_tables(folder: Location, manifest: Manifest, damaged: set[str]) -> Iterator[str]:
-    """Check each document table's boundaries against the hashes that the digest covers."""
+    """Check each table's document boundaries, or its texts, against the hashes that the digest covers."""
     for name, stream in manifest["streams"].items():
         shards = Shards(folder, manifest, name)
         for number, shard in enumerate(stream["shards"]):
-            if (file := format.documents_file(shard["name"])) in damaged:
+            if (file := format.shard_files(shard["name"], manifest["arrays"])[-1]) in damaged:
                 continue
-            table = shards.table(number)
-            sums = [format.sha256_of_ints(to_numpy(table[key])) for key in ("position", "length")]
-            if [len(table), *sums] != [shard["documents"], shard["starts"], shard["lengths"]]:
+            if manifest["arrays"]:
+                table = shards.table(number)
+                sums = [format.sha256_of_ints(to_numpy(table[k])) for k in ("position", "length")]
+                due = [shard.get("starts"), shard.get("lengths")]
+            else:
+                with shards.table_file(number) as parquet:
+                    table = parquet.read(manifest["content"])
+                sums, due = [hash_content(table, manifest["content"])], [shard.get("texts")]
+            if len(table) != shard["documents"] or sums != due:
                 yield f"{folder / file}: its documents are not the ones that the digest covers."

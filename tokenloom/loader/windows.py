@@ -17,7 +17,7 @@ from tokenloom.loader.runs import Runs
 
 class Windows:
     def __init__(self, stream: Stream, seq_len: int | None) -> None:
-        self._shards = shards = stream._shards
+        self._shards = shards = stream._token_shards
         manifest, entry = shards.manifest, shards.manifest["streams"][stream.name]
         own = manifest["seq_len"]
         if not (seq_len := own if seq_len is None else seq_len) or seq_len < 1:

@@ -6,8 +6,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from tokenloom.readers.base import Bad, Column, Records, Request, as_list, kind_of
+from tokenloom.readers.base import Bad, Column, Records, Request, kind_of
 from tokenloom.readers.fields import Fields
+from tokenloom.readers.values import parsed, python_values
 
 Message = dict[str, Any]
 _ROLES = {"system": "system", "human": "user", "user": "user", "function_call": "assistant"}
@@ -69,26 +70,11 @@ def plain_text(messages: list[Message]) -> str:
 
 
 def _values(column: Column) -> list[Any]:
-    """A column as Python values. Null keys of Arrow structs are removed, since Arrow adds them."""
-    return list(column) if isinstance(column, list) else _without_nulls(as_list(column))
-
-
-def _without_nulls(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
-
-
-def _parsed(value: Any) -> Any:
-    """`value` decoded if it is a string of JSON, and otherwise unchanged."""
-    try:
-        return json.loads(value) if isinstance(value, str) else value
-    except (ValueError, RecursionError):
-        return value
+    return list(column) if isinstance(column, list) else python_values(column)
 
 
 def _list(value: Any, what: str) -> list[Any]:
-    if not isinstance(value := _parsed(value), list):
+    if not isinstance(value := parsed(value), list):
         raise WrongChatError(f"the {what} are {kind_of(value)}, not an array")
     return value
 
@@ -104,7 +90,7 @@ def _message(item: Any, number: int) -> Message:
             raise WrongChatError(f'message {number} is from "{speaker}", which is no known role')
         message |= {"role": _ROLES[speaker], "content": value}
         if speaker == "function_call":
-            calls = _parsed(value) if isinstance(_parsed(value), list) else [_parsed(value)]
+            calls = parsed(value) if isinstance(parsed(value), list) else [parsed(value)]
             calls = [{"type": "function", "function": call} for call in calls]
             message |= {"content": "", "tool_calls": calls}
     if not isinstance(message.get("role"), str):

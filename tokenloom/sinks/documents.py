@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tokenloom.arrays import Array, Ints, offsets_of, sorted_by, with_columns
@@ -31,7 +32,7 @@ from tokenloom.storage.checksums import SummedFolder
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import Segment
 
-_ROW_GROUP_BYTES = 2**23
+_ROW_GROUP_BYTES = 2**21
 """Small enough that reading one document, or a sample of them, reads little else."""
 
 
@@ -52,14 +53,12 @@ class DocumentSink(Sink):
     def writer(
         self, output: Location, parts: list[StoredPart], kept: dict[str, str], files: Segment
     ) -> ShardWriter:
-        keys = {n.removeprefix(MESSAGE_KEY): kept[n] for n in kept if n.startswith(MESSAGE_KEY)}
-        for part in parts:
-            for name, types in part.summary.types.items():
-                if name.startswith(MESSAGE_KEY) and types != {keys[name.removeprefix(MESSAGE_KEY)]}:
-                    keys[name.removeprefix(MESSAGE_KEY)] = "json"
+        message = {"role": "string", "content": "string"}
+        for name in (name for name in kept if name.startswith(MESSAGE_KEY)):
+            kind, *others = set().union(*(part.summary.types.get(name, ()) for part in parts))
+            message[name.removeprefix(MESSAGE_KEY)] = "json" if others else kind
         columns = {name: kind for name, kind in kept.items() if not name.startswith(MESSAGE_KEY)}
         columns.setdefault(f"{FINAL}text", "string")
-        message = {"role": "string", "content": "string"} | keys
         return _Writer(output, ArrayLayout({}, PackConfig(), None), columns, files, message)
 
     def describe(self, writer: ShardWriter) -> dict[str, Any]:
@@ -137,8 +136,9 @@ class _Writer(ShardWriter):
                 write_statistics=False,
                 store_schema=False,
             )
-        texts = hash_content(table, content)
-        entry = ShardEntry(name=shard.name, position=0, size=0, documents=len(table), texts=texts)
+        entry = ShardEntry(name=shard.name, position=0, size=0, documents=len(table))
+        entry["texts"] = hash_content(table, content)
+        entry["bytes"] = pc.sum(pc.binary_length(table["text"])).as_py()
         return WrittenShard(entry, folder.sums, Counter(documents=len(table)))
 
     def _messages(self, chats: pa.ChunkedArray) -> pa.Array:
