@@ -94,7 +94,7 @@ def selected(plan: Plan, parts: Parts, repartition: Repartitioner) -> tuple[Corp
 def _write(
     plan: Plan, parts: Parts, repartition: Repartitioner, output: Output, clock: Stopwatch
 ) -> Manifest:
-    sink, writer = plan.sink, _writer(plan, parts)
+    sink, writer = plan.sink, shard_writer(plan, parts)
     with clock("order"):
         tables_in = replace(repartition, scratch=plan.scratch / "tables")
         corpus, losses = selected(plan, parts, tables_in)
@@ -130,7 +130,7 @@ def _write(
     return cast(Manifest, manifest)
 
 
-def _writer(plan: Plan, parts: Parts) -> ShardWriter:
+def shard_writer(plan: Plan, parts: Parts) -> ShardWriter:
     names = [
         {"source": source, "file": name.encode(errors="backslashreplace").decode()}
         for source, name in plan.files

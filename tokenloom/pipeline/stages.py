@@ -54,6 +54,8 @@ class StageRunner:
     repartition: Repartitioner
     reuse: Reuse
     clock: Stopwatch
+    worker: type[StageWorker] = StageWorker
+    """A subclass can watch the documents go by, as that of `estimate` does."""
 
     def __call__(self) -> Parts:
         plan, duplicates = self.plan, Losses()
@@ -155,7 +157,7 @@ class StageRunner:
             for n, p in sources.items()
         }
         skip, gpus = plan.job.on_error.kind == "skip", {n: stages[n][2].gpus for n in units}
-        worker = partial(StageWorker, stages, self.context, skip, plan.store)
+        worker = partial(self.worker, stages, self.context, skip, plan.store)
         with self.repartition.report.progress("encode", sum(sizes.values())) as advance:
             for needed in sorted(set(gpus.values())):
                 keys = [key for key, task in tasks.items() if gpus[task.source] == needed]

@@ -94,12 +94,13 @@ class StageWorker:
         (_, request, stage), sampler = self.stages[task.source], Sampler()
         with location.create() as file:
             part = PartWriter(location, file, request.block_bytes * _BLOCKS_PER_CHUNK)
-            for documents in self._documents(task, cache):
+            for documents in self.documents(task, cache):
                 append(documents, part, stage.carried)
                 sampler.add(documents)
             return part.finish(sampler.chosen(), {**stage.recipe, INPUT: task.version})
 
-    def _documents(self, task: Task, cache: UnitCache) -> Iterator[Documents]:
+    def documents(self, task: Task, cache: UnitCache) -> Iterator[Documents]:
+        """Each block of the task's unit, after the stage's steps."""
         fields, request, stage = self.stages[task.source]
         if task.source not in self._chains:
             self._chains[task.source] = Chain(stage.steps, self.context)

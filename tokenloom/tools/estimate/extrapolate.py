@@ -8,7 +8,7 @@ import numpy as np
 from tokenloom.corpus.catalog import StoredPart, make_catalog
 from tokenloom.corpus.losses import Losses
 from tokenloom.errors import TokenloomError
-from tokenloom.pipeline.build import _writer
+from tokenloom.pipeline.build import shard_writer
 from tokenloom.pipeline.plan import Plan
 from tokenloom.pipeline.stages import Parts
 from tokenloom.readers.plan import Inputs
@@ -38,7 +38,7 @@ def extrapolate(plan: Plan, samples: list[Sample], rng: np.random.Generator) -> 
         for number, summary in enumerate(summaries)
         for unit in plan.sources[number].inputs.units[:1]
     ]
-    arrays = _writer(plan, Parts(stored, {}, Losses())).layout.arrays
+    arrays = shard_writer(plan, Parts(stored, {}, Losses())).layout.arrays
     catalog = make_catalog(job, stored)
 
     choices, problems = list[Choice](), []
