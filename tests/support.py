@@ -132,7 +132,7 @@ def cli(*arguments, status=0, fresh=False, **options):
 
 def foreign_lines(said):
     """What a run printed that is not its own progress."""
-    own = ("plan:", "encode:", "order:", "repartition:", "write:")
+    own = ("plan:", "reuse:", "encode:", "order:", "repartition:", "write:")
     return [line for line in said.splitlines() if not line.startswith(own)]
 
 

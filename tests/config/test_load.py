@@ -93,7 +93,7 @@ def test_a_mistake_names_its_key(override, message):
         ("seed: 1\nseed: 2\n", "duplicate key"),
         ("- a\n", "a job is a mapping"),
         ("12\n", "not a job file"),
-        ("", "tokenizer: this key is required.\njob.yaml: sources: this key is required."),
+        ("", "job.yaml: sources: this key is required."),
     ],
 )
 def test_a_broken_file_is_named(text, message):

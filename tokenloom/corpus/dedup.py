@@ -21,11 +21,12 @@ from tokenloom.arrays import (
     to_arrow,
     with_columns,
 )
-from tokenloom.config.job import DedupConfig
+from tokenloom.config.job import DedupConfig, Job
 from tokenloom.corpus.clusters import MinHash, by_cluster
 from tokenloom.corpus.losses import MATCH, Losses, count_losses
 from tokenloom.corpus.tables import CONTENT, Corpus, TableStep, column, dropping
 from tokenloom.corpus.verdicts import TIES, Barrier
+from tokenloom.errors import JobError
 from tokenloom.executors.repartition import Producer
 from tokenloom.steps.documents import Documents
 from tokenloom.steps.step import Context, Recipe, Step, Transform
@@ -123,6 +124,15 @@ class DedupBarrier(Barrier):
     def decide(self, corpus: Corpus, keep_in: Location) -> tuple[Iterable[Producer], Losses]:
         corpus = self.dedup(corpus).stored()
         return corpus.map(_verdicts).tables, count_losses(corpus, keep_in)
+
+
+def plan_dedup(config: DedupConfig, job: Job, is_top_level: bool) -> list[Barrier]:
+    """Drop duplicates, so that the steps after this one see only the survivors."""
+    for name in set(config.priority) - {source.name for source in job.sources}:
+        raise JobError(f'priority: there is no source "{name}".')
+    references = [is_top_level and source.reference for source in job.sources]
+    protected = [is_top_level and not source.trains for source in job.sources]
+    return [] if config.kind == "none" else [DedupBarrier(Dedup(config, references, protected))]
 
 
 def _verdicts(table: pa.Table) -> pa.Table:

@@ -89,17 +89,19 @@ _TYPES: dict[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
 }
 """For each type that MessagePack lacks, how to turn it into one that it has, and back. The position
 of each is its code in stored files, so add to the end."""
+_LIBRARIES = {"builtins", "datetime", "decimal", "numpy", "pandas", "pyarrow"}
 _CODES = {name: code for code, name in enumerate(_TYPES)}
 _LOADERS = [load for _, load in _TYPES.values()]
 
 
 def _extension(value: Any) -> msgpack.ExtType:
-    name = "NumPy scalar" if isinstance(value, np.generic) else type(value).__name__
+    kind = type(value)
+    name = "NumPy scalar" if isinstance(value, np.generic) else kind.__name__
     name = "Arrow" if isinstance(value, pa.Array) else name
-    if name not in _TYPES:
+    if name not in _TYPES or kind.__module__.partition(".")[0] not in _LIBRARIES:
         raise UnstorableError(
-            f"a {name} cannot be stored. Use numbers, strings, bytes, dates, NumPy arrays, and "
-            "plain lists, tuples, sets and dicts of them"
+            f"a value of the type {kind.__name__} cannot be stored. Use numbers, strings, bytes, "
+            "dates, NumPy arrays, and plain lists, tuples, sets and dicts of them"
         )
     return msgpack.ExtType(_CODES[name], encode(_TYPES[name][0](value)))
 

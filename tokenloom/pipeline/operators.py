@@ -7,7 +7,7 @@ from tokenloom.config.source import SourceConfig, StepConfig
 from tokenloom.corpus.base import CorpusStep
 from tokenloom.corpus.copies import NumberCopies
 from tokenloom.corpus.custom import CustomBarrier
-from tokenloom.corpus.dedup import Dedup, DedupBarrier
+from tokenloom.corpus.dedup import Dedup, plan_dedup
 from tokenloom.corpus.first import TakeFirst
 from tokenloom.corpus.quotas import Quotas
 from tokenloom.corpus.references import DropReferences
@@ -22,6 +22,9 @@ from tokenloom.steps.load import load_step
 from tokenloom.usercode.construct import construct
 
 Operator = FunctionStep | Barrier
+BARRIERS = {"dedup": (DedupConfig, plan_dedup)}
+"""The built-in corpus steps that can stand among the `steps`: the model of each one's keys, and what
+plans it, given those, the job, and whether it is at the top level."""
 
 
 def listed_steps(job: Job, source: SourceConfig | None) -> tuple[list[Operator], list[StepConfig]]:
@@ -32,11 +35,13 @@ def listed_steps(job: Job, source: SourceConfig | None) -> tuple[list[Operator],
     key, operators, described = f"sources.{source.name}." if source else "", [], []
     for number, config in enumerate(source.steps if source else job.steps):
         with at_key(f"{key}steps.{number}"):
-            if config.use == "dedup":
-                operators += _dedup_step(config, job, is_top_level=source is None)
+            if isinstance(config.use, str) and config.use in BARRIERS:
+                model, plan = BARRIERS[config.use]
+                keys = construct(model, config.model_extra or {}, config.use)
+                operators += plan(keys, job, source is None)
                 described.append(config)
                 continue
-            definition, instance = load_step(config)
+            definition, instance = load_step(config, BARRIERS)
             if not isinstance(instance, CorpusStep):
                 operators.append(FunctionStep.plan(definition, instance, config.kind))
             elif config.kind == "use":
@@ -46,15 +51,6 @@ def listed_steps(job: Job, source: SourceConfig | None) -> tuple[list[Operator],
         keys = {config.kind: getattr(config, config.kind), "batch": config.batch}
         described.append(StepConfig(**keys, **definition.parameters))
     return operators, described
-
-
-def _dedup_step(config: StepConfig, job: Job, is_top_level: bool) -> list[Operator]:
-    dedup = construct(DedupConfig, config.model_extra or {})
-    for name in set(dedup.priority) - {source.name for source in job.sources}:
-        raise JobError(f'priority: there is no source "{name}".')
-    references = [is_top_level and source.reference for source in job.sources]
-    protected = [is_top_level and not source.trains for source in job.sources]
-    return [] if dedup.kind == "none" else [DedupBarrier(Dedup(dedup, references, protected))]
 
 
 def shared_with(source: SourceConfig, shared: Sequence[Operator], job: Job) -> list[Operator]:

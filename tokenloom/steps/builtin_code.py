@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from tokenloom import kernels
-from tokenloom.errors import JobError, suggest
 from tokenloom.hashing import fingerprint
 from tokenloom.steps import builtin
 
@@ -19,14 +18,6 @@ class BuiltInCode:
     """The code of a built-in filter or map, which loads like a user's."""
 
     name: str
-
-    def __post_init__(self) -> None:
-        if self.name not in builtin.STEPS:
-            names = sorted([*builtin.STEPS, *builtin.CORPUS_STEPS])
-            raise JobError(
-                f'there is no built-in step "{self.name}". {suggest(self.name, names)} '
-                "One of your own is written file.py:Name."
-            )
 
     def load(self) -> Any:
         module = importlib.import_module(f"{builtin.__name__}.{self.name}")

@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from tokenloom.config.source import StepConfig, StepOptions
-from tokenloom.errors import JobError
+from tokenloom.errors import JobError, suggest
 from tokenloom.hashing import fingerprint
 from tokenloom.steps.base import UserStep
+from tokenloom.steps.builtin import STEPS
 from tokenloom.steps.builtin_code import BuiltInCode
 from tokenloom.usercode.code import Code, code_of, failure
 from tokenloom.usercode.construct import check_parameters, construct, parameters_fingerprint
@@ -46,12 +47,20 @@ class Definition:
         return step
 
 
-def load_step(config: StepConfig) -> tuple[Definition, Any]:
-    """A step's definition, and an instance of it that has not been set up."""
+def load_step(config: StepConfig, others: Collection[str] = ()) -> tuple[Definition, Any]:
+    """A step's definition, and an instance of it that has not been set up.
+
+    `others` are further built-in names to suggest for a misspelt one.
+    """
     reference = getattr(config, config.kind)
     is_built_in = (
         config.kind == "use" and isinstance(reference, str) and not {*":/."} & {*reference}
     )
+    if is_built_in and reference not in STEPS:
+        raise JobError(
+            f'there is no built-in step "{reference}". {suggest(reference, sorted([*STEPS, *others]))} '
+            "One of your own is written file.py:Name."
+        )
     code = BuiltInCode(reference) if is_built_in else code_of(reference)
     target = code.load()
     name = getattr(target, "__name__", type(target).__name__)
@@ -99,7 +108,7 @@ def split_options(target: Any, given: dict[str, Any]) -> tuple[dict[str, Any], S
     below = {} if "tokenloom" in named else parameters.pop("tokenloom", {})
     if not isinstance(below, dict):
         raise JobError("tokenloom: should be a mapping, such as {cache: true}.")
-    return parameters, construct(StepOptions, beside | below)
+    return parameters, construct(StepOptions, beside | below, "tokenloom")
 
 
 def arguments_of(function: Any, definition: Definition, given: int = 1) -> tuple[str, ...]:

@@ -12,19 +12,20 @@ from tokenloom.hashing import fingerprint
 from tokenloom.usercode.code import ObjectCode, failure
 
 
-def construct(kind: type, parameters: dict[str, Any]) -> Any:
+def construct(kind: type, parameters: dict[str, Any], name: str = "") -> Any:
+    name = name or kind.__name__
     takes = inspect.signature(kind).parameters.values()
-    check_parameters(kind.__name__, takes, parameters)
+    check_parameters(name, takes, parameters)
     for one in takes:
         is_named = one.kind in (one.POSITIONAL_OR_KEYWORD, one.KEYWORD_ONLY)
         if is_named and one.default is one.empty and one.name not in parameters:
-            raise JobError(f'{kind.__name__} needs the parameter "{one.name}".')
+            raise JobError(f'{name} needs the parameter "{one.name}".')
     try:
         return kind(**parameters)
     except ValidationError as error:
-        raise JobError(f"{kind.__name__}: {_first_problem(error)}") from None
+        raise JobError(f"{name}: {_first_problem(error)}") from None
     except Exception as error:
-        raise JobError(f"{kind.__name__} cannot be made: {failure(error)}") from error
+        raise JobError(f"{name} cannot be made: {failure(error)}") from error
 
 
 def _first_problem(error: ValidationError) -> str:

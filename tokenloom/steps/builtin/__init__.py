@@ -15,6 +15,3 @@ STEPS = {
     "sample": "Sample",
 }
 """What a job calls each, which is also its module, and its class."""
-
-CORPUS_STEPS = ["dedup"]
-"""The built-in steps that are in `corpus/`, and that the planner makes."""

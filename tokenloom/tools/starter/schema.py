@@ -14,7 +14,8 @@ from pydantic.json_schema import GenerateJsonSchema
 from tokenloom.config import values
 from tokenloom.config.amounts import parse_amount
 from tokenloom.config.job import Job
-from tokenloom.config.source import FORMAT_ALIASES, format_kind
+from tokenloom.config.source import FORMAT_ALIASES, StepOptions, format_kind
+from tokenloom.pipeline.operators import BARRIERS
 from tokenloom.steps.builtin import STEPS
 from tokenloom.steps.builtin_code import BuiltInCode
 from tokenloom.tools.starter.files import SCHEMA, ready_folder
@@ -105,17 +106,25 @@ def _widen_source(source: Schema) -> None:
 def _widen_step(step: Schema) -> None:
     """A built-in step takes its own parameters and no others."""
     keys = step["properties"]
-    keys["use"] |= _any_of({"enum": list(STEPS)}, {"type": "string", "pattern": r"\.py:"})
+    keys["use"] |= _any_of({"enum": [*STEPS, *BARRIERS]}, {"type": "string", "pattern": r"\.py:"})
     for kind in ("filter", "map"):
         keys[kind] |= {"type": "string", "pattern": r"\.py:"}
     step["oneOf"] = [{"required": [kind]} for kind in ("use", "filter", "map")]
-    step["allOf"] = []
+    options = _generate(StepOptions)
+    keys["tokenloom"] = options | {"description": "Options whose names the step's code also takes."}
+    keys |= options["properties"]
+    built_in = {
+        name: _generate(model) | {"description": inspect.getdoc(plan)}
+        for name, (model, plan) in BARRIERS.items()
+    }
     for name in STEPS:
         kind = BuiltInCode(name).load()
-        own = _generate(kind)
-        then = _only(keys) | {"required": own.get("required", [])}
-        then["properties"] |= own["properties"]
-        then["description"] = inspect.getdoc(inspect.getmodule(kind))
+        built_in[name] = _generate(kind) | {"description": inspect.getdoc(inspect.getmodule(kind))}
+    step["allOf"] = []
+    for name, parameters in built_in.items():
+        then = _only(keys) | {"required": parameters.get("required", [])}
+        then["properties"] |= parameters["properties"]
+        then["description"] = parameters["description"]
         chosen = {"properties": {"use": {"const": name}}, "required": ["use"]}
         step["allOf"].append({"if": chosen, "then": then})
 
