@@ -1,19 +1,19 @@
-"""Keeps a Ray that tokenloom starts for itself private and lean. Never used on a user's cluster.
+"""Keeps a Ray that tokenloom starts for itself off the network. Never used on a user's cluster.
 
-Ray has no settings for most of this, so parts of it are replaced while the run lasts. Each of those
-is private to Ray: one that has gone is passed over, and a test fails to say so.
+Left alone, Ray listens on every interface, reports usage, and asks the cloud providers' metadata
+addresses where it runs. Settings prevent most of that, and patches of Ray's internals the rest.
 """
 
-import importlib
+import pkgutil
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
-from unittest import mock
+
+from tokenloom.progress import Reporter
 
 ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
-    # Despite the name, this is what keeps Ray on loopback. It is read when Ray is imported.
+    # Despite the name, this is what keeps Ray on loopback.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     # Under `uv run`, Ray would upload the working directory and build an environment per worker.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
@@ -21,72 +21,34 @@ ENVIRONMENT = {
     "RAY_AUTH_TOKEN": secrets.token_hex(32),
 }
 
-
-def _nothing(*arguments: Any, **keys: Any) -> None:
-    return None
-
-
-class _Absent:
-    """Stands in for an actor whose answers nobody waits for."""
-
-    def __getattr__(self, name: str) -> "_Absent":
-        if name.startswith("__"):  # Or it could not be pickled.
-            raise AttributeError(name)
-        return self
-
-    def __call__(self, *arguments: Any, **keys: Any) -> "_Absent":
-        return self
-
-
-class _FixedCluster:
-    """Stands in for Ray Data's autoscaler, whose actor has nothing to scale on one machine."""
-
-    try_trigger_scaling = on_executor_shutdown = _nothing
-
-    def __init__(self, *arguments: Any, **keys: Any) -> None:
-        import ray.data
-
-        self._resources = ray.data.ExecutionResources.from_resource_dict(ray.cluster_resources())
-
-    def get_total_resources(self) -> Any:
-        return self._resources
-
-
-WHILE_STARTING = {
-    # The dashboard asks the clouds' metadata addresses who they are, even when it is turned off.
-    "ray._private.node:Node.start_api_server": _nothing,
-    "ray._private.node:Node.start_monitor": _nothing,
-    # With this, the node's agent loads none of the dashboard's modules.
-    "ray._private.utils:get_dashboard_dependency_error": ImportError,
+PATCHES = {
+    # The dashboard's process looks up the metadata addresses, even with the dashboard turned off.
+    "ray._private.node.Node.start_api_server": lambda *arguments, **keys: None,
+    # Ray reads the loopback setting when it is imported, which the caller may have done already.
+    "ray._private.ray_constants.ENABLE_RAY_CLUSTER": False,
 }
-UNLESS_VERBOSE = {"ray._private.node:Node.start_log_monitor": _nothing}
-_POOL = "ray.data._internal.execution.operators.actor_pool_map_operator"
-# Each of these three actors would take about as long to start as a pool's actor does.
-WHILE_RUNNING = {
-    f"{_POOL}:get_or_create_actor_location_tracker": _Absent,
-    f"{_POOL}:get_actor_locations": lambda actors: {},
-    "ray.data._internal.stats:get_or_create_stats_actor": _Absent,
-    "ray.data._internal.execution.streaming_executor:create_cluster_autoscaler": _FixedCluster,
-}
-
-
-def find(target: str) -> tuple[Any, str] | None:
-    """What holds the attribute that `module:dotted.name` means, and its name, if it exists."""
-    module, _, dotted = target.partition(":")
-    *path, name = dotted.split(".")
-    try:
-        owner: Any = importlib.import_module(module)
-    except ImportError:
-        return None
-    for step in path:
-        owner = getattr(owner, step, None)
-    return (owner, name) if hasattr(owner, name) else None
 
 
 @contextmanager
-def replaced(replacements: Mapping[str, Any]) -> Iterator[None]:
-    with ExitStack() as stack:
-        for target, replacement in replacements.items():
-            if found := find(target):
-                stack.enter_context(mock.patch.object(*found, replacement))
+def patched() -> Iterator[None]:
+    """Apply `PATCHES` until the block ends. Warns of any that this version of Ray has no place for.
+
+    The warning comes before Ray starts, and is shown even in a quiet run.
+    """
+    import ray
+
+    with ExitStack() as undo:
+        for target, replacement in PATCHES.items():
+            path, _, name = target.rpartition(".")
+            try:
+                owner = pkgutil.resolve_name(path)
+                undo.callback(setattr, owner, name, getattr(owner, name))
+            except (ImportError, AttributeError):
+                Reporter().warn(
+                    f"Ray {ray.__version__} has no {target}, so it may reach beyond this machine, "
+                    "for example to the clouds' metadata addresses. To prevent that, use "
+                    "--engine local, or a version of Ray that tokenloom's requirements allow."
+                )
+            else:
+                setattr(owner, name, replacement)
         yield

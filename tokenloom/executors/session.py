@@ -1,4 +1,4 @@
-"""Starts or joins Ray without its chatter, and leaves the process as it found it."""
+"""Starts or joins Ray quietly, and afterwards restores this process's settings."""
 
 import logging
 import os
@@ -8,7 +8,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
-from unittest import mock
 
 from tokenloom.errors import TokenloomError
 from tokenloom.executors import private
@@ -21,49 +20,48 @@ from tokenloom.storage.secrets import redact
 def ray_engine(
     address: str | None, workers: int | None, verbose: bool, report: Reporter
 ) -> Iterator[Executor]:
-    """A Ray that the caller has already started or joined is used as it is, and left running."""
+    """An executor on the cluster at `address`, or else on a private Ray that ends with the block.
+
+    A Ray that the caller has already started or joined is used as it is, and left running.
+    """
     running = is_ray_running()
-    own = not running and address is None
+    is_private = not running and address is None
     with ExitStack() as stack:
         if not running:
             # Every new actor pool logs a harmless error from C++, which only this silences.
             settings = {} if verbose else {"RAY_BACKEND_LOG_LEVEL": "fatal"}
             stack.enter_context(
-                mock.patch.dict(os.environ, settings | (private.ENVIRONMENT if own else {}))
+                _environment(settings | (private.ENVIRONMENT if is_private else {}))
             )
             import ray
 
+            if is_private:
+                stack.enter_context(private.patched())
             stack.callback(ray.shutdown)
             options = {"log_to_driver": verbose, "logging_level": "INFO" if verbose else "CRITICAL"}
             with _keeping_sigterm(), ExitStack() if verbose else _without_stderr():
-                if own:
-                    _start(workers, verbose, options)
+                if is_private:
+                    _start(workers, options)
                 else:
                     _join(str(address), options)
         from tokenloom.executors.ray import RayExecutor
 
-        stack.enter_context(private.replaced(private.WHILE_RUNNING if own else {}))
         for logger in () if verbose else map(logging.getLogger, ("ray", "ray.data")):
             stack.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.CRITICAL)
-        yield RayExecutor(workers, own, verbose, report)
+        yield RayExecutor(workers, is_private, verbose, report)
 
 
-def _start(workers: int | None, verbose: bool, options: dict[str, Any]) -> None:
+def _start(workers: int | None, options: dict[str, Any]) -> None:
     import ray
 
     try:
-        with private.replaced(private.WHILE_STARTING | ({} if verbose else private.UNLESS_VERBOSE)):
-            # Tokens never pass through the object store, so it can be small.
-            ray.init(
-                "local",
-                num_cpus=workers,
-                include_dashboard=False,
-                object_store_memory=2**29,
-                **options,
-            )
+        # Tokens never pass through the object store, so it can be small.
+        ray.init(
+            "local", num_cpus=workers, include_dashboard=False, object_store_memory=2**29, **options
+        )
     except Exception as error:
-        raise TokenloomError(f"Ray did not start: {error}\nTry --engine inline.") from error
+        raise TokenloomError(f"Ray did not start: {error}\nTry --engine local.") from error
 
 
 def _join(address: str, options: dict[str, Any]) -> None:
@@ -78,8 +76,21 @@ def _join(address: str, options: dict[str, Any]) -> None:
 
 
 @contextmanager
+def _environment(settings: dict[str, str]) -> Iterator[None]:
+    """Set environment variables. Afterwards undo that, and whatever Ray has set."""
+    before = dict(os.environ)
+    os.environ.update(settings)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
+
+
+@contextmanager
 def _keeping_sigterm() -> Iterator[None]:
-    """Ray installs a handler of its own as it starts."""
+    """Put back the handler of SIGTERM, which Ray replaces as it starts."""
     handler = signal.getsignal(signal.SIGTERM)
     try:
         yield
@@ -90,7 +101,7 @@ def _keeping_sigterm() -> Iterator[None]:
 
 @contextmanager
 def _without_stderr() -> Iterator[None]:
-    """Ray's C++ side writes to the descriptor itself, if only to say that it will be quiet."""
+    """Discard what is written to descriptor 2, where Ray's C++ side logs whatever its settings."""
     sys.stderr.flush()
     saved = os.dup(2)
     try:
