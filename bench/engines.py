@@ -1,4 +1,4 @@
-"""The engine `auto` against the faster of the other two, with and without a slow step."""
+"""The engine `auto` against the fastest of the others, with and without a slow step."""
 
 import json
 from collections import defaultdict
@@ -16,8 +16,8 @@ from measure import (
     resized,
 )
 
-ENGINES = ("inline", "ray", "auto")
-SIZES = {"none": (1e6, 1e8, 1e9, 5e9), "slow": (1e6, 5e7, 2.5e8)}
+ENGINES = ("inline", "local", "ray", "auto")
+SIZES = {"none": (1e6, 1e8, 3e8, 1e9, 5e9), "slow": (1e6, 5e7, 2.5e8)}
 
 
 def repetitive(text: str) -> str | None:
@@ -37,11 +37,11 @@ def main(corpus: Path, repeats: int, scratch: Path) -> None:
         for engine in ENGINES * repeats:
             results[engine].append(measure([*job, "--engine", engine], out))
         chosen = json.loads((out / "run.json").read_text())["engine"]
-        inline, ray, auto = seconds = [median_seconds(results[engine]) for engine in ENGINES]
-        ratio = f"{auto / min(inline, ray):.2f}×"
+        *others, auto = seconds = [median_seconds(results[engine]) for engine in ENGINES]
+        ratio = f"{auto / min(others):.2f}×"
         rows.append([f"{size / 1e6:,.0f} MB", step, *(f"{s:.1f}" for s in seconds), chosen, ratio])
     print(f"{machine()}; seconds, median of {repeats}")
-    print_table(["input", "step", *ENGINES, "auto chose", "against the faster"], rows)
+    print_table(["input", "step", *ENGINES, "auto chose", "against the fastest"], rows)
 
 
 if __name__ == "__main__":

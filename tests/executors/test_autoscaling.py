@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from nodes import BIN, Cluster, free_port
 from support import ROOT, build, cli, isolated, job_for, run_record, wait_for, write_job
 
@@ -23,6 +24,7 @@ def needs_two(text, log):
 """
 
 
+@pytest.mark.slow
 @isolated
 def test_a_cluster_grows_from_no_workers_for_the_job_and_shrinks_after_it(corpus, tmp_path):
     Path("log").mkdir()

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import tempfile
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 from huggingface_hub import hf_hub_download
@@ -22,7 +23,7 @@ from support import (
     write_job,
 )
 
-pytestmark = isolated
+pytestmark = [isolated, pytest.mark.slow]
 
 KEYS = {
     "splits": {"valid": 0.1},
@@ -47,14 +48,14 @@ def mark(text, log):
 @pytest.fixture(scope="module")
 def cluster():
     with Cluster() as cluster:
-        cluster.add_worker()
-        cluster.add_worker()
         yield cluster
 
 
 @pytest.fixture
 def project(cluster, corpus, tmp_path):
     """A user's folder that only the head sees. Input and output are in `tmp_path`, which all see."""
+    while len(cluster.nodes) < 3:  # An earlier test may have removed a worker.
+        cluster.add_worker()
     folder = Path(tempfile.mkdtemp(dir=cluster.hidden))
     (folder / "udfs").mkdir()
     (folder / "udfs/step.py").write_text(STEP)
@@ -99,13 +100,6 @@ def submit(cluster, project, *flags):
     )
 
 
-def test_joining_a_cluster_gives_the_laptops_digest_on_both_workers(cluster, project, expected):
-    done = join(cluster, project)
-    assert expected in done.stdout
-    assert len(os.listdir("log")) == run_record()["workers"] == 2
-    assert foreign_lines(done.stderr) == []
-
-
 def test_a_submitted_job_gives_that_digest_even_with_its_input_uploaded(cluster, project, expected):
     shutil.move("in/0.jsonl", project)
     done = submit(cluster, project, "--set", f"sources.main.path=[0.jsonl,{os.getcwd()}/in]")
@@ -137,17 +131,22 @@ def test_a_path_that_a_node_cannot_see_is_refused_before_any_work(
     assert not os.listdir("log")
 
 
-def test_a_worker_node_that_is_lost_changes_nothing(cluster, project, expected):
+def test_joining_gives_the_laptops_digest_on_both_workers_even_if_one_is_lost(
+    cluster, project, expected
+):
     Path("hold").touch()
     command = [*TOKENLOOM, "run", "job.yaml", "--address", cluster.address]
     with subprocess.Popen(
-        command, cwd=project, env=cluster.environment, stdout=subprocess.PIPE, text=True
+        command, cwd=project, env=cluster.environment, stdout=PIPE, stderr=PIPE, text=True
     ) as run:
         try:
             wait_for(lambda: len(os.listdir("log")) == 2)
             cluster.remove(cluster.nodes[-1])
             Path("hold").unlink()
-            assert expected in run.communicate(timeout=200)[0]
+            out, said = run.communicate(timeout=200)
         finally:
             run.kill()
-            cluster.add_worker()
+    assert run.returncode == 0, said
+    assert expected in out
+    assert len(os.listdir("log")) == run_record()["workers"] == 2
+    assert foreign_lines(said) == []

@@ -169,6 +169,7 @@ def test_a_worker_has_the_drivers_folder_and_import_path_and_uses_one_core(monke
         assert in_order(engine.run([look])) == [("own", str(tmp_path), 1, "false")]
 
 
+@pytest.mark.slow
 def test_a_task_whose_worker_dies_runs_again_even_if_a_forked_child_lives_on():
     dies_once = task(
         "if not os.path.exists('died'):\n"
@@ -182,6 +183,7 @@ def test_a_task_whose_worker_dies_runs_again_even_if_a_forked_child_lives_on():
         assert in_order(engine.pool(lambda: str, [7])) == ["7"]
 
 
+@pytest.mark.slow
 def test_an_item_that_always_kills_its_worker_is_named_after_three_tries():
     def work(item):
         if item == "poison":
@@ -196,6 +198,7 @@ def test_an_item_that_always_kills_its_worker_is_named_after_three_tries():
             list(engine.run([partial(os._exit, 1)]))
 
 
+@pytest.mark.slow
 def test_a_worker_that_will_not_exit_is_killed():
     lingers = task(
         "import threading; threading.Thread(target=wait, args=[600]).start(); result = os.getpid()",

@@ -1,0 +1,157 @@
+"""Whole jobs on the engines that have worker processes. Those on Ray share one start."""
+
+import os
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+from support import (
+    MANY_BUCKETS,
+    build,
+    cli,
+    foreign_lines,
+    job_for,
+    run_record,
+    wait_for,
+    write_job,
+)
+
+from tokenloom import TokenloomError
+from tokenloom.executors import session
+from tokenloom.executors.choose import EngineChoice
+from tokenloom.progress import Reporter
+
+KEYS = {
+    "splits": {"valid": 0.1},
+    "pack": {"seq_len": 32},
+    "shard_tokens": 3200,
+    "tuning": {"unit_bytes": 6000},
+}
+STEPS = """
+import os, signal
+
+def dies_once(text, folder):
+    if text.startswith("150 ") and not os.path.exists(f"{folder}/died"):
+        open(f"{folder}/died", "w").close()
+        os.kill(os.getpid(), signal.SIGKILL)
+
+def poisoned(text, folder):
+    if text.startswith("150 ") and os.path.exists(f"{folder}/poison"):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+def fails(text, folder):
+    return {}[text] if text.startswith("150 ") else None
+"""
+SCRIPT = """
+import os, sys, tokenloom, helper
+print("started")
+job = {job!r}
+job["sources"][0]["steps"] = [{{"map": lambda text: helper.shout(text)}}]
+print(tokenloom.run(job, output="out", engine="local", workers=2).digest)
+assert "ray" not in sys.modules
+"""
+HELPER = """
+import sys
+
+def shout(text):
+    print("Nobody sees this.")
+    assert "ray" not in sys.modules
+    return text.upper()
+"""
+
+
+@pytest.fixture(scope="module")
+def running_ray():
+    with EngineChoice("ray", workers=2).start(0, Reporter()) as executor:
+        yield executor
+
+
+@pytest.fixture(params=["local", pytest.param("ray", marks=pytest.mark.slow)])
+def engine(request, monkeypatch):
+    """The options of a run on each engine."""
+    if request.param == "ray":
+        executor = request.getfixturevalue("running_ray")
+        monkeypatch.setattr(session, "ray_engine", lambda *arguments: nullcontext(executor))
+    return {"engine": request.param, "workers": 2}
+
+
+def with_step(name):
+    Path("steps.py").write_text(STEPS)
+    return {"steps": [{"filter": f"steps.py:{name}", "folder": os.getcwd()}]}
+
+
+def test_a_script_with_no_main_guard_runs_once_on_local_and_never_imports_ray(corpus):
+    keys = KEYS | {"tokenizer": "gpt2", "dedup": "near", "tuning": MANY_BUCKETS}
+    Path("helper.py").write_text(HELPER)
+    Path("script.py").write_text(SCRIPT.format(job=job_for("in", **keys)))
+    done = subprocess.run(
+        [sys.executable, "script.py"], capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0, done.stderr
+    inline = build("in", "inline", {"steps": [{"map": str.upper}]}, **keys)
+    assert done.stdout.split() == ["started", inline.digest]
+    assert foreign_lines(done.stderr) == []
+    assert [run_record()[key] for key in ("engine", "workers")] == ["local", 2]
+
+
+def test_the_command_line_ends_with_the_sentence_from_a_local_worker(corpus):
+    job = write_job(job_for("in", with_step("fails"), **KEYS))
+    said = cli("run", job, "--engine", "local", "-o", "out", status=1).stderr.splitlines()
+    assert said[-1].startswith("in/1.jsonl, line 51: the step fails raised KeyError")
+    assert said[-1].endswith("(at steps.py, line 14).")
+
+
+def test_auto_uses_the_callers_ray_and_leaves_it_running(corpus, running_ray):
+    data = build("in", run={"engine": "auto", "workers": 1}, **KEYS)
+    assert data.digest == build("in", "inline", **KEYS).digest
+    assert run_record()["engine"] == "ray"
+    assert sys.modules["ray"].is_initialized()
+
+
+def test_an_exception_in_a_step_arrives_as_one_sentence(corpus, engine):
+    with pytest.raises(TokenloomError) as caught:
+        build("in", "out", with_step("fails"), engine, **KEYS)
+    [said] = str(caught.value).splitlines()
+    assert said.startswith("in/1.jsonl, line 51: the step fails raised KeyError")
+    # The workers of the shared Ray started in another folder, so they give the whole path.
+    assert said.replace(f"{os.getcwd()}/", "").endswith("(at steps.py, line 14).")
+    assert not Path("out/manifest.json").exists()
+
+
+@pytest.mark.slow
+def test_workers_that_are_killed_in_encode_and_in_write_change_nothing(corpus, engine):
+    def kill_a_writer():
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                if re.search("^ray::call|local_worker", "".join(process.cmdline())):
+                    process.kill()
+                    return True
+        assert not run.done()
+        return False
+
+    keys = KEYS | {"shard_tokens": 192}
+    with ThreadPoolExecutor() as thread:
+        run = thread.submit(build, "in", "out", with_step("dies_once"), engine, **keys)
+        wait_for(lambda: any(Path("out/train").glob("*.npy")) or run.done())
+        wait_for(kill_a_writer)
+    assert Path("died").exists()
+    assert run.result().digest == build("in", "inline", **keys).digest
+
+
+@pytest.mark.slow
+def test_a_record_that_always_kills_its_worker_ends_the_run_and_names_its_unit(corpus, engine):
+    Path("poison").touch()
+    with pytest.raises(TokenloomError) as caught:
+        build("in", "out", with_step("poisoned"), engine, **KEYS)
+    named = re.match(r"in/1\.jsonl, bytes (\d+) to (\d+): the worker died", str(caught.value))
+    start, stop = map(int, named.groups())
+    assert start <= Path("in/1.jsonl").read_bytes().index(b'{"text": "150 ') < stop
+    Path("poison").unlink()
+    resumed = build("in", "out", with_step("poisoned"), {"overwrite": False}, **KEYS)
+    assert resumed.digest == build("in", "inline", **KEYS).digest
+    assert run_record()["parts"]["reused"] > 0
