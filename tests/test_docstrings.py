@@ -8,19 +8,26 @@ from support import write_jsonl
 
 import tokenloom
 
-RETURNED = ["dataset.reader:Stream", "dataset.sequences:StoredDocument"]
-"""The classes of objects that public functions return, which have no public name."""
-DOCUMENTED = ["open", "Dataset", "Job", "Source"]
+PUBLIC = [name for name in dir(tokenloom) if name not in ("run", "export", "Filter", "Map")]
+RETURNED = [
+    "dataset.reader:Stream",
+    "dataset.sequences:StoredDocument",
+    "tokenizers.tokenizer:Tokenizer",
+]
+"""The classes of objects that users are given, which have no public name."""
 
 
-@pytest.mark.parametrize("name", [*DOCUMENTED, *RETURNED])
+@pytest.mark.parametrize("name", [*PUBLIC, *RETURNED])
 def test_it_has_an_example_that_works(name):
+    if name == "Loader":
+        pytest.importorskip("torch")
     write_jsonl("corpus/pages.jsonl", ["Hi", *(f"This is page {n}." for n in range(100))])
     source = {"name": "web", "path": "corpus", "steps": [{"use": "length", "min_chars": 3}]}
     job = {"tokenizer": "bytes", "sources": [source], "pack": {"seq_len": 16}}
-    tokenloom.run(job, output="out/web", engine="inline", quiet=True)
+    data = tokenloom.run(job, output="out/web", engine="inline", quiet=True)
+    names = {"tokenloom": tokenloom, "tokenizer": data._tokenizer}
     subject = pkgutil.resolve_name(f"tokenloom.{name}")
-    runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
-    for test in doctest.DocTestFinder().find(subject, globs={"tokenloom": tokenloom}):
+    runner = doctest.DocTestRunner()
+    for test in doctest.DocTestFinder().find(subject, globs=names):
         runner.run(test)
     assert runner.tries and not runner.failures

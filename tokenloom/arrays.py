@@ -1,4 +1,7 @@
-"""Moves between Arrow and NumPy without copies, and the kernels that work on runs of values."""
+"""Zero-copy conversions between Arrow and NumPy, and helpers for tables and ragged arrays.
+
+A ragged array is a flat array of values with `offsets`. Run `i` is `offsets[i]` to `offsets[i + 1]`.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -12,13 +15,13 @@ Ints = NDArray[np.int64]
 
 
 def to_arrow(values: Array) -> pa.Array:
-    """`pa.array` for plain numbers, without its import of pandas in every fresh worker."""
+    """Wrap a numeric NumPy array. Unlike `pa.array`, this does not import pandas, which is slow."""
     buffer = pa.py_buffer(np.ascontiguousarray(values))
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
 
 
 def to_numpy(values: pa.Array | pa.ChunkedArray) -> Array:
-    """A column of plain numbers with no nulls, as a read-only array."""
+    """View a numeric Arrow column that has no nulls as a read-only NumPy array."""
     values = one_chunk(values)
     dtype = np.dtype(values.type.to_pandas_dtype())
     if not len(values):
@@ -27,6 +30,7 @@ def to_numpy(values: pa.Array | pa.ChunkedArray) -> Array:
 
 
 def one_chunk(values: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """A column as one contiguous array, copied only if it has several chunks."""
     if isinstance(values, pa.Array):
         return values
     return values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
@@ -45,7 +49,7 @@ def with_columns(table: pa.Table, **columns: Any) -> pa.Table:
 
 
 def rows_of(table: pa.Table, rows: Array) -> pa.Table:
-    """Given their positions, or a bool for each."""
+    """The rows of `table` that `rows` selects, as indices or as a boolean mask."""
     positions = np.flatnonzero(rows) if rows.dtype == bool else rows
     return table.combine_chunks().take(to_arrow(positions))
 
@@ -58,7 +62,7 @@ def sorted_by(table: pa.Table, *columns: str) -> pa.Table:
 
 
 def firsts_of(table: pa.Table, *columns: str) -> NDArray[np.bool_]:
-    """Which rows differ from the one before in any of these columns."""
+    """A mask of the rows that start a group: those that differ from the previous in `columns`."""
     firsts = np.arange(len(table)) == 0
     for values in (to_numpy(table[name]) for name in columns):
         firsts[1:] |= values[1:] != values[:-1]
@@ -66,11 +70,12 @@ def firsts_of(table: pa.Table, *columns: str) -> NDArray[np.bool_]:
 
 
 def offsets_of(lengths: ArrayLike) -> Ints:
-    """Where each run starts if they are laid end to end, and then where the last one ends."""
+    """The offsets of runs of these lengths: 0, then their cumulative sums."""
     return np.concatenate([np.zeros(1, np.int64), np.cumsum(lengths, dtype=np.int64)])
 
 
 def to_lists(values: Array, offsets: Ints) -> pa.LargeListArray:
+    """An Arrow list column from flat values and offsets."""
     return pa.LargeListArray.from_arrays(to_arrow(offsets), to_arrow(values))
 
 
@@ -89,6 +94,7 @@ def from_strings(strings: pa.LargeStringArray) -> tuple[NDArray[np.uint8], Ints]
 
 
 def runs_of(values: Array, offsets: Ints) -> Iterator[memoryview]:
+    """Yield each run of a ragged array, without copying."""
     view, cuts = values.data, offsets.tolist()
     return map(view.__getitem__, map(slice, cuts, cuts[1:]))
 
@@ -106,7 +112,7 @@ def copy_runs(target: Array, at: Ints, values: Array, starts: Ints, lengths: Int
 
 
 def groups_of(labels: Array) -> Iterator[tuple[int, Ints]]:
-    """Each distinct label in rising order, with the positions that have it."""
+    """Yield each distinct label in ascending order, with the indices at which it occurs."""
     order = np.argsort(labels, kind="stable")
     if len(order):
         for rows in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
@@ -114,6 +120,6 @@ def groups_of(labels: Array) -> Iterator[tuple[int, Ints]]:
 
 
 def rank_in_group(firsts: NDArray[np.bool_]) -> Ints:
-    """0, 1, 2, ..., starting again at each position that `firsts` marks."""
+    """Each row's index within its group, where `firsts` is true at the start of each group."""
     positions = np.arange(len(firsts))
     return positions - np.maximum.accumulate(np.where(firsts, positions, 0))

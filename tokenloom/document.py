@@ -1,4 +1,4 @@
-"""What a map or a custom source returns when a string is not enough."""
+"""`Document` and `Batch`: what a map or a custom source returns when a string is not enough."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,23 +7,65 @@ from typing import Any
 
 @dataclass
 class Document:
-    """What a map returns when a string is not enough. What is left out is inherited."""
+    r"""A document with more than text, as a map or a custom source returns it.
+
+    Whatever a map leaves out is inherited from its input. A source may set only the text, the
+    columns, the split and the stream.
+
+    Args:
+        text: The document's text.
+        columns: Values by name, for later steps. Those that the source lists under `keep` are
+            stored in the document table.
+        arrays: Arrays by name, stored as they are in place of tokenizing the text, with no BOS or
+            EOS added. The first is the tokens.
+        split: The split to put the document in.
+        stream: The folder, within its split, to put the document in.
+        drop: A reason to drop the document, counted like a filter's.
+        notes: Labels to count, such as "answer_cut". The summary says how many documents had each.
+
+    Example:
+        >>> def first_line_as_title(text):
+        ...     title, _, body = text.partition("\n")
+        ...     return tokenloom.Document(body, columns={"title": title})
+        >>> first_line_as_title("Tea\nBoil the water.").columns
+        {'title': 'Tea'}
+    """
 
     text: str | None = None
     columns: Mapping[str, Any] = field(default_factory=dict)
     arrays: Mapping[str, Any] = field(default_factory=dict)
-    """Used as they are, in place of tokenizing the text. The first counts as the tokens."""
     split: str | None = None
     stream: str | None = None
     drop: str | None = None
-    """A reason to drop it after all, counted as a filter's is."""
     notes: Sequence[str] = ()
-    """Things to count, such as "answer_cut". The summary says how many documents had each."""
 
 
 @dataclass
 class Batch:
-    """`Document`, for a batch map: each value is an Arrow array or a list, with one per document."""
+    """Many documents by column, as a map with `batch: true` returns them.
+
+    The fields are those of `Document`, but each value is an Arrow array or a list with one entry
+    for each output document. Whatever is left out is inherited from the input.
+
+    Args:
+        text: The texts.
+        columns: A column for each name.
+        arrays: For each name, a column that holds each document's array.
+        split: The split of each document.
+        stream: The stream of each document.
+        rows: For each output document, the index of the input that it came from. By default the
+            outputs match the inputs one to one.
+        drop: For each document, a reason or True to drop it, or null to keep it.
+        notes: For each note, a bool for each document that says whether it has the note.
+
+    Example:
+        >>> import pyarrow as pa, pyarrow.compute as pc
+        >>> def trim(text):
+        ...     trimmed = pc.utf8_trim_whitespace(text)
+        ...     return tokenloom.Batch(trimmed, notes={"trimmed": pc.not_equal(trimmed, text)})
+        >>> trim(pa.array([" a ", "b"])).notes["trimmed"].to_pylist()
+        [True, False]
+    """
 
     text: Any = None
     columns: Mapping[str, Any] = field(default_factory=dict)
@@ -31,8 +73,5 @@ class Batch:
     split: Any = None
     stream: Any = None
     rows: Any = None
-    """For each document, the position of the one it was made from. By default, one to one."""
     drop: Any = None
-    """For each document, a reason or True to drop it."""
     notes: Mapping[str, Any] = field(default_factory=dict)
-    """For each note, which documents have it."""

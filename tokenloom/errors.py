@@ -1,4 +1,4 @@
-"""The errors that a user can mend. Each names the place, the cause and the way out."""
+"""Errors caused by the job or its input. A message names the place, the cause and the fix."""
 
 import difflib
 from collections.abc import Iterable
@@ -7,11 +7,31 @@ from tokenloom.terminal import one_line
 
 
 class TokenloomError(Exception):
-    """A run or a read failed. The command line prints the message and exits with status 1."""
+    """A run or a read failed, for a reason that the user can fix.
+
+    This is the base of tokenloom's errors. The command line prints the message without a
+    traceback, and exits with status 1.
+
+    Example:
+        >>> try:
+        ...     tokenloom.open("nowhere")
+        ... except tokenloom.TokenloomError as error:
+        ...     print(error)
+        nowhere is not a dataset: it has no manifest.json. Check the path.
+    """
 
 
 class JobError(TokenloomError):
-    """The job or the command is wrong. The command line exits with status 2."""
+    """The job or an argument is invalid. The command line exits with status 2.
+
+    Example:
+        >>> job = {"tokenizer": "bytes", "sources": [{"name": "web", "path": "corpus"}], "sed": 1}
+        >>> try:
+        ...     tokenloom.run(job, output="out/typo")
+        ... except tokenloom.JobError as error:
+        ...     print(error)
+        sed: unknown key. Did you mean "seed"?
+    """
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -13,22 +13,23 @@ Hashes = NDArray[np.uint64]
 
 
 def canonical_json(value: Any) -> bytes:
+    """JSON with sorted keys and no spaces, so that equal values give equal bytes."""
     return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()
 
 
 def fingerprint(*values: Any) -> str:
-    """A name for JSON values that changes whenever one of them does."""
+    """A 128-bit hash of JSON values, in hex."""
     return hashlib.sha256(canonical_json(values)).hexdigest()[:32]
 
 
 def hash_each(items: Iterable[bytes | memoryview]) -> Hashes:
-    """The xxh3-128 of each item, as a row of its high and its low half."""
+    """The xxh3-128 of each item, as an (n, 2) array of high and low 64-bit halves."""
     digests = b"".join(map(xxhash.xxh3_128_digest, items))
     return np.frombuffer(digests, ">u8").astype(np.uint64).reshape(-1, 2)
 
 
 def mix(salt: str, *columns: Hashes) -> Hashes:
-    """One uniform 64-bit number per row of `columns`, unrelated to those of any other salt."""
+    """Hash each row of `columns` to a uniform 64-bit number. Each salt gives an independent hash."""
     state = np.full(len(columns[0]), xxhash.xxh3_64_intdigest(salt.encode()), np.uint64)
     for column in columns:
         # SplitMix64's step.

@@ -1,4 +1,4 @@
-"""What a run says on standard error: a bar on a terminal, plain lines in a log."""
+"""Progress and messages on standard error: a bar on a terminal, or plain lines in a log."""
 
 import sys
 import time
@@ -17,6 +17,8 @@ LOG_SECONDS = 10
 
 
 class Reporter:
+    """Prints a run's messages and progress, unless it is `quiet`."""
+
     def __init__(self, quiet: bool = False) -> None:
         self._console = Console(
             stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False
@@ -29,7 +31,7 @@ class Reporter:
         self.say(f"Warning: {message}")
 
     def counting(self, name: str, results: Iterable[T]) -> Iterator[T]:
-        """Pass on the results of tasks, and show a sign of life if they take long."""
+        """Yield `results` unchanged, logging how many are done every `LOG_SECONDS`."""
         logged = time.monotonic()
         for count, result in enumerate(results, 1):
             if time.monotonic() - logged >= LOG_SECONDS:
@@ -39,7 +41,7 @@ class Reporter:
 
     @contextmanager
     def progress(self, name: str, total: int) -> Iterator[Callable[[int], None]]:
-        """Follow a stage that works through `total` bytes. Call the result with each amount done."""
+        """Show a stage's progress through `total` bytes. Call the yielded function with each amount."""
         started = logged = time.monotonic()
         done = 0
         first: tuple[float, int] | None = None
@@ -58,7 +60,7 @@ class Reporter:
             nonlocal done, logged, first
             done += amount
             now = time.monotonic()
-            # The first result has waited for the workers to start, which says nothing of the rest.
+            # The rate is measured from the first result, so that it leaves out the workers' start.
             first = first or (now, done)
             rate = (done - first[1]) / (now - first[0]) if now - first[0] > 1 else 0
             status = f"{size(done)} of {size(total)}"

@@ -1,4 +1,4 @@
-"""The command `info`."""
+"""`tokenloom info`."""
 
 import json
 

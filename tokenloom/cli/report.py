@@ -50,6 +50,10 @@ def report(
 
 
 def _destination(data: "Dataset", output: str | None) -> "Location":
+    """Where to write the report. It may not replace a file of the dataset.
+
+    With no `output`, it may not replace anything but an earlier report.
+    """
     from tokenloom.dataset.manifest import MANIFEST, RUN, SUMS
     from tokenloom.storage.location import Location
     from tokenloom.tools.report.page import name_of
@@ -65,5 +69,5 @@ def _destination(data: "Dataset", output: str | None) -> "Location":
         raise JobError("The report would be written inside the dataset. Say where, with -o FILE.")
     if output is None and file.exists() and _SIGNATURE not in file.read(0, 1000):
         raise JobError(f"{file} is in the way, and is not a report. Move it, or pass -o FILE.")
-    # A file is written beside its name and then renamed, which would replace a link.
+    # Writing renames a temporary file into place, which would replace a symlink itself.
     return Location.of(real) if file.is_local and os.path.islink(file.url) else file

@@ -1,4 +1,4 @@
-"""The command `show`."""
+"""`tokenloom show`."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""The few lines that describe a dataset, after a run and from `info`."""
+"""The summary of a dataset that `run` and `info` print."""
 
 from tokenloom.dataset import notes
 from tokenloom.dataset.manifest import SKIPPED
@@ -13,7 +13,7 @@ def summary(data: Dataset) -> str:
     lines = [f"{data.path}: {tokenizer} tokens, {arrays}, {notes.shape(manifest)}"]
     lines += notes.trial(manifest)
 
-    sources, said = [], []
+    sources, remarks = [], []
     for name, source in manifest["sources"].items():
         dropped = source["dropped"]
         sources.append(
@@ -22,18 +22,19 @@ def summary(data: Dataset) -> str:
         for reason in sorted(dropped, key=dropped.__getitem__, reverse=True):
             sources.append([f"  {one_line(reason)}", "", "", f"{dropped[reason]:,}"])
         if bad := dropped.get("bad_record"):
-            said.append(f"{name}: {plural(bad, 'bad record')}, listed in {data.path}/{SKIPPED}.")
-        said += notes.of_source(name, source, str)
-    said += notes.of_benchmarks(manifest, str)
-    lines += ["", *aligned(["source", "read", "kept", "dropped"], sources), *said]
+            remarks.append(f"{name}: {plural(bad, 'bad record')}, listed in {data.path}/{SKIPPED}.")
+        remarks += notes.of_source(name, source, str)
+    remarks += notes.of_benchmarks(manifest, str)
+    lines += ["", *aligned(["source", "read", "kept", "dropped"], sources), *remarks]
 
-    keys, counts = notes.stream_counts(manifest)
-    streams = [[name, *(f"{n:,}" for n in own)] for name, own in counts.items()]
-    lines += ["", *aligned(["stream", *keys], streams), *notes.of_streams(manifest, str)]
+    columns, counts = notes.stream_counts(manifest)
+    streams = [[name, *(f"{n:,}" for n in row)] for name, row in counts.items()]
+    lines += ["", *aligned(["stream", *columns], streams), *notes.of_streams(manifest, str)]
     return "\n".join(map(one_line, [*lines, "", f"digest {data.digest}"]))
 
 
 def aligned(header: list[str], rows: list[list[str]]) -> list[str]:
+    """The lines of a table, with its first column aligned left and the others right."""
     first, *widths = (max(map(len, column)) for column in zip(header, *rows, strict=True))
     return [
         "  ".join([name.ljust(first), *map(str.rjust, cells, widths)])

@@ -23,15 +23,15 @@ def trace(
     row: Annotated[int | None, _number("A row, from 0.")] = None,
     token: Annotated[int | None, _number("A token's position in the stream, from 0.")] = None,
     step: Annotated[int | None, _number("A loader's step, from 0. Needs --batch-size.")] = None,
-    batch_size: Annotated[int | None, _number("The loader's, for each rank.", 1)] = None,
-    seed: Annotated[int, _number("The loader's.", None)] = 0,
+    batch_size: Annotated[int | None, _number("The loader's batch size, for each rank.", 1)] = None,
+    seed: Annotated[int, _number("The loader's seed.", None)] = 0,
     world_size: Annotated[int, _number("How many ranks there were.", 1)] = 1,
     rank: Annotated[int | None, _number("Only this rank's batch. [default: all]")] = None,
     epochs: Annotated[
-        int | None, _number("The loader's; matters only to its last step.", 1)
+        int | None, _number("The loader's epochs. Only its last step depends on this.", 1)
     ] = None,
     resumed_at: Annotated[int, _number("Count steps from the state with this position.")] = 0,
-    seq_len: Annotated[int | None, _number("The loader's window. [default: a row]", 1)] = None,
+    seq_len: Annotated[int | None, _number("The loader's seq_len. [default: a row]", 1)] = None,
     stream: StreamName = None,
     brief: Annotated[bool, Option("--brief", help="Shorten long texts.")] = False,
 ) -> None:
@@ -47,7 +47,7 @@ def trace(
     if token is not None:
         return _print(_token(view, token))
     windows = Windows(view.stream, seq_len)
-    headed = [("", row or 0)]
+    rows = [("", row or 0)]
     if step is not None and len(windows):
         if batch_size is None:
             raise JobError("--step needs the loader's --batch-size, and its --seed if not 0.")
@@ -55,12 +55,12 @@ def trace(
         stop = epochs * len(windows) if epochs else 2**62
         schedule = Schedule(windows.order(seed), resumed_at, stop, batch_size, world_size)
         _check("--step", step, len(schedule), "the run", "step")
-        headed = [
-            (f"step {step:,}, rank {each}: ", number)
-            for each in (range(world_size) if rank is None else [rank])
-            for number in schedule.rows(step, each).tolist()
+        rows = [
+            (f"step {step:,}, rank {each_rank}: ", number)
+            for each_rank in (range(world_size) if rank is None else [rank])
+            for number in schedule.rows(step, each_rank).tolist()
         ]
-    for heading, number in headed:
+    for heading, number in rows:
         _check("--row", number, len(windows), view.stream.name, "row")
         print(f"== {heading}{view.stream.name}, row {number:,} of {len(windows):,}")
         _print(view.row(number, windows.seq_len))
@@ -68,12 +68,13 @@ def trace(
 
 
 def _token(view: "View", position: int) -> Iterator[str]:
+    """Yield the lines that show the token at `position`, and the document that holds it."""
     name, tokens = view.stream.name, view.stream.tokens
     _check("--token", position, len(tokens), name, "token")
     heading = f"== {name}, token {position:,}: {view.data.decode([tokens[position]])!r}"
-    if not (found := view.between(position, position + 1)):
+    if not (numbers := view.between(position, position + 1)):
         yield f"{heading}, which is padding"
-    for number in found:
+    for number in numbers:
         document = view.stream.documents[number]
         offset = document.offset + position - document.position
         yield f"{heading}, token {offset:,} of its document"
@@ -81,6 +82,7 @@ def _token(view: "View", position: int) -> Iterator[str]:
 
 
 def _check(flag: str, number: int, total: int, owner: str, noun: str) -> None:
+    """Raise `JobError` if a flag's `number` is not below `total`."""
     if number >= total:
         raise JobError(f"{flag}: {owner} has only {plural(total, noun)}, counted from 0.")
 

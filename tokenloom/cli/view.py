@@ -1,4 +1,7 @@
-"""Decoded samples. Text is set off by a bar, so that no document can pass for a boundary."""
+"""Formats decoded rows, documents and dropped records for `show` and `trace`.
+
+Each line of text begins with a bar or a plus, so that no document can imitate a boundary.
+"""
 
 import bisect
 import json
@@ -15,14 +18,14 @@ from tokenloom.errors import JobError, suggest
 from tokenloom.terminal import one_line, plural
 
 _HEAD, _TAIL = 60, 20
-"""The tokens that are shown of a long text."""
+"""How many tokens are shown from the start and the end of a long text."""
 _MOST_DOCUMENTS = 6
 _SHORT = 600
-"""The characters that are shown of a dropped record."""
+"""How many characters of a dropped record are shown."""
 
 
 def samples(data: Dataset, name: str, start: int, count: int, full: bool) -> Iterator[str]:
-    """Rows if the dataset has them, and otherwise documents."""
+    """Yield the lines that show `count` rows, or documents if the dataset has no rows."""
     stream, seq_len = data.stream(name or None), data.manifest["seq_len"]
     view = View(data, stream, full)
     total, noun = (len(stream.rows), "row") if seq_len else (len(stream.documents), "document")
@@ -42,7 +45,7 @@ def samples(data: Dataset, name: str, start: int, count: int, full: bool) -> Ite
 
 
 def dropped(data: Dataset, reason: str, start: int, count: int, full: bool) -> Iterator[str]:
-    """The saved samples of a reason, or of all the reasons of a step."""
+    """Yield the lines that show the saved samples of a drop reason, or of all a step's reasons."""
     totals = Counter[str]()
     for source in data.manifest["sources"].values():
         totals.update(source["dropped"])
@@ -50,13 +53,13 @@ def dropped(data: Dataset, reason: str, start: int, count: int, full: bool) -> I
         raise JobError(f'--dropped: nothing was dropped as "{reason}". {suggest(reason, totals)}')
     saved = data.dropped()
     for name in chosen:
-        own = [sample for sample in saved if sample["reason"] == name]
-        yield f"== {one_line(name)}: {plural(totals[name], 'record')}, {len(own)} saved"
+        matching = [sample for sample in saved if sample["reason"] == name]
+        yield f"== {one_line(name)}: {plural(totals[name], 'record')}, {len(matching)} saved"
         if name == "bad_record":
             yield f"They are all listed in {data.path}/{SKIPPED}."
-        for sample in own[start : start + count]:
-            match = f", a copy of {_place(sample['matched'])}" if "matched" in sample else ""
-            yield f"-- {_place(sample)}{match}"
+        for sample in matching[start : start + count]:
+            match = f", a copy of {_origin(sample['matched'])}" if "matched" in sample else ""
+            yield f"-- {_origin(sample)}{match}"
             text = sample["text"] if full else sample["text"][:_SHORT]
             yield from (f"| {line}" for line in text.split("\n"))
             if text != sample["text"]:
@@ -64,12 +67,14 @@ def dropped(data: Dataset, reason: str, start: int, count: int, full: bool) -> I
         yield ""
 
 
-def _place(entry: dict[str, Any]) -> str:
+def _origin(entry: dict[str, Any]) -> str:
     return one_line(f"{entry['source']}, {entry['file']}, record {entry['record']}")
 
 
 @dataclass(frozen=True)
 class View:
+    """Formats one stream's rows and documents as lines of text."""
+
     data: Dataset
     stream: Stream
     full: bool
@@ -80,12 +85,13 @@ class View:
         return entry_noun(self.data.manifest["streams"][self.stream.name])
 
     def between(self, start: int, stop: int) -> range:
-        """The documents that have a token in this range of the stream."""
+        """The indices of the documents that have a token in this range of the stream."""
         documents = self.stream.documents
         first = bisect.bisect_right(documents, start, key=lambda d: d.position + d.length)
         return range(first, bisect.bisect_left(documents, stop, key=lambda d: d.position))
 
     def row(self, row: int, seq_len: int, most: int | None = None) -> Iterator[str]:
+        """Yield the lines that show a row's padding and its first `most` documents."""
         start, stop = row * seq_len, (row + 1) * seq_len
         numbers, size = self.between(start, stop), len(self.stream.tokens)
         starts, ends = self.stream._shards.bounds(start, min(stop, size)).tolist()
@@ -99,7 +105,7 @@ class View:
             yield f"-- padding: {plural(padding, 'token')}"
 
     def document(self, number: int, start: int, stop: int) -> Iterator[str]:
-        """What lies between `start` and `stop` of a document."""
+        """Yield the lines that show the part of a document between tokens `start` and `stop`."""
         document = self.stream.documents[number]
         first, length = document.position, document.length
         begin, end = max(start, first), min(stop, first + length)
@@ -108,7 +114,7 @@ class View:
             extent += f" after its first {document.offset:,}"
         if end - begin < length:
             extent = f"tokens {begin - first:,} to {end - first:,} of {length:,}"
-        yield f"-- {self.noun} {number:,}: {_place(vars(document))}, {extent}"
+        yield f"-- {self.noun} {number:,}: {_origin(vars(document))}, {extent}"
         for name, value in document.columns.items():
             if value is not None:
                 yield f"   {one_line(name)}: {json.dumps(value, ensure_ascii=False)}"

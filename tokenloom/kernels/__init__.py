@@ -1,1 +1,1 @@
-"""Compiled loops: each takes arrays and returns arrays."""
+"""Hot loops over arrays, most of them compiled with numba."""

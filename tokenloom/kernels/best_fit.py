@@ -7,7 +7,7 @@ from tokenloom.kernels.compile import kernel
 
 
 def best_fit(sizes: Ints, seq_len: int) -> Ints:
-    """A row for each piece: the longest first, each into the fullest row that has room for it."""
+    """Assign each piece a row: longest first, each to the fullest row that has room for it."""
     # NumPy sorts 16-bit numbers by counting.
     order = np.argsort((seq_len - sizes).astype(np.min_scalar_type(seq_len)), kind="stable")
     rows, below = np.empty(len(sizes), np.int64), np.empty(len(sizes), np.int64)
@@ -20,9 +20,10 @@ def best_fit(sizes: Ints, seq_len: int) -> Ints:
 def _fill(
     sizes: Ints, order: Ints, seq_len: int, rows: Ints, below: Ints, top: Ints, any_row: Ints
 ) -> None:
-    """Rows with equal room lie in a stack: `top` by room, and `below` by row.
+    """Fill `rows`, taking the pieces in `order`.
 
-    `any_row` is a binary tree over the rooms, true above each stack that is not empty.
+    Rows with equal free space form a linked stack: `top[space]` is its head, and `below[row]` the
+    next. `any_row` is a segment tree over free space that is true above each non-empty stack.
     """
     leaves, opened = len(top), 0
     for piece in order:

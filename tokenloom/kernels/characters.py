@@ -1,4 +1,4 @@
-"""Reads UTF-8 a character at a time, and says what kind each is, as Python's `str` would."""
+"""Decodes UTF-8 inside kernels, and classifies characters as Python's `str` methods do."""
 
 import functools
 import sys
@@ -33,7 +33,10 @@ _IDEOGRAPHS_ONLY = range(0x20000, 0x40000)
 
 @functools.cache
 def classes() -> Classes:
-    """The bits above, for each code point. Pass it to a kernel: a global is copied into its cache."""
+    """A table of each code point's class bits, such as `ALPHA`.
+
+    Pass it to a kernel as an argument, because numba would copy a global into its cache.
+    """
     points = np.concatenate([np.arange(*span, dtype=np.uint32) for span in _ASSIGNED])
     characters = points.view("U1")
     table = np.zeros(sys.maxunicode + 1, np.uint16)
@@ -81,5 +84,5 @@ def decode_before(data: Bytes, end: int) -> tuple[int, int]:
 
 @inner
 def byte(data: Bytes, at: int) -> int:
-    """An unsigned index spares numba its test for negative ones."""
+    """`data[at]` as an int. The unsigned index lets numba skip its check for negative indices."""
     return np.int64(data[np.uint64(at)])  # type: ignore[return-value]

@@ -16,11 +16,11 @@ _SOURCES = hashlib.sha256(
 
 
 def kernel(function: Function) -> Function:
-    """For a function that Python calls.
+    """Decorate a compiled function that Python calls.
 
-    numba keeps it in `NUMBA_CACHE_DIR`, or beside the source, or in the user's cache folder.
+    numba caches it in `NUMBA_CACHE_DIR`, or beside the source, or in the user's cache folder.
     """
-    # numba names the cache after the function and watches only its file, not those it calls into.
+    # numba notices changes only in the function's own file, so put all kernels' hash in its name.
     function.__qualname__ += f"_{_SOURCES}"
     try:
         return _njit(cache=True, nogil=True)(function)
@@ -29,6 +29,6 @@ def kernel(function: Function) -> Function:
 
 
 def inner(function: Function) -> Function:
-    """For a function that only kernels call. It cannot make arrays, so it counts no references."""
+    """Decorate an inlined helper that only kernels call. It must not allocate arrays."""
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return _njit(_nrt=False, forceinline=True, **options)(function)

@@ -1,4 +1,7 @@
-"""Texts as words, without case, accents, punctuation or spacing: what near matches are found in."""
+"""Folds texts into normalized words, for near-duplicate and contamination matching.
+
+Folding removes case, accents, punctuation and spacing.
+"""
 
 import functools
 import unicodedata
@@ -14,9 +17,9 @@ from tokenloom.kernels.characters import ALNUM, MARK, Bytes, byte, classes, deco
 from tokenloom.kernels.compile import inner, kernel
 
 PADDING = 40
-"""Bytes after the last letter, so that kernels may read whole words of memory past it."""
+"""Spare bytes after the last letter, so that kernels can safely read 8 bytes at a time."""
 
-# A character's kind. For one that starts a word, it is also what that weighs, in quarters of a word.
+# The kinds of character. The kind of a word's first character is also the word's weight, in quarters.
 GAP, THAI_LIKE, HAN_LIKE, SILENT, LETTER, ATTACHED = range(6)
 # Scripts without spaces, where each character stands for a word.
 _UNSPACED = {
@@ -31,30 +34,36 @@ _GROWTH = 3
 
 
 class Folded(NamedTuple):
+    """The folded words of many texts."""
+
     letters: Bytes
     """All the words in UTF-8, with nothing between them."""
     starts: Ints
-    """Of each word in the letters, and then where the last ends."""
+    """The offset of each word in `letters`, followed by the end of the last."""
     weights: Bytes
-    """Of each word, in quarters."""
+    """How much each word counts, in quarters: 4, or less for a character of an unspaced script."""
     firsts: Ints
-    """Each text's first word, and then how many there are in all."""
+    """The index of each text's first word, followed by the total number of words."""
 
 
 def fold(texts: pa.LargeStringArray) -> Folded:
     data, offsets = from_strings(texts)
-    most = len(data) // 2 + len(texts) + 2
-    letters, starts = np.empty(_GROWTH * len(data) + PADDING, np.uint8), np.empty(most, np.int64)
-    weights, firsts = np.empty(most, np.uint8), np.empty(len(texts) + 1, np.int64)
+    max_words = len(data) // 2 + len(texts) + 2
+    letters, starts = (
+        np.empty(_GROWTH * len(data) + PADDING, np.uint8),
+        np.empty(max_words, np.int64),
+    )
+    weights, firsts = np.empty(max_words, np.uint8), np.empty(len(texts) + 1, np.int64)
     _fold(data, offsets, *_tables(), letters, starts, weights, firsts)
     return Folded(letters, starts[: firsts[-1] + 1], weights[: firsts[-1]], firsts)
 
 
 @functools.cache
 def _tables() -> tuple[Bytes, NDArray[np.uint32], Bytes]:
-    """Each code point's kind and fold, and the UTF-8 that folds point into, with ASCII's first.
+    """Lookup tables: each code point's kind, its fold, and the UTF-8 that folds point into.
 
-    A fold is 256 times a start plus a length, or 0 where the character stands for itself.
+    A fold is `start << 8 | length` in that UTF-8, or 0 if the character is unchanged. The UTF-8
+    begins with lowercased ASCII.
     """
     kinds = np.where(classes() & ALNUM, LETTER, GAP).astype(np.uint8)
     for kind, spans in _UNSPACED.items():
@@ -64,17 +73,19 @@ def _tables() -> tuple[Bytes, NDArray[np.uint32], Bytes]:
     kinds[[*_ACCENTS, *range(0xFE00, 0xFE10), *map(ord, _SILENT)]] = SILENT
     folds, spellings = np.zeros(len(kinds), np.uint32), bytearray(range(0x80)).lower()
     # Turkish has a dotless i, whose capital is the plain one.
-    plainer = dict.fromkeys(_ACCENTS) | {0x131: "i"}
+    replacements = dict.fromkeys(_ACCENTS) | {0x131: "i"}
     is_spelt = (kinds != GAP) & (kinds != SILENT)
     for start, stop in _MAY_FOLD:
         for point in (start + np.flatnonzero(is_spelt[start:stop])).tolist():
-            own = chr(point)
-            plain = unicodedata.normalize("NFKD", own).casefold()
-            if plain == own and point not in plainer:
+            character = chr(point)
+            plain = unicodedata.normalize("NFKD", character).casefold()
+            if plain == character and point not in replacements:
                 continue
-            plain = plain.translate(plainer)
+            plain = plain.translate(replacements)
             size = len(spelling := plain.encode())
-            if 0 < size <= _GROWTH * len(own.encode()) and all(is_spelt[ord(c)] for c in plain):
+            if 0 < size <= _GROWTH * len(character.encode()) and all(
+                is_spelt[ord(c)] for c in plain
+            ):
                 folds[point], kinds[point] = len(spellings) << 8 | size, kinds[ord(plain[0])]
                 spellings += spelling
     return kinds, folds, np.frombuffer(spellings, np.uint8)
@@ -100,7 +111,7 @@ def _fold(
             starts[np.uint64(words)] = size
             point = byte(data, at)
             if point < 0x80:
-                # No branch depends on where words end, which no processor could predict.
+                # This is branch-free, because word boundaries defeat branch prediction.
                 kind = byte(kinds, point)
                 is_letter = kind == LETTER
                 letters[np.uint64(size)] = spellings[np.uint64(point)]
@@ -138,6 +149,7 @@ def hash_letters(letters: Bytes, start: int, stop: int) -> np.uint64:
 
 @inner
 def scramble(state: np.uint64) -> np.uint64:
+    """Mix the bits of a 64-bit hash."""
     state = (state ^ (state >> np.uint64(32))) * np.uint64(0xBF58476D1CE4E5B9)
     state = (state ^ (state >> np.uint64(29))) * np.uint64(0x94D049BB133111EB)
     return state ^ (state >> np.uint64(32))
@@ -145,7 +157,7 @@ def scramble(state: np.uint64) -> np.uint64:
 
 @inner
 def eight(letters: Bytes, at: int) -> np.uint64:
-    """The compiler makes one load of this."""
+    """The 8 bytes at `at` as a little-endian integer. This compiles to a single load."""
     word = np.uint64(0)
     for n in range(8):
         word |= np.uint64(letters[np.uint64(at) + np.uint64(n)]) << np.uint64(8 * n)
@@ -154,5 +166,6 @@ def eight(letters: Bytes, at: int) -> np.uint64:
 
 @kernel
 def hash_runs(letters: Bytes, starts: Ints, stops: Ints, hashes: Hashes) -> None:
+    """Fill `hashes` with the hash of each range of `letters`."""
     for run in range(len(hashes)):
         hashes[run] = hash_letters(letters, starts[run], stops[run])

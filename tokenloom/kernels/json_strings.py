@@ -1,7 +1,7 @@
-"""Lifts one string field out of JSON Lines, straight into an Arrow buffer.
+"""Extracts one string field from JSON Lines, straight into an Arrow buffer.
 
 Nearly all of a corpus's bytes are in that field, and a JSON library would make a Python string of
-each. This is no parser: what is left of the lines still goes to one, which decides if they are JSON.
+each. This is not a full parser: the rest of each line still goes to one, which validates it.
 """
 
 from typing import Any
@@ -25,11 +25,11 @@ _DIGITS[list(b"0123456789abcdefABCDEF")] = *range(16), *range(10, 16)
 
 
 def lift(lines: bytes, count: int, key: bytes) -> tuple[Array, Ints, Array] | None:
-    """The strings under `key` with their offsets, and the lines with "" in their place.
+    """The strings under `key`, their offsets, and the lines with "" in place of those strings.
 
-    `lines` are `count` lines, each ended by a newline. The strings may not be valid UTF-8. None if
-    any line is out of the ordinary: it has no such string or two, a bad escape, half a surrogate
-    pair, or an escape in a key.
+    `lines` are `count` lines, each ended by a newline. The strings are not validated as UTF-8.
+    Returns None if any line is unusual: it has no such string or two, a bad escape, a lone
+    surrogate, or an escape in a key.
     """
     data = np.frombuffer(lines, np.uint8)
     strings, rest = np.empty(len(data), np.uint8), np.empty(len(data), np.uint8)
@@ -40,6 +40,7 @@ def lift(lines: bytes, count: int, key: bytes) -> tuple[Array, Ints, Array] | No
 
 @kernel
 def _lift(data: Array, key: Array, strings: Array, offsets: Ints, rest: Array) -> int:
+    """Fill `strings`, `offsets` and `rest`. Returns the size of `rest`, or -1 to give up."""
     if not len(data) or data[-1] != _NEWLINE:  # Every loop below stops at one.
         return -1
     at = size = depth = line = 0
@@ -87,7 +88,10 @@ def _lift(data: Array, key: Array, strings: Array, offsets: Ints, rest: Array) -
 
 @inner
 def _unescape(data: Array, at: int, out: Array, size: int) -> tuple[int, int]:
-    """Where reading and writing go on after the string, or -1. Writing never passes reading."""
+    """Copy the JSON string at `at` to `out`, unescaped.
+
+    Returns the next read and write offsets. The read offset is -1 if the string is invalid.
+    """
     while True:
         at, size = _unescape_common(data, at, out, size)
         byte = data[at]
@@ -99,7 +103,7 @@ def _unescape(data: Array, at: int, out: Array, size: int) -> tuple[int, int]:
                     code, at = 0x10000 + ((code - 0xD800) << 10) + low - 0xDC00, at + 6
                 if code < 0 or 0xD800 <= code < 0xE000:
                     return -1, size
-                size = _put(code, out, size)
+                size = _encode_utf8(code, out, size)
                 continue
             byte, at = _ESCAPES[data[at + 1]], at + 1
             if not byte:
@@ -114,20 +118,20 @@ def _unescape(data: Array, at: int, out: Array, size: int) -> tuple[int, int]:
 
 @inner
 def _unescape_common(data: Array, at: int, out: Array, size: int) -> tuple[int, int]:
-    """Goes on while there is only plain text and escapes of one letter, a vector at a time.
+    """Copy plain text and one-letter escapes a vector at a time, stopping at anything else.
 
-    Code has an escape every dozen bytes, so all of a vector's are found with one look.
+    Source code has an escape every dozen bytes, so all those in a vector are found at once.
     """
     while at + 2 * _WIDTH < len(data):
-        first, marks = at, _copy_vector(data, at, out, size)
-        while marks:
-            bit = _trailing_zeros(marks)
+        first, special = at, _copy_vector(data, at, out, size)
+        while special:
+            bit = _trailing_zeros(special)
             size, at = size + first + bit - at, first + bit
             letter = _ESCAPES[data[np.uint64(at + 1)]]
             if data[np.uint64(at)] != _BACKSLASH or not letter:
                 return at, size
             out[np.uint64(size)] = letter
-            at, size, marks = at + 2, size + 1, marks & ~(3 << bit)
+            at, size, special = at + 2, size + 1, special & ~(3 << bit)
             _copy_vector(data, at, out, size)
         plain = max(first + _WIDTH - at, 0)
         at, size = at + plain, size + plain
@@ -136,7 +140,7 @@ def _unescape_common(data: Array, at: int, out: Array, size: int) -> tuple[int, 
 
 @inner
 def _code_unit(data: Array, at: int) -> int:
-    """Of an escape such as \\u00e9. Negative if there is none."""
+    r"""The value of an escape such as \u00e9 at `at`, or a negative number if there is none."""
     if at + 6 > len(data) or data[at] != _BACKSLASH or data[at + 1] != _U:
         return -1
     code = 0
@@ -146,7 +150,8 @@ def _code_unit(data: Array, at: int) -> int:
 
 
 @inner
-def _put(code: int, out: Array, size: int) -> int:
+def _encode_utf8(code: int, out: Array, size: int) -> int:
+    """Write a code point to `out` at offset `size`, and return the next offset."""
     more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000)
     out[size] = (0xFF80 >> more) & 0xFF | code >> 6 * more if more else code
     for n in range(1, more + 1):
@@ -156,9 +161,9 @@ def _put(code: int, out: Array, size: int) -> int:
 
 @intrinsic  # type: ignore[untyped-decorator]
 def _copy_vector(typing: Any, data: Any, at: Any, out: Any, size: Any) -> Any:
-    """Copies `_WIDTH` bytes, and gives a bit for each quote, backslash or control character.
+    """Copy `_WIDTH` bytes, and return a bitmask of their quotes, backslashes and controls.
 
-    numba has no vectors, so this is written in LLVM's, which suit any little-endian processor.
+    numba has no SIMD types, so this is LLVM IR, which suits any little-endian processor.
     """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -168,10 +173,10 @@ def _copy_vector(typing: Any, data: Any, at: Any, out: Any, size: Any) -> Any:
             array = context.make_array(signature.args[n])(context, builder, values[n])
             return builder.bitcast(builder.gep(array.data, [values[n + 1]]), vector.as_pointer())
 
-        found = builder.load(pointer(0), align=1)
-        builder.store(found, pointer(2), align=1)
+        loaded = builder.load(pointer(0), align=1)
+        builder.store(loaded, pointer(2), align=1)
         quote, backslash, control = (
-            builder.icmp_unsigned(test, found, vector([byte] * _WIDTH))
+            builder.icmp_unsigned(test, loaded, vector([byte] * _WIDTH))
             for test, byte in (("==", _QUOTE), ("==", _BACKSLASH), ("<", _SPACE))
         )
         return builder.bitcast(builder.or_(builder.or_(quote, backslash), control), ir.IntType(64))

@@ -15,9 +15,10 @@ Halves = NDArray[np.uint32]
 def band_hashes(
     texts: pa.LargeStringArray, content: Hashes, shingle: int, bands: int, rows: int
 ) -> Hashes:
-    """A row for each band and a column for each text, whose `content` hashes are given.
+    """The LSH band hashes of each text, as a (bands, texts) array.
 
-    A text shorter than a shingle is one shingle. One with no word matches only its exact copies.
+    A text shorter than a shingle counts as one shingle. A text with no words is hashed by its
+    `content` hash, so it matches only its exact copies.
     """
     folded, numbers = fold(texts), np.arange(bands * rows, dtype=np.uint64)
     words = np.empty(len(folded.weights), np.uint64)
@@ -36,28 +37,28 @@ def _sign(
     shingle: int,
     factors: Halves,
     terms: Halves,
-    least: Halves,
+    minima: Halves,
     hashes: Hashes,
 ) -> None:
-    """Each permutation is a multiplication, which processors do eight at once."""
-    rows = len(least) // len(hashes)
+    """Fill `hashes`. Each permutation is a 32-bit multiply-add, which the compiler vectorizes."""
+    rows = len(minima) // len(hashes)
     shingles = np.empty(len(words), np.uint32)
     for text in range(len(firsts) - 1):
-        own = words[firsts[text] : firsts[text + 1]]
-        size = min(shingle, len(own))
-        count = len(own) - size + 1 if size else 0
+        text_words = words[firsts[text] : firsts[text + 1]]
+        size = min(shingle, len(text_words))
+        count = len(text_words) - size + 1 if size else 0
         for first in range(count):
             state = np.uint64(0)
             for word in range(first, first + size):
-                state = state * np.uint64(0x9E3779B97F4A7C15) + own[np.uint64(word)]
+                state = state * np.uint64(0x9E3779B97F4A7C15) + text_words[np.uint64(word)]
             shingles[first] = scramble(state)
-        for n in range(len(least)):
+        for n in range(len(minima)):
             factor, term, lowest = factors[n], terms[n], np.uint32(0xFFFFFFFF)
             for first in range(count):
                 lowest = min(lowest, np.uint32(shingles[np.uint64(first)] * factor + term))
-            least[n] = lowest
+            minima[n] = lowest
         for band in range(len(hashes)):
             state = np.uint64(band)
             for n in range(band * rows, (band + 1) * rows):
-                state = scramble(state + np.uint64(0x9E3779B97F4A7C15)) ^ least[n]
+                state = scramble(state + np.uint64(0x9E3779B97F4A7C15)) ^ minima[n]
             hashes[band, text] = scramble(state)

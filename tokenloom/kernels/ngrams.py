@@ -1,4 +1,4 @@
-"""Measures how much of each text is runs of n words that repeat."""
+"""Measures how much of each text consists of repeated word n-grams."""
 
 import secrets
 
@@ -9,16 +9,18 @@ from tokenloom.kernels.compile import kernel
 from tokenloom.kernels.words import Words
 
 _BASE = 0xD6E8FEB86659FD93
-# Picks slots and never results. It is random so that no text can be written to crowd the table.
+# The hash table's multiplier. It is random to resist crafted collisions, and affects no result.
 _SCATTER = np.uint64(secrets.randbits(64) | 1)
 
 
 class NGrams:
+    """Gopher's n-gram repetition measures for a batch of texts. Each gives a count for each text."""
+
     def __init__(self, words: Words) -> None:
         self._words, self._before = words, offsets_of(words.lengths)
-        most = int(np.diff(words.offsets).max(initial=1))
-        self._keys, self._counts = np.empty(most, np.uint64), np.empty(most, np.uint32)
-        self._slots = np.empty(8 * most + 2, np.uint32)
+        max_words = int(np.diff(words.offsets).max(initial=1))
+        self._keys, self._counts = np.empty(max_words, np.uint64), np.empty(max_words, np.uint32)
+        self._slots = np.empty(8 * max_words + 2, np.uint32)
 
     def top(self, n: int) -> Ints:
         """Characters in all copies of the commonest n-gram, spaces included. The earliest wins ties."""
@@ -30,10 +32,10 @@ class NGrams:
 
     def _measure(self, n: int, top: bool) -> Ints:
         offsets, _, _, hashes = self._words
-        found, power = np.zeros(len(offsets) - 1, np.int64), np.uint64(pow(_BASE, n, 2**64))
-        room = self._keys, self._counts, self._slots
-        _scan(offsets, hashes, self._before, n, top, power, _SCATTER, *room, found)
-        return found
+        chars, power = np.zeros(len(offsets) - 1, np.int64), np.uint64(pow(_BASE, n, 2**64))
+        scratch = self._keys, self._counts, self._slots
+        _scan(offsets, hashes, self._before, n, top, power, _SCATTER, *scratch, chars)
+        return chars
 
 
 @kernel
@@ -48,9 +50,10 @@ def _scan(
     keys: Array,
     counts: Array,
     slots: Array,
-    found: Ints,
+    chars: Ints,
 ) -> None:
-    for row in range(len(found)):
+    """Fill `chars` for each text, using a rolling hash and an open-addressing table."""
+    for row in range(len(chars)):
         first, words = offsets[row], offsets[row + 1] - offsets[row]
         bits = 1
         while 1 << bits < 4 * words:
@@ -58,7 +61,7 @@ def _scan(
         for at in range(1 << bits):
             slots[np.uint64(at)] = 0
         mask, shift = np.uint64((1 << bits) - 1), np.uint64(64 - bits)
-        key, resume, best, most, repeated = np.uint64(0), 0, 0, 1, 0
+        key, resume, best, best_count, repeated = np.uint64(0), 0, 0, 1, 0
         for last in range(words):
             at = last - n + 1
             key = key * np.uint64(_BASE) + hashes[np.uint64(first + last)]
@@ -74,12 +77,12 @@ def _scan(
                 slots[slot], keys[np.uint64(at)], counts[np.uint64(at)] = at + 1, key, 1
             elif top:
                 counts[seen] += 1
-                if counts[seen] > most or (counts[seen] == most and seen < best):
-                    best, most = seen, counts[seen]  # type: ignore[assignment]
+                if counts[seen] > best_count or (counts[seen] == best_count and seen < best):
+                    best, best_count = seen, counts[seen]  # type: ignore[assignment]
             else:
                 repeated += before[first + at + n] - before[first + at]
                 resume = at + n
         if top and words >= n:
-            found[row] = most * (before[first + best + n] - before[first + best] + n - 1)
+            chars[row] = best_count * (before[first + best + n] - before[first + best] + n - 1)
         else:
-            found[row] = repeated
+            chars[row] = repeated

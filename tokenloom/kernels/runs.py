@@ -1,7 +1,8 @@
-"""An index of runs of letters, and the search for them between any two word boundaries of a text.
+"""An index of benchmark n-grams, and the search for them in folded text.
 
-Runs have any length, so a word's first letters, its *anchor*, say which lengths are worth a look.
-Each table is read in a loop that does nothing else, so that the waits for memory overlap.
+A *run* is an n-gram's letters without spaces, so it matches between any two word boundaries however
+the text is spaced. Runs vary in length, so a run's first letters, its *anchor*, are looked up to
+find which lengths to try. Each table is read in a loop of its own, so that cache misses overlap.
 """
 
 from typing import NamedTuple
@@ -15,57 +16,61 @@ from tokenloom.kernels.compile import inner, kernel
 from tokenloom.kernels.folding import LETTER, Folded, eight, hash_letters, scramble
 
 SHORTEST, LONG = 12, 32
-"""The letters in the anchor of a short run, and of any other."""
+"""The anchor sizes in bytes: `LONG` for runs at least that long, and `SHORTEST` for the rest."""
 
 
 class Runs(NamedTuple):
+    """Runs by column: the text that each is from, its range, and its hash."""
+
     texts: Ints
     starts: Ints
-    """In the letters, as are the stops."""
+    """Offsets in `Folded.letters`, as are `stops`."""
     stops: Ints
     hashes: Hashes
 
 
 class RunIndex(NamedTuple):
+    """The lookup tables for runs of one anchor size. A lookup may give false positives."""
+
     anchors: Hashes
-    """A Bloom filter."""
+    """A Bloom filter of the anchors' hashes."""
     lengths: Hashes
-    """By anchor: the longest run in the high half, and in the low a bit for each length modulo 32."""
+    """By anchor: the longest run's length in the high 32 bits, and a bit per length % 32 in the low."""
     wholes: Hashes
     """A Bloom filter of the runs' hashes."""
 
 
 def runs_in(folded: Folded, words: int, min_words: int) -> Runs:
     """Every run of `words` words. A shorter text is one run, if it has `min_words`."""
-    room: list[Array] = [
+    outputs: list[Array] = [
         np.empty(len(folded.weights), t) for t in (np.int64, np.int64, np.int64, np.uint64)
     ]
-    count = _cut(*folded, LETTER * words, LETTER * min_words, *room)
-    return Runs(*(array[:count] for array in room))
+    count = _cut(*folded, LETTER * words, LETTER * min_words, *outputs)
+    return Runs(*(array[:count] for array in outputs))
 
 
 def make_index(letters: Bytes, runs: Runs, anchor: int) -> RunIndex:
-    """Of those runs whose anchor has this many letters."""
-    own = np.flatnonzero((runs.stops - runs.starts >= LONG) == (anchor == LONG))
-    slots = 1 << max(len(own).bit_length(), 4)
+    """Index those of `runs` whose anchor size is `anchor`."""
+    selected = np.flatnonzero((runs.stops - runs.starts >= LONG) == (anchor == LONG))
+    slots = 1 << max(len(selected).bit_length(), 4)
     index = RunIndex(*(np.zeros(size, np.uint64) for size in (slots // 8, slots, slots // 8)))
-    _note(letters, own, runs.starts, runs.stops, runs.hashes, anchor, *index)
+    _insert(letters, selected, runs.starts, runs.stops, runs.hashes, anchor, *index)
     return index
 
 
 def search(folded: Folded, index: RunIndex, anchor: int) -> tuple[Ints, Hashes]:
-    """Texts, each with the hash of a run in it: all that are in the index, and a few that are not."""
+    """Candidate matches, as text indices and run hashes: all true ones, and a few false."""
     letters, starts, _, firsts = folded
     keys = _anchors(letters, starts[:-1], anchor)
-    words = _likely(index.anchors, keys)
+    words = _bloom_hits(index.anchors, keys)
     known = index.lengths[keys[words].view(np.int64) & len(index.lengths) - 1].view(np.int64)
-    texts, hashes = _possible(letters, starts, firsts, words, known, anchor)
-    likely = _likely(index.wholes, hashes)
+    texts, hashes = _candidates(letters, starts, firsts, words, known, anchor)
+    likely = _bloom_hits(index.wholes, hashes)
     return texts[likely], hashes[likely]
 
 
 @inner
-def _bits(key: np.uint64) -> np.uint64:
+def _bloom_bits(key: np.uint64) -> np.uint64:
     one, last = np.uint64(1), np.uint64(63)
     bits = one << (key >> np.uint64(58)) | one << (key >> np.uint64(52) & last)
     return bits | one << (key >> np.uint64(46) & last)
@@ -106,9 +111,9 @@ def _cut(
 
 
 @kernel
-def _note(
+def _insert(
     letters: Bytes,
-    own: Ints,
+    selected: Ints,
     starts: Ints,
     stops: Ints,
     hashes: Hashes,
@@ -117,11 +122,11 @@ def _note(
     lengths: Hashes,
     wholes: Hashes,
 ) -> None:
-    keys = _anchors(letters, starts[own], anchor)
-    for n, run in enumerate(own):
+    keys = _anchors(letters, starts[selected], anchor)
+    for n, run in enumerate(selected):
         key, length = keys[n], stops[run] - starts[run]
-        anchors[_slot(anchors, key)] |= _bits(key)
-        wholes[_slot(wholes, hashes[run])] |= _bits(hashes[run])
+        anchors[_slot(anchors, key)] |= _bloom_bits(key)
+        wholes[_slot(wholes, hashes[run])] |= _bloom_bits(hashes[run])
         old = np.int64(lengths[_slot(lengths, key)])
         longest = max(old >> 32, length)
         lengths[_slot(lengths, key)] = longest << 32 | old & 0xFFFFFFFF | 1 << length % 32
@@ -129,7 +134,7 @@ def _note(
 
 @kernel
 def _anchors(letters: Bytes, starts: Ints, anchor: int) -> Hashes:
-    """Hashed in four reads that may overlap, since a loop over so few letters takes much longer."""
+    """Hash the anchor at each start, in four overlapping reads, which is faster than a loop."""
     keys, step, odd = (
         np.empty(len(starts), np.uint64),
         (anchor - 8) // 3,
@@ -144,19 +149,20 @@ def _anchors(letters: Bytes, starts: Ints, anchor: int) -> Hashes:
 
 
 @kernel
-def _likely(bloom: Hashes, keys: Hashes) -> Ints:
+def _bloom_hits(bloom: Hashes, keys: Hashes) -> Ints:
+    """The indices of the keys that the Bloom filter may hold."""
     likely, count = np.empty(len(keys), np.int64), 0
     for n in range(len(keys)):
         key, likely[np.uint64(count)] = keys[n], n
-        count += bloom[_slot(bloom, key)] & _bits(key) == _bits(key)
+        count += bloom[_slot(bloom, key)] & _bloom_bits(key) == _bloom_bits(key)
     return likely[:count]
 
 
 @kernel
-def _possible(
+def _candidates(
     letters: Bytes, starts: Ints, firsts: Ints, words: Ints, known: Ints, anchor: int
 ) -> tuple[Ints, Hashes]:
-    """The runs that begin with these words and have a length that is known for their anchor."""
+    """Hash each run that starts at one of `words` and has a length indexed for its anchor."""
     texts, hashes, text = [np.int64(0)][:0], [np.uint64(0)][:0], 0
     for n, word in enumerate(words):
         while firsts[text + 1] <= word:

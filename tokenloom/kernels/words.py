@@ -36,25 +36,27 @@ _PRIME = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Words(NamedTuple):
+    """The words of many texts, by column."""
+
     offsets: Ints
-    """Where each text's words start in the others."""
+    """The index of each text's first word in the other arrays, followed by the total."""
     lengths: Array
     kinds: Array
-    """The classes of all a word's characters together."""
+    """The class bits of each word's characters, ORed together."""
     hashes: Array
 
 
 def words_of(text: pa.LargeStringArray) -> Words:
     data, offsets = from_strings(text)
     # Room for a word in every byte. Pages that are never written cost nothing.
-    room = [np.empty(len(data), dtype) for dtype in (np.uint32, np.uint16, np.uint64)]
+    outputs = [np.empty(len(data), dtype) for dtype in (np.uint32, np.uint16, np.uint64)]
     firsts = np.zeros(len(offsets), np.int64)
-    _split(_frozen(data), offsets, classes(), firsts, *room)
-    return Words(firsts, *(array[: firsts[-1]] for array in room))
+    _split(_read_only(data), offsets, classes(), firsts, *outputs)
+    return Words(firsts, *(array[: firsts[-1]] for array in outputs))
 
 
 def hashes_of(words: list[str]) -> Array:
-    """Of those that are one word each."""
+    """The hashes of `words`, leaving out any that does not split into exactly one word."""
     found = words_of(pa.array(words, pa.large_string()))
     return found.hashes[found.offsets[:-1][np.diff(found.offsets) == 1]]
 
@@ -63,12 +65,12 @@ def runs_between_spaces(text: pa.LargeStringArray) -> tuple[Ints, Ints]:
     """For each text, how many pieces `str.split` gives, and the length of the longest."""
     data, offsets = from_strings(text)
     counts, longest = np.zeros((2, len(text)), np.int64)
-    _measure_runs(_frozen(data), offsets, classes(), counts, longest)
+    _measure_runs(_read_only(data), offsets, classes(), counts, longest)
     return counts, longest
 
 
-def _frozen(data: Bytes) -> Bytes:
-    """numba would compile once for writable bytes and again for others."""
+def _read_only(data: Bytes) -> Bytes:
+    """A read-only view, since numba would compile again for writable arrays."""
     view = data.view()
     view.flags.writeable = False
     return view
@@ -87,14 +89,17 @@ def _measure_runs(data: Bytes, offsets: Ints, table: Classes, counts: Ints, long
 
 
 @inner
-def _stir(state: np.uint64, point: int) -> np.uint64:
+def _hash_step(state: np.uint64, point: int) -> np.uint64:
     state = (state ^ np.uint64(point + 1)) * _PRIME
     return state ^ (state >> np.uint64(32))
 
 
 @inner
-def _core(data: Bytes, start: int, end: int, table: Classes) -> tuple[int, int, bool]:
-    """A run without the signs at its ends, and whether it is an address."""
+def _trim_signs(data: Bytes, start: int, end: int, table: Classes) -> tuple[int, int, bool]:
+    """The bounds of a run without punctuation at its ends, and whether it is a URL or e-mail.
+
+    The full stop of an initial or of a title such as "Dr." is kept.
+    """
     while start < end and table[decode(data, start)[0]] & _SIGN:
         start = decode(data, start)[1]
     stop = end
@@ -115,7 +120,7 @@ def _core(data: Bytes, start: int, end: int, table: Classes) -> tuple[int, int, 
 
 @inner
 def _separates(before: int, point: int, after: int, table: Classes) -> bool:
-    """Whether a sign inside a run is a word of its own."""
+    """Whether a punctuation mark or symbol inside a run is a word of its own."""
     left, right = table[before], table[after]
     if point == _DOT:
         return before == _DOT or after == _DOT or (left & LOWER > 0 and right & UPPER > 0)
@@ -145,13 +150,18 @@ def _split(
                 point, at = decode(data, at)
                 if table[point] & SPACE:
                     break
-                end, length, kind, state = at, length + 1, kind | table[point], _stir(state, point)
+                end, length, kind, state = (
+                    at,
+                    length + 1,
+                    kind | table[point],
+                    _hash_step(state, point),
+                )
             if not kind & _SIGN:  # Most runs are one word.
                 if length:
                     lengths[count], kinds[count], hashes[count] = length, kind, state
                     count += 1
                 continue
-            first, last, address = _core(data, start, end, table)
+            first, last, address = _trim_signs(data, start, end, table)
             here, before, was_alone = start, 32, True
             while here < end:
                 point, following = decode(data, here)
@@ -164,7 +174,7 @@ def _split(
                 if (alone or was_alone or clitic) and not repeats:
                     length, kind, state = 0, 0, _PRIME
                     count += 1
-                length, kind, state = length + 1, kind | table[point], _stir(state, point)
+                length, kind, state = length + 1, kind | table[point], _hash_step(state, point)
                 lengths[count - 1], kinds[count - 1], hashes[count - 1] = length, kind, state
                 here, before, was_alone = following, point, alone
         firsts[row + 1] = count

@@ -1,8 +1,8 @@
 """The order in which rows are trained on: a pure function of the seed and a position.
 
-An epoch deals the shards, in a seeded order, into groups, and goes through each group in a seeded
-permutation of its rows. So a reader needs few files open at a time, and no table of all rows.
-Changing any of this would send every saved state to other rows.
+Each epoch shuffles the shards, cuts them into groups, and visits each group's rows in a seeded
+permutation. So a reader needs only a few files open at a time, and no table of all rows.
+Any change to this would make saved loader states resume at different rows.
 """
 
 import functools
@@ -15,11 +15,11 @@ from tokenloom.hashing import mix
 GROUP_SHARDS = 64
 _ROUNDS = 6
 _PAGE = 2**13
-"""Positions that are worked out together, since NumPy's cost for a few is nearly the same."""
+"""How many positions are computed and cached at once, since NumPy's cost is mostly per call."""
 
 
 class Order:
-    """Epoch after epoch of the numbers below `rows`, which lie `per_shard` to a shard."""
+    """An endless sequence of epochs, each a shuffle of `rows` rows, stored `per_shard` to a shard."""
 
     def __init__(self, rows: int, per_shard: int, seed: int) -> None:
         self._rows, self._per_shard, self._seed = rows, per_shard, seed
@@ -29,7 +29,7 @@ class Order:
         return Order, (self._rows, self._per_shard, self._seed)
 
     def between(self, start: int, stop: int) -> Ints:
-        """The rows at these positions, which count on from one epoch into the next."""
+        """The rows at positions `start` to `stop`. Positions continue across epochs."""
         pieces = [np.empty(0, np.int64)]
         while start < stop:
             epoch, position = divmod(start, self._rows)
@@ -49,21 +49,23 @@ class Order:
         group_of = np.searchsorted(edges, positions, "right") - 1
         for group in np.unique(group_of).tolist():
             first, size = int(edges[group]), int(edges[group + 1] - edges[group])
-            own = group_of == group
-            positions[own] = first + permute(positions[own] - first, size, f"{salt}/{group}")
-        dealt = np.searchsorted(starts, positions, "right") - 1
-        return shards[dealt] * self._per_shard + positions - starts[dealt]
+            in_group = group_of == group
+            positions[in_group] = first + permute(
+                positions[in_group] - first, size, f"{salt}/{group}"
+            )
+        shard_rank = np.searchsorted(starts, positions, "right") - 1
+        return shards[shard_rank] * self._per_shard + positions - starts[shard_rank]
 
 
 def permute(numbers: Ints, count: int, salt: str) -> Ints:
-    """A bijection of the numbers below `count`: a Feistel network, repeated while it lands above."""
+    """Apply a seeded permutation of `range(count)`: a Feistel network with cycle walking."""
     bits = np.uint64(max(((count - 1).bit_length() + 1) // 2, 2))
     low = (np.uint64(1) << bits) - np.uint64(1)
-    values, waiting = numbers.astype(np.uint64), np.arange(len(numbers))
-    while len(waiting):
-        left, right = values[waiting] >> bits, values[waiting] & low
-        for turn in range(_ROUNDS):
-            left, right = right, left ^ (mix(f"{salt}/{turn}", right) & low)
-        values[waiting] = left << bits | right
-        waiting = waiting[values[waiting] >= count]
+    values, pending = numbers.astype(np.uint64), np.arange(len(numbers))
+    while len(pending):
+        left, right = values[pending] >> bits, values[pending] & low
+        for round_number in range(_ROUNDS):
+            left, right = right, left ^ (mix(f"{salt}/{round_number}", right) & low)
+        values[pending] = left << bits | right
+        pending = pending[values[pending] >= count]
     return values.astype(np.int64)

@@ -1,4 +1,4 @@
-"""Where `position_ids` start again in each window, worked out for a shard's windows at a time."""
+"""Finds where `position_ids` restart in each training window."""
 
 import functools
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +11,10 @@ from tokenloom.loader.order import GROUP_SHARDS
 
 
 class Runs:
-    """A run is what a window holds of one document, or of padding. Padding's length is negative."""
+    """The lengths of the runs in each window, computed and cached one shard at a time.
+
+    A run is the part of a window that one document, or padding, fills. Padding has negative length.
+    """
 
     def __init__(self, shards: Shards, size: int, seq_len: int, per_shard: int) -> None:
         self._shards, self._size, self._seq_len, self._per_shard = shards, size, seq_len, per_shard
@@ -21,19 +24,19 @@ class Runs:
         return Runs, (self._shards, self._size, self._seq_len, self._per_shard)
 
     def of(self, rows: list[int]) -> list[int]:
-        """The runs of these windows, end to end."""
-        found: list[int] = []
+        """The run lengths of the windows `rows`, concatenated."""
+        runs: list[int] = []
         table, per_shard = self._table, self._per_shard
         if not self._shards.is_local:
             with ThreadPoolExecutor(REQUESTS) as threads:
                 list(threads.map(table, {row // per_shard for row in rows}))
         for row in rows:
             (firsts, lengths), n = table(row // per_shard), row % per_shard
-            found += lengths[firsts[n] : firsts[n + 1]]
-        return found
+            runs += lengths[firsts[n] : firsts[n + 1]]
+        return runs
 
     def _make_table(self, shard: int) -> tuple[memoryview, memoryview]:
-        """Each window's first run, and the runs' lengths, in the smallest types that hold them."""
+        """For one shard: the index of each window's first run, and all run lengths."""
         windows = np.arange(self._per_shard + 1) * self._seq_len
         start = shard * int(windows[-1])
         starts, ends = self._shards.bounds(start, min(start + int(windows[-1]), self._size))

@@ -1,4 +1,4 @@
-"""Cuts the one global sequence of rows into steps, and each step among the ranks."""
+"""Divides the global order of rows into training steps, and each step among the ranks."""
 
 from dataclasses import dataclass
 
@@ -8,24 +8,26 @@ from tokenloom.loader.order import Order
 
 @dataclass(frozen=True)
 class Schedule:
+    """Which rows each rank trains on at each step."""
+
     order: Order
     start: int
     stop: int
-    """Positions in the order."""
+    """The range of positions in `order` to train on."""
     batch_size: int
-    """For each rank."""
+    """The rows in one rank's batch."""
     ranks: int
 
     def __len__(self) -> int:
         return max(-(-(self.stop - self.start) // (self.batch_size * self.ranks)), 0)
 
     def position(self, step: int) -> int:
-        """Where a step begins."""
+        """The position in the order at which a step begins."""
         return min(self.start + step * self.batch_size * self.ranks, self.stop)
 
     def rows(self, step: int, rank: int) -> Ints:
-        """The last step may be short, and is shared out evenly, the lower ranks first."""
+        """One rank's rows at a step. A short last step is divided evenly, lower ranks first."""
         first = self.position(step)
-        each, extra = divmod(self.position(step + 1) - first, self.ranks)
-        start, stop = (first + n * each + min(n, extra) for n in (rank, rank + 1))
+        per_rank, extra = divmod(self.position(step + 1) - first, self.ranks)
+        start, stop = (first + n * per_rank + min(n, extra) for n in (rank, rank + 1))
         return self.order.between(start, stop)

@@ -18,26 +18,59 @@ except ImportError:
 
 
 class LoadedBatch(dict[str, Any]):
-    """Tensors by name, for `model(**batch)`."""
+    """A batch from a `Loader`: a dict of tensors, ready for `model(**batch)`.
+
+    It has `input_ids`, `labels` and `position_ids`, each int64 and `seq_len` wide, and any other
+    arrays that steps set. `labels` are not shifted, and are -100 on padding and masked tokens.
+
+    Attributes:
+        rows: The rows' numbers in the stream, as `tokenloom trace --row` takes them.
+        state: A JSON dict that resumes a `Loader` after this batch. It is the same on every rank.
+    """
 
     rows: list[int]
-    """Their numbers in the stream, as `tokenloom trace --row` takes them."""
     state: dict[str, Any]
-    """Resumes after this batch. It is the same on every rank."""
 
     def __copy__(self) -> "LoadedBatch":
-        # A DataLoader copies every batch, and the default goes the long way round, as pickle does.
+        # A DataLoader copies every batch, and the default copy uses the slow pickle protocol.
         copy = LoadedBatch(self)
         copy.__dict__.update(self.__dict__)
         return copy
 
 
 class Loader(torch.utils.data.Dataset):  # type: ignore[misc]
-    """One rank's batches. Iterate it, or give it to a `DataLoader` with `batch_size=None`.
+    """One rank's training batches, shuffled and resumable.
 
-    All ranks together go through one sequence of rows, which depends only on the dataset, `seq_len`
-    and `seed`. The state is a position in it, and travels with each batch, so that what workers
-    have fetched ahead never counts as read.
+    Iterate over it, or give it to a `DataLoader` with `batch_size=None` and no sampler. All ranks
+    together read one sequence of rows, which depends only on the dataset, `seq_len` and `seed`.
+    The state is a position in that sequence, so a run can resume with another number of ranks or
+    batch size. Each batch carries its own state, so prefetched batches never count as read.
+
+    Args:
+        data: A `Dataset`, or its folder or URL.
+        stream: The name of the stream to read.
+        batch_size: The rows in each rank's batch.
+        seq_len: The length of a row. By default the dataset's. A dataset packed as `stream` or
+            `concat` can be cut to any length.
+        seed: Chooses each epoch's order.
+        epochs: How many times to read every row.
+        drop_last: Whether to leave out the last step if it is short.
+        rank: This process's rank. By default from the process group, or else `RANK`.
+        world_size: The number of ranks. By default from the process group, or else `WORLD_SIZE`.
+        state: A batch's `state`, to resume after that batch.
+
+    Raises:
+        JobError: If an argument is invalid, or `state` is from another dataset, stream, `seq_len`
+            or seed.
+
+    Example:
+        >>> loader = tokenloom.Loader("out/web", batch_size=4, seq_len=32)
+        >>> batch = next(iter(loader))
+        >>> batch["input_ids"].shape
+        torch.Size([4, 32])
+        >>> resumed = tokenloom.Loader("out/web", batch_size=4, seq_len=32, state=batch.state)
+        >>> len(resumed) == len(loader) - 1
+        True
     """
 
     def __init__(
@@ -55,7 +88,7 @@ class Loader(torch.utils.data.Dataset):  # type: ignore[misc]
         state: Mapping[str, Any] | None = None,
     ) -> None:
         data = data if isinstance(data, Dataset) else open_dataset(data)
-        self._rank, ranks = _place(rank, world_size)
+        self._rank, ranks = _rank_and_world_size(rank, world_size)
         if batch_size < 1 or epochs < 1:
             raise JobError("batch_size and epochs must be at least 1.")
         self._windows = Windows(data.stream(stream), seq_len)
@@ -73,7 +106,7 @@ class Loader(torch.utils.data.Dataset):  # type: ignore[misc]
         self._schedule = Schedule(self._windows.order(seed), start, stop, batch_size, ranks)
 
     def __len__(self) -> int:
-        """The steps that are left, equally many on every rank."""
+        """The number of steps, after `state` if given. It is the same on every rank."""
         return len(self._schedule)
 
     def __iter__(self) -> Iterator[LoadedBatch]:
@@ -93,20 +126,21 @@ class Loader(torch.utils.data.Dataset):  # type: ignore[misc]
         raise JobError("A Loader makes whole batches. Give its DataLoader batch_size=None.")
 
     def _resume(self, state: Mapping[str, Any]) -> int:
+        """The position in a saved state, after checking that the state is for this loader."""
         position = state.get("position") if isinstance(state, Mapping) else None
         if not isinstance(position, int) or position < 0:
             raise JobError("state: this is not a loader's state. Pass a batch's `.state`.")
-        for key, own in self._identity.items():
-            if state.get(key) != own:
+        for key, value in self._identity.items():
+            if state.get(key) != value:
                 raise JobError(
-                    f"state: it is for {key} {state.get(key)}, and this loader has {own}, so its "
+                    f"state: it is for {key} {state.get(key)}, and this loader has {value}, so its "
                     "position means other rows. Use the same, or start without a state."
                 )
         return position
 
 
-def _place(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    """As given, or else the process group's, or else what the launcher has set."""
+def _rank_and_world_size(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    """The given values, or else the process group's, or else those in the environment."""
     if rank is None and world_size is None:
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             return torch.distributed.get_rank(), torch.distributed.get_world_size()

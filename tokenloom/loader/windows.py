@@ -1,4 +1,4 @@
-"""A stream as training sequences: its own rows, or windows of any length."""
+"""Reads a stream as training sequences, with labels and position ids."""
 
 import itertools
 from typing import Any
@@ -15,18 +15,20 @@ from tokenloom.loader.runs import Runs
 
 
 class Windows:
+    """A stream cut into sequences of `seq_len` tokens: its stored rows, or any other length."""
+
     def __init__(self, stream: Stream, seq_len: int | None) -> None:
         self._shards = shards = stream._shards
         manifest, entry = shards.manifest, shards.manifest["streams"][stream.name]
-        own = manifest["seq_len"]
-        if not (seq_len := own if seq_len is None else seq_len) or seq_len < 1:
+        row_length = manifest["seq_len"]
+        if not (seq_len := row_length if seq_len is None else seq_len) or seq_len < 1:
             raise JobError(
                 f"{stream.name} is one long stream, with no rows. "
                 "Give the length of a window as seq_len (--seq-len)."
             )
-        if seq_len != own and not shards.end_to_end:
+        if seq_len != row_length and not shards.end_to_end:
             raise JobError(
-                f"{stream.name} is packed in rows of {own:,}, which other windows would cut apart. "
+                f"{stream.name} is packed in rows of {row_length:,}, which other windows would cut apart. "
                 "Leave out seq_len, or pack it again."
             )
         self.seq_len: int = seq_len
@@ -38,7 +40,7 @@ class Windows:
         shard = shards.positions[min(1, len(shards.positions) - 1)]
         self._per_shard = max(-(-shard // seq_len), 1)
         self._runs = Runs(shards, self._size, seq_len, self._per_shard)
-        self._counting = np.arange(seq_len, dtype=np.int64)
+        self._position_ids = np.arange(seq_len, dtype=np.int64)
 
     def __len__(self) -> int:
         return -(-self._size // self.seq_len)
@@ -47,13 +49,17 @@ class Windows:
         return Order(len(self), self._per_shard, seed)
 
     def batch(self, rows: Ints) -> dict[str, NDArray[Any]]:
-        """These rows as a model takes them. Given none, it is one row of padding."""
+        """The model's inputs for these rows. With no rows, the batch is one row of padding."""
         rows = rows if len(rows) else np.array([len(self)])
-        numbers, counting = rows.tolist(), self._counting.data
+        numbers, position_ids = rows.tolist(), self._position_ids.data
         runs = self._runs.of(numbers)
-        # Padding counts from 0 too, so that a model takes it for a sequence of its own.
-        counts = [counting[: abs(run)] for run in runs]
-        read = self._whole if (max(numbers) + 1) * self.seq_len <= self._size else self._padded
+        # Padding counts from 0 too, so that a model treats it as a separate sequence.
+        counts = [position_ids[: abs(run)] for run in runs]
+        read = (
+            self._read_full
+            if (max(numbers) + 1) * self.seq_len <= self._size
+            else self._read_padded
+        )
         stored = {name: read(name, rows) for name in self._widths}
         tokens, mask = stored.pop(self._tokens), stored.pop(LOSS_MASK, None)
         ids, labels = tokens.astype(np.int64), tokens.astype(np.int64)
@@ -68,13 +74,16 @@ class Windows:
         others = {n: a.astype(np.int64) if a.dtype.kind in "iu" else a for n, a in stored.items()}
         return {"input_ids": ids, "labels": labels, "position_ids": positions, **others}
 
-    def _whole(self, name: str, rows: Ints) -> NDArray[Any]:
+    def _read_full(self, name: str, rows: Ints) -> NDArray[Any]:
         return self._shards.gather(name, rows * self._widths[name], self._widths[name])
 
-    def _padded(self, name: str, rows: Ints) -> NDArray[Any]:
-        """For rows among which one goes past the end of the stream."""
+    def _read_padded(self, name: str, rows: Ints) -> NDArray[Any]:
+        """Read rows of which some run past the end of the stream, and pad those."""
         width, is_whole = self._widths[name], rows < self._size // self.seq_len
-        whole, fill = self._whole(name, rows[is_whole]), self._pad if name == self._tokens else 0
+        whole, fill = (
+            self._read_full(name, rows[is_whole]),
+            self._pad if name == self._tokens else 0,
+        )
         array = np.full((len(rows), width), fill, whole.dtype)
         array[is_whole] = whole
         for line in np.flatnonzero(~is_whole):

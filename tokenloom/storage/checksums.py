@@ -1,4 +1,4 @@
-"""Writes files while taking their SHA-256, and lists the sums as `sha256sum -c` reads them."""
+"""Writes files while computing their SHA-256, and lists the checksums for `sha256sum -c`."""
 
 import hashlib
 import io
@@ -11,16 +11,18 @@ from tokenloom.storage.location import Location
 from tokenloom.storage.uncached import releasing
 
 _SLICE = 2**20
-"""Bytes that are hashed and then written while they are still in the processor's cache."""
+"""The bytes hashed and written at a time: few enough to stay in the CPU cache in between."""
 
 
 class FileSum(TypedDict):
+    """A file's size and checksum, as the manifest lists them."""
+
     size: int
     sha256: str
 
 
 class _HashingFile(io.RawIOBase):
-    """Only goes forward, so that the sum is that of the file."""
+    """A file that hashes what is written to it. It cannot seek, so the hash is that of the file."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self.file, self.hash = file, hashlib.sha256()
@@ -36,7 +38,7 @@ class _HashingFile(io.RawIOBase):
         return self.file.write(data)
 
     def write_bulk(self, data: memoryview) -> None:
-        """For many bytes that will not be read again soon."""
+        """Write a large buffer without keeping it in the operating system's page cache."""
         with releasing(self.file) as release:
             for start in range(0, len(data), _SLICE):
                 self.write(data[start : start + _SLICE])
@@ -44,9 +46,10 @@ class _HashingFile(io.RawIOBase):
 
 
 class SummedFolder:
-    """Creates files below `prefix` in `root`, and keeps their sums by their names from `root`.
+    """A folder that records the checksum of each file written. An exporter's `folder` is one.
 
-    It refuses to write the names in `taken`.
+    Files are created below `prefix` in `root`, and `sums` holds them by their path from `root`.
+    The names in `taken` cannot be written.
     """
 
     def __init__(
@@ -56,28 +59,35 @@ class SummedFolder:
         self.sums: dict[str, FileSum] = {}
 
     def fresh(self) -> "SummedFolder":
-        """The same folder with no sums yet, for a task."""
+        """A copy with no checksums recorded yet, for a task to write with."""
         return SummedFolder(self._root, self._prefix, self._taken)
 
     def adopt(self, written: Iterable[Mapping[str, FileSum]]) -> None:
-        """Take over the sums of the files that tasks wrote, perhaps on other machines."""
+        """Record the checksums of files that tasks wrote, checking that the files are visible here."""
         below = self._root / self._prefix.rstrip("/") if self._prefix else self._root
         present = below.files()
-        for name, total in (item for sums in written for item in sums.items()):
+        for name, checksum in (item for sums in written for item in sums.items()):
             if name in self.sums:
                 raise TokenloomError(
                     f"{self._root / name} was written twice. Rename one of the two."
                 )
-            if present.get(name.removeprefix(self._prefix)) != total["size"]:
+            if present.get(name.removeprefix(self._prefix)) != checksum["size"]:
                 raise TokenloomError(
                     f"a worker wrote {self._root / name}, but this machine cannot see it. "
                     "Use a URL, or a path that is mounted on every node."
                 )
-            self.sums[name] = total
+            self.sums[name] = checksum
 
     @contextmanager
     def create(self, name: str) -> Iterator[_HashingFile]:
-        """A binary file to `write` to, which appears whole when the block ends."""
+        """Open a new file for writing. It appears whole when the block ends, or not at all.
+
+        Args:
+            name: The file's path within the folder. Subfolders are made as needed.
+
+        Yields:
+            A binary file that has `write` and `tell`, and cannot seek.
+        """
         if not is_inside(name):
             raise TokenloomError(f"{name!r} is not a file name inside {self._root / self._prefix}.")
         name = self._prefix + name
@@ -89,6 +99,12 @@ class SummedFolder:
             self.sums[name] = {"size": file.tell(), "sha256": hashing.hash.hexdigest()}
 
     def write(self, name: str, data: Any) -> None:
+        """Write a whole file.
+
+        Args:
+            name: The file's path within the folder. Subfolders are made as needed.
+            data: Its content, as bytes or any other buffer, such as a NumPy array.
+        """
         with self.create(name) as file:
             file.write(data)
 
@@ -100,7 +116,7 @@ def is_inside(name: str) -> bool:
 
 
 def sha256sums(files: Mapping[str, FileSum], listing: str, content: bytes) -> bytes:
-    """Of `files`, and of the file named `listing`, which has this content and lists them."""
+    """The content of SHA256SUMS: `files`, plus the file `listing`, whose bytes are `content`."""
     sums = {name: file["sha256"] for name, file in files.items()}
     sums[listing] = hashlib.sha256(content).hexdigest()
     return "".join(f"{sums[name]}  {name}\n" for name in sorted(sums)).encode()

@@ -1,8 +1,9 @@
-"""Says in a sentence what to do when the Hugging Face Hub does not give something."""
+"""Explains errors from the Hugging Face Hub."""
 
 
 def remedy(error: BaseException) -> str:
-    # The client may wrap what the Hub said in an error about its cache.
+    """A clause that gives the likely cause of a Hub error, and what to do about it."""
+    # The client may wrap the Hub's error in one about its local cache.
     kinds = {type(each).__name__ for each in (error, error.__cause__)}
     if "GatedRepoError" in kinds:
         return "it is gated, so accept its terms on huggingface.co and run `hf auth login`."

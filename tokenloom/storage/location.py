@@ -1,4 +1,7 @@
-"""A path or URL, with the few operations that every store has. None renames or appends remotely."""
+"""`Location`: a local path or an fsspec URL, with the operations that every store supports.
+
+Nothing here renames or appends to a remote file, because object stores cannot.
+"""
 
 import errno
 import io
@@ -24,7 +27,7 @@ from tokenloom.terminal import one_line
 T = TypeVar("T")
 
 TEMPORARY = re.compile(r"(^|/)\.[^/]*\.[0-9a-f]{32}\.tmp$")
-"""What a local write that was killed leaves behind."""
+"""Matches the temporary file that a local write leaves behind if it is killed."""
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
 
 
@@ -34,6 +37,11 @@ class MissingFileError(TokenloomError):
 
 @dataclass(frozen=True, slots=True)
 class Location:
+    """A file or folder, local or remote, with the fsspec `options` needed to reach it.
+
+    Storage errors are raised as `TokenloomError`s that name the location and hide credentials.
+    """
+
     url: str
     options: dict[str, Any] = field(default_factory=dict, repr=False, hash=False)
     here: str = field(default_factory=working_directory, repr=False, compare=False)
@@ -41,7 +49,10 @@ class Location:
 
     @classmethod
     def of(cls, path: str | os.PathLike[str], options: dict[str, Any] | None = None) -> Self:
-        """A local path is made to mean the same in every process: absolute, unless uploaded."""
+        """The location of a user's path or URL, in a form that means the same in every process.
+
+        A local path is made absolute, unless it is inside a Ray job's uploaded working directory.
+        """
         url = os.fspath(path).removeprefix("file://")
         if "://" in url:
             return cls(url.rstrip("/"), options or {})
@@ -58,11 +69,11 @@ class Location:
         return Location(f"{self.url}/{name}", self.options, self.here)
 
     def __str__(self) -> str:
-        """Its name: no credentials, and relative if it is under the working directory."""
+        """The name to store: without credentials, and relative if below the working directory."""
         return self.url.removeprefix(self.here + "/") if self.is_local else redact(self.url)
 
     def __format__(self, spec: str) -> str:
-        """In a message, where a name must not start a line. `str` gives the name to store."""
+        """The name for a message: like `str`, but with control characters escaped."""
         return format(one_line(str(self)), spec)
 
     @property
@@ -79,7 +90,7 @@ class Location:
         import fsspec
 
         try:
-            # Other processes write what this one lists, so no listing may be remembered.
+            # Other processes write what this one lists, so listings must not be cached.
             return fsspec.core.url_to_fs(self.url, **{"use_listings_cache": False, **self.options})
         except ImportError as error:
             extra = _EXTRAS.get(self.url.partition("://")[0])
@@ -89,9 +100,9 @@ class Location:
             raise JobError(f"{self}: {redact(str(error), self.url)}") from None
 
     def request(self, action: Callable[[Any, str], T]) -> T:
-        """Call `action(filesystem, path)`, with retries, and with errors that name this place."""
+        """Call `action(filesystem, path)` with retries. Errors name this location."""
         filesystem, path = self.filesystem()
-        with self._explaining(Exception):
+        with self._translating_errors(Exception):
             return retrying(lambda: action(filesystem, path))
 
     def exists(self) -> bool:
@@ -118,11 +129,12 @@ class Location:
             return {}
 
     def read(self, start: int = 0, stop: int | None = None) -> bytes:
+        """Bytes `start` to `stop` of the file, or all of it by default."""
         if not self.is_local:
             if stop is not None and stop <= start:
                 return b""
             return self.request(lambda fs, path: fs.cat_file(path, start=start or None, end=stop))
-        with self._explaining(OSError), open(self.url, "rb") as file:
+        with self._translating_errors(OSError), open(self.url, "rb") as file:
             file.seek(start)
             return file.read(-1 if stop is None else stop - start)
 
@@ -130,18 +142,18 @@ class Location:
         """Like `read`, but a local file is mapped, so only the pages that are touched are read."""
         if not self.is_local:
             return memoryview(self.read(start, stop))
-        with self._explaining(OSError), open(self.url, "rb") as file:
+        with self._translating_errors(OSError), open(self.url, "rb") as file:
             if not os.fstat(file.fileno()).st_size:
                 return memoryview(b"")
             return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))[start:stop]
 
     def open(self, size: int, sequential: bool = False) -> IO[bytes]:
-        """A seekable reader of a file of a known size."""
+        """Open a file of known `size` as a seekable reader. `sequential` reads further ahead."""
         if not self.is_local:
             return io.BufferedReader(
                 remote.RangedFile(self.read, size), 2**23 if sequential else 2**16
             )
-        with self._explaining(OSError):
+        with self._translating_errors(OSError):
             return open(self.url, "rb")
 
     def write(self, data: bytes) -> None:
@@ -150,10 +162,10 @@ class Location:
 
     @contextmanager
     def create(self) -> Iterator[IO[bytes]]:
-        """A file to write, which appears whole when the block ends, or not at all."""
-        with self._explaining(OSError):
+        """Open a file for writing. It appears whole when the block ends, or not at all."""
+        with self._translating_errors(OSError):
             if not self.is_local:
-                # The local copy is what lets a failed upload start again.
+                # Spool to a local file, so that a failed upload can be retried.
                 with tempfile.NamedTemporaryFile(prefix="tokenloom-") as spool:
                     yield spool
                     spool.flush()
@@ -177,7 +189,7 @@ class Location:
                 if names:  # One call, so that the store's client can delete in batches.
                     self.request(lambda fs, path: remote.delete(fs, path, names))
             return
-        with self._explaining(OSError):
+        with self._translating_errors(OSError):
             for name in names:
                 Path(self.url, name).unlink(missing_ok=True)
         folders = {folder for name in names for folder in Path(name).parents[:-1]}
@@ -192,7 +204,8 @@ class Location:
             self.remove(self.files())
 
     @contextmanager
-    def _explaining(self, kind: type[Exception]) -> Iterator[None]:
+    def _translating_errors(self, kind: type[Exception]) -> Iterator[None]:
+        """Re-raise errors of type `kind` as `TokenloomError`s that name this location."""
         try:
             yield
         except TokenloomError:

@@ -20,7 +20,7 @@ Confirm = Callable[[], None]
 
 
 def lock(folder: Location, say: Callable[[str], None]) -> AbstractContextManager[Confirm]:
-    """Hold `folder`. Calling the result raises if the hold has been lost since."""
+    """Lock `folder` for a block. The yielded function raises if the lock has since been lost."""
     return _flock(folder) if folder.is_local else _Lease(folder, say).held()
 
 
@@ -32,6 +32,7 @@ def _busy(folder: Location) -> TokenloomError:
 
 @contextmanager
 def _flock(folder: Location) -> Iterator[Confirm]:
+    """Lock a local folder with `flock`, which the system releases if the process dies."""
     path, existed = (folder / LOCK).url, folder.exists()
     try:
         os.makedirs(folder.url, exist_ok=True)
@@ -40,7 +41,7 @@ def _flock(folder: Location) -> Iterator[Confirm]:
         raise TokenloomError(f"{folder}: cannot write here: {error.strerror}.") from None
 
     def confirm() -> None:
-        # The holder deletes the file as it leaves, so a lock may be on a file that is gone.
+        # A holder deletes the file on release, so the file that was locked may no longer exist.
         if not (os.path.exists(path) and os.path.samestat(os.stat(path), os.fstat(descriptor))):
             raise _busy(folder)
 
@@ -61,9 +62,9 @@ def _flock(folder: Location) -> Iterator[Confirm]:
 
 
 class _Lease:
-    """A file that names its holder and changes every few seconds.
+    """A lock for a remote folder: a file that names its holder, rewritten every few seconds.
 
-    Life is judged by watching for a change, so the machines' clocks need not agree.
+    A waiting run watches for the file to change, so the machines' clocks need not agree.
     """
 
     def __init__(self, folder: Location, say: Callable[[str], None]) -> None:
@@ -73,7 +74,7 @@ class _Lease:
 
     @contextmanager
     def held(self) -> Iterator[Confirm]:
-        self._outwait()
+        self._wait_for_expiry()
         self._write()
         # Of two runs that both found the folder free, only the later writer reads itself back.
         time.sleep(LEASE_SECONDS / 30)
@@ -89,7 +90,8 @@ class _Lease:
                 self._confirm()
                 self._folder.remove([LOCK])
 
-    def _outwait(self) -> None:
+    def _wait_for_expiry(self) -> None:
+        """Wait until any existing lease is released or expires. Raises if it is renewed."""
         if (seen := self._read()) is None:
             return
         self._say(

@@ -1,4 +1,4 @@
-"""A location's operations in the terms of an fsspec file system, with the stores' quirks."""
+"""`Location`'s remote operations on an fsspec file system, allowing for the stores' quirks."""
 
 import glob
 import io
@@ -9,6 +9,7 @@ from typing import Any
 
 
 def sizes(filesystem: Any, folder: str) -> dict[str, int]:
+    """The size of every file below `folder`, by its relative name."""
     below = folder.rstrip("/") + "/"
     return {
         name.removeprefix(below): info["size"]
@@ -19,11 +20,11 @@ def sizes(filesystem: Any, folder: str) -> dict[str, int]:
 
 def delete(filesystem: Any, folder: str, names: list[str]) -> None:
     paths = [f"{folder}/{name}" for name in names]
-    # `rm` would take a name with a bracket in it for a glob, and some stores' stop at a missing file.
-    together = [path for path in paths if filesystem.async_impl and not glob.has_magic(path)]
-    if together:
-        filesystem.rm(together)
-    for path in set(paths) - set(together):
+    # Bulk `rm` treats a bracket in a name as a glob, and on some stores stops at a missing file.
+    bulk = [path for path in paths if filesystem.async_impl and not glob.has_magic(path)]
+    if bulk:
+        filesystem.rm(bulk)
+    for path in set(paths) - set(bulk):
         with suppress(FileNotFoundError):
             filesystem.rm_file(path)
 
@@ -39,7 +40,7 @@ def upload(filesystem: Any, local: str, path: str) -> None:
 
 
 class RangedFile(io.RawIOBase):
-    """A remote file in which each read is one request, so that a dropped one can be repeated."""
+    """A remote file in which each read is one ranged request, so a failed read can be retried."""
 
     def __init__(self, read: Callable[[int, int], bytes], size: int) -> None:
         self._read, self._size, self._position = read, size, 0

@@ -1,4 +1,4 @@
-"""Tries a request to a store again when the failure looks as if it will pass."""
+"""Retries requests to a store after transient failures."""
 
 import errno
 import random
@@ -9,9 +9,9 @@ from typing import TypeVar
 T = TypeVar("T")
 
 PAUSES = (0.2, 0.5, 1, 2, 4, 8, 16)
-_PASSING_STATUS = {408, 429, 500, 502, 503, 504}
-# The clients' exceptions are known by name, since none of those libraries need be installed.
-_PASSING_KINDS = {
+_TRANSIENT_STATUSES = {408, 429, 500, 502, 503, 504}
+# Exception classes are matched by name, since the stores' client libraries are optional.
+_TRANSIENT_ERRORS = {
     "ConnectionError",
     "TimeoutError",
     "HTTPClientError",
@@ -23,7 +23,7 @@ _PASSING_KINDS = {
 }
 
 
-def will_pass(error: BaseException | None) -> bool:
+def is_transient(error: BaseException | None) -> bool:
     """Whether the error, or one that caused it, is throttling or a dropped connection."""
     while error is not None:
         response = getattr(error, "response", None)
@@ -31,9 +31,9 @@ def will_pass(error: BaseException | None) -> bool:
         if isinstance(response, dict):
             status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
         if (
-            (isinstance(status, int) and status in _PASSING_STATUS)
+            (isinstance(status, int) and status in _TRANSIENT_STATUSES)
             or getattr(error, "errno", None) == errno.EBUSY
-            or any(kind.__name__ in _PASSING_KINDS for kind in type(error).__mro__)
+            or any(kind.__name__ in _TRANSIENT_ERRORS for kind in type(error).__mro__)
         ):
             return True
         error = error.__cause__
@@ -41,12 +41,13 @@ def will_pass(error: BaseException | None) -> bool:
 
 
 def retrying(request: Callable[[], T]) -> T:
+    """Call `request`, retrying transient failures with exponential backoff."""
     for pause in PAUSES:
         try:
             return request()
         except Exception as error:
-            if not will_pass(error):
+            if not is_transient(error):
                 raise
-        # The jitter keeps a throttled cluster from coming back in step.
+        # Jitter keeps the workers of a throttled cluster from all retrying at once.
         time.sleep(pause * random.uniform(0.5, 1.5))
     return request()

@@ -14,9 +14,9 @@ _SECRET_KEY = re.compile(
 
 
 def redact(text: str, url: str = "") -> str:
-    """`text` with the user, password and query cut from every URL in it.
+    """`text` with the user, password and query removed from every URL in it.
 
-    A store's client may also quote pieces of the `url` that it was given.
+    The password in `url` is also hidden wherever it occurs, since a client's error may quote it.
     """
     if (user := _USER.search(url)) and (password := user[1].partition(":")[2]):
         text = text.replace(password, "***")

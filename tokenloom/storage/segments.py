@@ -1,4 +1,4 @@
-"""Arrow tables or plain bytes, stored end to end in one file, each checksummed and readable on its own."""
+"""Segments: Arrow tables or bytes stored end to end in a file, each with its own checksum."""
 
 from dataclasses import dataclass
 from typing import IO, Any
@@ -13,7 +13,7 @@ _ALIGNMENT = 64
 
 
 class DamagedError(TokenloomError):
-    """A file that tokenloom wrote for itself no longer holds what was written."""
+    """An intermediate file is missing, or no longer holds what tokenloom wrote to it."""
 
     @classmethod
     def at(cls, location: Location) -> "DamagedError":
@@ -22,13 +22,15 @@ class DamagedError(TokenloomError):
 
 @dataclass(frozen=True, slots=True)
 class Segment:
+    """A reference to a byte range of a file, with its checksum. It can be read on its own."""
+
     location: Location
     start: int
     stop: int
     checksum: int
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # The driver sends millions, and a dataclass's own way is several times slower.
+        # The driver pickles millions of these, and the default is several times slower.
         return Segment, (self.location, self.start, self.stop, self.checksum)
 
     @property
@@ -36,16 +38,18 @@ class Segment:
         return self.stop - self.start
 
     def check(self) -> memoryview:
+        """The segment's bytes, after verifying their checksum."""
         data = self.view()
         if xxhash.xxh3_64_intdigest(data) != self.checksum:
             raise DamagedError.at(self.location)
         return data
 
     def read(self) -> pa.Table:
+        """The segment's Arrow table, after verifying its checksum."""
         return pa.ipc.open_stream(pa.py_buffer(self.check())).read_all()
 
     def peek(self) -> pa.Table:
-        """`read` without the checksum, for taking a little from a large mapped table."""
+        """Like `read` but skips the checksum, to take a few rows from a large mapped table."""
         try:
             table = pa.ipc.open_stream(pa.py_buffer(self.view())).read_all()
             table.validate()
@@ -54,7 +58,7 @@ class Segment:
         return table
 
     def view(self) -> memoryview:
-        """The bytes, without the checksum."""
+        """The segment's bytes, unverified."""
         try:
             return self.location.view(self.start, self.stop)
         except MissingFileError:
@@ -64,7 +68,7 @@ class Segment:
 class SegmentWriter:
     """Appends segments to `file`, which will be stored at `location`."""
 
-    closed = False  # Arrow asks this of a sink.
+    closed = False  # Arrow requires this attribute of a file that it writes to.
 
     def __init__(self, location: Location, file: IO[bytes]) -> None:
         self._location, self._file = location, file
@@ -72,10 +76,11 @@ class SegmentWriter:
 
     @property
     def size(self) -> int:
-        """Of the segment that is being written."""
+        """The bytes written so far to the current segment."""
         return self._file.tell() - self._start
 
     def add(self, table: pa.Table) -> Segment:
+        """Write `table` and end the segment."""
         with pa.ipc.new_stream(self, table.schema) as stream:
             stream.write_table(table)
         return self.end()
@@ -85,7 +90,7 @@ class SegmentWriter:
         self._file.write(data)
 
     def end(self) -> Segment:
-        """All that was written since the last one."""
+        """End the current segment, which holds all that was written since the previous one."""
         segment = Segment(self._location, self._start, self._file.tell(), self._hash.intdigest())
         self._file.write(bytes(-segment.stop % _ALIGNMENT))
         self._start = self._file.tell()
@@ -94,5 +99,6 @@ class SegmentWriter:
 
 
 def store(location: Location, table: pa.Table) -> Segment:
+    """Write `table` as a file of one segment."""
     with location.create() as file:
         return SegmentWriter(location, file).add(table)

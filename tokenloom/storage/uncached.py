@@ -1,7 +1,7 @@
-"""Writes a large file without leaving it in the operating system's cache.
+"""Writes a large file without leaving it in the operating system's page cache.
 
-Shards are as large as the parts that they are gathered from, and would push those out of memory.
-Using the same few pages again is also cheaper than taking fresh ones, by far on a virtual machine.
+Shards are as large as the parts that they are gathered from, and would evict those from memory.
+Reusing the same few pages is also cheaper than allocating new ones, above all on a virtual machine.
 """
 
 import os
@@ -16,7 +16,10 @@ _STEP = 2**22
 
 @contextmanager
 def releasing(file: IO[bytes]) -> Iterator[Callable[[], None]]:
-    """Gives a function to call after each write. It never waits: on a slow disk, more stays cached."""
+    """Yield a function to call after each write, which evicts the written pages from the cache.
+
+    It never blocks, so on a slow disk more stays cached.
+    """
     if sys.platform != "linux":
         yield lambda: None
         return
@@ -27,8 +30,8 @@ def releasing(file: IO[bytes]) -> Iterator[Callable[[], None]]:
         nonlocal released, last
         if file.tell() >= released + _STEP and (last is None or last.done()):
             released += _STEP
-            # This sends new pages to the disk, and drops those that have arrived. It is only
-            # advice, so a failure is of no account.
+            # This starts writing dirty pages and evicts clean ones. It is only advice, so a
+            # failure is ignored.
             last = thread.submit(
                 os.posix_fadvise, file.fileno(), 0, released, os.POSIX_FADV_DONTNEED
             )

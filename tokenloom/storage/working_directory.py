@@ -6,6 +6,7 @@ from contextlib import suppress
 
 
 def working_directory() -> str:
+    """The current directory, even if Ray has deleted and recreated it."""
     try:
         return sys.intern(os.getcwd())
     except FileNotFoundError:
@@ -18,5 +19,5 @@ def working_directory() -> str:
 
 
 def is_upload(folder: str) -> bool:
-    """Whether this is Ray's copy of a submitted folder. Each node has one, named for its content."""
+    """Whether `folder` is a node's copy of a Ray job's working directory, named by its hash."""
     return os.path.basename(os.path.dirname(folder)) == "working_dir_files"

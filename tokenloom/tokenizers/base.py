@@ -1,4 +1,4 @@
-"""What every kind of tokenizer gives, and how it fails."""
+"""The interface that every reference tokenizer implements, and the errors of tokenizing."""
 
 from collections.abc import Callable
 from typing import Protocol, TypeVar
@@ -12,7 +12,7 @@ from tokenloom.errors import TokenloomError
 T = TypeVar("T")
 
 Tokens = tuple[Array, Ints]
-"""The ids of several texts end to end, and the offsets of each text's."""
+"""The token ids of several texts, concatenated, and the offsets at which each text starts."""
 Located = tuple[Array, Ints, Ints]
 """One text's ids, and the characters at which each token starts and ends."""
 BREAK = "\ufdd0\ufdef"
@@ -20,7 +20,7 @@ BREAK = "\ufdd0\ufdef"
 
 
 class MismatchError(TokenloomError):
-    """The fast path gave other tokens than the reference."""
+    """The fast path and the reference gave different tokens."""
 
     @classmethod
     def on(cls, what: str) -> "MismatchError":
@@ -39,18 +39,20 @@ class NoTokensError(TokenloomError):
 
 
 class Reference(Protocol):
+    """A tokenizer run by its own library, which defines the correct tokens."""
+
     @property
     def vocab_size(self) -> int: ...
 
     def encode(self, texts: pa.LargeStringArray) -> Tokens:
-        """The texts' own tokens, with nothing added around them."""
+        """Tokenize texts, adding no BOS or EOS."""
 
     def locate(self, text: str) -> Located:
-        """Every `BREAK` is passed over, though the offsets count it."""
+        """Tokenize one text, with character offsets. A `BREAK` gives no token, but offsets count it."""
 
     @property
     def sizes(self) -> Ints | None:
-        """Each token's bytes, if tokens are plain runs of a text's bytes."""
+        """The length in bytes of each token, or None if the tokenizer is not byte-level."""
 
     def decode(self, ids: list[int]) -> str: ...
 
@@ -59,11 +61,11 @@ class Reference(Protocol):
     def special_tokens(self) -> list[str]: ...
 
     def added_before(self) -> list[int]:
-        """What the tokenizer itself puts in front of a text."""
+        """The ids, such as BOS, that the tokenizer would put before a text by default."""
 
 
 def explaining(encode: Callable[[str], T], text: str) -> T:
-    """`encode(text)`, with a failure of the library raised as a `NoTokensError`."""
+    """Call `encode(text)`, raising any failure of the library as a `NoTokensError`."""
     try:
         return encode(text)
     except BaseException as error:
@@ -76,18 +78,21 @@ def explaining(encode: Callable[[str], T], text: str) -> T:
 
 
 def locate_between_breaks(reference: Reference, sizes: Ints, text: str) -> Located:
-    """`Reference.locate`, for tokens that are plain runs of bytes, of these sizes."""
-    found, start = [], 0
+    """Implement `Reference.locate` for a byte-level tokenizer, given its tokens' `sizes`."""
+    pieces, start = [], 0
     for piece in text.split(BREAK):
         ids = reference.encode(pa.array([piece], pa.large_string()))[0]
         starts, ends = characters_of(np.frombuffer(piece.encode(), np.uint8), sizes[ids])
-        found.append((ids, starts + start, ends + start))
+        pieces.append((ids, starts + start, ends + start))
         start += len(piece) + len(BREAK)
-    ids, starts, ends = map(np.concatenate, zip(*found, strict=True))
+    ids, starts, ends = map(np.concatenate, zip(*pieces, strict=True))
     return ids, starts, ends
 
 
 def characters_of(data: Array, sizes: Ints) -> tuple[Ints, Ints]:
-    """Where runs of UTF-8 bytes start and end, in characters. Two runs may share one."""
+    """The character offsets of consecutive runs of `sizes` bytes in the UTF-8 `data`.
+
+    Two runs that split a character both cover it.
+    """
     before, cuts = offsets_of(data & 0xC0 != 0x80), offsets_of(sizes)
     return before[cuts[:-1] + 1] - 1, before[cuts[1:]]

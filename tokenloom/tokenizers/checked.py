@@ -1,8 +1,8 @@
-"""The fast path, trusted only as far as it has been compared with the reference.
+"""Runs the fast path only on text for which it has been checked against the reference.
 
 The two libraries know different versions of Unicode. So each code point is compared in several
-contexts the first time that it is met, and texts that hold one on which they differ go to the
-reference. No list of code points is kept, so no new version of a library can outdate one.
+contexts when it is first seen, and a text that holds one on which they differ goes to the
+reference. There is no fixed list of such code points that a library's upgrade could outdate.
 """
 
 import sys
@@ -32,29 +32,31 @@ _UNSEEN, _AGREES, _DIFFERS = 0, 1, 2
 
 
 class Checked:
+    """Encodes with the fast path, and falls back to the reference for texts where that is unsafe."""
+
     def __init__(self, fast: Fast, reference: Reference) -> None:
         self._fast, self._reference = fast, reference
         self._verdicts = np.zeros(sys.maxunicode + 1, np.uint8)
 
     def probe(self) -> None:
-        """Compare the two on a little of everything, and on the tokenizer's special strings."""
+        """Raise `MismatchError` if the two differ on varied test texts or on special tokens."""
         special = [f"{token}a {token} b" for token in self._reference.special_tokens()[:64]]
         texts = [*_PROBE, *special]
-        # Only ASCII is compared unprotected: other characters may be sent to the reference.
+        # In effect this tests ASCII: `encode` sends other characters that differ to the reference.
         strings = pa.array(texts, pa.large_string())
         if len(wrong := differing(self.encode(strings), self._reference.encode(strings))):
             raise MismatchError.on(f"the test text {texts[wrong[0]]!a}")
 
     def encode(self, texts: pa.LargeStringArray) -> Tokens:
         tokens = self._fast.encode(texts)
-        if len(rows := np.union1d(self._untrusted(texts), self._fast.cannot(texts, tokens))):
+        if len(rows := np.union1d(self._untrusted(texts), self._fast.unreliable(texts, tokens))):
             return _replace(tokens, rows, self._reference.encode(texts.take(to_arrow(rows))))
         return tokens
 
     def _untrusted(self, texts: pa.LargeStringArray) -> Ints:
-        """The texts that hold a code point on which the two libraries differ."""
+        """The indices of the texts that hold a code point on which the two libraries differ."""
         data, offsets = from_strings(texts)
-        codes = np.frombuffer(_beyond_ascii(data).decode().encode("utf-32-le"), "<u4")
+        codes = np.frombuffer(_non_ascii_bytes(data).decode().encode("utf-32-le"), "<u4")
         self._compare(np.unique(codes[self._verdicts[codes] == _UNSEEN]))
         differs = self._verdicts[codes] == _DIFFERS
         if not differs.any():
@@ -63,27 +65,28 @@ class Checked:
         return np.unique(np.searchsorted(offsets, first_bytes[differs], "right") - 1)
 
     def _compare(self, codes: NDArray[np.uint32]) -> None:
+        """Compare the two libraries on new code points, and record the verdicts."""
         for start in range(0, len(codes), 4096):
-            some = codes[start : start + 4096]
-            texts = pa.array([_CONTEXTS.format(chr(c)) for c in some.tolist()], pa.large_string())
-            self._verdicts[some] = _AGREES
+            batch = codes[start : start + 4096]
+            texts = pa.array([_CONTEXTS.format(chr(c)) for c in batch.tolist()], pa.large_string())
+            self._verdicts[batch] = _AGREES
             wrong = differing(self._fast.encode(texts), self._reference.encode(texts))
-            self._verdicts[some[wrong]] = _DIFFERS
+            self._verdicts[batch[wrong]] = _DIFFERS
 
 
-def differing(ours: Tokens, theirs: Tokens) -> Ints:
-    """The positions of the texts whose tokens are not the same."""
-    pairs = zip(runs_of(*ours), runs_of(*theirs), strict=True)
+def differing(first: Tokens, second: Tokens) -> Ints:
+    """The indices of the texts whose tokens differ between two results."""
+    pairs = zip(runs_of(*first), runs_of(*second), strict=True)
     return np.flatnonzero([one != other for one, other in pairs])
 
 
-def _beyond_ascii(data: NDArray[np.uint8]) -> bytes:
-    """Those bytes alone. Most text has few, so they are first looked for eight at a time."""
+def _non_ascii_bytes(data: NDArray[np.uint8]) -> bytes:
+    """The non-ASCII bytes of `data`. Most text has few, so they are sought 8 bytes at a time."""
     whole = len(data) - len(data) % 8
-    eights = data[:whole].view(np.uint64)
-    found = eights[eights & np.uint64(0x8080808080808080) != 0]
-    near = np.concatenate([found.view(np.uint8), data[whole:]])
-    return near[near >= 0x80].tobytes()
+    words = data[:whole].view(np.uint64)
+    found = words[words & np.uint64(0x8080808080808080) != 0]
+    candidates = np.concatenate([found.view(np.uint8), data[whole:]])
+    return candidates[candidates >= 0x80].tobytes()
 
 
 def _replace(tokens: Tokens, rows: Ints, others: Tokens) -> Tokens:

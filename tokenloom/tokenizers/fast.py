@@ -1,4 +1,4 @@
-"""gigatoken, set up to do what the reference does. `checked.py` decides how far to trust it."""
+"""The fast path: gigatoken, configured to match the reference. `checked.py` verifies it."""
 
 import json
 import tempfile
@@ -23,6 +23,8 @@ class UnsupportedError(Exception):
 
 
 class Fast:
+    """A tokenizer run by gigatoken. Use it through `Checked`, since it can be wrong by itself."""
+
     def __init__(self, spec: TokenizerSpec) -> None:
         self._spec = spec
         try:
@@ -40,8 +42,8 @@ class Fast:
         ids = self._tokenizer.encode_batch(ak.Array(strings), parallel=False).layout
         return np.asarray(ids.content.data), np.asarray(ids.offsets.data)
 
-    def cannot(self, texts: pa.LargeStringArray, tokens: Tokens) -> Ints:
-        """The texts whose `tokens` cannot stand, and which only the reference can answer for."""
+    def unreliable(self, texts: pa.LargeStringArray, tokens: Tokens) -> Ints:
+        """The indices of the texts whose `tokens` may be wrong, and must come from the reference."""
         ids, cuts = tokens
         rows = np.empty(0, np.int64)
         if ids.max(initial=0) >= self._spec.vocab_size:  # See `_add_missing_bytes`.
@@ -57,6 +59,7 @@ class Fast:
 
 
 def _has_long_run(data: Array) -> bool:
+    """Whether some window of `_WINDOW` bytes is all whitespace, or has none."""
     spaces = (data[: len(data) - len(data) % _WINDOW] <= ord(" ")).reshape(-1, _WINDOW)
     return bool((spaces.all(axis=1) | ~spaces.any(axis=1)).any())
 
@@ -79,10 +82,10 @@ def _huggingface(spec: TokenizerSpec) -> gigatoken.Tokenizer:
 
 
 def _split_digits_as_added_tokens(model: dict[str, Any]) -> None:
-    """gigatoken has no pre-tokenizer that parts every digit from its neighbours, as SmolLM's does.
+    """Emulate a pre-tokenizer that isolates every digit, as SmolLM's does and gigatoken cannot.
 
-    An added token is cut out of the text in just the same way. Digits outside ASCII are found to
-    differ, as any character would be, and go to the reference.
+    An added token is cut out of the text in the same way, so each ASCII digit is made one. Other
+    digits are found to differ, as any character would be, and go to the reference.
     """
     first, *rest = (model.get("pre_tokenizer") or {}).get("pretokenizers") or [None]
     if first != {"type": "Digits", "individual_digits": True} or len(rest) != 1:
@@ -100,8 +103,10 @@ def _split_digits_as_added_tokens(model: dict[str, Any]) -> None:
 
 
 def _add_missing_bytes(model: dict[str, Any], vocab_size: int) -> bool:
-    """gigatoken needs a token for every byte. Those that are missing get ids past the vocabulary,
-    so that a text which has one is recognised, and sent to the reference."""
+    """Give each byte that has no token an id past the vocabulary. Returns whether any lacked one.
+
+    gigatoken needs a token for every byte. A text that yields such an id is sent to the reference.
+    """
     from tokenizers.pre_tokenizers import ByteLevel
 
     if b'"ByteLevel"' not in msgspec.json.encode(model.get("pre_tokenizer")):

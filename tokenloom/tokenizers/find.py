@@ -16,9 +16,9 @@ CONFIGS = ("tokenizer_config.json", "special_tokens_map.json", "config.json")
 _TEMPLATE = "chat_template.jinja"
 
 
-def find(keys: TokenizerConfig) -> TokenizerSpec:
-    """The spec with its files, but none of what is read from them."""
-    name = keys.name
+def find(config: TokenizerConfig) -> TokenizerSpec:
+    """Fetch a tokenizer's files. The spec's vocabulary size and special ids are not yet set."""
+    name = config.name
     if name == "bytes":
         return TokenizerSpec("bytes", name, {})
     if name.startswith("tiktoken:"):
@@ -28,22 +28,26 @@ def find(keys: TokenizerConfig) -> TokenizerSpec:
         return TokenizerSpec("huggingface", name, _local(path))
     if name.startswith(("/", ".", "~")) or name.endswith(".json") or name.count("/") > 1:
         raise JobError(f"tokenizer: there is no tokenizer at {name}. Give a {MODEL} or its folder.")
-    files, revision = _hub(name, keys.revision)
+    files, revision = _hub(name, config.revision)
     return TokenizerSpec("huggingface", name, files, revision=revision)
 
 
 def chat_templates(spec: TokenizerSpec) -> dict[str, str]:
-    """By name: from the tokenizer's configuration, or from the file that newer ones have."""
+    """The tokenizer's chat templates by name, from chat_template.jinja or its configuration."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
     from huggingface_hub.errors import RemoteEntryNotFoundError
 
     path = Path(spec.name).expanduser()
-    beside = (path.parent if path.name == MODEL else path) / _TEMPLATE
-    if beside.is_file():
-        return {"default": beside.read_text("utf-8")}
+    template_file = (path.parent if path.name == MODEL else path) / _TEMPLATE
+    if template_file.is_file():
+        return {"default": template_file.read_text("utf-8")}
     if given := json.loads(spec.files.get(CONFIGS[0], b"{}")).get("chat_template"):
-        is_one = isinstance(given, str)
-        return {"default": given} if is_one else {each["name"]: each["template"] for each in given}
+        is_single = isinstance(given, str)
+        return (
+            {"default": given}
+            if is_single
+            else {entry["name"]: entry["template"] for entry in given}
+        )
     if not spec.revision:
         return {}
     try:
@@ -57,15 +61,16 @@ def chat_templates(spec: TokenizerSpec) -> dict[str, str]:
 
 
 def _local(path: Path) -> dict[str, bytes]:
+    """Read a tokenizer's files from a folder, or from a tokenizer.json."""
     model = path / MODEL if path.is_dir() else path
     # Only a file with the usual name is known to belong with the ones beside it.
-    beside = [model.with_name(name) for name in CONFIGS] if model.name == MODEL else []
-    files = {file.name: file.read_bytes() for file in beside if file.is_file()}
+    siblings = [model.with_name(name) for name in CONFIGS] if model.name == MODEL else []
+    files = {file.name: file.read_bytes() for file in siblings if file.is_file()}
     return files | {MODEL: model.read_bytes()} if model.is_file() else files | _convert(str(path))
 
 
 def _hub(name: str, revision: str | None) -> tuple[dict[str, bytes], str | None]:
-    """The cache is asked first, so a machine that has the tokenizer never waits on the network."""
+    """A Hub tokenizer's files and commit. The cache is tried first, to avoid the network."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
     from huggingface_hub.errors import EntryNotFoundError, RemoteEntryNotFoundError
 
@@ -73,17 +78,14 @@ def _hub(name: str, revision: str | None) -> tuple[dict[str, bytes], str | None]
         hits = [try_to_load_from_cache(name, file, revision=revision) for file in (MODEL, *CONFIGS)]
         return {Path(hit).name: Path(hit) for hit in hits if isinstance(hit, str)}
 
-    def download(file: str) -> None:
-        hf_hub_download(name, file, revision=revision)
-
     try:
-        if not {MODEL, "tokenizer_config.json"} <= (paths := cached()).keys() or not _settled(
+        if not {MODEL, "tokenizer_config.json"} <= (paths := cached()).keys() or not _declares_eos(
             paths
         ):
             for file in (MODEL, *CONFIGS):
-                # Without the model, only "the Hub has no such file" is a reason to go on.
+                # A config may be unreachable, but the model may only be absent from the Hub.
                 with suppress(RemoteEntryNotFoundError if file == MODEL else EntryNotFoundError):
-                    download(file)
+                    hf_hub_download(name, file, revision=revision)
     except Exception as error:
         raise JobError(f'tokenizer: cannot get "{name}": {remedy(error)}') from None
     paths = cached()
@@ -92,7 +94,7 @@ def _hub(name: str, revision: str | None) -> tuple[dict[str, bytes], str | None]
     return (files if MODEL in files else files | _convert(name, revision)), commit
 
 
-def _settled(paths: dict[str, Path]) -> bool:
+def _declares_eos(paths: dict[str, Path]) -> bool:
     """Whether the cached files are all that is needed to know the end-of-text token."""
     return "config.json" in paths or b'"eos_token"' in paths["tokenizer_config.json"].read_bytes()
 
@@ -118,6 +120,7 @@ def _convert(name: str, revision: str | None = None) -> dict[str, bytes]:
 
 
 def _tiktoken(name: str) -> dict[str, bytes]:
+    """A tiktoken encoding as two files: its ranks, and its pattern and special tokens."""
     import tiktoken
 
     if name not in (names := tiktoken.list_encoding_names()):

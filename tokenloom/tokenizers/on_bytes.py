@@ -8,6 +8,8 @@ from tokenloom.tokenizers.base import Located, Tokens, locate_between_breaks
 
 
 class Bytes:
+    """The `Reference` whose token ids are a text's UTF-8 bytes."""
+
     vocab_size = 256
     sizes = np.ones(256, np.int64)
 

@@ -14,9 +14,9 @@ from tokenloom.tokenizers.spec import MODEL, TokenizerSpec
 
 
 def plain_model(spec: TokenizerSpec) -> dict[str, Any]:
-    """The tokenizer.json without what would cut, pad or randomise a text.
+    """The parsed tokenizer.json, with truncation, padding and dropout turned off.
 
-    The large values under "model" are left as JSON, since every actor does this as it starts.
+    The large values under "model" are left as raw JSON, since every worker does this at startup.
     """
     raw = msgspec.json.decode(spec.files[MODEL], type=dict[str, msgspec.Raw])
     inner = msgspec.json.decode(raw.pop("model"), type=dict[str, msgspec.Raw])
@@ -30,9 +30,10 @@ def plain_model(spec: TokenizerSpec) -> dict[str, Any]:
 
 
 def _hide_special_pieces(model: dict[str, Any]) -> bool:
-    """A Unigram model has its special tokens among its pieces, and so finds them in any text.
+    """Stop a Unigram model from matching special tokens in text. Returns whether it had any.
 
-    They are respelt with a space, which no word holds by the time that it reaches the model.
+    Its special tokens are ordinary pieces of its vocabulary. They are renamed to contain a space,
+    which no word has by the time that it reaches the model.
     """
     inner = model["model"]
     if inner.get("type", "Unigram" if "unk_id" in inner else None) != "Unigram":
@@ -48,7 +49,7 @@ def _hide_special_pieces(model: dict[str, Any]) -> bool:
 
 @lru_cache(maxsize=2)
 def _loaded(model: bytes, special_is_text: bool) -> Any:
-    """Planning, the probe and the inline engine ask for the same one in turn, or two for chats."""
+    """Load a tokenizer. Cached, since planning and encoding ask for the same one, or two for chats."""
     import tokenizers
 
     tokenizer = tokenizers.Tokenizer.from_buffer(model)
@@ -72,6 +73,8 @@ def _token_sizes(tokenizer: Any, vocab_size: int) -> Ints:
 
 
 class HuggingFace:
+    """The `Reference` for a tokenizer.json."""
+
     def __init__(self, spec: TokenizerSpec) -> None:
         self._spec = spec
 
@@ -84,6 +87,7 @@ class HuggingFace:
 
     @cached_property
     def _encoder(self) -> Any:
+        """The tokenizer to encode with, which honours `special: text` for Unigram models too."""
         model = plain_model(self._spec)
         guarded = self._spec.special == "text" and _hide_special_pieces(model)
         return self._load(model) if guarded else self._tokenizer
@@ -105,15 +109,17 @@ class HuggingFace:
 
     def locate(self, text: str) -> Located:
         tokenizer = (
-            self._breaking if BREAK in text and self._spec.special == "parse" else self._encoder
+            self._break_remover
+            if BREAK in text and self._spec.special == "parse"
+            else self._encoder
         )
         encoding = explaining(partial(tokenizer.encode, add_special_tokens=False), text)
         starts, ends = np.array(encoding.offsets, np.int64).reshape(-1, 2).T
         return np.array(encoding.ids, np.uint32), starts, ends
 
     @cached_property
-    def _breaking(self) -> Any:
-        """Looks for the special tokens first, and only then takes the breaks out."""
+    def _break_remover(self) -> Any:
+        """A variant that removes each `BREAK`, but only after it has matched special tokens."""
         model = plain_model(self._spec)
         for token in model.get("added_tokens") or []:
             token["normalized"] = token["normalized"] and not token["special"]

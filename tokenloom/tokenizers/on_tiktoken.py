@@ -1,4 +1,4 @@
-"""An encoding of tiktoken's, run by tiktoken."""
+"""A tiktoken encoding, run by tiktoken."""
 
 import base64
 import json
@@ -20,6 +20,8 @@ from tokenloom.tokenizers.spec import TIKTOKEN_RANKS, TIKTOKEN_RULES, TokenizerS
 
 
 class Tiktoken:
+    """The `Reference` for a tiktoken encoding."""
+
     def __init__(self, spec: TokenizerSpec) -> None:
         import tiktoken
 
@@ -39,18 +41,20 @@ class Tiktoken:
         options = {"allowed_special": self._allowed, "disallowed_special": ()}
         encode = partial(explaining, partial(self._encoding.encode_to_numpy, **options))  # type: ignore[arg-type]
         strings = texts.to_pylist()
-        # The same switch as for Hugging Face's: an actor has one core, and the inline engine all.
+        # Obey Hugging Face's switch for threads: a worker has one core, the inline engine has all.
         if len(strings) < 2 or os.environ.get("TOKENIZERS_PARALLELISM") == "false":
-            each = list(map(encode, strings))
+            encoded = list(map(encode, strings))
         else:
             runs = [strings[start : start + 16] for start in range(0, len(strings), 16)]
             with ThreadPoolExecutor(os.cpu_count()) as threads:
-                each = [
+                encoded = [
                     ids
                     for run in threads.map(lambda run: list(map(encode, run)), runs)
                     for ids in run
                 ]
-        return np.concatenate([np.empty(0, np.uint32), *each]), offsets_of(list(map(len, each)))
+        return np.concatenate([np.empty(0, np.uint32), *encoded]), offsets_of(
+            list(map(len, encoded))
+        )
 
     def locate(self, text: str) -> Located:
         return locate_between_breaks(self, self.sizes, text)

@@ -1,10 +1,10 @@
-"""When transformers is imported, it complains if there is no PyTorch, which no tokenizer needs."""
+"""Silences the warning that transformers gives on import if PyTorch is not installed."""
 
 import logging
 
 
 def quiet_transformers() -> None:
-    """Call it before the import."""
+    """Filter out the warning. Call this before importing transformers."""
     logging.getLogger("transformers").addFilter(_is_not_about_torch)
 
 

@@ -1,4 +1,4 @@
-"""Each kind of tokenizer on its own library, which defines the right tokens."""
+"""Chooses the reference implementation for a tokenizer."""
 
 from tokenloom.tokenizers.base import Reference
 from tokenloom.tokenizers.on_bytes import Bytes

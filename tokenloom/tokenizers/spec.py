@@ -1,4 +1,4 @@
-"""All that defines a tokenizer, in a form that travels to workers and into the output."""
+"""`TokenizerSpec`: the data that defines a tokenizer."""
 
 import hashlib
 from dataclasses import dataclass, field
@@ -16,6 +16,8 @@ TIKTOKEN_RULES = "encoding.json"
 
 @dataclass(frozen=True)
 class TokenizerSpec:
+    """A tokenizer's files and settings. It is sent to workers and saved with the dataset."""
+
     kind: Literal["huggingface", "tiktoken", "bytes"]
     name: str
     files: dict[str, bytes] = field(repr=False)
@@ -32,10 +34,10 @@ class TokenizerSpec:
 
     @property
     def fingerprint(self) -> str:
-        """Covers what decides a document's tokens, and so neither the name nor `pad`."""
+        """A hash of what decides a document's tokens, which excludes the name and `pad`."""
         sums = {name: hashlib.sha256(data).hexdigest() for name, data in self.files.items()}
         return fingerprint(self.kind, sums, self.special, self.bos, self.eos)
 
     def describe(self) -> dict[str, Any]:
-        """The manifest's entry, which with the files makes the spec again."""
+        """The manifest's `tokenizer` entry. With the files, it is enough to rebuild the spec."""
         return {**vars(self), "files": sorted(self.files)}

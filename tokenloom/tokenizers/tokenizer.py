@@ -26,9 +26,23 @@ if TYPE_CHECKING:
 
 
 class Tokenizer:
-    """What a step gets as its `tokenizer` argument.
+    """The job's tokenizer, which a step receives if it has an argument named `tokenizer`.
 
-    `bos`, `eos` and `pad` are ids, or None where the job has none.
+    Attributes:
+        bos: The id that begins each document, or None.
+        eos: The id that ends each document, or None.
+        pad: The padding id, or None.
+        vocab_size: The number of token ids.
+        dtype: The NumPy type in which tokens are stored.
+
+    Example:
+        >>> def first_eight_tokens(text, tokenizer):
+        ...     return tokenizer.decode(tokenizer.encode(text)[:8])
+        >>> source = {"name": "web", "path": "corpus", "steps": [{"map": first_eight_tokens}]}
+        >>> job = {"tokenizer": "bytes", "sources": [source]}
+        >>> data = tokenloom.run(job, output="out/short", quiet=True)
+        >>> max(document.length for document in data["train"].documents)  # With EOS.
+        9
     """
 
     def __init__(self, spec: TokenizerSpec, fast: bool = False) -> None:
@@ -37,31 +51,67 @@ class Tokenizer:
         self._spec, self._is_fast = spec, fast
 
     def encode(self, text: str) -> Array:
-        """The text's own tokens, without BOS or EOS."""
+        """Tokenize a text.
+
+        Args:
+            text: The text to tokenize.
+
+        Returns:
+            A NumPy array of token ids, without BOS or EOS.
+
+        Example:
+            >>> tokenizer.encode("Hi")  # With `tokenizer: bytes`.
+            array([ 72, 105], dtype=uint8)
+        """
         return self._backend.encode(pa.array([text], pa.large_string()))[0].astype(self.dtype)
 
     def encode_with_offsets(self, text: str) -> Located:
-        """The same tokens, with the characters at which each starts and ends."""
+        """Tokenize a text, and find the characters that each token covers.
+
+        Args:
+            text: The text to tokenize.
+
+        Returns:
+            Three NumPy arrays: the ids that `encode` gives, and the character offsets at which
+            each token starts and ends. Tokens that split a character's bytes each cover it.
+
+        Example:
+            >>> ids, starts, ends = tokenizer.encode_with_offsets("né")  # With `tokenizer: bytes`.
+            >>> starts.tolist(), ends.tolist()
+            ([0, 1, 1], [1, 2, 2])
+        """
         return next(self._locate([text]))
 
     def _locate(self, texts: list[str]) -> Iterator[Located]:
-        """Byte-level tokens give their own offsets, so they need not leave the fast path."""
+        """Tokenize with offsets. Byte-level tokens imply theirs, so they can use the fast path."""
         if (sizes := self._reference.sizes) is None:
-            found: Iterable[Any] = [None] * len(texts)
+            per_text: Iterable[Any] = [None] * len(texts)
         else:
-            ids, cuts = self._backend.encode(pa.array(texts, pa.large_string()))
-            found = np.split(ids, cuts[1:-1])
-        for text, own in zip(texts, found, strict=False):
+            all_ids, cuts = self._backend.encode(pa.array(texts, pa.large_string()))
+            per_text = np.split(all_ids, cuts[1:-1])
+        for text, ids in zip(texts, per_text, strict=False):
             data = np.frombuffer(text.encode(), np.uint8)
-            is_broken = self._spec.special == "parse" and BREAK in text
+            has_break = self._spec.special == "parse" and BREAK in text
             # A normaliser may have changed the text, and then the sizes do not add up.
-            if sizes is not None and not is_broken and sizes[own].sum() == len(data):
-                starts, ends = characters_of(data, sizes[own])
+            if sizes is not None and not has_break and sizes[ids].sum() == len(data):
+                starts, ends = characters_of(data, sizes[ids])
             else:
-                own, starts, ends = self._reference.locate(text)
-            yield own.astype(self.dtype), starts, ends
+                ids, starts, ends = self._reference.locate(text)
+            yield ids.astype(self.dtype), starts, ends
 
     def decode(self, ids: ArrayLike) -> str:
+        """Turn token ids back into text.
+
+        Args:
+            ids: A list or an array of token ids.
+
+        Returns:
+            The text, with any special tokens spelled out.
+
+        Example:
+            >>> tokenizer.decode(tokenizer.encode("Hello"))
+            'Hello'
+        """
         return self._reference.decode(np.asarray(ids, np.int64).ravel().tolist())
 
     @cached_property
@@ -79,7 +129,7 @@ class Tokenizer:
 
 
 class DocumentTokenizer(Tokenizer):
-    """The tokenizer's other half, for the encode stage alone: many documents at a time."""
+    """Adds what only the pipeline needs: encoding batches, and checking the fast path."""
 
     def probe(self) -> None:
         """Raises if the fast path cannot run this tokenizer, or gets a test text wrong."""
@@ -89,21 +139,21 @@ class DocumentTokenizer(Tokenizer):
             self._backend.probe()
 
     def locate_documents(self, texts: list[str], checked: Ints) -> list[Located]:
-        """`encode_with_offsets` of each. The rows `checked` are compared with the reference."""
-        found = list(self._locate(texts))
+        """`encode_with_offsets` for each text. The rows `checked` are verified by the reference."""
+        located = list(self._locate(texts))
         for row in checked.tolist() if self._is_fast else ():
-            if not np.array_equal(found[row][0], self._reference.locate(texts[row])[0]):
+            if not np.array_equal(located[row][0], self._reference.locate(texts[row])[0]):
                 raise MismatchError.on(f"the text that begins {texts[row][:60]!a}")
-        return found
+        return located
 
     def special_tokens(self) -> list[str]:
         return self._reference.special_tokens()
 
     def encode_documents(self, texts: pa.LargeStringArray) -> Tokens:
-        """The tokens of each text between BOS and EOS."""
+        """Tokenize each text, and add BOS and EOS."""
         ids, offsets = self._backend.encode(texts)
         ids, size = ids.astype(self.dtype, copy=False), self.dtype.itemsize
-        # Seen as byte strings, the documents are joined to their ends by one compiled pass.
+        # Viewing each document as a byte string lets Arrow add BOS and EOS in one compiled pass.
         buffers = [None, pa.py_buffer(offsets * size), pa.py_buffer(ids)]
         bodies = pa.Array.from_buffers(pa.large_binary(), len(texts), buffers)
         bos, eos, nothing = (
@@ -114,7 +164,7 @@ class DocumentTokenizer(Tokenizer):
         return data.view(self.dtype), offsets // size
 
     def first_mismatch(self, texts: pa.LargeStringArray, tokens: Tokens, rows: Ints) -> int | None:
-        """The first of `rows` whose tokens from `encode_documents` are not the reference's."""
+        """The first of `rows` where `encode_documents` disagreed with the reference, or None."""
         if not self._is_fast or not len(rows):
             return None
         ids, offsets = tokens

@@ -1,1 +1,1 @@
-"""Users' code: finding it, fingerprinting it, and getting it to the workers."""
+"""Loads users' code, fingerprints it, and sends it to the workers."""

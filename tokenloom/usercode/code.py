@@ -1,4 +1,4 @@
-"""A function or class of the user's, given as `file.py:Name` or as a Python object."""
+"""A user's function or class, given as `file.py:Name` or as a Python object."""
 
 import hashlib
 import inspect
@@ -19,6 +19,8 @@ from tokenloom.usercode import modules, pickling
 
 @dataclass(frozen=True)
 class FileCode:
+    """`Code` named as `file.py:Name`. It carries the source of the file and its local imports."""
+
     module: str
     attribute: str
     modules: modules.Modules
@@ -26,24 +28,27 @@ class FileCode:
 
     @classmethod
     def read(cls, reference: str) -> "FileCode":
+        """Load and fingerprint the code that `reference` names. Raises `JobError` if that fails."""
         file, _, attribute = reference.rpartition(":")
         if not file.endswith(".py") or not attribute:
             raise JobError(f'"{reference}" should have the form file.py:name.')
         path = Path(working_directory(), Location.of(file).url)
         if not path.is_file():
             raise JobError(f"{file}: no such file. Paths are relative to the working directory.")
-        # A package of its own, so that relative imports work and `json.py` hides nothing.
+        # A synthetic package lets relative imports work, and stops `json.py` shadowing the real one.
         module = f"tokenloom_udf_{fingerprint(str(path.parent))[:8]}.{path.stem.replace('.', '_')}"
         try:
             carried = modules.collect(module, path)
             loaded = modules.load(module, carried)
             # After loading, since the file may have added to the import path.
-            identity = fingerprint(attribute, _sums(carried), _sums(modules.watched(path)))
+            identity = fingerprint(
+                attribute, _source_hashes(carried), _source_hashes(modules.watched(path))
+            )
         except Exception as error:
             raise JobError(f"{file} cannot be loaded: {failure(error)}") from error
         if not hasattr(loaded, attribute):
-            own = [n for n, v in vars(loaded).items() if getattr(v, "__module__", "") == module]
-            raise JobError(f'{file} has nothing named "{attribute}". {suggest(attribute, own)}')
+            defined = [n for n, v in vars(loaded).items() if getattr(v, "__module__", "") == module]
+            raise JobError(f'{file} has nothing named "{attribute}". {suggest(attribute, defined)}')
         return cls(module, attribute, carried, identity)
 
     def load(self) -> Any:
@@ -55,7 +60,7 @@ class FileCode:
 
 
 class ObjectCode:
-    """A Python object. It travels by value, with what it refers to in the user's own modules."""
+    """`Code` given as a Python object. It is pickled by value, with the user code that it uses."""
 
     def __init__(self, value: Any) -> None:
         self._value = value
@@ -64,7 +69,7 @@ class ObjectCode:
             pickled = pickling.stable_dumps(value)
             self.fingerprint = fingerprint(hashlib.sha256(pickled).hexdigest(), _imported_by(value))
         except Exception:
-            self.fingerprint = uuid.uuid4().hex  # Matches no part.
+            self.fingerprint = uuid.uuid4().hex  # Without a fingerprint, no work is reused.
 
     def load(self) -> Any:
         return self._value
@@ -81,6 +86,8 @@ class ObjectCode:
 
 @dataclass(frozen=True)
 class _Pickled:
+    """What an `ObjectCode` becomes on a worker."""
+
     data: bytes
 
     def load(self) -> Any:
@@ -88,12 +95,14 @@ class _Pickled:
 
 
 class Code(Protocol):
+    """A user's function or class, which can be fingerprinted, pickled and loaded on a worker."""
+
     @property
     def fingerprint(self) -> str: ...
 
     @property
     def files(self) -> dict[Path, bytes]:
-        """The sources that are copied to the output."""
+        """The source files to copy into the output, with their content."""
 
     def load(self) -> Any: ...
 
@@ -103,16 +112,20 @@ def code_of(reference: Any) -> Code:
 
 
 def failure(error: BaseException) -> str:
-    """An exception from a user's code in one line, with the last line of theirs that it passed."""
+    """Describe an exception in one line, with the innermost line of user code in its traceback."""
     frames = traceback.extract_tb(error.__traceback__)
-    own = [f for f in frames if f.filename.endswith(".py") and modules.is_users(f.filename)]
-    place = f" (at {Location(own[-1].filename)}, line {own[-1].lineno})" if own else ""
+    user_frames = [f for f in frames if f.filename.endswith(".py") and modules.is_users(f.filename)]
+    place = (
+        f" (at {Location(user_frames[-1].filename)}, line {user_frames[-1].lineno})"
+        if user_frames
+        else ""
+    )
     if isinstance(error, TokenloomError):
         return f"{str(error).rstrip('.')}{place}."
     return f"{type(error).__name__}: {str(error)[:500].rstrip('.')}{place}."
 
 
-def _sums(found: modules.Modules) -> list[tuple[str, str]]:
+def _source_hashes(found: modules.Modules) -> list[tuple[str, str]]:
     return sorted(
         (module.path.name, hashlib.sha256(module.source).hexdigest())
         for module in found.values()
@@ -121,11 +134,11 @@ def _sums(found: modules.Modules) -> list[tuple[str, str]]:
 
 
 def _imported_by(value: Any) -> list[tuple[str, str]]:
-    """The local modules that the object's file imports, which a pickle can miss."""
+    """Hashes of the local modules that the object's file imports, which a pickle can miss."""
     with suppress(TypeError, OSError):
         path = Path(inspect.getfile(value if inspect.isroutine(value) else _class_of(value)))
         if path.suffix == ".py" and modules.is_local(path):
-            return _sums(modules.watched(path))
+            return _source_hashes(modules.watched(path))
     return []
 
 

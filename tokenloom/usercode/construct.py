@@ -1,4 +1,4 @@
-"""Calls a user's class with the parameters that a job gives it."""
+"""Constructs a step, source or exporter from the parameters in a job."""
 
 import inspect
 import json
@@ -13,12 +13,13 @@ from tokenloom.usercode.code import ObjectCode, failure
 
 
 def construct(kind: type, parameters: dict[str, Any]) -> Any:
-    takes = inspect.signature(kind).parameters.values()
-    check_parameters(kind.__name__, takes, parameters)
-    for one in takes:
-        is_named = one.kind in (one.POSITIONAL_OR_KEYWORD, one.KEYWORD_ONLY)
-        if is_named and one.default is one.empty and one.name not in parameters:
-            raise JobError(f'{kind.__name__} needs the parameter "{one.name}".')
+    """Call `kind(**parameters)`, raising a `JobError` that explains any failure."""
+    accepted = inspect.signature(kind).parameters.values()
+    check_parameters(kind.__name__, accepted, parameters)
+    for parameter in accepted:
+        is_named = parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+        if is_named and parameter.default is parameter.empty and parameter.name not in parameters:
+            raise JobError(f'{kind.__name__} needs the parameter "{parameter.name}".')
     try:
         return kind(**parameters)
     except ValidationError as error:
@@ -28,7 +29,7 @@ def construct(kind: type, parameters: dict[str, Any]) -> Any:
 
 
 def _first_problem(error: ValidationError) -> str:
-    """For a class that has pydantic check its parameters."""
+    """A message for the first error that pydantic found in a class's parameters."""
     problem = error.errors()[0]
     place = f"{problem['loc'][0]}: " if problem["loc"] else ""
     if problem["type"] == "value_error":
@@ -38,6 +39,7 @@ def _first_problem(error: ValidationError) -> str:
 
 
 def parameters_fingerprint(parameters: dict[str, Any]) -> str:
+    """A hash of the parameters, which may include Python objects."""
     try:
         json.dumps(parameters)
         return fingerprint(repr(parameters))  # The order and the types of keys may matter.
@@ -45,11 +47,14 @@ def parameters_fingerprint(parameters: dict[str, Any]) -> str:
         return ObjectCode(parameters).fingerprint
 
 
-def check_parameters(name: str, takes: Iterable[inspect.Parameter], given: Iterable[str]) -> None:
-    takes = list(takes)
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in takes):
+def check_parameters(
+    name: str, accepted: Iterable[inspect.Parameter], given: Iterable[str]
+) -> None:
+    """Raise `JobError` if `given` has a name that the callable `name` does not accept."""
+    accepted = list(accepted)
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted):
         return
-    known = [parameter.name for parameter in takes]
+    known = [parameter.name for parameter in accepted]
     for key in given:
         if key not in known:
             raise JobError(f'{name} has no parameter "{key}". {suggest(key, known)}')

@@ -1,6 +1,6 @@
-"""A user's file with the local modules that it imports, carried as source.
+"""Collects the source of a user's file and its local imports, and imports them from memory.
 
-The driver and the workers run the carried source, never the file or its cached bytecode, so what
+The driver and the workers run the collected source, never the file or its cached bytecode. So what
 runs is what was fingerprinted, and a worker needs no copy of the user's folder.
 """
 
@@ -32,35 +32,41 @@ _INSTALLED = (
 
 @dataclass(frozen=True)
 class Module:
+    """The path and source of one collected module."""
+
     path: Path
     source: bytes | None
-    """None for a package that is only a folder."""
+    """The file's content, or None for a namespace package."""
 
 
 Modules = dict[str, Module]
 
 
 def is_local(path: Path) -> bool:
-    """Whether a file is the user's own, rather than part of an installed package."""
+    """Whether a path is user code, rather than part of Python or of an installed package."""
     path = path.resolve()
     packaged = {"site-packages", "dist-packages"} & set(path.parts)
     return not packaged and not any(path.is_relative_to(folder) for folder in _INSTALLED)
 
 
 def is_users(file: str) -> bool:
+    """Whether `file` exists and is user code."""
     return Path(file).is_file() and is_local(Path(file))
 
 
 def collect(name: str, path: Path, also: Sequence[Path] = ()) -> Modules:
-    """The file as module `name`, and all it imports from its folder or the working directory."""
+    """The file as module `name`, with all that it imports, directly or not, from local folders.
+
+    Those are the file's folder, the working directory and `also`. Imports are found by parsing.
+    """
     modules = {name: Module(path, path.read_bytes())}
     roots = [path.parent, Path(working_directory()), *also]
     package = name.rpartition(".")[0]
     if package:
         modules[package] = Module(path.parent, None)
-    waiting = [name]
-    while waiting:
-        importer = waiting.pop()
+    pending = [name]
+    while pending:
+        importer = pending.pop()
         for imported in _imports(importer, modules[importer]):
             top, _, below = imported.partition(".")
             if imported in modules or top in sys.stdlib_module_names or top == "tokenloom":
@@ -68,7 +74,7 @@ def collect(name: str, path: Path, also: Sequence[Path] = ()) -> Modules:
             found = _find(below, [path.parent]) if top == package else _find(imported, roots)
             if found:
                 modules[imported] = found
-                waiting.append(imported)
+                pending.append(imported)
     # A bare folder counts only if it holds a module: `datasets/` must not hide the library.
     return {
         name: module
@@ -79,7 +85,7 @@ def collect(name: str, path: Path, also: Sequence[Path] = ()) -> Modules:
 
 
 def watched(path: Path) -> Modules:
-    """All of the user's own that a file imports, through any folder that is on the import path now."""
+    """The user modules that a file imports from any folder now on `sys.path`, to fingerprint."""
     folders = [Path(working_directory(), folder) for folder in sys.path]
     found = collect("own.file", path, [folder for folder in folders if is_local(folder)])
     return {name: module for name, module in found.items() if name != "own.file"}
@@ -110,6 +116,8 @@ def _find(name: str, roots: list[Path]) -> Module | None:
 
 
 class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    """An import hook that serves modules from collected source."""
+
     def __init__(self) -> None:
         self.modules: Modules = {}
 
@@ -118,7 +126,7 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             return None
         is_package = module.source is None or module.path.name == "__init__.py"
         spec = ModuleSpec(name, self, is_package=is_package)
-        if is_package:  # For what is imported by a name that is only known at run time.
+        if is_package:  # Dynamic imports are not collected, so let them be found on disk.
             spec.submodule_search_locations = [
                 str(module.path.parent if module.source is not None else module.path)
             ]
@@ -154,7 +162,7 @@ def load(name: str, modules: Modules) -> ModuleType:
     if _IMPORTER not in sys.meta_path:
         sys.meta_path.insert(0, _IMPORTER)
     if any(_IMPORTER.modules.get(key) != module for key, module in modules.items()):
-        # Any of them may hold on to an older version of another.
+        # Reload them all, since any may refer to an older version of another.
         for key in modules:
             sys.modules.pop(key, None)
         _IMPORTER.modules.update(modules)
@@ -163,7 +171,7 @@ def load(name: str, modules: Modules) -> ModuleType:
 
 @contextmanager
 def user_imports() -> Iterator[None]:
-    """Afterwards the process has its own modules back, and none of those that `load` brought."""
+    """On exit, unload the modules that `load` imported, and restore any that they shadowed."""
     before = dict(sys.modules)
     try:
         yield

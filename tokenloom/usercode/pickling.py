@@ -1,4 +1,4 @@
-"""Pickles a Python object by value, with all that it refers to in the user's own modules."""
+"""Pickles a Python object by value, with all the user code that it refers to."""
 
 import functools
 import inspect
@@ -18,19 +18,23 @@ def dumps(value: Any) -> bytes:
 
 
 def stable_dumps(value: Any) -> bytes:
-    """Bytes that are the same in every process, for a fingerprint. They cannot be loaded."""
+    """A pickle that is the same in every process, for a fingerprint. It cannot be loaded."""
     return _dump(_StablePickler, value)
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """cloudpickle, extended to pickle a user's cached functions by value too."""
+
     def reducer_override(self, value: Any) -> Any:
-        # Left alone, a cached function is pickled as its name, and its code is not seen.
-        if isinstance(value, _CACHED) and _is_own(value.__module__):
+        # By default a `functools.cache` function is pickled by name, which omits its code.
+        if isinstance(value, _CACHED) and _is_user_module(value.__module__):
             return _cache, (value.__wrapped__, value.cache_parameters())
         return super().reducer_override(value)
 
 
 class _StablePickler(_Pickler):
+    """Removes what varies between processes: the order of sets, and cloudpickle's class ids."""
+
     def persistent_id(self, value: Any) -> Any:
         if type(value) in (set, frozenset) and all(type(v) in (str, bytes, int) for v in value):
             return repr(sorted(map(repr, value)))
@@ -43,7 +47,7 @@ def _cache(function: Any, parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
 
 
-def _is_own(name: str) -> bool:
+def _is_user_module(name: str) -> bool:
     module = sys.modules.get(name)
     if not inspect.ismodule(module) or module.__name__ != name:
         return False
@@ -51,15 +55,18 @@ def _is_own(name: str) -> bool:
 
 
 def _dump(kind: type[_Pickler], value: Any) -> bytes:
+    """Pickle `value` while every user module is registered to be pickled by value."""
     registered = cloudpickle.list_registry_pickle_by_value()
-    own = [
-        sys.modules[name] for name in list(sys.modules) if name not in registered and _is_own(name)
+    user_modules = [
+        sys.modules[name]
+        for name in list(sys.modules)
+        if name not in registered and _is_user_module(name)
     ]
-    for module in own:
+    for module in user_modules:
         cloudpickle.register_pickle_by_value(module)
     try:
         kind(file := io.BytesIO()).dump(value)
         return file.getvalue()
     finally:
-        for module in own:
+        for module in user_modules:
             cloudpickle.unregister_pickle_by_value(module)

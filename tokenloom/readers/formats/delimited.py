@@ -24,7 +24,7 @@ _HEADER_LINES = 20
 
 
 class _NoHeaderError(TokenloomError):
-    pass
+    """No line near the top of the file names the text column."""
 
 
 @dataclass(frozen=True)

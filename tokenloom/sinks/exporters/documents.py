@@ -18,8 +18,7 @@ from tokenloom.errors import TokenloomError
 from tokenloom.sinks.exporters.format import Format, shard_tasks
 from tokenloom.storage.checksums import SummedFolder
 
-_BATCH = 2**12
-"""Documents."""
+_BATCH_DOCUMENTS = 2**12
 
 
 @dataclass
@@ -49,11 +48,12 @@ class Documents(Format):
                     writer.write_table(table)
 
     def _tables(self, data: Dataset, stream: str, shard: int) -> Iterator[pa.Table]:
-        own = ["source", *(["file", "record"] if self.provenance else [])]
+        """Yield a shard's documents in batches, leaving out repeats and all but first pieces."""
+        origin = ["source", *(["file", "record"] if self.provenance else [])]
         kept = map(kept_column, data.manifest["columns"])
-        names = {name: "kept_text" if name == "text" else name for name in (*own, *kept)}
+        names = {name: "kept_text" if name == "text" else name for name in (*origin, *kept)}
         with data[stream]._shards.table_file(shard) as file:
-            for batch in file.iter_batches(_BATCH):
+            for batch in file.iter_batches(_BATCH_DOCUMENTS):
                 firsts = np.ones(len(batch), bool)
                 for name in {"offset", "epoch"} & set(batch.column_names):
                     firsts &= to_numpy(batch[name]) == 0
@@ -67,10 +67,13 @@ class Documents(Format):
 
 
 def _decoded(data: Dataset, stream: str, row: dict[str, Any]) -> str:
-    """A dataset that was not made for this export has only tokens, which may not give the text."""
+    """A document's text from its tokens, for a dataset that did not store the text.
+
+    Tokenizing can lose information, so the result is checked against the content hash.
+    """
     start = row["position"]
-    ids, ends = data[stream].tokens[start : start + row["length"]], data.manifest["tokenizer"]
-    text = data.decode(without_ends(ids, ends["bos"], ends["eos"]))
+    ids, tokenizer = data[stream].tokens[start : start + row["length"]], data.manifest["tokenizer"]
+    text = data.decode(without_ends(ids, tokenizer["bos"], tokenizer["eos"]))
     if xxhash.xxh3_128_digest(text.encode()) != row["content_hash"]:
         raise TokenloomError(
             f"the tokens of {row['file']}, record {row['record']}, do not give back its text. "

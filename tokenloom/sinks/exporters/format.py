@@ -1,4 +1,4 @@
-"""What the built-in formats share: checked options, `names`, and their refusals."""
+"""`Format`, the base of the built-in exporters, and the checks and helpers that they share."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -15,11 +15,12 @@ from tokenloom.sinks.exporters.base import Exporter
 
 @dataclass
 class Format(Exporter):
-    """The fields are the options, and are checked against their annotations."""
+    """A built-in exporter. Its dataclass fields are its options, validated by their annotations."""
 
     names: dict[str, str] = field(default_factory=dict)
     """Other names for streams, such as `{valid: val}`."""
     only_tokens: ClassVar[bool] = True
+    """Whether the format refuses a dataset that has other arrays, such as a loss mask."""
 
     def __post_init__(self) -> None:
         for option in fields(self):
@@ -36,11 +37,18 @@ class Format(Exporter):
         check_names("names", list(self.names.values()))
 
     def name(self, stream: str) -> str:
-        """What a stream is called in the names of files."""
+        """The name to use for `stream` in file names, after `names` is applied."""
         return self.names.get(stream, stream)
 
     def tokenizer_files(self, data: Dataset) -> dict[str, bytes]:
-        """By name, for a trainer that wants them beside the data."""
+        """Read the tokenizer that is stored in a dataset, for a trainer that wants a copy.
+
+        Args:
+            data: The dataset.
+
+        Returns:
+            The content of each of the tokenizer's files, by its name.
+        """
         return data._tokenizer_files()
 
     def check(self, arrays: Mapping[str, str], streams: Sequence[str]) -> None:
@@ -55,7 +63,7 @@ class Format(Exporter):
 
 
 def _choices(annotation: Any) -> list[str]:
-    """The strings that a `Literal` in it allows."""
+    """The strings that the `Literal`s in an annotation allow."""
     if isinstance(annotation, str):
         return [annotation]
     return [choice for part in get_args(annotation) for choice in _choices(part)]
@@ -76,17 +84,22 @@ def check_streams(option: str, names: Sequence[str], streams: Sequence[str]) -> 
 
 
 def check_fits(arrays: Mapping[str, str], dtype: str | None) -> None:
-    own = next(iter(arrays.values()))
-    if dtype and not np.can_cast(own, dtype):
-        raise JobError(f"the vocabulary does not fit {dtype}. Set its dtype to {own}.")
+    """Raise `JobError` if the tokens do not fit `dtype`."""
+    token_dtype = next(iter(arrays.values()))
+    if dtype and not np.can_cast(token_dtype, dtype):
+        raise JobError(f"the vocabulary does not fit {dtype}. Set its dtype to {token_dtype}.")
 
 
 def at_least_uint16(data: Dataset) -> np.dtype[Any]:
+    """The tokens' type, widened to uint16 for formats that have no 8-bit type."""
     return np.promote_types(next(iter(data.manifest["arrays"].values()))["dtype"], np.uint16)
 
 
 def shard_tasks(data: Dataset, by_rows: bool = False) -> list[tuple[str, int]]:
-    """Each stream's shards in which a document starts, or `by_rows` all that hold rows."""
+    """A (stream, shard) task for each shard in which a document starts.
+
+    With `by_rows`, every shard of a dataset that has rows gets one.
+    """
     has_rows = by_rows and data.manifest["seq_len"]
     return [
         (name, number)

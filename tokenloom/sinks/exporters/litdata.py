@@ -16,12 +16,12 @@ from tokenloom.storage.checksums import SummedFolder
 
 _DATA_FORMATS = {"uint16": "no_header_numpy:5", "uint32": "no_header_numpy:6"}
 _ONE_ARRAY = json.dumps([1, {"type": None, "context": None, "children_spec": []}])
-"""An item's structure, as torch's pytrees put it."""
+"""The serialized torch pytree spec of an item that is a single array."""
 
 
 @dataclass
 class Litdata(Format):
-    """A chunk for each shard. Its items are rows, or documents if there are no rows."""
+    """Writes a chunk for each shard. Its items are rows, or documents if there are no rows."""
 
     def tasks(self, data: Dataset) -> list[tuple[str, int]]:
         return shard_tasks(data, by_rows=True)

@@ -14,7 +14,7 @@ from tokenloom.sinks.exporters.walk import DocumentBatch, Walk
 from tokenloom.storage.checksums import SummedFolder
 
 _MAGIC_AND_VERSION = {"uint16": (20240520, 1), "uint32": (20240801, 7)}
-_MOST_TOKENS = 2**31 - 1
+_MAX_TOKENS = 2**31 - 1
 
 
 @dataclass
@@ -45,7 +45,7 @@ class Llmc(Format):
 
         # The file is hashed as it is written, so its header cannot be filled in afterwards.
         count = sum(map(len, batches())) if self.eos == "start" else walk.tokens_in(shard)
-        if count > _MOST_TOKENS:
+        if count > _MAX_TOKENS:
             raise JobError(f"a file holds under 2³¹ tokens, not {count:,}. Lower shard_tokens.")
         header = np.zeros(256, "<i4")
         header[:3] = (*_MAGIC_AND_VERSION[dtype], count)
@@ -56,7 +56,7 @@ class Llmc(Format):
 
 
 def _with_eos_first(batch: DocumentBatch, eos: int) -> Array:
-    """Each document starts with one, which may be its BOS, and does not end with one."""
+    """The batch's tokens with EOS moved to each document's start, unless its BOS is that token."""
     tokens, cuts = batch.tokens, offsets_of(batch.lengths)
     firsts, lasts = cuts[:-1], cuts[1:] - 1
     ending = tokens[lasts] == eos

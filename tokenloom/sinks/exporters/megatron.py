@@ -20,9 +20,9 @@ Task = tuple[str, int | None]
 @dataclass
 class Megatron(Format):
     per_shard: bool = False
-    """A pair of files for each shard, and `<stream>.blend`, which lists them."""
+    """Whether to write a pair of files for each shard, and `<stream>.blend` to list them."""
     root: str = ""
-    """The export's folder as the trainer will see it, for the paths in that list."""
+    """The export's folder as the trainer will see it, for the paths in `<stream>.blend`."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -35,8 +35,8 @@ class Megatron(Format):
     def write_task(self, data: Dataset, task: Task, folder: SummedFolder) -> None:
         (stream, shard), prefix = task, self._prefix(task)
         walk, shards = Walk(data, stream), data.manifest["streams"][stream]["shards"]
-        # Not the stream's `documents`: each piece of one that was split is a sequence.
-        count = sum(own["documents"] for own in (shards if shard is None else [shards[shard]]))
+        # Count table entries, not documents: each piece of a split document is a sequence.
+        count = sum(entry["documents"] for entry in (shards if shard is None else [shards[shard]]))
         dtype = np.dtype("uint16" if data.vocab_size < _SMALL_VOCABULARY else "int32")
         with folder.create(f"{prefix}.idx") as file:
             file.write(

@@ -47,15 +47,15 @@ class Mindrecord(Format):
             )
             for columns in _batches(Walk(data, task), types):
                 records = zip(*columns, strict=True)
-                writer.write_raw_data([dict(zip(types, each, strict=True)) for each in records])
+                writer.write_raw_data([dict(zip(types, record, strict=True)) for record in records])
             writer.commit()
             for suffix in ("", ".db"):
-                with open(path + suffix, "rb") as made, folder.create(name + suffix) as file:
-                    shutil.copyfileobj(made, file)
+                with open(path + suffix, "rb") as written, folder.create(name + suffix) as file:
+                    shutil.copyfileobj(written, file)
 
 
 def _batches(walk: Walk, types: dict[str, str]) -> Iterator[list[Iterable[Array]]]:
-    """For each array, its values in some records."""
+    """Yield batches of records by column: for each array, its value in each record."""
     if walk.seq_len:
         for rows in walk.row_batches():
             yield [walk.read_rows(rows, name).astype(dtype) for name, dtype in types.items()]

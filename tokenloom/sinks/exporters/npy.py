@@ -16,6 +16,8 @@ from tokenloom.storage.checksums import SummedFolder
 
 
 class _File(NamedTuple):
+    """One file to write: an array of a stream, or a range of its columns."""
+
     name: str
     stream: str
     array: str
@@ -27,7 +29,7 @@ class Npy(Format):
     columns: dict[str, tuple[int, int]] = field(default_factory=dict)
     """Each range `[start, stop]` of the tokens' columns is written as `<stream>_<name>.npy`."""
     md5: str | dict[str, str] | None = None
-    """Of all the tokens' bytes, without a header. By stream, if there are several."""
+    """The expected MD5 of the tokens' bytes, without a header. By stream, if there are several."""
     only_tokens = False
 
     def __post_init__(self) -> None:
@@ -36,7 +38,9 @@ class Npy(Format):
         for name, (start, stop) in self.columns.items():
             if not 0 <= start < stop:
                 raise JobError(f"columns.{name} should be [start, stop], with 0 <= start < stop")
-        if not all(re.fullmatch("[0-9a-fA-F]{32}", md5) for md5 in self._sums("").values()):
+        if not all(
+            re.fullmatch("[0-9a-fA-F]{32}", md5) for md5 in self._expected_md5s("").values()
+        ):
             raise JobError("md5 should be 32 hex digits")
 
     def check(self, arrays: Mapping[str, str], streams: Sequence[str]) -> None:
@@ -54,14 +58,14 @@ class Npy(Format):
             if stop > width:
                 raise JobError(f"columns.{name} ends at {stop}, but a row has only {width} tokens.")
         if data.manifest["job"].get("limit"):
-            return  # A trial cannot have the sums of the whole.
-        for stream, expected in self._sums(next(iter(data), "")).items():
-            found = hashlib.md5(usedforsecurity=False)
+            return  # A run with --limit cannot match the MD5 of the full data.
+        for stream, expected in self._expected_md5s(next(iter(data), "")).items():
+            md5 = hashlib.md5(usedforsecurity=False)
             for batch in Walk(data, stream).values(next(iter(data.manifest["arrays"]))):
-                found.update(batch.data)
-            if found.hexdigest() != expected.lower():
+                md5.update(batch.data)
+            if md5.hexdigest() != expected.lower():
                 raise TokenloomError(
-                    f"the MD5 of {stream} is {found.hexdigest()}, where {expected} is expected, so "
+                    f"the MD5 of {stream} is {md5.hexdigest()}, where {expected} is expected, so "
                     "nothing was exported. Check the inputs, the steps and the tokenizer."
                 )
 
@@ -86,5 +90,5 @@ class Npy(Format):
             for batch in walk.values(task.array):
                 file.write(np.ascontiguousarray(batch[:, start:stop] if walk.seq_len else batch))
 
-    def _sums(self, only_stream: str) -> dict[str, str]:
+    def _expected_md5s(self, only_stream: str) -> dict[str, str]:
         return {only_stream: self.md5} if isinstance(self.md5, str) else self.md5 or {}

@@ -66,14 +66,17 @@ def _tables(walk: Walk, shard: int) -> Iterator[pa.Table]:
 
 
 def _table(arrays: dict[str, Array], lengths: Ints, firsts: Ints) -> pa.Table:
-    """`lengths` are those of the pieces, and `firsts` says with which piece each row starts."""
+    """Build the output table from pieces of documents laid end to end.
+
+    `lengths` has each piece's length, and `firsts` the index of each row's first piece.
+    """
     (_, tokens), *rest = arrays.items()
     others, tokens = dict(rest), tokens.astype(np.int32)
     labels = np.where(others.pop(LOSS_MASK, True), tokens, np.int32(IGNORED))
     cuts = offsets_of(lengths)[firsts]
-    own = _lists(tokens, cuts), _lists(labels, cuts), _lists(lengths.astype(np.int32), firsts)
+    columns = _lists(tokens, cuts), _lists(labels, cuts), _lists(lengths.astype(np.int32), firsts)
     return pa.table(
-        dict(zip(_COLUMNS, own, strict=True)) | {n: _lists(v, cuts) for n, v in others.items()}
+        dict(zip(_COLUMNS, columns, strict=True)) | {n: _lists(v, cuts) for n, v in others.items()}
     )
 
 

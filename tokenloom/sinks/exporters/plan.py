@@ -1,4 +1,4 @@
-"""Finds the exporters that a job names, and puts their failures in the job's terms."""
+"""Loads the exporters that a job names, and runs them."""
 
 import importlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,13 +26,15 @@ _BUILT_IN = (
     *("bin", "npy", "text", "llmc", "megatron"),
     *("litgpt", "litdata", "nanotron", "parquet", "mindrecord", "documents"),
 )
-"""Each names a module, which is imported only if it is used, and the class in it."""
-_MOST_CALLS = 1024
-"""Each call to a worker carries the manifest, which is large when the tasks are many."""
+"""The built-in formats. Each is a module, imported on use, with a class of the same name."""
+_MAX_CALLS = 1024
+"""Tasks are batched into at most this many calls, since each call carries the whole manifest."""
 
 
 @dataclass(frozen=True)
 class PlannedExport:
+    """A constructed exporter, with what a worker needs to construct it again."""
+
     name: str
     exporter: Exporter
     code: Code | None
@@ -40,25 +42,26 @@ class PlannedExport:
     fingerprint: str
 
     def check(self, arrays: Mapping[str, ArrayEntry], streams: list[str]) -> None:
-        with _naming(self.name):
+        with _prefixing_errors(self.name):
             self.exporter.check({name: array["dtype"] for name, array in arrays.items()}, streams)
 
     def check_data(self, data: Dataset) -> None:
         self.check(data.manifest["arrays"], list(data))
-        with _naming(self.name):
+        with _prefixing_errors(self.name):
             self.exporter.check_data(data)
 
     def write(
         self, data: Dataset, folder: SummedFolder, engines: Engines, report: Reporter
     ) -> None:
-        with _naming(self.name):
+        """Run the exporter's tasks on an executor, and then its `write` here."""
+        with _prefixing_errors(self.name):
             tasks = list(self.exporter.tasks(data))
-        engine = engines.for_export(len(tasks), _bytes(data) / self.exporter.bytes_per_second)
-        each = max(-(-len(tasks) // _MOST_CALLS), 1)
+        engine = engines.for_export(len(tasks), _shard_bytes(data) / self.exporter.bytes_per_second)
+        per_call = max(-(-len(tasks) // _MAX_CALLS), 1)
         write = partial(_write_tasks, self.name, self.code, self.options, data, folder.fresh())
-        calls = (partial(write, tasks[n : n + each]) for n in range(0, len(tasks), each))
+        calls = (partial(write, tasks[n : n + per_call]) for n in range(0, len(tasks), per_call))
         written = in_order(report.counting(f"export: {self.name}", engine.run(calls)))
-        with _naming(self.name):
+        with _prefixing_errors(self.name):
             folder.adopt(written)
             self.exporter.write(data, folder)
 
@@ -71,7 +74,8 @@ def _write_tasks(
     folder: SummedFolder,
     tasks: Sequence[Any],
 ) -> dict[str, FileSum]:
-    with _naming(name):
+    """Run some of an exporter's tasks on a worker, and return the checksums of their files."""
+    with _prefixing_errors(name):
         exporter = construct(code.load() if code else _built_in(name), options)
         folder = folder.fresh()
         for task in tasks:
@@ -79,7 +83,7 @@ def _write_tasks(
     return folder.sums
 
 
-def _bytes(data: Dataset) -> int:
+def _shard_bytes(data: Dataset) -> int:
     manifest = data.manifest
     shards = (
         shard["name"] for stream in manifest["streams"].values() for shard in stream["shards"]
@@ -95,30 +99,32 @@ def _built_in(name: str) -> type[Exporter]:
 
 
 def plan_exports(exports: list[ExportConfig]) -> list[PlannedExport]:
+    """Load, construct and fingerprint each exporter that the job names."""
     planned: dict[str, PlannedExport] = {}
-    for keys in exports:
+    for config in exports:
         code = None
-        if isinstance(keys.format, str) and ":" not in keys.format:
-            name, kind = keys.format, _built_in(keys.format)
+        if isinstance(config.format, str) and ":" not in config.format:
+            name, kind = config.format, _built_in(config.format)
         else:
-            code = code_of(keys.format)
+            code = code_of(config.format)
             kind = code.load()
             if not (isinstance(kind, type) and issubclass(kind, Exporter)):
-                raise JobError(f"export: {keys.format} is not a subclass of tokenloom.Exporter.")
+                raise JobError(f"export: {config.format} is not a subclass of tokenloom.Exporter.")
             name = kind.folder_name or kind.__name__
             check_names(f"export: {kind.__name__}.folder_name", [name] if kind.folder_name else [])
         if name in planned:
             raise JobError(f"export: {name} is there twice.")
-        with _naming(name):
-            made_by = parameters_fingerprint(keys.options), code and code.fingerprint
-            exporter = construct(kind, keys.options)
-            identity = fingerprint(*made_by, *versions_of(exporter.files))
-            planned[name] = PlannedExport(name, exporter, code, keys.options, identity)
+        with _prefixing_errors(name):
+            version = parameters_fingerprint(config.options), code and code.fingerprint
+            exporter = construct(kind, config.options)
+            identity = fingerprint(*version, *versions_of(exporter.files))
+            planned[name] = PlannedExport(name, exporter, code, config.options, identity)
     return list(planned.values())
 
 
 @contextmanager
-def _naming(name: str) -> Iterator[None]:
+def _prefixing_errors(name: str) -> Iterator[None]:
+    """Re-raise any error as a `TokenloomError` that names the export."""
     try:
         yield
     except TokenloomError as error:

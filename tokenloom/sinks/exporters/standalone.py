@@ -1,6 +1,7 @@
-"""An export in a folder of its own, with `export.json` in place of the dataset's manifest.
+"""Writes an export to a folder of its own, with `export.json` in place of a manifest.
 
-While it is written, a journal lists the files that were there before, which are never replaced.
+While it is written, a journal lists the unrelated files that were there before, so that a rerun
+after a crash can tell them from its own. They are never replaced.
 """
 
 import json
@@ -29,28 +30,31 @@ def write_standalone(
     engines: Engines,
     report: Reporter,
 ) -> ExportRecord:
+    """Write `export` to `target`, unless that already holds the same export, complete."""
     identity = [data.digest, export.name, export.fingerprint]
     export.check_data(data)
     with lock(target, report.say) as confirm:
         present, old = target.files(), read_record(target)
         leftovers = [name for name in present if TEMPORARY.search(name)]
         journal = _read_journal(target)
-        own = {EXPORT, SUMS, *old["files"]} if old else set()
-        foreign = present.keys() - {*own, *leftovers, _JOURNAL, LOCK}
-        before = [old["dataset"], old["exporter"], old["fingerprint"]] if old else None
+        previous_files = {EXPORT, SUMS, *old["files"]} if old else set()
+        foreign = present.keys() - {*previous_files, *leftovers, _JOURNAL, LOCK}
+        previous_identity = [old["dataset"], old["exporter"], old["fingerprint"]] if old else None
         unfinished = foreign - set(journal["foreign"]) if journal else set()
         if journal and unfinished:
-            foreign, before = foreign - unfinished, journal["identity"]
+            foreign, previous_identity = foreign - unfinished, journal["identity"]
         if not overwrite:
-            if before not in (None, identity):
+            if previous_identity not in (None, identity):
                 raise JobError(
                     f"{target} holds another export. "
                     "Choose another output, or pass --overwrite to replace it."
                 )
-            if old and not journal and _is_whole(old, present):
+            if old and not journal and _is_complete(old, present):
                 report.say(f"{target} is up to date.")
                 return old
-            if not before and (shown := sorted(n for n in foreign if not n.startswith("."))):
+            if not previous_identity and (
+                shown := sorted(n for n in foreign if not n.startswith("."))
+            ):
                 raise JobError(
                     f"{target} holds other files ({some(shown)}). Choose an empty folder, "
                     "or pass --overwrite to write beside them."
@@ -61,8 +65,8 @@ def write_standalone(
         journal = {"identity": identity, "foreign": sorted(foreign)}
         (target / _JOURNAL).write(json.dumps(journal).encode())
         # The record goes last, so that a run killed in between still knows what to remove.
-        target.remove([*(own - {EXPORT}), *leftovers])
-        target.remove(own & {EXPORT})
+        target.remove([*(previous_files - {EXPORT}), *leftovers])
+        target.remove(previous_files & {EXPORT})
         folder = SummedFolder(target, taken=frozenset({*foreign, EXPORT, SUMS, _JOURNAL, LOCK}))
         export.write(data, folder, engines, report)
         record = ExportRecord(
@@ -85,7 +89,8 @@ def write_standalone(
     return record
 
 
-def _is_whole(record: ExportRecord, present: dict[str, int]) -> bool:
+def _is_complete(record: ExportRecord, present: dict[str, int]) -> bool:
+    """Whether every file that `record` lists is present, with the right size."""
     sizes = (present.get(name) == file["size"] for name, file in record["files"].items())
     return SUMS in present and all(sizes)
 

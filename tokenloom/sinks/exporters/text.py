@@ -19,7 +19,7 @@ _NEEDS_BYTES = "it needs the tokenizer `bytes`, with no bos and its own eos. Set
 
 @dataclass
 class Text(Format):
-    """Its `names` are those of splits."""
+    """Writes a file for each split and source, so its `names` rename splits, not streams."""
 
     def check(self, arrays: Mapping[str, str], streams: Sequence[str]) -> None:
         super().check(arrays, list(dict.fromkeys(map(split_of, streams))))
@@ -55,6 +55,7 @@ class Text(Format):
 
 
 def _check_documents(batch: DocumentBatch) -> None:
+    """Raise unless each document is valid UTF-8 whose only NUL is its last byte."""
     lasts = np.cumsum(batch.lengths) - 1
     if len(strays := np.setxor1d(np.flatnonzero(batch.tokens == 0), lasts, assume_unique=True)):
         position = strays[0]

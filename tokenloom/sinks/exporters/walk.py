@@ -1,6 +1,6 @@
 """Reads a stream in batches of bounded size: as documents without padding, or as rows.
 
-Where documents and padding lie is taken from the document table alone.
+Padding is identified from the document table, never from a token's value.
 """
 
 from collections.abc import Iterator
@@ -14,14 +14,16 @@ from tokenloom.dataset.reader import Dataset
 from tokenloom.dataset.shards import Shards
 
 BATCH = 2**21
-"""Tokens. A batch is larger only if a single document or row is."""
+"""The tokens in a batch. One is larger only if a single document or row is."""
 
 
 @dataclass(frozen=True)
 class DocumentBatch:
+    """Consecutive documents: their rows of the document table, and their arrays."""
+
     table: pa.Table
     arrays: dict[str, Array]
-    """The documents end to end."""
+    """Each array's values for all the documents, concatenated without padding."""
 
     @property
     def tokens(self) -> Array:
@@ -32,8 +34,8 @@ class DocumentBatch:
         return to_numpy(self.table["length"])
 
 
-class _Passing(Shards):
-    """Keeps no map open, so that the pages that have been read leave the process."""
+class _UncachedShards(Shards):
+    """`Shards` that keep no memory map open, so that pages are released once they are read."""
 
     def __init__(self, data: Dataset, stream: str) -> None:
         super().__init__(data._folder, data.manifest, stream)
@@ -41,22 +43,24 @@ class _Passing(Shards):
 
 
 class Walk:
+    """Iterates over one stream in batches, for an exporter."""
+
     def __init__(self, data: Dataset, stream: str) -> None:
-        self._shards, self._rows = _Passing(data, stream), len(data[stream].rows)
+        self._shards, self._rows = _UncachedShards(data, stream), len(data[stream].rows)
         self._arrays = list(data.manifest["arrays"])
         self.seq_len = data.manifest["seq_len"] or 0
         self.widths = self._shards.widths
 
     def lengths(self, shard: int | None = None) -> Iterator[Ints]:
-        """Of the documents that start in a shard, or of all, without reading their tokens."""
+        """Yield the lengths of the documents that start in `shard`, or in each shard in turn."""
         return (to_numpy(table["length"]) for table in self._tables(shard))
 
     def tokens_in(self, shard: int) -> int:
-        """Of the documents that start there."""
+        """The total tokens of the documents that start in `shard`."""
         return int(next(self.lengths(shard)).sum())
 
     def documents(self, shard: int | None = None) -> Iterator[DocumentBatch]:
-        """Those that start in a shard, or all. Only for arrays as wide as the tokens."""
+        """Yield the documents that start in `shard`, or all. No array may have its own width."""
         for table in self._tables(shard):
             starts, lengths = to_numpy(table["position"]), to_numpy(table["length"])
             ends, first = starts + lengths, 0
@@ -71,7 +75,7 @@ class Walk:
                 first = stop
 
     def values(self, array: str) -> Iterator[Array]:
-        """All of an array as it is stored, padding included: in rows, if it has them."""
+        """Yield all of an array in batches, padding included, shaped as rows if there are rows."""
         if self.seq_len:
             return (self.read_rows(rows, array) for rows in self.row_batches())
         size = self._shards.positions[-1]
@@ -82,16 +86,20 @@ class Walk:
         return range(start // self.seq_len, stop // self.seq_len)
 
     def row_batches(self, rows: range | None = None) -> Iterator[range]:
+        """Cut `rows`, by default all of them, into ranges of about `BATCH` values."""
         rows = range(self._rows) if rows is None else rows
-        each = max(BATCH // max(self.widths.values()), 1)
-        return (rows[n : n + each] for n in range(0, len(rows), each))
+        per_batch = max(BATCH // max(self.widths.values()), 1)
+        return (rows[n : n + per_batch] for n in range(0, len(rows), per_batch))
 
     def read_rows(self, rows: range, array: str | None = None) -> Array:
-        """By default, their tokens."""
+        """These rows of `array`, which is the tokens by default."""
         return self._shards.rows(array or self._arrays[0], rows.start, rows.stop)
 
     def pieces(self, rows: range) -> tuple[Ints, Ints]:
-        """The starts, from that of the first row, and lengths of the documents cut at rows' ends."""
+        """The starts and lengths of the documents in `rows`, cut wherever a row ends.
+
+        Starts count from the beginning of the first row.
+        """
         start, size = rows.start * self.seq_len, len(rows) * self.seq_len
         starts, ends = self._shards.bounds(start, start + size)
         edges = np.arange(0, size, self.seq_len)
@@ -105,7 +113,7 @@ class Walk:
 
 
 def covered(starts: Ints, lengths: Ints, size: int) -> Array:
-    """For each of `size` positions, whether it is in one of these runs, which are in order."""
+    """A mask of `size` positions that is true inside the given runs, which must be in order."""
     edges = np.stack([starts, starts + lengths], axis=1).ravel()
     inside = np.arange(len(edges) + 1) % 2 == 1
     return np.repeat(inside, np.diff(edges, prepend=0, append=size))

@@ -14,4 +14,4 @@ STEPS = {
     "regex": "Regex",
     "sample": "Sample",
 }
-"""What a job calls each, which is also its module, and its class."""
+"""Maps each step's name in a job, which is also its module's name, to its class's name."""

@@ -15,7 +15,7 @@ from pydantic.dataclasses import dataclass
 from tokenloom.config import values
 from tokenloom.readers.base import Column
 from tokenloom.steps.base import Filter
-from tokenloom.steps.builtin.parameters import STRICT, Some, Text, strings_of
+from tokenloom.steps.builtin.parameters import STRICT, OneOrMany, Text, strings_of
 
 _HOST = r"^\s*(?:(?:[a-zA-Z][a-zA-Z0-9+.-]*:)?//)?(?:[^/\\?#]*@)?(?P<host>\[[^\]]*\]|[^/\\?#:\s]*)"
 _DOMAIN = re.compile(r"(?:\*?\.)?([^\s/\\:*@,.][^\s/\\:*@,]*|\[[\da-fA-F:.]+\])")
@@ -23,7 +23,7 @@ _DOMAIN = re.compile(r"(?:\*?\.)?([^\s/\\:*@,.][^\s/\\:*@,]*|\[[\da-fA-F:.]+\])"
 
 @dataclass(config=STRICT)
 class BlockDomains(Filter):
-    domains: Some[Text] = field(default_factory=list)
+    domains: OneOrMany[Text] = field(default_factory=list)
     file: values.Path | None = None
     column: Text = "url"
     missing: Literal["keep", "drop"] = "keep"
@@ -40,6 +40,7 @@ class BlockDomains(Filter):
             raise ValueError("no domain is listed. Give domains, or a file with one on each line")
 
     def __call__(self, text: pa.LargeStringArray, columns: dict[str, Column]) -> pa.Array:
+        """Give each document's drop reason, looking up each distinct host only once."""
         urls = strings_of(self.column, columns[self.column]).fill_null("")
         hosts = pc.extract_regex(urls, _HOST).field("host").dictionary_encode()
         verdicts = pa.array(map(self._verdict, hosts.dictionary.to_pylist()), pa.string())
@@ -55,6 +56,7 @@ class BlockDomains(Filter):
 
 
 def _read(file: str | os.PathLike[str]) -> Iterator[str]:
+    """Yield the domains in a file that has one on each line, and comments after `#`."""
     try:
         lines = Path(file).read_text("utf-8-sig").split("\n")
     except (OSError, UnicodeError) as error:
@@ -72,6 +74,7 @@ def _domain(entry: str, place: str) -> str:
 
 
 def _canonical(host: str) -> str:
+    """A host name in lowercase ASCII (IDNA), without a trailing dot."""
     if not host.isascii() and len(host) < 256:
         with suppress(UnicodeError):
             host = host.encode("idna").decode()

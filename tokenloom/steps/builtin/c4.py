@@ -55,7 +55,7 @@ class C4(Map):
         lists = pa.LargeListArray.from_arrays(lines.offsets, lines.text)
         joined = pc.utf8_trim(pc.binary_join(lists, pa.scalar("\n", pa.large_string())), c.SPACES)
         reasons = c.first_broken(len(text), rules)
-        # What is dropped keeps its text, so that whoever looks into why sees the page.
+        # A dropped document keeps its original text, so that its saved sample shows the whole page.
         dropped = np.array([reason is not None for reason in reasons], bool)
         return Batch(pc.if_else(dropped, text, joined), drop=reasons)
 
@@ -65,14 +65,17 @@ def _has(lines: c.Pieces, pattern: str) -> Array:
 
 
 def _sentences(lines: c.Pieces, enough: int | None) -> Array:
-    """Every line holds at least one, so a text with `enough` lines need not be read."""
+    """Count each text's sentences, exactly only if it has fewer than `enough` lines.
+
+    Every line holds at least one sentence, so a longer text need not be read.
+    """
     from tokenloom.kernels.characters import ALNUM
     from tokenloom.kernels.words import hashes_of, words_of
 
     unsure = lines.where(np.repeat(lines.counts < (enough or 0), lines.counts))
     offsets, _, kinds, hashes = words_of(unsure.text)
     is_end = np.isin(hashes, hashes_of(list(c.SENTENCE_ENDS)))
-    telling = np.flatnonzero(is_end | (kinds & ALNUM > 0))
-    is_end, line = is_end[telling], np.searchsorted(offsets, telling, "right") - 1
+    relevant = np.flatnonzero(is_end | (kinds & ALNUM > 0))
+    is_end, line = is_end[relevant], np.searchsorted(offsets, relevant, "right") - 1
     starts = is_end[:-1] & ~is_end[1:] & (line[:-1] == line[1:])
     return lines.counts + unsure.total(np.bincount(line[1:][starts], minlength=len(unsure.text)))

@@ -33,6 +33,7 @@ class Condition(Filter):
         return [self._verdict(dict(zip(columns, row, strict=True))) for row in rows]
 
     def _verdict(self, values: dict[str, object]) -> str | None:
+        """The reason to drop a document that has these column values, or None to keep it."""
         try:
             truth = self._expression(values)
         except WrongTypeError as error:

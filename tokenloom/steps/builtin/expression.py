@@ -1,7 +1,7 @@
-"""Conditions on columns. Python's parser reads them; nothing in one is ever run as Python.
+"""The language of the `condition` step. Python's parser reads it, but it is never run as Python.
 
 A value of None is unknown, as NULL is in SQL. Values are compared one by one, and not as Arrow
-arrays, because a JSON field's type may differ from record to record, and a verdict must not depend
+arrays, because a JSON field's type may differ from record to record, and a result must not depend
 on the rest of its batch.
 """
 
@@ -16,9 +16,9 @@ from tokenloom.readers.base import kind_of
 
 Evaluate = Callable[[Mapping[str, Any]], Any]
 
-_WORDS = {"true": True, "false": False, "null": None}
+_LITERALS = {"true": True, "false": False, "null": None}
 _ORDERS = {ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge}
-_DEEPEST = 50
+_MAX_DEPTH = 50
 
 
 class WrongTypeError(Exception):
@@ -26,8 +26,13 @@ class WrongTypeError(Exception):
 
 
 class Expression:
+    """A compiled condition. `names` are the columns that it reads.
+
+    Calling it with their values gives True, False, or None for unknown.
+    """
+
     def __init__(self, source: str) -> None:
-        """Raises ValueError if it is not a condition."""
+        """Compile `source`. Raises `ValueError` if it is not a valid condition."""
         self.names: set[str] = set()
         try:
             # In brackets, so that it may be indented and span lines.
@@ -43,7 +48,7 @@ class Expression:
         return _truth(self._evaluate(values))
 
     def _compile(self, node: ast.expr, depth: int) -> Evaluate:
-        if depth > _DEEPEST:
+        if depth > _MAX_DEPTH:
             raise RecursionError
 
         def inner(child: ast.expr) -> Evaluate:
@@ -53,15 +58,15 @@ class Expression:
             return lambda values: constant
         if name := _name(node):
             self.names.add(name)
-            return lambda values: _plain(values[name])
+            return lambda values: _as_json(values[name])
         match node:
             case ast.BoolOp(op, operands):
-                return _joined(list(map(inner, operands)), decisive=isinstance(op, ast.Or))
+                return _and_or(list(map(inner, operands)), decisive=isinstance(op, ast.Or))
             case ast.UnaryOp(ast.Not(), operand):
                 return _negated(inner(operand))
             case ast.Compare(left, ops, rights):
                 links = zip([left, *rights], ops, rights, strict=False)
-                return _joined([_comparison(*link, inner) for link in links], decisive=False)
+                return _and_or([_comparison(*link, inner) for link in links], decisive=False)
             case ast.Call(ast.Name("len" | "number" as called), [argument], []):
                 function, given = _length if called == "len" else _number, inner(argument)
                 return lambda values: None if (value := given(values)) is None else function(value)
@@ -72,12 +77,12 @@ class Expression:
 
 
 def _constant(node: ast.expr) -> Any:
-    """Its value, or `...` if it is not a constant."""
+    """The value of a literal, or `...` if the node is not one."""
     match node:
         case ast.Constant(str() | int() | float() | None as value):
             return value
-        case ast.Name(word) if word in _WORDS:
-            return _WORDS[word]
+        case ast.Name(word) if word in _LITERALS:
+            return _LITERALS[word]
         case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as number)):
             return -number
         case ast.List(items) | ast.Tuple(items) | ast.Set(items):
@@ -87,6 +92,7 @@ def _constant(node: ast.expr) -> Any:
 
 
 def _name(node: ast.expr) -> str | None:
+    """The dotted column name that a node refers to, or None if it is not a column."""
     match node:
         case ast.Name(name) | ast.Call(ast.Name("column"), [ast.Constant(str() as name)], []):
             return name
@@ -97,7 +103,9 @@ def _name(node: ast.expr) -> str | None:
     return None
 
 
-def _joined(operands: list[Evaluate], decisive: bool) -> Evaluate:
+def _and_or(operands: list[Evaluate], decisive: bool) -> Evaluate:
+    """Three-valued `or` if `decisive` is True, and `and` if it is False."""
+
     def evaluate(values: Mapping[str, Any]) -> bool | None:
         result: bool | None = not decisive
         for operand in operands:
@@ -123,11 +131,11 @@ def _comparison(
         if not is_equality:
             raise ValueError("null can only be compared with == and !=")
         return lambda values: (first(values) is None and second(values) is None) != negate
-    test: Callable[[Any, Any], bool] = _equal if is_equality else _within
+    test: Callable[[Any, Any], bool] = _equal if is_equality else _in_value
     if order := _ORDERS.get(type(op)):
         test = _ordered(order)
     elif not is_equality and isinstance(items := _constant(right), list):
-        test = _among(items)
+        test = _in_literal_list(items)
 
     def compare(values: Mapping[str, Any]) -> bool | None:
         a, b = first(values), second(values)
@@ -157,7 +165,7 @@ def _ordered(order: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
     return test
 
 
-def _among(items: list[Any]) -> Callable[[Any, Any], bool]:
+def _in_literal_list(items: list[Any]) -> Callable[[Any, Any], bool]:
     kinds = set(map(kind_of, items))
     if len(kinds) != 1 or not isinstance(items[0], str | int | float):
         raise ValueError("a list after `in` must hold strings alone, or numbers alone")
@@ -171,9 +179,9 @@ def _among(items: list[Any]) -> Callable[[Any, Any], bool]:
     return test
 
 
-def _within(a: Any, b: Any) -> bool:
+def _in_value(a: Any, b: Any) -> bool:
     if isinstance(b, list):
-        return any(item == a and kind_of(item) == kind_of(a) for item in map(_plain, b))
+        return any(item == a and kind_of(item) == kind_of(a) for item in map(_as_json, b))
     if not (isinstance(a, str) and isinstance(b, str)):
         raise _mismatch(b, a)
     return a in b
@@ -197,14 +205,14 @@ def _number(value: Any) -> Any:
     if isinstance(value, str):
         for kind in (int, float):
             try:
-                return _plain(kind(value)) if value.strip() else None
+                return _as_json(kind(value)) if value.strip() else None
             except ValueError:
                 continue
     raise WrongTypeError(f"{value!r:.40} is not a number")
 
 
-def _plain(value: Any) -> Any:
-    """As JSON would have it, so that a file's format decides nothing."""
+def _as_json(value: Any) -> Any:
+    """A value as JSON would hold it, so that results do not depend on the input's format."""
     if isinstance(value, float | decimal.Decimal):
         return float(value) if value == value else None
     if isinstance(value, datetime.date | datetime.time):

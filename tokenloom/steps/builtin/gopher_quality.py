@@ -10,7 +10,7 @@ from pydantic.dataclasses import dataclass
 
 from tokenloom.kernels import counting as c
 from tokenloom.steps.base import Filter
-from tokenloom.steps.builtin.parameters import STRICT, Share, Some
+from tokenloom.steps.builtin.parameters import STRICT, OneOrMany, Share
 
 
 @dataclass(config=STRICT)
@@ -25,7 +25,7 @@ class GopherQuality(Filter):
     max_ellipsis_lines: Share | None = 0.3
     min_alphabetic_words: Share | None = 0.8
     min_stop_words: NonNegativeInt | None = 2
-    stop_words: Some[Annotated[str, Field(pattern=r"^[\pL\pM\pN]+$")]] = Field(
+    stop_words: OneOrMany[Annotated[str, Field(pattern=r"^[\pL\pM\pN]+$")]] = Field(
         default_factory=lambda: ["the", "be", "to", "of", "and", "that", "have", "with"]
     )
 
@@ -44,23 +44,23 @@ class GopherQuality(Filter):
         from tokenloom.kernels.words import hashes_of, words_of
 
         offsets, lengths, kinds, hashes = words_of(text)
-        is_proper, every = kinds & ALNUM > 0, np.diff(offsets)
-        proper = c.totals(is_proper, offsets)
-        mean = c.ratio(c.totals(lengths * is_proper, offsets), proper)
-        alphabetic = c.ratio(c.totals(kinds & ALPHA, offsets), every)
+        is_alnum, all_words = kinds & ALNUM > 0, np.diff(offsets)
+        words = c.totals(is_alnum, offsets)
+        mean = c.ratio(c.totals(lengths * is_alnum, offsets), words)
+        alphabetic = c.ratio(c.totals(kinds & ALPHA, offsets), all_words)
         stop_words = np.zeros(len(text), np.int64)
         for word in np.unique(hashes_of(self.stop_words)):
             stop_words += np.diff(np.searchsorted(np.flatnonzero(hashes == word), offsets)) > 0
-        ellipses = c.ratio(c.occurrences(text, "...") + c.occurrences(text, "…"), every)
+        ellipses = c.ratio(c.occurrences(text, "...") + c.occurrences(text, "…"), all_words)
         lines = c.trimmed_lines(text)
         bullets = lines.total(pc.or_(*(pc.starts_with(lines.text, bullet) for bullet in "•-")))
         cut_off = lines.total(c.ends_with(lines.text, ["...", "…"]))
         rules = {
-            "too_short": c.below(proper, self.min_words),
-            "too_long": c.above(proper, self.max_words),
+            "too_short": c.below(words, self.min_words),
+            "too_long": c.above(words, self.max_words),
             "short_words": c.below(mean, self.min_word_length),
             "long_words": c.above(mean, self.max_word_length),
-            "hashes": c.above(c.ratio(c.occurrences(text, "#"), every), self.max_hashes),
+            "hashes": c.above(c.ratio(c.occurrences(text, "#"), all_words), self.max_hashes),
             "ellipses": c.above(ellipses, self.max_ellipses),
             "bullet_lines": c.above(c.ratio(bullets, lines.counts), self.max_bullet_lines),
             "ellipsis_lines": c.above(c.ratio(cut_off, lines.counts), self.max_ellipsis_lines),

@@ -42,5 +42,7 @@ class GopherRepetition(Filter):
         grams = NGrams(words_of(text))
         shares |= {f"top_{n}_gram": c.ratio(grams.top(n), size) for n in range(2, 5)}
         shares |= {f"repeated_{n}_grams": c.ratio(grams.repeated(n), size) for n in range(5, 11)}
-        rules = {name: c.above(own, getattr(self, f"max_{name}")) for name, own in shares.items()}
+        rules = {
+            name: c.above(share, getattr(self, f"max_{name}")) for name, share in shares.items()
+        }
         return c.first_broken(len(text), rules)

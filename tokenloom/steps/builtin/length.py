@@ -18,6 +18,7 @@ def _lines(text: pa.LargeStringArray) -> Any:
 
 
 def _words(text: pa.LargeStringArray) -> Any:
+    """The number of words in each text, as `str.split` counts them."""
     data, offsets = from_strings(pc.replace_substring_regex(text, r"[^\x00-\x7f\PZ]|\x85", " "))
     space = ((data >= 9) & (data <= 13)) | ((data >= 28) & (data <= 32))
     follows_space = np.append(True, space)

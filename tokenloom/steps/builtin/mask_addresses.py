@@ -14,7 +14,7 @@ from tokenloom.document import Batch
 from tokenloom.steps.base import Map
 from tokenloom.steps.builtin.parameters import STRICT
 
-# Latin letters only: where words have no spaces between them, any others would take the sentence.
+# Latin letters only: in a script without spaces, the match would swallow the whole sentence.
 _WORD = r"[\p{Latin}0-9_%+-]+"
 _LABEL = r"[\p{Latin}0-9](?:[\p{Latin}0-9-]*[\p{Latin}0-9])?"
 _EMAIL = rf"{_WORD}(?:[.']{_WORD})*@(?:{_LABEL}\.)+(?:xn--{_LABEL}|\p{{Latin}}{{2,}})"
@@ -22,7 +22,7 @@ _EMAIL = rf"{_WORD}(?:[.']{_WORD})*@(?:{_LABEL}\.)+(?:xn--{_LABEL}|\p{{Latin}}{{
 _V4 = r"[0-9]{1,3}(?:\.[0-9]{1,3}){3}"
 # Public IPv6 addresses all lie in 2000::/3, which leaves C++'s `add::face` alone.
 _V6 = r"[23][0-9a-fA-F]{3}(?::[0-9a-fA-F]{0,4}){2,7}"
-# RE2 cannot look at a match's neighbours, so it finds the documents and `re` the addresses.
+# RE2 has no lookaround, so it only selects documents, and `re` finds the addresses in them.
 _IP = re.compile(
     rf"(?=[0-9])(?<!\w)(?:(?<![0-9]\.){_V4}(?!\.?[0-9])|(?<![0-9a-fA-F]:){_V6})(?!\w)", re.ASCII
 )
@@ -59,21 +59,23 @@ class MaskAddresses(Map):
             masked = pc.replace_substring_regex(text, _EMAIL, self.email.replace("\\", "\\\\"))
             text, notes["email"] = masked, pc.not_equal(masked, text)
         if self.ip is not None:
-            made: list[Any] = [None] * len(text)
+            replaced: list[Any] = [None] * len(text)
             for row in np.flatnonzero(pc.match_substring_regex(text, f"{_V4}|{_V6}")).tolist():
-                made[row] = _IP.sub(self._replace, text[row].as_py())
-            masked = pc.coalesce(pa.array(made, pa.large_string()), text)
+                replaced[row] = _IP.sub(self._replace, text[row].as_py())
+            masked = pc.coalesce(pa.array(replaced, pa.large_string()), text)
             text, notes["ip"] = masked, pc.not_equal(masked, text)
         return Batch(text, notes=notes)
 
     def _replace(self, match: re.Match[str]) -> str:
-        found = match[0]
+        matched = match[0]
         # A colon after the address is punctuation.
-        written = found[:-1] if found.endswith(":") and found[-3:].count(":") != 2 else found
+        written = (
+            matched[:-1] if matched.endswith(":") and matched[-3:].count(":") != 2 else matched
+        )
         try:
             address = ipaddress.ip_address(written)
         except ValueError:
-            return found
+            return matched
         if any(address in network for network in _NOT_PUBLIC):
-            return found
-        return f"{self.ip}{found[len(written) :]}"
+            return matched
+        return f"{self.ip}{matched[len(written) :]}"

@@ -22,9 +22,9 @@ class Normalize(Map):
 
     def __call__(self, text: pa.LargeStringArray) -> Batch:
         # Not Arrow's utf8_normalize: in pyarrow 21 its NFC decomposes, and never composes again.
-        made: list[str | None] = [None] * len(text)
+        normalized: list[str | None] = [None] * len(text)
         rows = np.flatnonzero(~np.asarray(pc.string_is_ascii(text)))
         for row, before in zip(rows.tolist(), text.take(rows).to_pylist(), strict=True):
             if (after := unicodedata.normalize(self.form, before)) != before:
-                made[row] = after
-        return Batch(made, notes={"changed": [new is not None for new in made]})
+                normalized[row] = after
+        return Batch(normalized, notes={"changed": [new is not None for new in normalized]})

@@ -1,4 +1,4 @@
-"""What the simple steps' parameters and columns may be. pydantic checks the parameters."""
+"""The types of the built-in steps' parameters, which pydantic validates, and a column check."""
 
 from typing import Annotated, Any, TypeVar
 
@@ -9,7 +9,7 @@ from tokenloom.errors import TokenloomError
 from tokenloom.readers.base import Column, as_list, not_text
 
 STRICT = ConfigDict(strict=True, extra="forbid")
-"""So that YAML's `no` is not taken for a language, nor `true` for a length."""
+"""Turns off type coercion, so that YAML's `no` is not taken for a string, nor `true` for a number."""
 
 T = TypeVar("T")
 Text = Annotated[str, Field(min_length=1)]
@@ -20,12 +20,12 @@ def _listed(value: Any) -> Any:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-Some = Annotated[list[T], BeforeValidator(_listed)]
-"""A list, or one value by itself."""
+OneOrMany = Annotated[list[T], BeforeValidator(_listed)]
+"""A list, which may be written as a single value."""
 
 
 def strings_of(name: str, column: Column) -> pa.LargeStringArray:
-    """A column that must hold strings or nulls."""
+    """The column `name` as an Arrow string array. Raises if it holds anything but strings or nulls."""
     if isinstance(column, list) or column.type not in (pa.string(), pa.large_string()):
         values = as_list(column)
         for value in values:

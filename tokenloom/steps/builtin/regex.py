@@ -13,23 +13,24 @@ from pydantic.dataclasses import dataclass
 from tokenloom.config.values import Name
 from tokenloom.readers.base import Column
 from tokenloom.steps.base import Filter
-from tokenloom.steps.builtin.parameters import STRICT, Some, Text, strings_of
+from tokenloom.steps.builtin.parameters import STRICT, OneOrMany, Text, strings_of
 
 
-def _under(reason: str, patterns: Any) -> Any:
+def _with_default_reason(reason: str, patterns: Any) -> Any:
+    """Expand bare patterns to a mapping from `reason` to them."""
     return patterns if isinstance(patterns, dict) else {reason: patterns}
 
 
-Patterns = dict[Name, Some[Text]]
+Patterns = dict[Name, OneOrMany[Text]]
 
 
 @dataclass(config=STRICT)
 class Regex(Filter):
-    drop: Annotated[Patterns, BeforeValidator(partial(_under, "matched"))] = field(
+    drop: Annotated[Patterns, BeforeValidator(partial(_with_default_reason, "matched"))] = field(
         default_factory=dict
     )
-    require: Annotated[Patterns, BeforeValidator(partial(_under, "unmatched"))] = field(
-        default_factory=dict
+    require: Annotated[Patterns, BeforeValidator(partial(_with_default_reason, "unmatched"))] = (
+        field(default_factory=dict)
     )
     column: Text = "text"
     ignore_case: bool = False

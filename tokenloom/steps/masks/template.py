@@ -13,7 +13,7 @@ Spans = list[tuple[int, int]]
 _MARKERS = re.compile(r"\{%[-+]?\s*generation\s*[-+]?%\}")
 _CLOCK = re.compile(r"""strftime_now\(\s*(["'])([^"']*)\1\s*\)""")
 _TODAY = datetime(2024, 7, 26)
-"""For templates that write the date, which must not change the tokens from day to day."""
+"""The fixed date for templates that write one, so that tokens do not change from day to day."""
 _ANSWER = "QqAnswerqQ"
 _PROBE: list[Message] = [
     {"role": "user", "content": "One?"},
@@ -24,15 +24,20 @@ _PROBE: list[Message] = [
 
 
 class UnmaskableError(WrongChatError):
+    """The assistant's turns cannot be located reliably in the template's output."""
+
     def __init__(self, reason: str) -> None:
         super().__init__(f"the chat template cannot be masked reliably: {reason}")
 
 
 class Template:
-    """With `{% generation %}` markers, they say what is trained on.
+    """A Jinja chat template that also finds the character spans to train on.
 
-    Without, a turn is what the text grows by when its message is added, from after the header that
-    prompts the model to its end-of-turn token. That holds only if earlier text stays as it was.
+    If it has `{% generation %}` markers, they give the spans. Otherwise a turn is the text that
+    adding its message appends, from after the assistant's header to the end-of-turn token. That is
+    valid only if the earlier text does not change, which is checked for each chat.
+
+    `controls` are the special tokens' strings, any of which may end a turn.
     """
 
     def __init__(self, source: str, variables: Mapping[str, Any], controls: Sequence[str]) -> None:
@@ -42,20 +47,21 @@ class Template:
         self._variables, self._controls = variables, tuple(controls)
         self._has_markers = bool(_MARKERS.search(source))
         self._header: str | None = None
-        """What opens an answer, if the template's generation prompt does not tell."""
+        """The text that opens an answer, if the template's generation prompt does not give it."""
         self._trailer = ""
-        """What closes a whole chat, after its last turn."""
+        """The text that follows the last turn of a whole chat."""
         if not self._has_markers:
-            self._learn()
+            self._find_header_and_trailer()
 
     def check(self, only_last: bool) -> None:
+        """Raise `UnmaskableError` unless the spans found in a test chat are the assistant's."""
         text, spans = self.render(_PROBE, None, [3] if only_last else [1, 3])
         trained = "".join(text[start:end] for start, end in spans)
         if "Two." not in trained or "Two?" in trained:
             raise UnmaskableError("its marked text is not the assistant's")
 
     def render(self, messages: list[Message], tools: Any, turns: list[int]) -> tuple[str, Spans]:
-        """The text, and the characters of the messages at the positions `turns`."""
+        """The chat's text, and the character spans of the messages whose indices are `turns`."""
         render = partial(self._render, tools=tools)
         text, marked = render(messages)
         if not self._has_markers:
@@ -87,7 +93,8 @@ class Template:
             raise WrongChatError(f"the chat template fails ({cause})") from None
         return texts[0], spans[0] if spans else []
 
-    def _learn(self) -> None:
+    def _find_header_and_trailer(self) -> None:
+        """Render a test chat to learn the text that the template puts around an answer."""
         asked, answered, continued = (self._render(_PROBE[:n])[0] for n in (1, 2, 3))
         if _ANSWER not in answered:
             raise UnmaskableError("it leaves out what the assistant says")
@@ -111,6 +118,7 @@ class Template:
         turn: int,
         render: Callable[..., tuple[str, Spans]],
     ) -> tuple[int, int]:
+        """The span in `text` of message `turn`, found by rendering the chat before and through it."""
         through = text if turn + 1 == len(messages) else render(messages[: turn + 1])[0]
         through = through.removesuffix(self._trailer)
         if not text.startswith(through):

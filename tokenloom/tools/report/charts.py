@@ -9,12 +9,14 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Axis:
+    """A linear axis from 0 to `top`."""
+
     top: float
     ticks: list[float]
 
     @classmethod
     def reaching(cls, largest: float) -> "Axis":
-        """From 0, in at most five round steps."""
+        """An axis that covers `largest` in at most five round steps."""
         largest = largest or 1
         power = 10 ** math.floor(math.log10(largest / 5))
         step = next(power * n for n in (1, 2, 5, 10) if power * n * 5 >= largest * (1 - 1e-9))
@@ -22,6 +24,7 @@ class Axis:
         return cls(count * step, [n * step for n in range(count + 1)])
 
     def at(self, value: float) -> float:
+        """A value's position on the axis, in percent."""
         return round(100 * value / self.top, 3)
 
 
@@ -30,6 +33,8 @@ SHARES = Axis(1, [0, 0.25, 0.5, 0.75, 1])
 
 @dataclass(frozen=True)
 class Column:
+    """One bar of a histogram: the share of documents from `shortest` to `longest` tokens."""
+
     x: float
     width: float
     shortest: int
@@ -39,11 +44,13 @@ class Column:
 
 @dataclass(frozen=True)
 class Histogram:
+    """A chart of document lengths, with their summary statistics."""
+
     columns: list[Column]
     axis: Axis
     ticks: list[tuple[float, int]]
     row: float | None
-    """Where the length of a row falls."""
+    """The position of `seq_len` on the x axis, if the dataset has rows."""
     median: int
     mean: float
     p99: int
@@ -51,14 +58,14 @@ class Histogram:
 
 
 def histograms(lengths: list[Mapping[int, float]], seq_len: int | None) -> list[Histogram]:
-    """Given how many documents have each length. They share one logarithmic scale."""
+    """A histogram for each mapping from length to document count, all on one logarithmic axis."""
     if not lengths:
         return []
     shortest, longest = min(map(min, lengths)), max(map(max, lengths))
     if seq_len:
         shortest, longest = min(shortest, seq_len), max(longest, seq_len)
     octaves = range((shortest - 1).bit_length() - 1, (longest - 1).bit_length() + 1)
-    return [_histogram(own, octaves, seq_len) for own in lengths]
+    return [_histogram(counts, octaves, seq_len) for counts in lengths]
 
 
 def _histogram(counts: Mapping[int, float], octaves: range, seq_len: int | None) -> Histogram:

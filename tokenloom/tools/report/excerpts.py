@@ -1,4 +1,4 @@
-"""The start of a stream: a map of its first rows, and the text of the very first."""
+"""Samples the start of a stream: the layout of its first rows, and the text of the very first."""
 
 import itertools
 from collections.abc import Iterator
@@ -12,13 +12,15 @@ from tokenloom.dataset.reader import Dataset, Stream
 _MAPPED_ROWS, _MAPPED_DOCUMENTS, _MAPPED_RUNS = 16, 1000, 100
 _DECODED_ROWS, _DECODED_DOCUMENTS, _DECODED_RUNS = 2, 4, 12
 _HEAD, _TAIL = 60, 20
-"""The tokens that are shown of a long run."""
+"""How many tokens are shown from the start and the end of a long run."""
 _VALUES = 24
-"""Those that are shown of any other array."""
+"""How many values are shown of each array other than the tokens and the mask."""
 
 
 @dataclass(frozen=True)
 class Run:
+    """Decoded tokens with one loss mask value. `hidden` tokens are left out after `head`."""
+
     is_trained: bool | None
     head: str
     hidden: int = 0
@@ -27,7 +29,7 @@ class Run:
 
 @dataclass
 class Piece:
-    """What lies in one row of one document."""
+    """The part of one document that lies in one row."""
 
     number: int
     entry: dict[str, Any]
@@ -36,22 +38,24 @@ class Piece:
     untrained: list[tuple[int, int]] = field(default_factory=list)
     runs: list[Run] = field(default_factory=list)
     hidden: int = 0
-    """The tokens after the last of `runs`."""
+    """How many tokens follow the last of `runs`, and are not shown."""
 
 
 @dataclass
 class Row:
+    """One row of a stream, as the report draws it."""
+
     number: int
     start: int
     pieces: list[Piece]
     is_whole: bool
-    """If not, it has more documents than were read."""
+    """False if the row has more documents than were read."""
     is_decoded: bool = False
     arrays: dict[str, list[Any]] = field(default_factory=dict)
 
 
 def first_rows(data: Dataset, stream: Stream) -> list[Row]:
-    """A stream that has no rows is given as one, of its first documents."""
+    """The first rows of a stream. Without a `seq_len`, its first documents make one row."""
     seq_len = data.manifest["seq_len"]
     width = seq_len or len(stream.tokens)
     most = _MAPPED_DOCUMENTS if seq_len else _DECODED_DOCUMENTS
@@ -78,7 +82,7 @@ def first_rows(data: Dataset, stream: Stream) -> list[Row]:
 
 
 def _entries(data: Dataset, stream: Stream, stop: int) -> Iterator[dict[str, Any]]:
-    """Those that start before `stop`, without the kept columns, which may hold whole texts."""
+    """Yield the document table's entries before token `stop`, without the kept columns."""
     columns = ["position", "length", "source", "file", "record"]
     for number, shard in enumerate(data.manifest["streams"][stream.name]["shards"]):
         if shard["position"] >= stop:
@@ -89,6 +93,8 @@ def _entries(data: Dataset, stream: Stream, stop: int) -> Iterator[dict[str, Any
 
 
 def _decode(data: Dataset, stream: Stream, piece: Piece) -> None:
+    """Fill in the decoded text of `piece.runs`."""
+
     def text(start: int, stop: int) -> str:
         return data.decode(stream.tokens[start:stop])
 
@@ -103,7 +109,7 @@ def _decode(data: Dataset, stream: Stream, piece: Piece) -> None:
 
 
 def _other_arrays(stream: Stream, row: int) -> dict[str, list[Any]]:
-    """The first values of those that are neither the tokens nor the mask."""
+    """A row's first values in each array other than the tokens and the mask."""
     shards, arrays = stream._shards, {}
     for name, width in list(shards.widths.items())[1:]:
         length = width if shards.manifest["seq_len"] else len(stream.tokens)

@@ -1,4 +1,4 @@
-"""From the records read to those kept: each reason in its turn, with samples of what it dropped."""
+"""Each source's funnel from records read to records kept: the drop reasons, with samples."""
 
 import itertools
 import re
@@ -16,27 +16,30 @@ from tokenloom.terminal import plural, shorten
 MOST_REASONS = 24
 _SAMPLES, _CHARACTERS = 3, 500
 _MOST_SKIPPED = 100_000
-"""Lines that are read of a file that can be as long as the input."""
+"""The most lines to read of skipped.jsonl, which can be as long as the input."""
 _BEFORE_STEPS = [BAD_RECORD, "empty"]
 _AFTER_STEPS = ["contaminated", *(fate.name for fate in Fate)]
 
 
 @dataclass
 class Drop:
+    """One step of a funnel: a reason, how many records it dropped, and samples of them."""
+
     reason: str
     records: int
     left: int
-    """The records that remain after it."""
+    """How many records remain after this reason's are dropped."""
     samples: list[dict[str, Any]] = field(default_factory=list)
 
 
 def funnels(data: Dataset, sources: Collection[str]) -> dict[str, list[Drop]]:
-    found = {
-        keys["name"]: list(_drops(data, keys))
-        for keys in data.manifest["job"]["sources"]
-        if keys["name"] in sources
+    """The funnel of each of `sources`, by name."""
+    by_source = {
+        config["name"]: list(_drops(data, config))
+        for config in data.manifest["job"]["sources"]
+        if config["name"] in sources
     }
-    drops = {(source, drop.reason): drop for source, own in found.items() for drop in own}
+    drops = {(source, drop.reason): drop for source, funnel in by_source.items() for drop in funnel}
     skipped = (
         line | {"reason": BAD_RECORD, "text": line["excerpt"] or ""}
         for line in json_lines(data._folder, data.manifest, SKIPPED, _MOST_SKIPPED)
@@ -45,21 +48,22 @@ def funnels(data: Dataset, sources: Collection[str]) -> dict[str, list[Drop]]:
         drop = drops.get((sample["source"], sample["reason"]))
         if drop and len(drop.samples) < _SAMPLES:
             drop.samples.append(sample | {"text": shorten(sample["text"], _CHARACTERS)})
-    return found
+    return by_source
 
 
-def _drops(data: Dataset, keys: dict[str, Any]) -> Iterator[Drop]:
-    counts = data.manifest["sources"][keys["name"]]
+def _drops(data: Dataset, config: dict[str, Any]) -> Iterator[Drop]:
+    """Yield a source's largest drop reasons in pipeline order, and then one entry for the rest."""
+    counts = data.manifest["sources"][config["name"]]
     dropped, left = counts["dropped"], counts["read"]
-    steps = [_step_name(str(next(iter(step.values())))) for step in keys["steps"]]
-    turns = [*_BEFORE_STEPS, *steps, None, *_AFTER_STEPS]
+    steps = [_step_name(str(next(iter(step.values())))) for step in config["steps"]]
+    order = [*_BEFORE_STEPS, *steps, None, *_AFTER_STEPS]
 
-    def turn(reason: str) -> int:
+    def rank(reason: str) -> int:
         step = reason.partition(".")[0]
-        return turns.index(step if step in turns else None)
+        return order.index(step if step in order else None)
 
     largest = sorted(dropped, key=lambda reason: (-dropped[reason], reason))
-    for reason in sorted(largest[:MOST_REASONS], key=turn):
+    for reason in sorted(largest[:MOST_REASONS], key=rank):
         left -= dropped[reason]
         yield Drop(reason, dropped[reason], left)
     if rest := largest[MOST_REASONS:]:
@@ -67,5 +71,5 @@ def _drops(data: Dataset, keys: dict[str, Any]) -> Iterator[Drop]:
 
 
 def _step_name(reference: str) -> str:
-    """What a step's reasons begin with, given `name`, `file.py:name` or `<python f.name>`."""
+    """The prefix of a step's drop reasons, from `name`, `file.py:name` or `<python f.name>`."""
     return "".join(re.findall(r"\w+", reference)[-1:])

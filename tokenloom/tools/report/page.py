@@ -1,7 +1,7 @@
-"""Fills in the page.
+"""Renders the report's HTML.
 
-It has no script, and its policy allows nothing but its one style sheet. Every value goes through
-`_shown` and then Jinja's escaping, so no template may mark one as safe.
+The page has no script, and its content security policy allows only its one style sheet. Every value
+goes through `_escape_controls` and then Jinja's escaping, so no template may mark one as safe.
 """
 
 import base64
@@ -28,11 +28,12 @@ from tokenloom.tools.report.survey import Survey, survey
 from tokenloom.tools.report.timing import timing
 
 MOST_CHARTED = 32
-"""Sources, and streams. The tables list them all."""
-_MOST_EXCERPTS, _MOST_LEAKS, _COLOURS = 8, 10, 7
+"""The most sources, and the most streams, that get charts. The tables list them all."""
+_MOST_EXCERPTS, _MOST_CONTAMINATED, _COLOURS = 8, 10, 7
 
 
 def page(data: Dataset) -> str:
+    """The report on a dataset, as a self-contained HTML page."""
     manifest = data.manifest
     sources = _largest(manifest["sources"], "read")
     streams = _largest({n: s for n, s in manifest["streams"].items() if s["pieces"]}, "tokens")
@@ -53,7 +54,7 @@ def page(data: Dataset) -> str:
         charted_sources=sources,
         charted_streams=streams,
         funnels=funnels(data, sources),
-        leaks=list(json_lines(data._folder, manifest, CONTAMINATION, _MOST_LEAKS)),
+        contaminated=list(json_lines(data._folder, manifest, CONTAMINATION, _MOST_CONTAMINATED)),
         survey=measured,
         lengths=_lengths(measured, sources, manifest["seq_len"]),
         excerpts={name: first_rows(data, data[name]) for name in streams[:_MOST_EXCERPTS]},
@@ -62,12 +63,12 @@ def page(data: Dataset) -> str:
 
 
 def name_of(data: Dataset) -> str:
-    """Its folder's."""
+    """The name of the dataset's folder."""
     return data.path.rpartition("/")[2]
 
 
 def _largest(entries: Mapping[str, Any], key: str) -> list[str]:
-    """In their own order."""
+    """The names of the `MOST_CHARTED` entries with the largest `key`, in their original order."""
     chosen = set(sorted(entries, key=lambda name: -entries[name][key])[:MOST_CHARTED])
     return [name for name in entries if name in chosen]
 
@@ -75,9 +76,9 @@ def _largest(entries: Mapping[str, Any], key: str) -> list[str]:
 def _lengths(
     measured: Survey, sources: list[str], seq_len: int | None
 ) -> list[tuple[tuple[str, str], charts.Histogram]]:
-    """Of each stream, and of each source that shares a stream with another."""
-    mixed = {source for home in measured.homes.values() if len(home) > 1 for source in home}
-    counts = {("stream", name): own for name, own in measured.by_stream.items()}
+    """A length histogram for each stream, and for each source that shares a stream with another."""
+    mixed = {source for names in measured.sources_in.values() if len(names) > 1 for source in names}
+    counts = {("stream", name): lengths for name, lengths in measured.by_stream.items()}
     counts |= {("source", name): measured.by_source[name] for name in sources if name in mixed}
     return list(zip(counts, charts.histograms([*counts.values()], seq_len), strict=True))
 
@@ -87,7 +88,7 @@ def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("tokenloom.tools.report"),
         autoescape=True,
-        finalize=_shown,
+        finalize=_escape_controls,
         undefined=jinja2.StrictUndefined,
     )
     environment.globals.update(notes=notes, restate=restate, Axis=charts.Axis, SHARES=charts.SHARES)
@@ -98,8 +99,8 @@ def _environment() -> jinja2.Environment:
     return environment
 
 
-def _shown(value: Any) -> Any:
-    """Control characters are spelt out: they would hide, reverse a line, or act when pasted."""
+def _escape_controls(value: Any) -> Any:
+    """Escape control characters, which could hide text, reverse a line, or act when pasted."""
     return inert(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
@@ -108,6 +109,7 @@ def _label(name: str) -> str:
 
 
 def _brief(count: float) -> str:
+    """A count in three digits and a suffix, such as "1.25M"."""
     for suffix in ("", "k", "M", "B"):
         if count < 999.5:
             return f"{count:.3g}{suffix}"
@@ -116,7 +118,7 @@ def _brief(count: float) -> str:
 
 
 def _percent(share: float) -> str:
-    """Never rounded to all or nothing."""
+    """A share as a percentage, never rounded to 0% or 100% unless it is exactly that."""
     if 0 < share < 0.001:
         return "<0.1%"
     return ">99.9%" if 0.999 < share < 1 - 1e-9 else f"{share:.1%}".replace("100.0", "100")

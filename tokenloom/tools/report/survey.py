@@ -21,7 +21,7 @@ from tokenloom.dataset.shards import REQUESTS
 TABLES = 64
 WINDOWS, WINDOW_TOKENS = 2000, 512
 _CANDIDATES = 500
-"""Windows that each row group offers for each source, to be thinned once all are known."""
+"""The candidate windows drawn from each row group for each source, before the final sample."""
 
 Window = tuple[str, int, int]
 """A stream, and a range of it that lies within one document."""
@@ -30,21 +30,25 @@ Weights = defaultdict[int, float]
 
 @dataclass(frozen=True)
 class Density:
+    """What a sample of one source's tokens shows."""
+
     bytes_per_token: float
-    """Of UTF-8, without BOS and EOS."""
+    """The mean UTF-8 bytes of text for each token, not counting BOS and EOS."""
     trained: float | None
-    """The share of tokens that the loss mask lets through."""
+    """The share of tokens that are trained on, or None without a loss mask."""
     tokens: int
-    """How many were looked at."""
+    """How many tokens were sampled."""
 
 
 @dataclass
 class Survey:
+    """The measurements of a dataset, and how many `documents` and `shards` were sampled."""
+
     by_stream: dict[str, Weights] = field(default_factory=lambda: defaultdict(_weights))
     """How many documents have each length, scaled up to the whole stream."""
     by_source: dict[str, Weights] = field(default_factory=lambda: defaultdict(_weights))
-    homes: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
-    """The sources that were met in each stream."""
+    sources_in: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    """The sources that were seen in each stream."""
     densities: dict[str, Density] = field(default_factory=dict)
     documents: int = 0
     shards: int = 0
@@ -55,36 +59,39 @@ def _weights() -> Weights:
 
 
 def survey(data: Dataset, streams: Collection[str], sources: Collection[str]) -> Survey:
-    found, offered = Survey(), defaultdict[str, list[tuple[Window, float]]](list)
-    for stream, count in _shares(data, streams).items():
+    """Measure the given streams and sources from a sample of the dataset."""
+    result, by_source = Survey(), defaultdict[str, list[tuple[Window, float]]](list)
+    for stream, count in _row_group_budgets(data, streams).items():
         lengths, windows = defaultdict[str, Counter[int]](Counter), []
         entries = data.manifest["streams"][stream]["shards"]
         shards = _spread([n for n, entry in enumerate(entries) if entry["documents"]], count)
-        found.shards += len(shards)
+        result.shards += len(shards)
         for shard in shards:
             for source, starts, sizes in _table(data, stream, shard, count // len(shards)):
                 values, counts = np.unique(sizes, return_counts=True)
                 lengths[source].update(dict(zip(values.tolist(), counts.tolist(), strict=True)))
                 if source in sources:
                     windows += [(source, *each) for each in _windows(stream, starts, sizes)]
-        seen = sum(own.total() for own in lengths.values())
+        seen = sum(counter.total() for counter in lengths.values())
         scale = data.manifest["streams"][stream]["pieces"] / seen
-        found.documents += seen
-        for source, own in lengths.items():
-            found.homes[stream].add(source)
-            for length, documents in own.items():
-                found.by_stream[stream][length] += documents * scale
-                found.by_source[source][length] += documents * scale
+        result.documents += seen
+        for source, counter in lengths.items():
+            result.sources_in[stream].add(source)
+            for length, documents in counter.items():
+                result.by_stream[stream][length] += documents * scale
+                result.by_source[source][length] += documents * scale
         for source, window, tokens in windows:
-            offered[source].append((window, tokens * scale))
-    for source, candidates in offered.items():
-        picks, _ = _points(np.array([w for _, w in candidates]), WINDOWS // len(offered))
-        found.densities[source] = _density(data, Counter(candidates[n][0] for n in picks.tolist()))
-    return found
+            by_source[source].append((window, tokens * scale))
+    for source, candidates in by_source.items():
+        picks, _ = _systematic_sample(
+            np.array([w for _, w in candidates]), WINDOWS // len(by_source)
+        )
+        result.densities[source] = _density(data, Counter(candidates[n][0] for n in picks.tolist()))
+    return result
 
 
-def _shares(data: Dataset, streams: Collection[str]) -> dict[str, int]:
-    """How many row groups each stream may read. What a small one does not need goes to the others."""
+def _row_group_budgets(data: Dataset, streams: Collection[str]) -> dict[str, int]:
+    """How many row groups to read of each stream. A small stream's surplus goes to the others."""
     sizes = {name: len(data.manifest["streams"][name]["shards"]) for name in streams}
     left, shares = TABLES, {}
     for done, name in enumerate(sorted(sizes, key=sizes.__getitem__)):
@@ -94,12 +101,12 @@ def _shares(data: Dataset, streams: Collection[str]) -> dict[str, int]:
 
 
 def _spread(items: Sequence[int], count: int) -> list[int]:
-    """That many at even steps, or all."""
+    """`count` evenly spaced items, or all of them if there are fewer."""
     return sorted({items[(2 * n + 1) * len(items) // (2 * count)] for n in range(count)})
 
 
 def _table(data: Dataset, stream: str, shard: int, groups: int) -> Iterator[tuple[str, Ints, Ints]]:
-    """Each source's starts and lengths, a row group at a time."""
+    """Yield each source's name, document starts and lengths, from `groups` row groups of a shard."""
     with data[stream]._shards.table_file(shard) as file:
         for group in _spread(range(file.num_row_groups), groups):
             table = file.read_row_group(group, ["position", "length", "source"], use_threads=False)
@@ -109,8 +116,8 @@ def _table(data: Dataset, stream: str, shard: int, groups: int) -> Iterator[tupl
                 yield names.dictionary[number].as_py(), starts[rows], lengths[rows]
 
 
-def _points(weights: Array, count: int) -> tuple[Ints, Array]:
-    """Lays the weights end to end and steps along them: where each step lands, and how far in."""
+def _systematic_sample(weights: Array, count: int) -> tuple[Ints, Array]:
+    """Sample `count` indices in proportion to `weights`, with each point's offset in its item."""
     ends = np.cumsum(weights)
     points = (np.arange(count) + 0.5) * ends[-1] / count
     picks = np.searchsorted(ends, points, side="right")
@@ -118,8 +125,8 @@ def _points(weights: Array, count: int) -> tuple[Ints, Array]:
 
 
 def _windows(stream: str, starts: Ints, lengths: Ints) -> list[tuple[Window, float]]:
-    """Every token is as likely to be in one, so each stands for as many."""
-    picks, into = _points(lengths, _CANDIDATES)
+    """Sample windows uniformly over tokens, each with the number of tokens that it represents."""
+    picks, into = _systematic_sample(lengths, _CANDIDATES)
     begins = starts[picks] + (into // WINDOW_TOKENS).astype(np.int64) * WINDOW_TOKENS
     ends = np.minimum(begins + WINDOW_TOKENS, (starts + lengths)[picks])
     each = int(lengths.sum()) / _CANDIDATES
@@ -127,13 +134,14 @@ def _windows(stream: str, starts: Ints, lengths: Ints) -> list[tuple[Window, flo
 
 
 def _density(data: Dataset, windows: Counter[Window]) -> Density:
+    """Measure sampled windows, each weighted by how many times it was drawn."""
     with ThreadPoolExecutor(1 if data._folder.is_local else REQUESTS) as threads:
         arrays = list(threads.map(partial(_read, data), windows))
     tokenizer, sums = data.manifest["tokenizer"], np.zeros(3)
     for (ids, trained), times in zip(arrays, windows.values(), strict=True):
         body = without_ends(ids, tokenizer["bos"], tokenizer["eos"])
         text = data.decode(body)
-        # A character that the window cuts in two is decoded as U+FFFD, which is too long for it.
+        # A character cut by the window's edge decodes as U+FFFD. Count that as 1 byte, not 3.
         whole = text.strip("\ufffd")
         size = len(whole.encode()) + len(text) - len(whole)
         sums += np.array([size, len(body), trained]) * times / len(ids)
@@ -142,7 +150,7 @@ def _density(data: Dataset, windows: Counter[Window]) -> Density:
 
 
 def _read(data: Dataset, window: Window) -> tuple[Array, int]:
-    """A copy of its tokens, which keeps no file open, and how many are trained on."""
+    """A copy of a window's tokens, which keeps no file open, and how many are trained on."""
     stream, start, stop = window
     is_masked = LOSS_MASK in data.manifest["arrays"]
     trained = (

@@ -11,6 +11,8 @@ from tokenloom.storage.location import MissingFileError
 
 @dataclass(frozen=True)
 class Timing:
+    """The part of `run.json` that the report shows: where the job ran, and for how long."""
+
     seconds: dict[str, float]
     started: str
     engine: str
@@ -25,7 +27,7 @@ class Timing:
 
     @property
     def stages(self) -> list[tuple[str, float, float]]:
-        """Each one's name, start and seconds."""
+        """The name, start time and duration of each stage, in seconds."""
         start = self.total - sum(self._timed.values())
         stages = [("start", 0.0, start)]
         for name, seconds in self._timed.items():
@@ -39,7 +41,7 @@ class Timing:
 
 
 def timing(data: Dataset) -> Timing | None:
-    """The file is outside the checksums, so a copy of the dataset may well lack it."""
+    """The dataset's timings, or None: `run.json` is not checksummed, so a copy may lack it."""
     try:
         return msgspec.json.decode((data._folder / RUN).read(), type=Timing)
     except (MissingFileError, msgspec.DecodeError, UnicodeError):

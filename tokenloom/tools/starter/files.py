@@ -16,16 +16,17 @@ _CODE = re.compile(r"\b(udfs/[\w/]+\.py):\w")
 
 
 def ready_folder() -> Path:
-    """What holds jobs/ and udfs/: a folder of the installed package, or else the checkout."""
+    """The folder that holds jobs/ and udfs/: one in the installed package, or else the checkout."""
     return _HERE / "ready" if (_HERE / "ready").is_dir() else _HERE.parents[2]
 
 
 def recipes() -> list[str]:
+    """The names of the ready jobs."""
     return sorted(job.stem for job in (ready_folder() / "jobs").glob("*.yaml"))
 
 
 def files_of(recipe: str | None) -> dict[str, bytes]:
-    """By their names in the new folder."""
+    """The content of a new project's files by name, for a ready job or the default starter."""
     root = ready_folder()
     if recipe is None:
         paths = {name: _HERE / "first" / name for name in _FIRST}
@@ -40,9 +41,9 @@ def files_of(recipe: str | None) -> dict[str, bytes]:
 
 
 def write_new(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Writes nothing if any file is in the way. One that already has its content is not."""
+    """Write `files` to `folder`, or nothing if one exists with different content."""
     try:
-        if clashes := sorted({str(path) for path in _in_the_way(folder, files)}):
+        if clashes := sorted({str(path) for path in _conflicts(folder, files)}):
             raise JobError(
                 f"{some(clashes)} {'is' if len(clashes) == 1 else 'are'} in the way, so nothing "
                 "was written. Choose another folder, or move what is there."
@@ -56,7 +57,7 @@ def write_new(folder: Path, files: Mapping[str, bytes]) -> None:
         raise TokenloomError(f"{error.filename or folder}: {error.strerror}.") from None
 
 
-def _in_the_way(folder: Path, files: Mapping[str, bytes]) -> Iterator[Path]:
+def _conflicts(folder: Path, files: Mapping[str, bytes]) -> Iterator[Path]:
     for name, data in files.items():
         path = folder / name
         yield from (p for p in path.parents if os.path.lexists(p) and not p.is_dir())
@@ -65,9 +66,9 @@ def _in_the_way(folder: Path, files: Mapping[str, bytes]) -> Iterator[Path]:
 
 
 def _with_imports(files: set[Path]) -> set[Path]:
-    """The ready code imports its neighbours as `from .name import x` or `from . import name`.
+    """`files` and all the sibling modules that they import with relative imports.
 
-    The loader's own search would pass over these files, since in a wheel they are installed ones.
+    `usercode.modules.collect` cannot be used: it skips installed files, which these are in a wheel.
     """
     found = set(files)
     for file in files:

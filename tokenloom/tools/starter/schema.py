@@ -1,7 +1,7 @@
-"""The job file's JSON Schema, made from the model. Run this module to write it to jobs/ again.
+"""Generates the job file's JSON Schema from the config models. Run it to rewrite the one in jobs/.
 
-The model describes a job once its variables and shorthands are spelt out. The schema is of the file
-as it is written, so each of the model's validators that rewrites a value widens the schema here.
+The models describe a job after its variables and shorthands are expanded, but the schema describes
+the file as it is written. So each validator that rewrites a value must widen the schema here.
 """
 
 import inspect
@@ -26,16 +26,18 @@ _NULL = {"type": "null"}
 
 
 class _AsWritten(GenerateJsonSchema):
+    """Generates schemas that also accept what the models' validators would convert."""
+
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
     def str_schema(self, schema: Any) -> Schema:
-        """A number is taken for its digits. Editors do not know Unicode classes in a pattern."""
-        found = super().str_schema(schema) | {"type": ["string", "number"]}
-        return {k: v for k, v in found.items() if k != "pattern" or r"\p" not in v}
+        """Accept a number as a string, and omit patterns with Unicode classes, which editors lack."""
+        strings = super().str_schema(schema) | {"type": ["string", "number"]}
+        return {k: v for k, v in strings.items() if k != "pattern" or r"\p" not in v}
 
     def int_schema(self, schema: Any) -> Schema:
-        """Editors read 1_000 as text."""
+        """Also accept 1_000, which editors read as a string."""
         return _any_of(super().int_schema(schema), {"type": "string", "pattern": r"^\d[\d_]*$"})
 
     def function_before_schema(self, schema: Any) -> Schema:
@@ -51,7 +53,7 @@ class _AsWritten(GenerateJsonSchema):
             return _any_of(inner, {"type": "string", "pattern": r"^\s*[\d.]"}, *number)
         if function is format_kind:
             return inner | {"enum": [*inner["enum"], *FORMAT_ALIASES]}
-        # There is no telling what a step's own validator takes.
+        # A step's own validator may accept anything.
         return inner if function.__module__.startswith("tokenloom.config") else {}
 
 
@@ -69,11 +71,11 @@ def job_schema() -> Schema:
     _widen_step(models["StepConfig"])
     models["ExportConfig"]["additionalProperties"] = True
     computed = {"description": "Worked out when the job is read.", "type": "string"}
-    definitions = {name: _finished(model, models) for name, model in models.items()}
+    definitions = {name: _finalize(model, models) for name, model in models.items()}
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "A tokenloom job",
-        **_finished(job, models),
+        **_finalize(job, models),
         "definitions": definitions | {"Computed": computed | {"pattern": r"\$\{"}},
     }
 
@@ -92,50 +94,50 @@ def _any_of(*choices: Schema) -> Schema:
 
 
 def _widen_source(source: Schema) -> None:
-    """A source of the user's takes any other key, and a quota may be one amount or hold `take`."""
-    keys = source["properties"]
-    amounts = {key: keys["quota"].pop(key) for key in ("type", "additionalProperties")}
-    amounts["properties"] = {"take": keys["take"]}
-    keys["quota"] |= _any_of(amounts, amounts["additionalProperties"], _NULL)
+    """Let a custom source take any key, and a quota be a single amount or contain `take`."""
+    properties = source["properties"]
+    amounts = {key: properties["quota"].pop(key) for key in ("type", "additionalProperties")}
+    amounts["properties"] = {"take": properties["take"]}
+    properties["quota"] |= _any_of(amounts, amounts["additionalProperties"], _NULL)
     del source["additionalProperties"]
     source["if"] = {"not": {"required": ["use"]}}
-    source["then"] = _only(keys) | {"required": ["path"]}
+    source["then"] = _only(properties) | {"required": ["path"]}
 
 
 def _widen_step(step: Schema) -> None:
-    """A built-in step takes its own parameters and no others."""
-    keys = step["properties"]
-    keys["use"] |= _any_of({"enum": list(STEPS)}, {"type": "string", "pattern": r"\.py:"})
+    """Make a built-in step accept its own parameters and no others."""
+    properties = step["properties"]
+    properties["use"] |= _any_of({"enum": list(STEPS)}, {"type": "string", "pattern": r"\.py:"})
     for kind in ("filter", "map"):
-        keys[kind] |= {"type": "string", "pattern": r"\.py:"}
+        properties[kind] |= {"type": "string", "pattern": r"\.py:"}
     step["oneOf"] = [{"required": [kind]} for kind in ("use", "filter", "map")]
     step["allOf"] = []
     for name in STEPS:
         kind = BuiltInCode(name).load()
-        own = _generate(kind)
-        then = _only(keys) | {"required": own.get("required", [])}
-        then["properties"] |= own["properties"]
+        parameters = _generate(kind)
+        then = _only(properties) | {"required": parameters.get("required", [])}
+        then["properties"] |= parameters["properties"]
         then["description"] = inspect.getdoc(inspect.getmodule(kind))
         chosen = {"properties": {"use": {"const": name}}, "required": ["use"]}
         step["allOf"].append({"if": chosen, "then": then})
 
 
-def _only(keys: Schema) -> Schema:
-    return {"properties": dict.fromkeys(keys, True), "additionalProperties": False}
+def _only(properties: Schema) -> Schema:
+    return {"properties": dict.fromkeys(properties, True), "additionalProperties": False}
 
 
-def _finished(schema: Any, models: dict[str, Schema]) -> Any:
-    """With shorthands filled in, and `${...}` allowed for every value."""
+def _finalize(schema: Any, models: dict[str, Schema]) -> Any:
+    """Resolve the shorthands in a schema, and allow `${...}` in place of any value."""
     if not isinstance(schema, dict):
         return schema
     if key := schema.get("only"):
         entry = models[schema["$ref"].removeprefix(_DEFINITIONS)]["properties"][key]
-        return _finished(_split(entry)[1], models) or {"type": "string"}
+        return _finalize(_split(entry)[1], models) or {"type": "string"}
 
     def value(entry: Any) -> Any:
         if not isinstance(entry, dict):
             return entry
-        notes, rules = _split(_finished(entry, models))
+        notes, rules = _split(_finalize(entry, models))
         choices = rules["anyOf"] if list(rules) == ["anyOf"] else [rules]
         return notes | (_any_of(*choices, _COMPUTED) if rules else {})
 
@@ -146,14 +148,14 @@ def _finished(schema: Any, models: dict[str, Schema]) -> Any:
         elif key in ("items", "additionalProperties"):
             done[key] = value(inner)
         elif key in ("anyOf", "allOf"):
-            done[key] = [_finished(each, models) for each in inner]
+            done[key] = [_finalize(each, models) for each in inner]
         elif key == "then":
-            done[key] = _finished(inner, models)
+            done[key] = _finalize(inner, models)
     return done
 
 
 def _split(entry: Schema) -> tuple[Schema, Schema]:
-    """What an editor shows, and what it checks. Only a plain default is worth showing."""
+    """Split a schema into annotations and constraints. A default is kept only if it is a scalar."""
     notes = {key: entry[key] for key in ("description", "default") if key in entry}
     rules = {key: value for key, value in entry.items() if key not in notes}
     return {k: v for k, v in notes.items() if isinstance(v, str | int | float)}, rules
