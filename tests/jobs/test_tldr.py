@@ -87,6 +87,7 @@ def test_the_export_asks_for_mindspore_before_any_work():
     assert not Path("out").exists()
 
 
+@pytest.mark.slow
 def test_mindspore_reads_a_file_for_each_split():
     mind_dataset = reader("mindspore.dataset").MindDataset
     run("vars.mindrecord=true")
