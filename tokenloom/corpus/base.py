@@ -18,16 +18,16 @@ class CorpusStep(UserStep):
     made. Only one key's values must fit in memory, and with `batch = True` not even those.
 
     Example:
-        class Newest(tokenloom.CorpusStep):
-            def emit(self, text, url, date):
-                yield url, date
-
-            def reduce(self, key, values):
-                newest = values.index(max(values))
-                return [place == newest for place in range(len(values))]
-
-            def apply(self, text, results):
-                return text if results[0] else tokenloom.Document(drop="older")
-
-        steps = [{"use": Newest}]
+        >>> class OneOfEachLength(tokenloom.CorpusStep):
+        ...     def emit(self, text):
+        ...         yield len(text), None
+        ...
+        ...     def reduce(self, key, values):
+        ...         return [place == 0 for place in range(len(values))]
+        ...
+        ...     def apply(self, text, results):
+        ...         return text if results[0] else tokenloom.Document(drop="same_length")
+        >>> job = {"sources": [{"name": "web", "path": "corpus"}], "steps": [OneOfEachLength]}
+        >>> len(tokenloom.run(job, output="out/lengths", quiet=True)["train"].documents)
+        3
     """

@@ -64,7 +64,7 @@ def run(
 
     Example:
         >>> job = {"tokenizer": "bytes", "sources": [{"name": "web", "path": "corpus"}]}
-        >>> data = tokenloom.run(job, output="out/web", overrides=["pack.seq_len=16"], quiet=True)
+        >>> data = tokenloom.run(job, output="out/rows", overrides=["pack.seq_len=16"], quiet=True)
         >>> data["train"].rows[0]["input_ids"].shape
         (16,)
     """

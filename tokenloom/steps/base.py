@@ -47,14 +47,15 @@ class Filter(UserStep):
     result must depend on nothing but these arguments and what the class declares.
 
     Example:
-        class Short(tokenloom.Filter):
-            def __init__(self, least=200):
-                self.least = least
-
-            def __call__(self, text):
-                return "too_short" if len(text) < self.least else None
-
-        steps = [{"use": Short, "least": 500}]
+        >>> class Long(tokenloom.Filter):
+        ...     def __init__(self, least=200):
+        ...         self.least = least
+        ...
+        ...     def __call__(self, text):
+        ...         return "too_short" if len(text) < self.least else None
+        >>> job = {"sources": [{"name": "web", "path": "corpus"}], "steps": [{"use": Long, "least": 3}]}
+        >>> tokenloom.run(job, output="out/long", quiet=True).info()["sources"]["web"]["dropped"]
+        {'Long.too_short': 1}
     """
 
 
@@ -66,9 +67,10 @@ class Map(UserStep):
     must depend on nothing but these arguments and what the class declares.
 
     Example:
-        class Titled(tokenloom.Map):
-            def __call__(self, text, title):
-                return tokenloom.Document(f"{title}: {text}", columns={"titled": True})
-
-        steps = [{"use": Titled}]
+        >>> class Shout(tokenloom.Map):
+        ...     def __call__(self, text):
+        ...         return text.upper()
+        >>> job = {"sources": [{"name": "web", "path": "corpus"}], "steps": [Shout], "shuffle": False}
+        >>> tokenloom.run(job, output="out/shout", quiet=True)["train"].documents[0].text
+        'HI'
     """
