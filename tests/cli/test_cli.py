@@ -62,7 +62,7 @@ def test_run_takes_an_output_settings_and_a_limit(corpus):
 @pytest.mark.parametrize(
     ("command", "status", "message"),
     [
-        ("build in -o out", 2, "--tokenizer"),
+        ("build in -o out --seq-len 8", 2, "Name a tokenizer"),
         ("build nope -o out --tokenizer bytes", 2, "nope: no such file"),
         ("build in -o out --tokenizer bytes --set sead=1", 2, '"seed"'),
         ("build in -o out --tokenizer bytes --text body", 1, "in/0.jsonl, line 1"),

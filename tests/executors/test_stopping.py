@@ -107,7 +107,7 @@ def test_a_driver_that_is_stopped_in_encode_leaves_no_process_and_resumes(corpus
 
 
 @pytest.mark.parametrize(
-    "sign", [".parts/scratch/*/key/*/*", "train/*.npy"], ids=["order", "write"]
+    "sign", [".parts/scratch/*/tables/key/*/*", "train/*.npy"], ids=["order", "write"]
 )
 def test_a_driver_that_is_killed_in_a_later_stage_resumes_with_all_its_parts(corpus, sign):
     keys = KEYS | {"shard_tokens": 256, "tuning": MANY_BUCKETS | {"bucket_documents": 10}}

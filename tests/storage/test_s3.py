@@ -108,7 +108,8 @@ def test_a_listing_of_over_a_thousand_keys_is_whole(s3):
     for name in names:  # Past the server, which would take a minute.
         s3_backends[DEFAULT_ACCOUNT_ID]["aws"].put_object(s3.url.removeprefix("s3://"), name, b"{}")
     job = load_job(job_for(f"{s3.url}/many", {"storage_options": s3.options}, output="out"))
-    assert make_plan(job, None, Reporter(True)).inputs[0].names == [f"{s3.url}/{n}" for n in names]
+    [source] = make_plan(job, None, Reporter(True)).sources
+    assert source.inputs.names == [f"{s3.url}/{n}" for n in names]
 
 
 def test_throttling_and_dropped_connections_change_nothing(s3, monkeypatch):

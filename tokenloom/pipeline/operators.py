@@ -32,7 +32,7 @@ def listed_steps(job: Job, source: SourceConfig | None) -> tuple[list[Operator],
 
     Also returns the list without tokenloom's options, which say how steps run and not what they do.
     """
-    key, operators, described = f"sources.{source.name}." if source else "", [], []
+    key, operators, described = f"sources.{source.name}." if source else "", list[Operator](), []
     for number, config in enumerate(source.steps if source else job.steps):
         with at_key(f"{key}steps.{number}"):
             if isinstance(config.use, str) and config.use in BARRIERS:

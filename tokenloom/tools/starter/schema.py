@@ -119,7 +119,7 @@ def _widen_step(step: Schema) -> None:
         "description": "Options whose names the step's code also takes."
     }
     properties |= options["properties"]
-    built_in = {
+    built_in: dict[str, Schema] = {
         name: _generate(model) | {"description": inspect.getdoc(plan)}
         for name, (model, plan) in BARRIERS.items()
     }
