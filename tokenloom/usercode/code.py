@@ -108,6 +108,8 @@ class Code(Protocol):
 
 
 def code_of(reference: Any) -> Code:
+    if isinstance(reference, FileCode):
+        return reference
     return FileCode.read(reference) if isinstance(reference, str) else ObjectCode(reference)
 
 
