@@ -13,7 +13,7 @@ from tokenloom.cli.diff import diff as command
 from tokenloom.errors import JobError
 from tokenloom.progress import Reporter
 from tokenloom.tools import entries
-from tokenloom.tools.diff import marks
+from tokenloom.tools.diff import checksums
 from tokenloom.tools.diff.explain import explain, lines_of
 
 PACKS = [
@@ -27,8 +27,8 @@ PACKS = [
 @pytest.fixture(autouse=True)
 def small_buckets(monkeypatch):
     monkeypatch.setattr(entries, "BUCKET", 150)
-    monkeypatch.setattr(marks, "READ", 1000)
-    monkeypatch.setattr(marks, "_SLICE", 300)
+    monkeypatch.setattr(checksums, "READ", 1000)
+    monkeypatch.setattr(checksums, "_SLICE", 300)
 
 
 def diff(a, b):
@@ -232,3 +232,51 @@ def test_an_empty_dataset_can_be_compared(corpus):
     empty, full = build("in", "a", {"steps": [{"filter": lambda text: False}]}), build("in", "b")
     assert changed(diff(empty, full)) == {"added": 300}
     assert changed(diff(full, empty)) == {"removed": 300}
+
+
+def test_two_workers_find_what_one_process_does(corpus, on_two_workers):
+    a = build("in", "a", shard_tokens=5000, splits={"valid": 0.1})
+    write_jsonl("in/1.jsonl", [text + "!" for text in corpus[100:130]] + corpus[130:190])
+    pack = {"kind": "pad", "seq_len": 200, "overflow": "truncate"}
+    b = build("in", "b", pack=pack, shard_tokens=9000, splits={"valid": 0.2}, seed=1)
+    alone = explain(a, b, 3, Reporter(quiet=True), workers=1)
+    assert all(alone["documents"].values())
+    assert not on_two_workers
+    assert explain(a, b, 3, Reporter(quiet=True), workers=2) == alone
+    assert on_two_workers
+
+
+def test_datasets_of_documents_are_compared_with_their_roles_and_prompts(corpus):
+    def made(name, role, prompt):
+        chat = [{"role": role, "content": "Hi"}, {"role": "assistant", "content": "Ho"}]
+        chats = write_jsonl("chats.jsonl", [{"messages": chat}])
+        pairs = write_jsonl("pairs.jsonl", [{"q": "abc"[:prompt], "a": "abc"[prompt:]}])
+        sources = [
+            {"name": "web", "path": "in"},
+            {"name": "chats", "path": chats, "messages": "messages"},
+            {"name": "pairs", "path": pairs, "prompt": "q", "completion": "a"},
+        ]
+        return tokenloom.run({"sources": sources, "shuffle": False}, output=name, engine="inline")
+
+    a = made("a", "user", 1)
+    write_jsonl("in/1.jsonl", [*corpus[100:150], corpus[150] + " and more", *corpus[151:200]])
+    found = diff(a, made("b", "system", 2))
+    assert changed(found) == {"removed": 1, "added": 1, "rewritten": 1, "retokenized": 2}
+    assert "and more" in found["examples"]["rewritten"][0]["b"]["text"]
+    places = [example["where"] for example in found["examples"]["retokenized"]]
+    assert places == ["in messages", "in prompt, completion"]
+    assert "  2 with other messages, tools or prompt" in lines_of(found)
+    plain = diff(build("in", "c", tokenizer=None, shuffle=False), tokenloom.open("b"))
+    assert changed(plain) == {"added": 2}
+
+
+def test_tokens_and_documents_are_compared_by_their_texts(corpus):
+    tokens = build("in", "a", pack=PACKS[2], shuffle=False)
+    write_jsonl("in/2.jsonl", [*corpus[200:], "one more"])
+    found = diff(tokens, build("in", "b", tokenizer=None))
+    assert changed(found).keys() == {"added", "moved"}
+    assert found["documents"]["shared"] == 300
+    assert found["examples"]["added"][0]["b"]["text"] == "one more"
+    said = "\n".join(lines_of(found))
+    assert "A holds tokens and B documents, so only their texts are compared." in said
+    assert "tokenized" not in said

@@ -18,7 +18,7 @@ from tokenloom.dataset.manifest import digest_of, sha256_of_ints
 from tokenloom.errors import JobError, TokenloomError
 from tokenloom.storage.checksums import sha256sums
 from tokenloom.tools import entries
-from tokenloom.tools.verify.remake import present_names
+from tokenloom.tools.verify.inputs import present_names
 from tokenloom.tools.verify.replan import recorded_job
 
 PACKS = {
@@ -43,6 +43,23 @@ class Counting(tokenloom.Source):
         return [{"name": "twice", "n": 3}, {"name": "twice", "n": 5}, {"name": "once", "n": 4}]
     def read(self, unit):
         return (f"{len(self.key)} {unit['n']} {n}" for n in range(unit["n"]))
+"""
+STEPS = """
+import tokenloom
+class Shortest(tokenloom.CorpusStep):
+    def emit(self, text):
+        yield text[-1], len(text)
+    def reduce(self, key, values):
+        return [min(values)] * len(values)
+    def apply(self, text, results):
+        return f"{results[0]} {text}"
+def sized(text, cluster_size):
+    return f"{cluster_size} {text}"
+def halves(text):
+    return [text[:9], text[9:]]
+def from_file(text):
+    with open("suffix.txt") as file:
+        return text + file.read()
 """
 TEMPLATE = "{% for m in messages %}<{{ m.role }}>{{ m.content }}</>{% endfor %}"
 
@@ -340,3 +357,146 @@ def test_flags_that_make_no_sense_together_are_refused(corpus):
     ]:
         with pytest.raises(JobError, match=cause):
             verify(out, **options)
+
+
+def test_top_level_steps_run_and_their_code_needs_leave_like_any_other(corpus, check):
+    Path("f.py").write_text(STEPS)
+    build("in", steps=["normalize", {"map": "f.py:halves"}])
+    with pytest.raises(JobError, match=r"(?s)f\.py:halves.*--run-code here"):
+        check()
+    assert "matches its sources in all" in check(run_code="here")
+    Path("f.py").write_text(STEPS.replace("9", "8"))
+    said = check(run_code="here", fails=True)
+    assert "f.py: changed" in said
+    assert "another text" in said
+    assert "matches its sources in all" in check(run_code="stored")
+    build("in", steps=[{"map": str.upper}])
+    with pytest.raises(JobError, match=r"--set steps\.0\.map="):
+        check()
+
+
+@pytest.mark.parametrize("later", [[], [{"use": "f.py:Shortest"}]])
+def test_a_cached_step_is_called_again_and_its_cache_left_alone(corpus, check, later):
+    def files():
+        return {path: path.read_bytes() for path in Path("out").rglob("*") if path.is_file()}
+
+    Path("f.py").write_text(STEPS)
+    Path("suffix.txt").write_text("!")
+    build("in", steps=[{"map": "f.py:from_file", "cache": True}, *later])
+    before = files()
+    assert any(path.suffix == ".cache" for path in before)
+    assert "in all 300" in check(run_code="here")
+    Path("suffix.txt").write_text("?")
+    assert "300 did not agree" in check(run_code="here", fails=True)
+    assert files() == before
+
+
+@pytest.mark.parametrize("kind", ["exact", "near"])
+def test_a_sample_is_checked_past_a_dedup_step_and_without_its_reference(corpus, check, kind):
+    Path("f.py").write_text(STEPS)
+    old = {"name": "old", "path": write_jsonl("old.jsonl", corpus[20:30]), "reference": True}
+    steps = [{"use": "dedup", "kind": kind, "priority": ["old"]}, {"map": "f.py:halves"}]
+    job = {"tokenizer": "bytes", "sources": [old, {"name": "main", "path": "in"}], "steps": steps}
+    tokenloom.run(job, output="out", engine="inline")
+    assert "matches its sources in all" in check(run_code="here")
+    Path("old.jsonl").unlink()
+    assert "matches its sources in 50 documents" in check(run_code="here", sample=50)
+
+
+def test_cluster_sizes_are_beyond_a_sample_and_counted_again_for_all(corpus, check):
+    Path("f.py").write_text(STEPS)
+    build("in", steps=[{"use": "dedup"}, {"map": "f.py:sized"}])
+    with pytest.raises(JobError, match="Pass --all"):
+        check(run_code="here", sample=50)
+    assert "in all 285" in check(run_code="here")
+    # Only a dropped copy changes, and with it the size of the first record's cluster.
+    write_jsonl("in/2.jsonl", [*corpus[200:285], "x" + corpus[285][1:], *corpus[286:]])
+    said = check(run_code="here", fails=True)
+    assert "(in/0.jsonl, record 0): the record now gives another text" in said
+    assert "1 did not agree" in said
+
+
+@pytest.mark.parametrize("tokenizer", ["bytes", None])
+def test_a_sample_leaves_out_by_name_what_a_corpus_step_made(corpus, check, capsys, tokenizer):
+    Path("f.py").write_text(STEPS)
+    steps = [{"use": "f.py:Shortest"}, {"map": "f.py:halves"}]
+    sources = [
+        {"name": "plain", "path": "in/0.jsonl"},
+        {"name": "web", "path": ["in/1.jsonl", "in/2.jsonl"], "steps": steps},
+    ]
+    data = tokenloom.run(
+        {"tokenizer": tokenizer, "sources": sources}, output="out", engine="inline"
+    )
+    with pytest.raises(JobError, match="The others match in 100 documents, out of"):
+        check(run_code="here", sample=1000)
+    said = capsys.readouterr().out
+    assert "Source web was not checked: a sample cannot reproduce the corpus step Shortest." in said
+    assert "matches" not in said
+    total = len(data["train"].documents)
+    assert f"in all {total} " in check(run_code="stored")
+    assert f"in all {total} " in check("tuning.unit_bytes=4000", run_code="here")
+    write_jsonl("in/2.jsonl", [{"text": None}, *corpus[201:]])
+    assert "corpus steps cannot be run again: in/2.jsonl, line 1" in check(
+        run_code="here", fails=True
+    )
+
+
+def test_a_corpus_step_sees_again_only_what_a_trial_read_and_did_not_skip(corpus, check):
+    Path("f.py").write_text(STEPS)
+    write_jsonl("in/0.jsonl", [{"text": None}, *corpus[:99]])
+    build("in", steps=[{"use": "f.py:Shortest"}], on_error="skip", run={"limit": 120})
+    assert "in all 119" in check(run_code="here")
+
+
+def test_a_file_that_breaks_halfway_is_checked_up_to_there(corpus, check):
+    pq.write_table(pa.table({"text": corpus}), "in.parquet", row_group_size=50)
+    build("in.parquet")
+    assert "in all 300" in check("tuning.unit_bytes=3000")
+    start = pq.read_metadata("in.parquet").row_group(3).column(0).dictionary_page_offset
+    with open("in.parquet", "r+b") as file:
+        file.seek(start)
+        file.write(b"\xff" * 50)
+    said = check("tuning.unit_bytes=3000", fails=True)
+    assert "record 150): it cannot be made again" in said
+    assert "150 did not agree" in said
+
+
+@pytest.mark.parametrize("steps", [[], [{"use": "f.py:Shortest"}]])
+def test_two_workers_find_what_one_process_does(corpus, check, on_two_workers, steps):
+    Path("f.py").write_text(STEPS)
+    build("in", steps=[*steps, {"map": "f.py:halves"}], pack=PACKS["best_fit"], shard_tokens=6000)
+    Path("f.py").unlink()
+    for file in Path("in").iterdir():
+        file.write_text(file.read_text().replace("7 loom", "7 LOOM").replace("3 the", "3 THE"))
+    flip(0)
+    said = check("tuning.unit_bytes=5000", run_code="stored", fails=True, workers=1)
+    assert "another text" in said
+    assert not on_two_workers
+    assert check("tuning.unit_bytes=5000", run_code="stored", fails=True, workers=2) == said
+    assert on_two_workers
+
+
+def test_a_dataset_of_documents_is_checked_with_its_chats_and_completions(corpus, check):
+    call = {"role": "assistant", "content": "b", "tool_calls": [{"name": "f", "arguments": {}}]}
+    chats = [
+        {"messages": [{"role": "user", "content": "a", "weight": 0}, call], "tools": [{"n": 1}]},
+        {"messages": [{"role": "user", "content": "c"}, {"role": "assistant", "content": "d"}]},
+    ]
+    pairs = write_jsonl("pairs.jsonl", [{"q": "ab", "a": "c"}])
+    sources = [
+        {"name": "web", "path": "in"},
+        {"name": "chats", "path": write_jsonl("chats.jsonl", chats), "messages": "messages"},
+        {"name": "pairs", "path": pairs, "prompt": "q", "completion": "a"},
+    ]
+    job = {"sources": sources, "shard_tokens": 9000, "splits": {"valid": 0.2}}
+    tokenloom.run(job, output="out", engine="inline")
+    assert "in all 303 documents" in check()
+    assert "in 20 documents, out of 303" in check(sample=20)
+    write_jsonl("pairs.jsonl", [{"q": "a", "a": "bc"}])
+    write_jsonl("chats.jsonl", [chats[0] | {"tools": [{"n": 2}]}, chats[1]])
+    Path("in/1.jsonl").write_text(Path("in/1.jsonl").read_text().replace('"142 ', '"241 '))
+    said = check(fails=True)
+    assert "(in/1.jsonl, record 42): the record now gives another text" in said
+    for file in ("chats", "pairs"):
+        assert f"({file}.jsonl, record 0): the record now gives other messages, tools or" in said
+    assert "3 did not agree" in said

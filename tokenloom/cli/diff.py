@@ -1,4 +1,4 @@
-"""`tokenloom diff`."""
+"""The command `diff`."""
 
 import json
 from typing import Annotated
@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 import tokenloom
-from tokenloom.cli.options import AsJson
+from tokenloom.cli.options import AsJson, Workers
 from tokenloom.errors import JobError, TokenloomError
 
 
@@ -15,9 +15,10 @@ def diff(
     a: Annotated[str, Argument(metavar="A", help="A dataset's folder or URL.")],
     b: Annotated[str, Argument(metavar="B", help="The one to compare it with.")],
     examples: Annotated[
-        int, Option("--examples", "-n", min=0, metavar="N", help="Of each kind of change.")
+        int, Option("--examples", "-n", min=0, metavar="N", help="Examples of each kind of change.")
     ] = 2,
     as_json: AsJson = False,
+    workers: Workers = None,
 ) -> None:
     """Explain why two datasets differ: in job, code, tokenizer, inputs and documents.
 
@@ -27,7 +28,7 @@ def diff(
     from tokenloom.tools.diff.explain import explain, lines_of
 
     try:
-        found = explain(tokenloom.open(a), tokenloom.open(b), examples, Reporter())
+        found = explain(tokenloom.open(a), tokenloom.open(b), examples, Reporter(), workers)
     except TokenloomError as error:
         raise JobError(str(error)) from None  # Status 1 would say that they differ.
     print(json.dumps(found, indent=2) if as_json else "\n".join(lines_of(found)))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 import tokenloom
-from tokenloom.cli.options import Out
+from tokenloom.cli.options import Out, Workers
 from tokenloom.errors import JobError, TokenloomError
 from tokenloom.terminal import inert, one_line, plural, size
 
@@ -40,7 +40,7 @@ def verify(
     run_code: Annotated[
         Copy | None,
         Option(
-            help="Let the job's own steps and sources run, from their files here or from the "
+            help="Let the job's custom steps and sources run, from their files here or from the "
             "copies in OUT/code. Only for a dataset that you trust."
         ),
     ] = None,
@@ -52,11 +52,14 @@ def verify(
             help="Supply what has moved or was not recorded, such as sources.web.path=PATH.",
         ),
     ] = None,
+    workers: Workers = None,
 ) -> None:
     """Check a dataset or an export against its checksums, and with --sources against its inputs."""
     if not sources:
-        if everything or run_code or settings or (sample, seed) != (None, None):
-            raise JobError("--sample, --all, --seed, --run-code and --set go with --sources.")
+        if everything or run_code or settings or workers or (sample, seed) != (None, None):
+            raise JobError(
+                "--sample, --all, --seed, --run-code, --set and --workers go with --sources."
+            )
         return _check_files(out)
     if everything and sample:
         raise JobError("Give --sample or --all, not both.")
@@ -70,11 +73,11 @@ def verify(
     if read_record(folder := Location.of(out)):
         raise JobError(f"{folder} is an export. --sources needs the dataset that it came from.")
     data = tokenloom.open(out)
-    job = recorded_job(data, settings or (), run_code)
+    job = recorded_job(data, settings or (), run_code, everything)
     _check_files(out)
     with replanned(job, data, settings or (), run_code) as plan:
         wanted = None if everything else sample or _SAMPLE
-        findings = check_sources(data, plan, wanted, seed or 0, Reporter())
+        findings = check_sources(data, plan, wanted, seed or 0, workers, Reporter())
     return _conclude(data, findings)
 
 
@@ -109,6 +112,15 @@ def _conclude(data: "Dataset", findings: "Findings") -> None:
     total = count_entries(data)
     noun = entry_noun(*data.manifest["streams"].values())
     checked = plural(findings.checked, noun) + " of documents" * (noun == "piece")
+    for source, steps in findings.unchecked.items():
+        step = f"corpus step{'s' * (len(steps) > 1)} {', '.join(steps)}"
+        print(one_line(f"Source {source} was not checked: a sample cannot reproduce the {step}."))
+    if findings.unchecked and not findings.problems:
+        others = f" The others match in {checked}, out of {total:,}." * bool(findings.checked)
+        raise JobError(
+            f"{data.path} has sources that a sample cannot check.{others}\n"
+            "Pass --all, which runs the corpus steps again on the whole input."
+        )
     if not findings.problems:
         which = f"all {checked}" if findings.checked == total else f"{checked}, out of {total:,}"
         print(inert(f"{data.path} matches its sources in {which}."))

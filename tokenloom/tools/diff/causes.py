@@ -9,7 +9,7 @@ from tokenloom.dataset.reader import Dataset
 from tokenloom.errors import TokenloomError
 
 Difference = dict[str, Any]
-"""A `key`, with its values `a` and `b`. None where there is none."""
+"""A `key`, with its values `a` and `b` in the two datasets. A value is None where one lacks the key."""
 _INPUT_KEYS = ("files", "bytes", "read", "revisions")
 _STREAM_KEYS = ("documents", "tokens", "rows", "padding")
 _PATCH_LINES = 20
@@ -43,7 +43,8 @@ def _facts(data: Dataset) -> dict[str, Any]:
 
     job = dict(manifest["job"])
     job["sources"] = {source["name"]: source for source in job["sources"]}
-    tokenizer = {k: v for k, v in manifest["tokenizer"].items() if k not in ("files", "name")}
+    described = manifest["tokenizer"] or {}
+    tokenizer = {k: v for k, v in described.items() if k not in ("files", "name")}
     return {
         "job": job | {"order of sources": list(job["sources"])},
         "code": sums("code/"),
@@ -57,7 +58,7 @@ def _facts(data: Dataset) -> dict[str, Any]:
 
 
 def _differences(a: Any, b: Any, key: str) -> Iterator[Difference]:
-    """Keys are written as `--set` takes them."""
+    """Where two JSON values differ, below `key`. Keys are written as `--set` takes them."""
     if isinstance(a, dict) and isinstance(b, dict):
         for name in a | b:
             yield from _differences(a.get(name), b.get(name), f"{key}.{name}" if key else name)

@@ -1,9 +1,8 @@
-"""Counts what became of one dataset's documents in another. Only a bucket is in memory at a time."""
+"""Counts what became of one dataset's documents in another. A process holds one bucket at a time."""
 
 import bisect
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -14,26 +13,33 @@ from tokenloom.arrays import Ints, rows_of, sorted_by, table_of, to_numpy, with_
 from tokenloom.dataset.reader import Dataset
 from tokenloom.executors.repartition import Groups, Producer
 from tokenloom.progress import Reporter
-from tokenloom.storage.segments import store
+from tokenloom.storage.location import Location
+from tokenloom.storage.segments import Segment, store
 from tokenloom.tools import entries
-from tokenloom.tools.diff.marks import marks_of
+from tokenloom.tools.diff.checksums import array_checksums
 from tokenloom.tools.diff.pairing import documents_of, key_of, match, pair
-from tokenloom.tools.entries import File, Files, count_entries, entries_of, repartitioner
+from tokenloom.tools.entries import File, count_entries, file_id, shard_sizes, store_entries
 
 KINDS = ("removed", "added", "rewritten", "retokenized", "moved_stream", "moved")
 NONE = -1
+_BYTES_PER_SECOND, _ENTRIES_PER_SECOND = 150e6, 1e6
+"""About how fast one core hashes shards, and pairs their entries."""
+_PAIRED_BY = ("content_high", "content_low", "file", "record", "epoch", "offset", "index")
 
 
 @dataclass
 class Changes:
+    """The counts of each kind of change between the datasets A and B, with examples."""
+
     most: int
     """How many examples of each kind are kept."""
     shared: int = 0
+    """How many documents have the same text in both."""
     counts: dict[str, int] = field(default_factory=lambda: dict.fromkeys(KINDS, 0))
-    examples: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
-    """The first of each kind, as entries of A and of B, or NONE."""
-    files: dict[str, Counter[File]] = field(default_factory=lambda: defaultdict(Counter))
-    """Where those that were removed, and added, came from."""
+    examples: dict[str, list[tuple[int, int]]] = field(default_factory=lambda: defaultdict(list))
+    """The first changes of each kind, as the index of an entry in A and of one in B, or NONE."""
+    files: dict[str, Counter[int]] = field(default_factory=lambda: defaultdict(Counter))
+    """How many documents of each input file were `removed`, and `added`, by its `file_id`."""
 
     def add(self, kind: str, a: Ints, b: Ints) -> None:
         self.counts[kind] += len(a)
@@ -42,90 +48,98 @@ class Changes:
     def show(self, kind: str, a: Ints, b: Ints) -> None:
         first = np.lexsort((b, a))[: self.most]
         new = zip(a[first].tolist(), b[first].tolist(), strict=True)
-        self.examples[kind] = sorted({*self.examples.get(kind, []), *new})[: self.most]
+        self.examples[kind] = sorted({*self.examples[kind], *new})[: self.most]
+
+    def merge(self, other: "Changes") -> None:
+        self.shared += other.shared
+        for kind in KINDS:
+            self.counts[kind] += other.counts[kind]
+            self.examples[kind] = sorted(self.examples[kind] + other.examples[kind])[: self.most]
+            self.files[kind].update(other.files[kind])
 
 
-def compare(a: Dataset, b: Dataset, most: int, report: Reporter) -> Changes:
-    changes, files, total = Changes(most), Files(), count_entries(a) + count_entries(b)
+def compare(
+    a: Dataset, b: Dataset, most: int, workers: int | None, report: Reporter
+) -> tuple[Changes, dict[int, File]]:
+    """The changes from `a` to `b`, and the input file of each `file_id`.
+
+    Between a dataset of tokens and one of documents, only texts and places are compared.
+    """
+    changes, total = Changes(most), count_entries(a) + count_entries(b)
     buckets = total // entries.BUCKET + 1
+    size = sum(sum(shard_sizes(data).values()) for data in (a, b))
+    seconds = size / _BYTES_PER_SECOND + total / _ENTRIES_PER_SECOND
+    has_tokens = {bool(data.manifest["tokenizer"]) for data in (a, b)}
+    checksums = array_checksums if has_tokens == {True} else None
     in_sequence = [data.manifest["job"]["pack"]["kind"] != "best_fit" for data in (a, b)]
-    with repartitioner(report) as repartition:
-        with report.progress("diff", _weight(a) + _weight(b)) as advance:
-            marked = _marked((a, b), files, buckets, advance)
-            groups = repartition(marked, "bucket", buckets, "content")
-        placed: list[Producer] = []
-        alone: list[Producer] = []
-        for number, group in groups:
-            pairs, rest = _pair_bucket(documents_of(group(), in_sequence), changes, list(files))
-            pairs = with_columns(pairs, bucket=to_numpy(pairs["a"]) * buckets // count_entries(a))
-            rest = with_columns(rest, bucket=_bucket(rest, buckets, "file", "record"))
-            placed.append(store(repartition.scratch / f"pairs/{number}", pairs).read)
-            alone.append(store(repartition.scratch / f"rest/{number}", rest).read)
+    with entries.repartitioner(seconds, workers, report) as repartition:
+        run, stored = repartition.executor.run, store_entries((a, b), repartition, None, checksums)
+        tables = (partial(_by_text, t, buckets, len(has_tokens) > 1) for t in stored.tables)
+        groups = repartition(tables, "bucket", buckets, "content")
+        if buckets > 1:  # A single bucket is not copied.
+            repartition.discard("entries")
+        pairing = partial(_pair_bucket, most, in_sequence, buckets, count_entries(a))
+        placed, alone = list[Producer](), list[Producer]()
+        tasks = (partial(pairing, group, repartition.scratch / str(n)) for n, group in groups)
+        for _, (found, pairs, rest) in run(tasks):
+            changes.merge(found)
+            placed.append(pairs.read)
+            alone.append(rest.read)
         repartition.discard("content")
-        for _, group in repartition(alone, "bucket", buckets, "record"):
-            index = to_numpy((table := group())["index"])
-            changes.add("rewritten", *(index[rows] for rows in match(table, ("file", "record"))))
+        groups = repartition(alone, "bucket", buckets, "record")
+        for _, rewritten in run(partial(_rewritten, group) for _, group in groups):
+            changes.add("rewritten", *rewritten)
         _count_moves(repartition(placed, "bucket", buckets, "order"), changes)
-    return changes
-
-
-def _weight(data: Dataset) -> int:
-    tokens = sum(stream["tokens"] for stream in data.manifest["streams"].values())
-    return tokens * np.dtype(next(iter(data.manifest["arrays"].values()))["dtype"]).itemsize
+    return changes, {file_id(file): file for file in stored.counts}
 
 
 def _bucket(table: pa.Table, buckets: int, *columns: str) -> Ints:
     return (key_of(table, *columns) % np.uint64(buckets)).astype(np.int64)
 
 
-def _marked(
-    sides: tuple[Dataset, Dataset], files: Files, buckets: int, advance: Callable[[int], None]
-) -> Iterator[Producer]:
-    streams = sorted({name for data in sides for name in data})
-    for side, data in enumerate(sides):
-        for each in entries_of(data, files):
-            table = each.table.select(
-                ["content_high", "content_low", "file", "record", "epoch", "offset", "index"]
-            )
-            yield partial(
-                with_columns,
-                table,
-                side=np.full(len(table), side, np.uint8),
-                stream=np.full(len(table), streams.index(each.stream), np.int32),
-                mark=marks_of(each),
-                bucket=_bucket(table, buckets, "content_high"),
-            )
-            advance(
-                int(to_numpy(each.table["length"]).sum()) * data[each.stream].tokens.dtype.itemsize
-            )
+def _by_text(stored: Segment, buckets: int, texts_only: bool) -> pa.Table:
+    """The columns that pairing needs, and a `bucket` that all copies of a text share."""
+    table = stored.read().select([*_PAIRED_BY, "side", "stream", "checksum"])
+    if texts_only:
+        table = with_columns(table, checksum=np.zeros(len(table), np.uint64))
+    return with_columns(table, bucket=_bucket(table, buckets, "content_high"))
 
 
 def _pair_bucket(
-    documents: pa.Table, changes: Changes, files: list[File]
-) -> tuple[pa.Table, pa.Table]:
-    """Returns the pairs whose order counts, and the documents that only one side has."""
-    index, stream, mark, side, file = (
-        to_numpy(documents[name]) for name in ("index", "stream", "mark", "side", "file")
+    most: int, in_sequence: list[bool], buckets: int, size_of_a: int, group: Producer, to: Location
+) -> tuple[Changes, Segment, Segment]:
+    """A bucket's changes, the pairs whose order counts, and the documents that only one side has."""
+    changes, documents = Changes(most), documents_of(group(), in_sequence)
+    index, stream, checksum, side, file = (
+        to_numpy(documents[name]) for name in ("index", "stream", "checksum", "side", "file")
     )
     a, b, certain = pair(documents)
-    changes.shared += len(a)
-    for kind, values in (("retokenized", mark), ("moved_stream", stream)):
+    changes.shared = len(a)
+    for kind, values in (("retokenized", checksum), ("moved_stream", stream)):
         differ = values[a] != values[b]
         changes.add(kind, index[a[differ]], index[b[differ]])
     alone = np.ones(len(documents), bool)
     alone[a] = alone[b] = False
     for number, kind in enumerate(("removed", "added")):
-        own = alone & (side == number)
-        nothing = np.full(own.sum(), NONE)
-        changes.add(kind, *((nothing, index[own]) if number else (index[own], nothing)))
-        for each, count in zip(*np.unique(file[own], return_counts=True), strict=True):
-            changes.files[kind][files[each]] += int(count)
-    pairs = table_of({"a": index[a[:certain]], "b": index[b[:certain]]})
-    return pairs, rows_of(documents.select(["side", "index", "file", "record"]), alone)
+        rows = alone & (side == number)
+        nothing = np.full(rows.sum(), NONE)
+        changes.add(kind, *((nothing, index[rows]) if number else (index[rows], nothing)))
+        changes.files[kind].update(file[rows].tolist())
+    a, b = index[a[:certain]], index[b[:certain]]
+    pairs = table_of({"a": a, "b": b, "bucket": a * buckets // size_of_a})
+    rest = rows_of(documents.select(["side", "index", "file", "record"]), alone)
+    rest = with_columns(rest, bucket=_bucket(rest, buckets, "file", "record"))
+    return changes, store(to / "pairs", pairs), store(to / "rest", rest)
+
+
+def _rewritten(group: Producer) -> list[Ints]:
+    """The indices in A and in B of the unpaired documents that come from the same record."""
+    table = group()
+    return [to_numpy(table["index"])[rows] for rows in match(table, ("file", "record"))]
 
 
 def _count_moves(groups: Groups, changes: Changes) -> None:
-    """The fewest documents that must move: all but a longest rising run, by patience sorting.
+    """Count the fewest documents that must move: all but a longest rising run, by patience sorting.
 
     Both datasets list their streams by name, so all streams can be taken as one sequence.
     """

@@ -7,29 +7,34 @@ from typing import Any
 import numpy as np
 
 from tokenloom.arrays import Array, to_numpy
+from tokenloom.dataset.content import CONTENT_COLUMNS
 from tokenloom.dataset.notes import entry_noun
 from tokenloom.dataset.reader import Dataset
 from tokenloom.dataset.sequences import StoredDocument
+from tokenloom.dataset.texts import TextDocument
 from tokenloom.document import LOSS_MASK
 from tokenloom.terminal import shorten
 from tokenloom.tools.diff.changes import KINDS, NONE, Changes
-from tokenloom.tools.entries import Files, entries_of, first_difference, locate
+from tokenloom.tools.entries import file_id, first_difference, locate, read_entries, shard_sizes
 
 _CHARACTERS, _VALUES, _DECODED = 64, 6, 2**20
 
 
 @dataclass
 class _Shown:
+    """A document that is shown as an example, and where it is in its dataset."""
+
     data: Dataset
     stream: str
     number: int
-    first: StoredDocument
+    first: Any
+    """Its first piece, or in a dataset of documents its `TextDocument`."""
     pieces: dict[int, StoredDocument]
-    """By their offsets."""
+    """Its pieces, by their offsets."""
 
     @cached_property
     def arrays(self) -> dict[str, Array]:
-        """The first is called `tokens`, and there is always a mask."""
+        """Its arrays, with the pieces joined. The first is called `tokens`, and there is always a mask."""
         each = [self.pieces[offset].arrays for offset in sorted(self.pieces)]
         whole = {name: np.concatenate([piece[name] for piece in each]) for name in each[0]}
         tokens = whole.pop(next(iter(whole)))
@@ -37,6 +42,8 @@ class _Shown:
 
     @cached_property
     def text(self) -> str:
+        if isinstance(self.first, TextDocument):
+            return self.first.text[:_DECODED]
         tokens = self.arrays["tokens"][:_DECODED]
         # A step may have put anything in the first array.
         return self.data.decode(tokens[(tokens >= 0) & (tokens < self.data.vocab_size)])
@@ -60,31 +67,30 @@ def examples_of(a: Dataset, b: Dataset, changes: Changes) -> dict[str, list[dict
 
 
 def _look_up(data: Dataset, indices: set[int]) -> dict[int, _Shown]:
-    """The later pieces of a document that was cut may be anywhere in its stream."""
+    """The documents that begin at these entries. Their later pieces may be anywhere in the stream."""
     found = {index: _entry_at(data, index) for index in sorted(indices)}
-    shown = {index: _Shown(data, *own, {0: own[2]}) for index, own in found.items()}
-    cut = {
-        index: own for index, own in shown.items() if own.first.length == data.manifest["seq_len"]
-    }
-    files = Files()
-    for entries in entries_of(data, files) if cut else ():
-        column = {name: to_numpy(entries.table[name]) for name in entries.table.column_names}
-        for index, own in cut.items():
-            first = own.first
+    shown = {index: _Shown(data, *entry, {0: entry[2]}) for index, entry in found.items()}
+    seq_len = data.manifest["seq_len"]
+    cut = {index: each for index, each in shown.items() if seq_len and each.first.length == seq_len}
+    shards = shard_sizes(data) if cut else {}
+    for table, _ in (batch for shard in shards for batch in read_entries(data, *shard)):
+        column = {name: to_numpy(table[name]) for name in table.column_names}
+        for index, document in cut.items():
+            first, pieces = document.first, document.pieces
             is_piece = (column["offset"] > 0) & (column["record"] == first.record)
-            is_piece &= column["file"] == files.get((first.source, first.file), NONE)
+            is_piece &= column["file"] == file_id((first.source, first.file))
             is_piece &= column["content_high"] == int(first.content_hash[:16], 16)
             for other in column["index"][is_piece].tolist():
                 piece = _entry_at(data, other)[2]
-                # Of documents of one record and one text, the pieces that follow are its own.
-                if piece.offset not in own.pieces or (
-                    other > index and own.pieces[piece.offset].position < first.position
+                # If a record gave the same text twice, each copy takes the pieces that follow it.
+                if piece.offset not in pieces or (
+                    other > index and pieces[piece.offset].position < first.position
                 ):
-                    own.pieces[piece.offset] = piece
+                    pieces[piece.offset] = piece
     return shown
 
 
-def _entry_at(data: Dataset, index: int) -> tuple[str, int, StoredDocument]:
+def _entry_at(data: Dataset, index: int) -> tuple[str, int, Any]:
     stream, number = locate(data, index)
     return stream, number, data[stream].documents[number]
 
@@ -92,18 +98,25 @@ def _entry_at(data: Dataset, index: int) -> tuple[str, int, StoredDocument]:
 def _example(kind: str, a: _Shown | None, b: _Shown | None) -> dict[str, Any]:
     start, more = 0, {}
     if a and b and kind == "rewritten":
-        codes = (np.array(list(map(ord, own.text))) for own in (a, b))
+        codes = (np.array(list(map(ord, each.text))) for each in (a, b))
         start = max((first_difference(*codes) or 0) - _CHARACTERS // 3, 0)
     if a and b and kind == "retokenized":
-        more = {"where": _where(a.arrays, b.arrays)}
-    return {side: own.describe(start) for side, own in (("a", a), ("b", b)) if own} | more
+        more = {"where": _where(a, b)}
+    return {side: each.describe(start) for side, each in (("a", a), ("b", b)) if each} | more
 
 
-def _where(a: dict[str, Array], b: dict[str, Array]) -> str:
+def _where(x: _Shown, y: _Shown) -> str:
+    """Where two documents of the same text differ."""
+    if isinstance(x.first, TextDocument):
+        names = (
+            name for name in CONTENT_COLUMNS if getattr(x.first, name) != getattr(y.first, name)
+        )
+        return f"in {', '.join(names)}"
+    a, b = x.arrays, y.arrays
     for name in a | b:
         if name not in a or name not in b:
             return f"only {'A' if name in a else 'B'} has {name}"
         if (at := first_difference(a[name], b[name])) is not None:
-            ours, theirs = (own[name][at : at + _VALUES].tolist() or "the end" for own in (a, b))
+            ours, theirs = (side[name][at : at + _VALUES].tolist() or "the end" for side in (a, b))
             return f"{name} from {at:,}: {ours} -> {theirs}"
     return "in a later piece"

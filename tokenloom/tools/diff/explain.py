@@ -10,7 +10,7 @@ from tokenloom.terminal import one_line, shorten
 from tokenloom.tools.diff.causes import causes, patch
 from tokenloom.tools.diff.changes import KINDS, Changes, compare
 from tokenloom.tools.diff.examples import examples_of
-from tokenloom.tools.entries import place_of
+from tokenloom.tools.entries import File, place_of
 
 _FILES, _VALUE = 5, 100
 """How many files are named, and how many characters of a value are shown."""
@@ -25,34 +25,38 @@ _KINDS = {
 }
 
 
-def explain(a: Dataset, b: Dataset, examples: int, report: Reporter) -> dict[str, Any]:
+def explain(
+    a: Dataset, b: Dataset, examples: int, report: Reporter, workers: int | None = None
+) -> dict[str, Any]:
     """What `tokenloom diff --json` prints. Equal digests need no look at the documents."""
     found: dict[str, Any] = {"equal": a.digest == b.digest}
-    found |= {side: {"path": d.path, "digest": d.digest} for side, d in (("a", a), ("b", b))}
+    for side, data in (("a", a), ("b", b)):
+        holds = "tokens" if data.manifest["tokenizer"] else "documents"
+        found[side] = {"path": data.path, "digest": data.digest, "holds": holds}
     found |= causes(a, b)
     for file in found["code"]:
         file["patch"] = patch(a, b, file["key"]) if file["a"] and file["b"] else []
     if found["equal"]:
         return found
-    changes = compare(a, b, examples, report)
+    changes, files = compare(a, b, examples, workers, report)
     return found | {
         "documents": {"shared": changes.shared} | changes.counts,
-        "files": _by_file(changes),
+        "files": _by_file(changes, files),
         "examples": examples_of(a, b, changes),
     }
 
 
-def _by_file(changes: Changes) -> list[dict[str, Any]]:
+def _by_file(changes: Changes, files: dict[int, File]) -> list[dict[str, Any]]:
     removed, added = (changes.files[kind] for kind in ("removed", "added"))
     each: list[dict[str, Any]] = [
-        {"source": f[0], "file": f[1], "removed": removed.get(f, 0), "added": added.get(f, 0)}
-        for f in sorted({*removed, *added})
+        {"source": f[0], "file": f[1], "removed": removed[n], "added": added[n]}
+        for f, n in sorted((files[n], n) for n in {*removed, *added})
     ]
     return sorted(each, key=lambda file: -file["removed"] - file["added"])
 
 
 def lines_of(found: dict[str, Any]) -> Iterator[str]:
-    """Safe for a terminal. No name can start a line of its own."""
+    """The result of `explain` as lines that are safe for a terminal, whatever names they quote."""
     return map(one_line, _lines(found))
 
 
@@ -67,9 +71,14 @@ def _lines(found: dict[str, Any]) -> Iterator[str]:
             yield from (f"    {line}" for line in each.get("patch", []))
     if found["equal"]:
         return
-    counts = found["documents"]
+    counts, holds, kinds = found["documents"], [found[s]["holds"] for s in "ab"], dict(_KINDS)
+    if holds[0] != holds[1]:
+        yield from ("", f"A holds {holds[0]} and B {holds[1]}, so only their texts are compared.")
+        del kinds["retokenized"]
+    elif holds[0] == "documents":
+        kinds["retokenized"] = "with other messages, tools or prompt"
     yield from ("", "documents", f"  {counts['shared']:,} with the same text in both")
-    for kind, words in _KINDS.items():
+    for kind, words in kinds.items():
         if counts[kind] or kind != "rewritten":
             yield f"  {counts[kind]:,} {words}"
         for example in found["examples"][kind]:
@@ -79,6 +88,8 @@ def _lines(found: dict[str, Any]) -> Iterator[str]:
         yield f"  {file['source']}, {file['file']}: -{file['removed']:,} +{file['added']:,}"
     if len(found["files"]) > _FILES:
         yield f"  and {len(found['files']) - _FILES:,} more, which --json lists"
+    if holds[0] != holds[1]:
+        return
     if not any(counts[kind] for kind in KINDS):
         yield ""
         yield "The documents agree, so it is their rows, shards, types or padding that differ."
@@ -101,6 +112,6 @@ def _example_lines(kind: str, example: dict[str, Any]) -> Iterator[str]:
 
 
 def _value(value: Any, part: str) -> str:
-    if type(value) is int and part != "job":  # A job's are shown as they would be typed.
+    if type(value) is int and part != "job":  # A job's numbers are shown as they would be typed.
         return f"{value:,}"
     return "none" if value is None else shorten(json.dumps(value, ensure_ascii=False), _VALUE)

@@ -15,13 +15,19 @@ from tokenloom.arrays import (
 from tokenloom.corpus.tables import CONTENT
 from tokenloom.hashing import Hashes, mix
 
-_CERTAIN = (("stream", "epoch", "mark"), ("stream", "epoch"))
-_GUESSED = (("stream", "mark", "file", "record"), ("stream", "mark"), ("mark",), ("stream",), ())
-"""What copies of one text are paired by, most alike first."""
+_CERTAIN = (("stream", "epoch", "checksum"), ("stream", "epoch"))
+_GUESSED = (
+    ("stream", "checksum", "file", "record"),
+    ("stream", "checksum"),
+    ("checksum",),
+    ("stream",),
+    (),
+)
+"""The columns by which copies of one text are paired, the most alike first."""
 
 
 def documents_of(entries: pa.Table, in_sequence: list[bool]) -> pa.Table:
-    """The first piece of each document, with the mark of the whole.
+    """The first piece of each document, with the checksum of the whole.
 
     One record may give several documents of the same text. `in_sequence` says for each side whether
     a document's pieces follow one another. If not, each takes the first piece at each offset.
@@ -39,16 +45,16 @@ def documents_of(entries: pa.Table, in_sequence: list[bool]) -> pa.Table:
         rows - rank_in_group(start) + rank_in_group(firsts_of(entries, *whose, "run")),
         rows - rank_in_group(is_first),
     )
-    marks = np.zeros(len(entries), np.uint64)
-    np.add.at(marks, owner, to_numpy(entries["mark"]))
-    return rows_of(with_columns(entries, mark=marks), is_first)
+    checksums = np.zeros(len(entries), np.uint64)
+    np.add.at(checksums, owner, to_numpy(entries["checksum"]))
+    return rows_of(with_columns(entries, checksum=checksums), is_first)
 
 
 def pair(documents: pa.Table) -> tuple[Ints, Ints, int]:
-    """Rows of side 0, and the rows of side 1 that have their text.
+    """Rows of side 0, the rows of side 1 that have their texts, and how many pairs are certain.
 
-    So many pairs at the start are certain: they share a stream, in which both sides have as many
-    copies of the text. With the others, there is no telling which copy is which.
+    The certain pairs come first. They share a stream, in which both sides have as many copies of
+    the text. With the others, there is no telling which copy is which.
     """
     free, found = np.ones(len(documents), bool), list[tuple[Ints, Ints]]()
     for keys in (*_CERTAIN, *_GUESSED):
@@ -61,9 +67,9 @@ def pair(documents: pa.Table) -> tuple[Ints, Ints, int]:
 
 
 def match(table: pa.Table, columns: tuple[str, ...], evenly: bool = False) -> tuple[Ints, Ints]:
-    """Among rows that agree in `columns`, the first of side 0 with the first of side 1, and so on.
+    """Pair the rows that agree in `columns`: the first of side 0 with the first of side 1, and so on.
 
-    With `evenly`, only where both sides have as many.
+    With `evenly`, rows are paired only where both sides have as many.
     """
     key, side = key_of(table, *columns), to_numpy(table["side"])
     order = np.lexsort((to_numpy(table["index"]), side, key))

@@ -17,17 +17,32 @@ from tokenloom.pipeline.planner import make_plan
 from tokenloom.progress import Reporter
 from tokenloom.storage.location import Location
 from tokenloom.storage.secrets import redact_all
-from tokenloom.tools.verify.user_code import check_allowed, use_stored_code
+from tokenloom.tools.verify.user_code import check_allowed, steps_of, use_stored_code
 from tokenloom.usercode.modules import user_imports
 
-# Whatever else a manifest says is not taken: it may not be the user's own, and `vars` would have it
-# read the environment.
-_TAKEN = ("seed", "tokenizer", "sources", "dedup", "splits", "pack", "shard_tokens")
+# The only keys that are taken from a manifest. It may come from anyone, and other keys would have it
+# run exporters or, through `vars`, read the environment.
+_TAKEN = (
+    "seed",
+    "tokenizer",
+    "sources",
+    "steps",
+    "on_error",
+    "dedup",
+    "splits",
+    "pack",
+    "shard_tokens",
+)
 _HUB = re.compile(r"^(hf://datasets/([^/@]+/[^/@]+))(@(refs/(convert|pr)/\w+|[^/]+))?")
 
 
-def recorded_job(data: Dataset, settings: Sequence[str], run_code: str | None) -> Job:
-    """Reads no input and loads no code."""
+def recorded_job(
+    data: Dataset, settings: Sequence[str], run_code: str | None, everything: bool = False
+) -> Job:
+    """The job in a dataset's manifest, with the user's `settings`. Reads no input and loads no code.
+
+    References are left out unless `everything` is to be checked and a `dedup` step looks at them.
+    """
     recorded = data.manifest["job"]
     if any(setting.startswith("vars.") for setting in settings):
         raise JobError(
@@ -35,15 +50,20 @@ def recorded_job(data: Dataset, settings: Sequence[str], run_code: str | None) -
             f"--set sources.{next(iter(data.manifest['sources']), 'NAME')}.path=PATH."
         )
     keys = {key: recorded[key] for key in _TAKEN if key in recorded}
-    keys["sources"] = [_source(own, data) for own in keys.get("sources", [])]
+    keys["sources"] = [_pinned(source, data) for source in keys.get("sources", [])]
     job = load_job(keys, settings)
     job.output, job.dedup = data._folder.url, DedupConfig(kind="none")
-    job.sources = [source for source in job.sources if not source.reference]
+    dedups = [step for step in steps_of(job) if step.use == "dedup"]
+    if not (everything and dedups):
+        job.sources = [source for source in job.sources if not source.reference]
+        for step in dedups:  # It will not run, and its priority may name a reference.
+            (step.model_extra or {}).pop("priority", None)
     for source in job.sources:
         if source.name not in data.manifest["sources"]:
             choices = suggest(source.name, data.manifest["sources"])
             raise JobError(f'sources: {data.path} has none named "{source.name}". {choices}')
-        for key, what in _gaps(jsonable(source), f"sources.{source.name}"):
+    for top, value in (("sources", {s.name: s for s in job.sources}), ("steps", job.steps)):
+        for key, what in _gaps(jsonable(value), top):
             raise JobError(f"{key}: this was {what}. Give it with --set {key}=...")
     check_allowed(job, data, run_code)
     return job
@@ -53,12 +73,13 @@ def recorded_job(data: Dataset, settings: Sequence[str], run_code: str | None) -
 def replanned(
     job: Job, data: Dataset, settings: Sequence[str], run_code: str | None
 ) -> Iterator[Plan]:
+    """The job's plan, with the dataset's copies of the tokenizer and, if asked for, of the code."""
     with tempfile.TemporaryDirectory(prefix="tokenloom-") as name, user_imports():
         _use_stored_tokenizer(job, data, {s.partition("=")[0] for s in settings}, Path(name))
         if run_code == "stored":
-            use_stored_code(job, data, Path(name, "code"))
+            use_stored_code(job, data, Path(name, "stored-code"))
         try:
-            plan = make_plan(job, None, Reporter(quiet=True))
+            plan = make_plan(job, data.manifest["job"].get("limit"), Reporter(quiet=True))
         except JobError as error:
             if not (at := re.match(r"(sources\.[^:\s]+)\.(path|use): ", str(error))):
                 raise
@@ -69,8 +90,8 @@ def replanned(
         yield plan
 
 
-def _source(keys: dict[str, Any], data: Dataset) -> dict[str, Any]:
-    """With each Hub dataset at the commit that was read."""
+def _pinned(keys: dict[str, Any], data: Dataset) -> dict[str, Any]:
+    """A source's keys, with each Hub dataset at the commit that was read."""
     counts = data.manifest["sources"].get(keys.get("name", ""))
     commits = counts["revisions"] if counts else {}
 
@@ -82,7 +103,7 @@ def _source(keys: dict[str, Any], data: Dataset) -> dict[str, Any]:
 
 
 def _gaps(value: Any, key: str) -> Iterator[tuple[str, str]]:
-    """The keys whose values a manifest does not hold."""
+    """The keys below `key` whose values a manifest does not hold, each with what it was."""
     if isinstance(value, dict | list):
         for name, item in value.items() if isinstance(value, dict) else enumerate(value):
             if item == "***" and redact_all({str(name): ""})[str(name)]:
@@ -93,7 +114,7 @@ def _gaps(value: Any, key: str) -> Iterator[tuple[str, str]]:
 
 
 def _use_stored_tokenizer(job: Job, data: Dataset, given: set[str], folder: Path) -> None:
-    """And the stored chat templates, except where the user has `given` a key for them."""
+    """Point the job at the dataset's tokenizer and chat templates, but for keys the user has `given`."""
     for name in data.manifest["files"]:
         if name.startswith("tokenizer/"):
             Location.of(folder / name).write((data._folder / name).read())
@@ -103,7 +124,7 @@ def _use_stored_tokenizer(job: Job, data: Dataset, given: set[str], folder: Path
             for name in ("default", "tool_use")
         )
         is_given = f"sources.{source.name}.template" in given
-        # Only a tokenizer's own configuration holds one for tools too, and that is stored.
+        # A template for tools can only come from the tokenizer's configuration, which is stored.
         if not is_given and default.exists() and not for_tools.exists():
             source.template = str(default)
     is_given = bool(given & {"tokenizer", "tokenizer.name", "tokenizer.revision"})

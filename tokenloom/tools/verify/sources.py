@@ -1,182 +1,206 @@
 """`verify --sources`: makes documents again from the inputs, and compares them with the stored ones."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from operator import itemgetter
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.arrays import Ints, groups_of, offsets_of, rows_of, sorted_by, to_numpy, with_columns
+from tokenloom.arrays import Ints, offsets_of, rows_of, to_numpy, with_columns
 from tokenloom.dataset.notes import entry_noun
 from tokenloom.dataset.reader import Dataset
 from tokenloom.errors import TokenloomError
-from tokenloom.executors.repartition import Producer, Repartitioner
-from tokenloom.pipeline.plan import Plan
+from tokenloom.executors.repartition import Repartitioner
+from tokenloom.pipeline.plan import Plan, SourcePlan
 from tokenloom.progress import Reporter
 from tokenloom.steps.step import Context
+from tokenloom.storage.segments import Segment
 from tokenloom.terminal import plural
 from tokenloom.tools import entries
-from tokenloom.tools.entries import File, Files, count_entries, entries_of, locate, place_of
-from tokenloom.tools.verify.remake import Cursor, Remaker, present_names
-from tokenloom.tools.verify.stored import padding_problems, verdicts
+from tokenloom.tools.entries import Entries, File, count_entries, file_id, locate, place_of
+from tokenloom.tools.verify import inputs
+from tokenloom.tools.verify.compare import LISTED, Checker, Task
+from tokenloom.tools.verify.corpus_steps import beyond_a_sample, remaining_steps, run_corpus_steps
+from tokenloom.tools.verify.padding import padding_problems
 from tokenloom.tools.verify.user_code import code_problems
 
-_LISTED = 10
-"""Problems of one kind."""
+_SECONDS_TO_READ = 1 / 200e6
+"""About what it takes one core to read a byte of input."""
+_MANY_FILES = 8
+"""Enough files to share among workers. It is not their number, which must not affect the findings."""
 
 
 @dataclass
 class Findings:
-    checked: int = 0
-    unmatched: int = 0
-    """Of the entries that were checked."""
-    gone: list[File] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)
-    """Sentences. Only the first few of each kind."""
+    """What `check_sources` found."""
 
-    def note(self, problems: Iterable[str]) -> None:
+    checked: int = 0
+    """How many entries were compared with their records."""
+    unmatched: int = 0
+    """How many of those did not agree."""
+    unchecked: dict[str, list[str]] = field(default_factory=dict)
+    """The sources that were left out, each with the corpus steps that a sample cannot reproduce."""
+    gone: list[File] = field(default_factory=list)
+    """The input files that the dataset names and that are no longer there."""
+    problems: list[str] = field(default_factory=list)
+    """Sentences for the user, about only the first few problems of each kind."""
+
+    def note(self, problems: Iterable[str], total: int = 0) -> None:
+        """List problems of one kind. `total` is their number, if `problems` are only the first."""
         found = iter(problems)
-        self.problems += itertools.islice(found, _LISTED)
-        if more := sum(1 for _ in found):
+        self.problems += itertools.islice(found, LISTED)
+        if more := max(sum(1 for _ in found), total - LISTED):
             self.problems.append(f"And {more:,} more of those.")
 
 
 def check_sources(
-    data: Dataset, plan: Plan, sample: int | None, seed: int, report: Reporter
+    data: Dataset, plan: Plan, sample: int | None, seed: int, workers: int | None, report: Reporter
 ) -> Findings:
-    """Files, sizes, code and padding are checked in full, whatever the sample."""
-    findings, files = Findings(), Files()
-    counts, lasts, tokens = _survey(data, files, chosen := _sample(data, sample, seed))
-    context = Context(plan.tokenizer, False, plan.job.seed)
-    remakers = {source.config.name: Remaker(source, context) for source in plan.sources}
-    now = _present(data, files, remakers)
-    findings.gone = sorted(file for file in files if file not in now)
-    findings.note(code_problems(plan, data))
-    findings.note(
-        f"{name}: gone. Source {source} was read from it." for source, name in findings.gone
-    )
-    findings.note(_size_problems(data, remakers))
-    findings.note(padding_problems(data, plan.job.pack))
+    """Check `sample` entries, or with None all of them. Files, sizes, code and padding are never sampled."""
+    findings, context = Findings(), Context(plan.tokenizer, False, plan.job.seed)
+    chosen, sources = _sample(data, sample, seed), {s.config.name: s for s in plan.sources}
+    share = 1 if chosen is None else len(chosen) / count_entries(data)
+    for number, name in enumerate(sources):
+        if sample and (steps := list(beyond_a_sample(plan, number))):
+            findings.unchecked[name] = steps
+    costs = {name: share * _seconds_per_byte(source, context) for name, source in sources.items()}
+    work = [(name, unit.work) for name, source in sources.items() for unit in source.inputs.units]
+    seconds = sum(size * (_SECONDS_TO_READ + costs[name]) for name, size in work)
+    # Only Ray shares out GPUs, so a step that needs one runs in this process.
+    if len(work) < 2 or any(stage.gpus for source in plan.sources for stage in source.stages):
+        seconds = 0
+    with entries.repartitioner(seconds, workers, report) as repartition:
+        stored = entries.store_entries([data], repartition, chosen)
+        present = _present(data, stored.counts, plan)
+        findings.gone = sorted(stored.counts.keys() - present.keys())
+        findings.note(code_problems(plan, data))
+        findings.note(f"{name}: gone. Source {of} was read from it." for of, name in findings.gone)
+        findings.note(_size_problems(data, plan))
+        findings.note(padding_problems(data, plan.job.pack))
 
-    names, width = list(files), data.stream().tokens.dtype.itemsize
-    with (
-        entries.repartitioner(report) as repartition,
-        report.progress("verify", tokens * width) as advance,
-    ):
-
-        def problems() -> Iterator[str]:
-            tables = _in_input_order(data, files, chosen, counts, lasts, repartition)
-            for number, own in itertools.groupby(tables, key=lambda pair: pair[0]):
-                if (file := names[number]) in now:
-                    remaker = remakers[file[0]]
-                    cursors = [Cursor(remaker, spans) for spans in remaker.files[now[file]]]
-                    for _, table in own:
-                        yield from _compare(data, now[file], table, cursors, findings)
-                        advance(int(to_numpy(table["length"]).sum()) * width)
-
-        findings.note(problems())
+        files = [f for f in present if stored.counts[f] and f[0] not in findings.unchecked]
+        starts = offsets_of([stored.records[file] for file in files])
+        keys: dict[str, dict[str, range]] = defaultdict(dict)
+        for file, (start, stop) in zip(files, itertools.pairwise(starts), strict=True):
+            keys[file[0]][present[file]] = range(start, stop)
+        try:
+            parts = [] if sample else run_corpus_steps(plan, context, repartition)
+        except TokenloomError as error:
+            findings.note([f"The job's corpus steps cannot be run again: {error}"])
+            return findings
+        units: list[list[inputs.InputRange]] = []
+        for number, (name, source) in enumerate(sources.items()):
+            if of_source := [part for part in parts if part.source == number]:
+                units += inputs.ranges_of_parts(name, of_source, keys[name])
+            else:
+                # Where reading is most of the work, cutting a file would nearly double it.
+                whole = costs[name] < _SECONDS_TO_READ and len(keys[name]) >= _MANY_FILES
+                units += inputs.ranges_of_input(source, keys[name], whole, repartition.executor)
+        tasks = _tasks(units, stored, files, starts, repartition)
+        findings.checked = sum(stored.counts[file] for file in files)
+        reading = {
+            name: (source.fields, source.inputs.request, remaining_steps(source, not sample))
+            for name, source in sources.items()
+        }
+        checker = partial(Checker, data, reading, context, repartition.scratch / "sorted")
+        findings.unmatched, wrong = _run(checker, tasks, repartition)
+    names = {file_id(file): present[file] for file in files}
+    findings.note((_describe(data, entry, names) for entry in wrong), findings.unmatched)
     return findings
 
 
 def _sample(data: Dataset, size: int | None, seed: int) -> Ints | None:
-    """Entries, in rising order. The digest has a say, so that a change cannot avoid a known sample."""
+    """The indices of the entries to check, in rising order, or None for all.
+
+    They depend on the digest, so that whoever changes a dataset cannot avoid a known sample.
+    """
     if size is None or size >= (total := count_entries(data)):
         return None
     draw = np.random.default_rng([int(data.digest, 16), seed])
     return np.sort(draw.choice(total, size, replace=False, shuffle=False))
 
 
-def _among(table: pa.Table, chosen: Ints | None) -> pa.Table:
-    if chosen is None:
-        return table
-    first = table["index"][0].as_py()
-    return rows_of(
-        table, chosen[slice(*np.searchsorted(chosen, [first, first + len(table)]))] - first
-    )
+def _seconds_per_byte(source: SourcePlan, context: Context) -> float:
+    return sum(step.seconds_per_byte(context) for stage in source.stages for step in stage.steps)
 
 
-def _survey(data: Dataset, files: Files, chosen: Ints | None) -> tuple[Ints, Ints, int]:
-    """Fills `files`. Returns each one's chosen entries and last chosen record, and all their tokens."""
-    counts, lasts, tokens = np.zeros(0, np.int64), np.zeros(0, np.int64), 0
-    for each in entries_of(data, files):
-        table = _among(each.table, chosen)
-        counts, lasts = (np.pad(own, (0, len(files) - len(own))) for own in (counts, lasts))
-        np.add.at(counts, to_numpy(table["file"]), 1)
-        np.maximum.at(lasts, to_numpy(table["file"]), to_numpy(table["record"]))
-        tokens += int(to_numpy(table["length"]).sum())
-    return counts, lasts, tokens
-
-
-def _in_input_order(
-    data: Dataset,
-    files: Files,
-    chosen: Ints | None,
-    counts: Ints,
-    lasts: Ints,
-    repartition: Repartitioner,
-) -> Iterator[tuple[int, pa.Table]]:
-    """The chosen entries, as tables of one file each, by file and record."""
-    firsts, streams = offsets_of(counts), list(data)
-
-    def producers() -> Iterator[Producer]:
-        for each in entries_of(data, files):
-            table = _among(each.table, chosen)
-            file, record = to_numpy(table["file"]), to_numpy(table["record"])
-            rank = firsts[file] + (record / (lasts[file] + 1) * counts[file]).astype(np.int64)
-            stream = np.full(len(table), streams.index(each.stream))
-            yield partial(with_columns, table, stream=stream, bucket=rank // entries.BUCKET)
-
-    for _, group in repartition(
-        producers(), "bucket", int(firsts[-1]) // entries.BUCKET + 1, "record"
-    ):
-        table = sorted_by(group(), "file", "record", "index")
-        for number, rows in groups_of(to_numpy(table["file"])):
-            yield number, table.slice(rows[0], len(rows))
-
-
-def _present(data: Dataset, files: Files, remakers: dict[str, Remaker]) -> dict[File, str]:
+def _present(data: Dataset, files: Iterable[File], plan: Plan) -> dict[File, str]:
+    """The name that each of the dataset's input files has now, in the order that they are read."""
     found: dict[File, str] = {}
-    for source, remaker in remakers.items():
-        stored = [name for own, name in files if own == source]
-        alone = len(stored) == 1 == data.manifest["sources"][source]["files"]
-        found |= {
-            (source, n): now for n, now in present_names(stored, remaker.files, alone).items()
-        }
+    for source in plan.sources:
+        name, now = source.config.name, dict.fromkeys(map(inputs.stored_name, source.inputs.names))
+        stored = [file for of, file in files if of == name]
+        alone = len(stored) == 1 == data.manifest["sources"][name]["files"]
+        was = {new: old for old, new in inputs.present_names(stored, now, alone).items()}
+        found |= {(name, was[new]): new for new in now if new in was}
     return found
 
 
-def _size_problems(data: Dataset, remakers: dict[str, Remaker]) -> Iterator[str]:
-    for source, remaker in remakers.items():
-        counts, files = data.manifest["sources"][source], remaker.inputs.files
+def _size_problems(data: Dataset, plan: Plan) -> Iterator[str]:
+    for source in plan.sources:
+        counts, files = data.manifest["sources"][source.config.name], source.inputs.files
         sizes = (len(files), sum(file.size for file in files)), (counts["files"], counts["bytes"])
         if sizes[0] != sizes[1]:
             now, then = (f"{plural(n, 'file')} of {plural(size, 'byte')}" for n, size in sizes)
-            yield f"Source {source} has changed: it is {now}, and was {then}."
+            yield f"Source {source.config.name} has changed: it is {now}, and was {then}."
 
 
-def _compare(
-    data: Dataset, name: str, table: pa.Table, cursors: list[Cursor], findings: Findings
-) -> Iterator[str]:
-    """An entry is right if any of the files of its name gives it."""
-    records, index = to_numpy(table["record"]), to_numpy(table["index"])
-    wrong, cause = np.ones(len(table), bool), "the file now ends before that record"
-    said: dict[int, str | None] = {}
-    for cursor in cursors:
-        try:
-            for some, made in cursor.remake(np.unique(records[wrong])):
-                rows = np.arange(*np.searchsorted(records, [some[0], some[-1] + 1]))
-                rows = rows[wrong[rows]]
-                found = verdicts(data, rows_of(table, rows), some, made)
-                wrong[rows] = [verdict is not None for verdict in found]
-                said.update(zip(rows.tolist(), found, strict=True))
-        except TokenloomError as error:
-            cursor.failure = cursor.failure or f"it cannot be made again: {str(error).rstrip('.')}"
-        cause = cursor.failure or cause
-    findings.checked += len(table)
-    for row in np.flatnonzero(wrong).tolist():
-        findings.unmatched += 1
-        stream, number = locate(data, int(index[row]))
-        noun = entry_noun(data.manifest["streams"][stream])
-        yield f"{stream} {noun} {number:,} ({place_of(name, records[row])}): {said.get(row, cause)}."
+def _tasks(
+    units: list[list[inputs.InputRange]],
+    stored: Entries,
+    files: list[File],
+    starts: Ints,
+    repartition: Repartitioner,
+) -> list[Task]:
+    """A task for each unit that has entries to check. `starts` has the first key of each of `files`."""
+    units = [wanted for unit in units if (wanted := [each for each in unit if each.keys])]
+    if not units:
+        return []
+    firsts, tasks = np.unique([unit[0].keys.start for unit in units]), defaultdict[int, Task](Task)
+    for each in itertools.chain(*units):
+        tasks[int(np.searchsorted(firsts, each.keys.start, "right"))].ranges.append(each)
+    # Entries are cut where a task begins, and so that no table has many more than a bucket.
+    before = offsets_of([stored.counts[file] for file in files])
+    buckets = np.interp(np.arange(0, before[-1], entries.BUCKET), before, starts)
+    cuts = np.union1d(firsts, buckets.astype(np.int64))
+    ids = np.array(list(map(file_id, files)))
+    order = np.argsort(ids)
+    keyed = partial(_with_keys, ids[order], starts[order], cuts)
+    tables = (partial(keyed, table) for table in stored.tables)
+    for group, table in repartition(tables, "group", len(cuts), "record"):
+        tasks[int(np.searchsorted(firsts, cuts[group], "right"))].entries.append(table)
+    return [task for _, task in sorted(tasks.items()) if task.entries]
+
+
+def _with_keys(ids: Ints, starts: Ints, cuts: Ints, stored: Segment) -> pa.Table:
+    """The entries whose file is among the sorted `ids`, each with its `key` and its `group` of keys."""
+    table = stored.read()
+    table = rows_of(table, np.isin(to_numpy(table["file"]), ids))
+    keys = starts[np.searchsorted(ids, to_numpy(table["file"]))] + to_numpy(table["record"])
+    return with_columns(table, key=keys, group=np.searchsorted(cuts, keys, "right") - 1)
+
+
+def _run(
+    checker: Callable[[], Checker], tasks: list[Task], repartition: Repartitioner
+) -> tuple[int, list[dict[str, Any]]]:
+    """How many entries are wrong, and the first few in the input's order."""
+    sizes = [sum(each.unit.size for each in task.ranges) for task in tasks]
+    total, wrong = 0, list[dict[str, Any]]()
+    with repartition.report.progress("verify", sum(sizes)) as advance:
+        for number, (count, first) in repartition.executor.pool(checker, tasks):
+            total += count
+            wrong = sorted(wrong + first, key=itemgetter("key", "index"))[:LISTED]
+            advance(sizes[number])
+    return total, wrong
+
+
+def _describe(data: Dataset, entry: dict[str, Any], names: dict[int, str]) -> str:
+    stream, number = locate(data, entry["index"])
+    noun = entry_noun(data.manifest["streams"][stream])
+    place = place_of(names[entry["file"]], entry["record"])
+    return f"{stream} {noun} {number:,} ({place}): {entry['cause']}."

@@ -6,21 +6,21 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from tokenloom.config.job import Job
+from tokenloom.config.source import StepConfig
 from tokenloom.dataset.reader import Dataset
 from tokenloom.errors import JobError
-from tokenloom.hashing import fingerprint
+from tokenloom.pipeline.extras import codes_of
 from tokenloom.pipeline.plan import Plan
 from tokenloom.storage.location import Location
 from tokenloom.terminal import one_line, some
-from tokenloom.usercode import modules
-from tokenloom.usercode.code import failure
+from tokenloom.usercode.code import FileCode
 
 _CODE = "code/"
 
 
 def check_allowed(job: Job, data: Dataset, run_code: str | None) -> None:
-    """Even a file of the user's own is not run unasked, since the dataset chooses which, and how."""
-    named = list(dict.fromkeys(getattr(*slot) for slot in _slots(job)))
+    """Raise unless the job's code may run. Even local files need leave, as the dataset picks them."""
+    named = list(dict.fromkeys(getattr(*key) for key in _code_keys(job)))
     if named and run_code is None:
         raise JobError(
             f"{data.path} was made with code that would have to run: {one_line(some(named, 10))}.\n"
@@ -36,31 +36,26 @@ def check_allowed(job: Job, data: Dataset, run_code: str | None) -> None:
 
 
 def use_stored_code(job: Job, data: Dataset, folder: Path) -> None:
-    """Gives the job the functions and classes of the dataset's copies, which are put in `folder`."""
+    """Point the job's steps and sources at the dataset's copies of their code, put in `folder`."""
     for name in (names := _stored_names(data)):
         Location.of(folder / name).write((data._folder / f"{_CODE}{name}").read())
-    for keys, key in _slots(job):
+    for keys, key in _code_keys(job):
         file, _, attribute = getattr(keys, key).rpartition(":")
         if not (copy := _copy_of(file, names)):
             raise JobError(
                 f"{data.path}/code has no copy of {one_line(file)}. Pass --run-code here."
             )
-        path = folder / copy
-        module = f"tokenloom_stored_{fingerprint(str(path.parent))}.{path.stem.replace('.', '_')}"
         try:
             # Imports are looked for in the working directory, where there may be newer files.
             with chdir(folder):
-                carried = modules.collect(module, path)
-            setattr(keys, key, getattr(modules.load(module, carried), attribute))
-        except Exception as error:
-            raise JobError(f"{data.path}/code/{copy} cannot be loaded: {failure(error)}") from error
+                setattr(keys, key, FileCode.read(f"{copy}:{attribute}"))
+        except JobError as error:
+            raise JobError(f"{data.path}/code/{error}") from error.__cause__
 
 
 def code_problems(plan: Plan, data: Dataset) -> Iterator[str]:
-    """A change counts even if no document of the sample shows it."""
-    codes = [step.definition.code for source in plan.sources for step in source.functions]
-    codes += [source.inputs.code for source in plan.sources if source.inputs.code]
-    names = _stored_names(data)
+    """A sentence for each file of code that differs from its stored copy, if only by a comment."""
+    codes, names = filter(None, codes_of(plan)), _stored_names(data)
     for path, source in sorted({p: s for code in codes for p, s in code.files.items()}.items()):
         if name := _copy_of(str(Location.of(path)), names):
             copy = data._folder / f"{_CODE}{name}"
@@ -68,12 +63,15 @@ def code_problems(plan: Plan, data: Dataset) -> Iterator[str]:
                 yield f"{Location.of(path)}: changed. The dataset was made with {copy}."
 
 
-def _slots(job: Job) -> Iterator[tuple[Any, str]]:
-    """The keys that name a file. A name without a colon is never loaded as one."""
-    for source in job.sources:
-        for keys, key in [(source, "use"), *((step, step.kind) for step in source.steps)]:
-            if isinstance(value := getattr(keys, key), str) and ":" in value:
-                yield keys, key
+def steps_of(job: Job) -> list[StepConfig]:
+    """The steps of every source, and then the top-level ones."""
+    return [*(step for source in job.sources for step in source.steps), *job.steps]
+
+
+def _code_keys(job: Job) -> list[tuple[Any, str]]:
+    """Each config and key that names a file of code. A name without a colon is never loaded as one."""
+    keys = [*((s, "use") for s in job.sources), *((step, step.kind) for step in steps_of(job))]
+    return [key for key in keys if isinstance(value := getattr(*key), str) and ":" in value]
 
 
 def _stored_names(data: Dataset) -> list[str]:
@@ -81,9 +79,9 @@ def _stored_names(data: Dataset) -> list[str]:
 
 
 def _copy_of(file: str, names: list[str]) -> str | None:
-    """Copies are named from a folder above them all, so the longest name that ends the path."""
+    """The name of a file's stored copy: the longest of `names` that its path ends with."""
     parts = PurePosixPath(file).parts
     endings = ("/".join(parts[n:]) for n in range(len(parts)))
-    # The folder may also be above the working directory, and then the name is the longer.
+    # Copies may be named from a folder above the working directory, and so be longer than the path.
     longer = sorted((name for name in names if name.endswith(f"/{'/'.join(parts)}")), key=len)
     return next((name for name in (next(endings, ""), *longer, *endings) if name in names), None)

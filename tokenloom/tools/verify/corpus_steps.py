@@ -1,0 +1,69 @@
+"""Corpus steps among a job's `steps`: which a sample cannot reproduce, and how to run them again."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tokenloom.corpus.catalog import StoredPart
+from tokenloom.corpus.dedup import CLUSTER_SIZE, DedupBarrier
+from tokenloom.executors.repartition import Repartitioner
+from tokenloom.pipeline.plan import Plan, Round, SourcePlan
+from tokenloom.pipeline.reuse import Reuse
+from tokenloom.pipeline.stages import StageRunner
+from tokenloom.progress import Reporter, Stopwatch
+from tokenloom.steps.function import FunctionStep
+from tokenloom.steps.step import Context, Step
+
+
+def beyond_a_sample(plan: Plan, source: int) -> Iterator[str]:
+    """The names of the corpus steps without which a source's documents cannot be made again.
+
+    `dedup` is one only if a later step reads its column: otherwise it changes no document it keeps.
+    """
+    barriers = [each.barrier for each in plan.rounds if each.barrier and source in each.sources]
+    for number, barrier in enumerate(barriers, 1):
+        later = (step for stage in plan.sources[source].stages[number:] for step in stage.steps)
+        if not isinstance(barrier, DedupBarrier) or any(CLUSTER_SIZE in s.reads for s in later):
+            yield barrier.name
+
+
+def run_corpus_steps(plan: Plan, context: Context, repartition: Repartitioner) -> list[StoredPart]:
+    """Run the job up to each source's last corpus step, in the temporary folder, and return the parts.
+
+    A source that has no corpus step is not read.
+    """
+    numbers = [number for number, source in enumerate(plan.sources) if len(source.stages) > 1]
+    plan = replace(
+        plan,
+        store=repartition.scratch / "parts",
+        scratch=repartition.scratch / "rounds",
+        sources=[_up_to_last_corpus_step(source) for source in plan.sources],
+        rounds=[*plan.rounds[:-1], Round(numbers, None)],
+    )
+    repartition = replace(repartition, report=_WithoutWarnings())
+    return StageRunner(plan, context, repartition, Reuse(plan), Stopwatch())().parts
+
+
+def remaining_steps(source: SourcePlan, ran_corpus_steps: bool) -> list[Step]:
+    """The steps that finish a source's documents: all of them, or those after `run_corpus_steps`."""
+    if ran_corpus_steps and len(source.stages) > 1:
+        return list(source.stages[-1].steps[1:])
+    return [step for stage in source.stages for step in stage.steps]
+
+
+def _up_to_last_corpus_step(source: SourcePlan) -> SourcePlan:
+    """A last stage begins by applying the verdicts. Cut after that, it stores blocks as others do."""
+    *stages, last = (replace(s, steps=tuple(map(_uncached, s.steps))) for s in source.stages)
+    if stages:
+        last = replace(last, steps=last.steps[:1], carried=stages[-1].carried)
+    return replace(source, stages=[*stages, last])
+
+
+def _uncached(step: Step) -> Step:
+    if isinstance(step, FunctionStep):
+        return replace(step, definition=replace(step.definition, is_cached=False))
+    return step
+
+
+class _WithoutWarnings(Reporter):
+    def warn(self, message: str) -> None:
+        """A job that is cut short would be warned of every column that its later steps set."""
