@@ -12,6 +12,7 @@ PUBLIC = dir(tokenloom)
 RETURNED = [
     "dataset.reader:Stream",
     "dataset.sequences:StoredDocument",
+    "dataset.texts:TextDocument",
     "tokenizers.tokenizer:Tokenizer",
 ]
 """The classes of objects that users are given, which have no public name."""

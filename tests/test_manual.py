@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import typer
 import yaml
-from support import ROOT, cli, write_jsonl
+from support import ROOT, cli, texts, write_jsonl
 
 import tokenloom
 from tokenloom.cli.main import app
@@ -70,6 +70,17 @@ def own_text():
     write_jsonl(
         "corpus/a.jsonl", [f"Row {n}: over one thread and under the next. " * 9 for n in range(300)]
     )
+
+
+def test_the_page_on_documents_runs_as_written(own_text):
+    write_jsonl("corpus/b.jsonl", texts())
+    for arguments in commands(page := ROOT / "docs/documents.md"):
+        cli(*arguments)
+    code = blocks(page, "python")[0].replace(
+        'load_dataset("clean"', 'load_dataset("clean", cache_dir="c"'
+    )
+    exec(code, names := {})
+    assert names["document"].text == names["splits"]["train"][3]["text"]
 
 
 def test_the_readme_runs_as_written(own_text):

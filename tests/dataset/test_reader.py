@@ -70,7 +70,7 @@ def test_an_unknown_stream_suggests_a_known_one(made):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 2}, "Upgrade tokenloom"),
+        ({"format_version": 3}, "Upgrade tokenloom"),
         ({"format": "other"}, "tokenloom did not write it"),
         ({"streams": 3}, "cannot be read"),
         ({"files": {"../secret": {"size": 1, "sha256": ""}}}, "list of files is wrong"),

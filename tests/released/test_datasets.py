@@ -12,6 +12,7 @@ from tokenloom.cli.report import report
 from tokenloom.cli.verify import verify
 
 FIRST = ROOT / "tests/released/version-1"
+SECOND = ROOT / "tests/released/version-2"
 KINDS = ["stream", "packed", "masked", "arrays"]
 RECORDS = [json.loads(line) for line in (FIRST / "records.jsonl").read_text("utf-8").splitlines()]
 
@@ -50,6 +51,31 @@ def test_a_stored_dataset_opens_whole_and_verifies(kind, capsys):
 def test_its_job_takes_it_for_its_own_and_gives_its_digest(kind):
     shutil.copytree(FIRST, ".", dirs_exist_ok=True)
     assert tokenloom.run(f"{kind}.yaml").digest == tokenloom.open(FIRST / kind).digest
+
+
+def test_a_stored_dataset_of_documents_opens_whole_and_verifies(capsys):
+    data = tokenloom.open(SECOND / "documents")
+    assert data.info()["format_version"] == 2
+    records = list(map(json.loads, (SECOND / "records.jsonl").read_text("utf-8").splitlines()))
+    found = {(d.source, d.record): d for stream in data.values() for d in stream.documents}
+    assert len(found) == 3 * len(records)
+    for number, record in enumerate(records):
+        page, chat, pair = (found[name, number] for name in ("pages", "chats", "pairs"))
+        assert (page.text, page.columns) == (record["question"], {"id": record["id"]})
+        assert (chat.messages, chat.tools) == (record["chat"], record.get("tools"))
+        assert (pair.prompt, pair.completion) == (record["question"], record["answer"])
+    verify(str(SECOND / "documents"))
+    assert data.digest in capsys.readouterr().out
+    report(str(SECOND / "documents"), "report.html")
+    assert data.digest in Path("report.html").read_text("utf-8")
+
+
+def test_the_job_of_the_stored_documents_gives_their_digest_and_another_reads_them():
+    shutil.copytree(SECOND, ".", dirs_exist_ok=True)
+    data = tokenloom.open(SECOND / "documents")
+    again = tokenloom.run({"sources": [{"name": "a", "path": "documents"}]}, output="again")
+    assert [d.text for d in again["train"].documents] == [d.text for d in data["train"].documents]
+    assert tokenloom.run("documents.yaml").digest == data.digest
 
 
 def test_a_newer_version_is_refused_with_the_remedy():

@@ -76,6 +76,11 @@ JOBS = {
     "near": {"dedup": "near"},
     "threshold": {"dedup": {"threshold": 0.4, "shingle": 2}},
     "decontaminate": {"sources": [a()], "decontaminate": {"path": "b.jsonl"}},
+    "documents": {"tokenizer": None, "shard_tokens": 5000},
+    "documents_of_chats": {
+        "tokenizer": None,
+        "sources": [a(messages="messages"), a(name="c", prompt="url", completion="text")],
+    },
     "rng": {"sources": [a(steps=[{"filter": coin}])]},
     "sample": step("sample", share=0.5),
     "length": step("length", min_words=20, max_lines=8),

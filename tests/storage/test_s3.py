@@ -178,3 +178,12 @@ def test_a_store_with_folders_works_too():
     folder = Location.of(f"memory://{uuid.uuid4().hex}")
     (folder / "in/a.jsonl").write(Path("in.jsonl").read_bytes())
     assert build(f"{folder}/in", f"{folder}/out").digest == build("in.jsonl").digest
+
+
+def test_documents_are_written_to_a_bucket_and_read_from_it_by_another_job(s3, corpus):
+    options, keys = {"storage_options": s3.options}, {"tokenizer": None, "splits": {"valid": 0.1}}
+    data = build(f"{s3.url}/in", f"{s3.url}/out", options, **keys, **options)
+    assert data.digest == build("in", "documents", **keys).digest
+    train = [document.text for document in data["train"].documents]
+    assert stored(build(f"{s3.url}/out", source=options)) == train
+    assert stored(build(f"{s3.url}/out/train", source=options)) == train

@@ -43,6 +43,11 @@ def trace(
     if sum(choice is not None for choice in (row, token, step)) != 1:
         raise JobError("Say what to trace: one of --row, --token and --step.")
     data = tokenloom.open(out)
+    if not data.manifest["tokenizer"]:
+        raise JobError(
+            f"{data.path} holds documents, so it has no rows, tokens or steps to trace. "
+            "`tokenloom show --start N` prints document N and where it came from."
+        )
     view = View(data, data.stream(stream), not brief)
     if token is not None:
         return _print(_token(view, token))

@@ -14,15 +14,16 @@ from tokenloom.dataset.manifest import SKIPPED
 from tokenloom.dataset.mask_runs import mask_runs
 from tokenloom.dataset.notes import entry_noun
 from tokenloom.dataset.reader import Dataset, Stream
+from tokenloom.dataset.texts import TextDocument
 from tokenloom.document import LOSS_MASK
 from tokenloom.errors import JobError, suggest
-from tokenloom.terminal import one_line, plural
+from tokenloom.terminal import one_line, plural, size
 
 _HEAD, _TAIL = 60, 20
 """How many tokens are shown from the start and the end of a long text."""
 _MOST_DOCUMENTS = 6
 _SHORT = 600
-"""How many characters of a dropped record are shown."""
+"""How many characters are shown of a dropped record, or of a text that has no tokens."""
 
 
 def samples(data: Dataset, name: str, start: int, count: int, full: bool) -> Iterator[str]:
@@ -40,8 +41,10 @@ def samples(data: Dataset, name: str, start: int, count: int, full: bool) -> Ite
         if seq_len:
             yield f"== {stream.name}, row {number:,} of {total:,}"
             yield from view.row(number, seq_len, None if full else _MOST_DOCUMENTS)
-        else:
+        elif data.manifest["tokenizer"]:
             yield from view.document(number, 0, len(stream.tokens))
+        else:
+            yield from _text_document(number, stream.documents[number], full)
         yield ""
 
 
@@ -61,11 +64,28 @@ def dropped(data: Dataset, reason: str, start: int, count: int, full: bool) -> I
         for sample in matching[start : start + count]:
             match = f", a copy of {_origin(sample['matched'])}" if "matched" in sample else ""
             yield f"-- {_origin(sample)}{match}"
-            text = sample["text"] if full else sample["text"][:_SHORT]
-            yield from (f"| {line}" for line in text.split("\n"))
-            if text != sample["text"]:
-                yield "  [--full shows more]"
+            yield from _quoted(sample["text"], full)
         yield ""
+
+
+def _text_document(number: int, document: TextDocument, full: bool) -> Iterator[str]:
+    yield f"-- document {number:,}: {_origin(vars(document))}, {size(len(document.text.encode()))}"
+    yield from _columns(document.columns)
+    for name, text in document._sections():
+        yield from [f"   [{one_line(name)}]"] * bool(name)
+        yield from _quoted(text, full)
+
+
+def _quoted(text: str, full: bool) -> Iterator[str]:
+    yield from (f"| {line}" for line in (text if full else text[:_SHORT]).split("\n"))
+    if not full and len(text) > _SHORT:
+        yield "  [--full shows more]"
+
+
+def _columns(columns: dict[str, Any]) -> Iterator[str]:
+    for name, value in columns.items():
+        if value is not None:
+            yield f"   {one_line(name)}: {json.dumps(value, ensure_ascii=False)}"
 
 
 def _origin(entry: dict[str, Any]) -> str:
@@ -94,8 +114,8 @@ class View:
     def row(self, row: int, seq_len: int, most: int | None = None) -> Iterator[str]:
         """Yield the lines that show a row's padding and its first `most` documents."""
         start, stop = row * seq_len, (row + 1) * seq_len
-        numbers, size = self.between(start, stop), len(self.stream.tokens)
-        starts, ends = self.stream._shards.bounds(start, min(stop, size)).tolist()
+        numbers, total = self.between(start, stop), len(self.stream.tokens)
+        starts, ends = self.stream._shards.bounds(start, min(stop, total)).tolist()
         if starts[0]:
             yield f"-- padding: {plural(starts[0], 'token')}"
         for number in numbers[:most]:
@@ -116,9 +136,7 @@ class View:
         if end - begin < length:
             extent = f"tokens {begin - first:,} to {end - first:,} of {length:,}"
         yield f"-- {self.noun} {number:,}: {_origin(vars(document))}, {extent}"
-        for name, value in document.columns.items():
-            if value is not None:
-                yield f"   {one_line(name)}: {json.dumps(value, ensure_ascii=False)}"
+        yield from _columns(document.columns)
         for start, stop, is_trained in mask_runs(self.stream._shards, begin, end):
             mark = "+" if is_trained else "|"
             if self.full or stop - start <= 2 * (_HEAD + _TAIL):

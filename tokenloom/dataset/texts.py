@@ -64,6 +64,18 @@ class TextDocument:
 
     arrays = tokens
 
+    def _sections(self) -> list[tuple[str, str]]:
+        """Its content for a person to read, as pairs of a heading, which may be empty, and a text."""
+        if self.prompt is not None and self.completion is not None:
+            return [("prompt", self.prompt), ("completion", self.completion)]
+        sections = [("tools", json.dumps(self.tools, ensure_ascii=False))] if self.tools else []
+        for message in self.messages or ():
+            for key, value in message.items():
+                text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+                if key != "role":
+                    sections.append((message["role"] + f": {key}" * (key != "content"), text))
+        return sections or [("", self.text)]
+
 
 class TextDocuments(Documents):
     """A stream's documents in stored order. Reading one reads only its row group."""

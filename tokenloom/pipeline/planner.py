@@ -55,7 +55,7 @@ def make_plan(job: Job, limit: int | None, report: Reporter) -> Plan:
         for source, (steps, _) in zip(job.sources, listed, strict=True)
     ]
     rounds = _rounds(job, chains, shared)
-    exports = plan_exports(job.export)
+    exports = plan_exports(job.export, has_tokens=bool(job.tokenizer))
     fields = list(map(_fields, job.sources, chains))
     inputs = [
         _inputs(source, of_source, job, limit, output, report)

@@ -125,7 +125,8 @@ def export(
     """
     report, choice = Reporter(quiet), EngineChoice(engine, workers, address, verbose)
     with user_imports(), Engines(choice, report) as engines:
-        [planned] = plan_exports([ExportConfig(format=format, options=options or {})])
         data = dataset if isinstance(dataset, Dataset) else open_dataset(dataset)
+        config = ExportConfig(format=format, options=options or {})
+        [planned] = plan_exports([config], has_tokens=bool(data.manifest["tokenizer"]))
         target = Location.of(output, storage_options)
         return write_standalone(planned, data, target, overwrite, engines, report)["files"]

@@ -11,6 +11,7 @@ from tokenloom.readers import detect, hub
 from tokenloom.readers.base import Request
 from tokenloom.readers.file import InputFile
 from tokenloom.readers.formats import delimited
+from tokenloom.readers.outputs import narrow_outputs
 from tokenloom.readers.walk import expand
 from tokenloom.storage.location import Location
 from tokenloom.terminal import some
@@ -45,7 +46,8 @@ def list_files(
 ) -> Listing:
     """List the data files at `paths`, sorted and without repeats. Files in `output` are skipped.
 
-    `config` and `split` apply to datasets on the Hub or saved by the `datasets` library.
+    `config` and `split` apply to datasets on the Hub or saved by the `datasets` library, and
+    `split` also to the output of a job without a tokenizer.
     """
     listing, chosen = Listing(), dict[str, InputFile]()
     for path in paths:
@@ -63,6 +65,8 @@ def list_files(
                 listing.skipped += [f"{output} (the output)"] * (len(outside) < len(found))
                 found = outside
             data = found if base is None else _data_files(found, path, base, request, split)
+            if base is not None:
+                found, data = narrow_outputs(found, data, path, split, output)
             taken = {file.location.url for file in data if file.size}
             others = [file for file in found if file.location.url not in taken]
             if not taken and (base is not None or len(paths) == 1):

@@ -11,10 +11,12 @@ import pyarrow.parquet as pq
 import xxhash
 
 from tokenloom.arrays import to_numpy
+from tokenloom.dataset.content import column_name
 from tokenloom.dataset.ends import without_ends
 from tokenloom.dataset.manifest import FINAL_TEXT, kept_column
 from tokenloom.dataset.reader import Dataset
 from tokenloom.errors import TokenloomError
+from tokenloom.readers.values import parsed, python_values
 from tokenloom.sinks.exporters.format import Format, shard_tasks
 from tokenloom.storage.checksums import SummedFolder
 
@@ -26,7 +28,7 @@ class Documents(Format):
     type: Literal["parquet", "jsonl"] = "parquet"
     provenance: bool = False
     """Whether to add each document's file and record, which may name private paths."""
-    only_tokens = False
+    only_tokens = needs_tokens = False
     bytes_per_second = 20e6
 
     def tasks(self, data: Dataset) -> list[tuple[str, int]]:
@@ -37,7 +39,8 @@ class Documents(Format):
         tables = self._tables(data, stream, shard)
         with folder.create(f"{self.name(stream)}/{shard:05d}.{self.type}") as file:
             if self.type == "jsonl":
-                for rows in map(pa.Table.to_pylist, tables):
+                for table in tables:
+                    rows = _rows(table, data.manifest.get("content", []))
                     lines = (json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
                     file.write("".join(lines).encode())
                 return
@@ -50,20 +53,33 @@ class Documents(Format):
     def _tables(self, data: Dataset, stream: str, shard: int) -> Iterator[pa.Table]:
         """Yield a shard's documents in batches, leaving out repeats and all but first pieces."""
         origin = ["source", *(["file", "record"] if self.provenance else [])]
-        kept = map(kept_column, data.manifest["columns"])
-        names = {name: "kept_text" if name == "text" else name for name in (*origin, *kept)}
+        content = data.manifest.get("content", [])
+        kept = [
+            column_name(n, content) if content else kept_column(n) for n in data.manifest["columns"]
+        ]
+        names = {
+            name: "kept_text" if name == "text" else name for name in (*content[1:], *origin, *kept)
+        }
         with data[stream]._shards.table_file(shard) as file:
             for batch in file.iter_batches(_BATCH_DOCUMENTS):
                 firsts = np.ones(len(batch), bool)
                 for name in {"offset", "epoch"} & set(batch.column_names):
                     firsts &= to_numpy(batch[name]) == 0
                 batch = batch.filter(firsts)
-                if FINAL_TEXT in batch.column_names:
-                    text = batch[FINAL_TEXT]
+                if content or FINAL_TEXT in batch.column_names:
+                    text = batch["text" if content else FINAL_TEXT]
                 else:
                     decoded = [_decoded(data, stream, row) for row in batch.to_pylist()]
                     text = pa.array(decoded, pa.string())
                 yield pa.table({"text": text} | {new: batch[old] for old, new in names.items()})
+
+
+def _rows(table: pa.Table, content: list[str]) -> Iterator[dict[str, Any]]:
+    """A table's rows, with chats and their tools as they were read."""
+    columns = dict(zip(table.column_names, map(python_values, table.columns), strict=True))
+    if "tools" in content:
+        columns["tools"] = list(map(parsed, columns["tools"]))
+    return (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
 
 
 def _decoded(data: Dataset, stream: str, row: dict[str, Any]) -> str:

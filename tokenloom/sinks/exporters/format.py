@@ -21,6 +21,8 @@ class Format(Exporter):
     """Other names for streams, such as `{valid: val}`."""
     only_tokens: ClassVar[bool] = True
     """Whether the format refuses a dataset that has other arrays, such as a loss mask."""
+    needs_tokens: ClassVar[bool] = True
+    """Whether it refuses a dataset of documents."""
 
     def __post_init__(self) -> None:
         for option in fields(self):

@@ -17,7 +17,7 @@ from tokenloom.hashing import fingerprint
 from tokenloom.progress import Reporter
 from tokenloom.readers.custom import versions_of
 from tokenloom.sinks.exporters.base import Exporter
-from tokenloom.sinks.exporters.format import check_names
+from tokenloom.sinks.exporters.format import Format, check_names
 from tokenloom.storage.checksums import FileSum, SummedFolder
 from tokenloom.usercode.code import Code, code_of, failure
 from tokenloom.usercode.construct import construct, parameters_fingerprint
@@ -98,7 +98,7 @@ def _built_in(name: str) -> type[Exporter]:
     return getattr(importlib.import_module(f"tokenloom.sinks.exporters.{name}"), name.title())
 
 
-def plan_exports(exports: list[ExportConfig]) -> list[PlannedExport]:
+def plan_exports(exports: list[ExportConfig], has_tokens: bool) -> list[PlannedExport]:
     """Load, construct and fingerprint each exporter that the job names."""
     planned: dict[str, PlannedExport] = {}
     for config in exports:
@@ -112,6 +112,11 @@ def plan_exports(exports: list[ExportConfig]) -> list[PlannedExport]:
                 raise JobError(f"export: {config.format} is not a subclass of tokenloom.Exporter.")
             name = kind.folder_name or kind.__name__
             check_names(f"export: {kind.__name__}.folder_name", [name] if kind.folder_name else [])
+        if not has_tokens and issubclass(kind, Format) and kind.needs_tokens:
+            raise JobError(
+                f"export: {name} is a format of tokens, and a job without a tokenizer has none. "
+                "Name a tokenizer, or export documents or text."
+            )
         if name in planned:
             raise JobError(f"export: {name} is there twice.")
         with _prefixing_errors(name):

@@ -17,7 +17,8 @@ _SAMPLES, _CHARACTERS = 3, 500
 _MOST_SKIPPED = 100_000
 """The most lines to read of skipped.jsonl, which can be as long as the input."""
 _BEFORE_STEPS = [BAD_RECORD, "empty"]
-_AFTER_STEPS = ["contaminated", "reference", "duplicate", "near_duplicate", "too_long"]
+_OF_DEDUP = ["duplicate", "near_duplicate"]
+_AFTER_STEPS = ["contaminated", "reference", *_OF_DEDUP, "too_long"]
 _AFTER_STEPS += ["nothing_to_train_on", "quota", "budget"]
 
 
@@ -55,7 +56,9 @@ def _drops(data: Dataset, config: dict[str, Any]) -> Iterator[Drop]:
     """Yield a source's largest drop reasons in pipeline order, and then one entry for the rest."""
     counts = data.manifest["sources"][config["name"]]
     dropped, left = counts["dropped"], counts["read"]
-    steps = [_step_name(str(next(iter(step.values())))) for step in config["steps"]]
+    configs = [*config["steps"], *data.manifest["job"].get("steps", [])]
+    names = (_step_name(str(next(iter(step.values())))) for step in configs)
+    steps = [each for name in names for each in (_OF_DEDUP if name == "dedup" else [name])]
     order = [*_BEFORE_STEPS, *steps, None, *_AFTER_STEPS]
 
     def rank(reason: str) -> int:

@@ -31,13 +31,16 @@ from tokenloom.tools.report.timing import timing
 MOST_CHARTED = 32
 """The most sources, and the most streams, that get charts. The tables list them all."""
 _MOST_EXCERPTS, _MOST_CONTAMINATED, _COLOURS = 8, 10, 7
+_MOST_TEXTS = 4
 
 
 def page(data: Dataset) -> str:
     """The report on a dataset, as a self-contained HTML page."""
     manifest = data.manifest
     sources = _largest(manifest["sources"], "read")
-    streams = _largest({n: s for n, s in manifest["streams"].items() if s["pieces"]}, "tokens")
+    has_tokens = bool(manifest["tokenizer"])
+    non_empty = {name: stream for name, stream in manifest["streams"].items() if stream["pieces"]}
+    streams = _largest(non_empty, "tokens" if has_tokens else "documents")
     streams.sort(key=lambda name: split_of(name) != "train")
     measured = survey(data, streams, sources)
     style = (resources.files("tokenloom.tools.report") / "templates/style.css").read_text("utf-8")
@@ -58,7 +61,11 @@ def page(data: Dataset) -> str:
         contaminated=list(json_lines(data._folder, manifest, CONTAMINATION, _MOST_CONTAMINATED)),
         survey=measured,
         lengths=_lengths(measured, sources, manifest["seq_len"]),
-        excerpts={name: first_rows(data, data[name]) for name in streams[:_MOST_EXCERPTS]},
+        excerpts={
+            name: first_rows(data, data[name]) if has_tokens else data[name].documents[:_MOST_TEXTS]
+            for name in streams[:_MOST_EXCERPTS]
+        },
+        unit="token" if has_tokens else "byte",
         timing=timing(data),
     )
 
@@ -95,6 +102,7 @@ def _environment() -> jinja2.Environment:
     environment.globals.update(notes=notes, restate=restate, Axis=charts.Axis, SHARES=charts.SHARES)
     environment.globals.update(label=_label)
     environment.filters.update(label=_label, plural=plural, size=size, amount=amount)
+    environment.filters.update(shorten=shorten)
     environment.filters.update(count="{:,.0f}".format, brief=_brief, percent=_percent)
     environment.filters.update(duration=_duration, tick=lambda share: f"{share * 100:.3g}%")
     return environment

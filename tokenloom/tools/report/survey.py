@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
+import pyarrow.compute as pc
 
 from tokenloom.arrays import Array, Ints, groups_of, one_chunk, to_numpy
 from tokenloom.dataset.ends import without_ends
@@ -70,7 +71,7 @@ def survey(data: Dataset, streams: Collection[str], sources: Collection[str]) ->
             for source, starts, sizes in _table(data, stream, shard, count // len(shards)):
                 values, counts = np.unique(sizes, return_counts=True)
                 lengths[source].update(dict(zip(values.tolist(), counts.tolist(), strict=True)))
-                if source in sources:
+                if source in sources and data.manifest["tokenizer"]:
                     windows += [(source, *each) for each in _windows(stream, starts, sizes)]
         seen = sum(counter.total() for counter in lengths.values())
         scale = data.manifest["streams"][stream]["pieces"] / seen
@@ -107,11 +108,14 @@ def _spread(items: Sequence[int], count: int) -> list[int]:
 
 def _table(data: Dataset, stream: str, shard: int, groups: int) -> Iterator[tuple[str, Ints, Ints]]:
     """Yield each source's name, document starts and lengths, from `groups` row groups of a shard."""
+    has_tokens = bool(data.manifest["tokenizer"])
+    columns = ["position", "length", "source"] if has_tokens else ["text", "source"]
     with data[stream]._shards.table_file(shard) as file:
         for group in _spread(range(file.num_row_groups), groups):
-            table = file.read_row_group(group, ["position", "length", "source"], use_threads=False)
+            table = file.read_row_group(group, columns, use_threads=False)
             names = one_chunk(table["source"]).dictionary_encode()
-            starts, lengths = to_numpy(table["position"]), to_numpy(table["length"])
+            lengths = to_numpy(table["length"] if has_tokens else pc.binary_length(table["text"]))
+            starts = to_numpy(table["position"]) if has_tokens else lengths * 0
             for number, rows in groups_of(to_numpy(names.indices).astype(np.int64)):
                 yield names.dictionary[number].as_py(), starts[rows], lengths[rows]
 
