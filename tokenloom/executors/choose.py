@@ -12,7 +12,7 @@ from tokenloom.executors.base import Executor, is_ray_running
 from tokenloom.executors.inline import InlineExecutor
 from tokenloom.progress import Reporter
 
-LOCAL_SECONDS = 1
+LOCAL_SECONDS = 1.5
 """About what it costs to start and stop the local engine's workers, with their tokenizers."""
 RAY_SECONDS = 8
 """About what it costs to start and stop a private Ray and its workers."""
