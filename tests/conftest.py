@@ -1,5 +1,6 @@
 import functools
 import gc
+import importlib.metadata
 import os
 
 import gigatoken
@@ -30,16 +31,22 @@ def pytest_collection_finish():
     gc.set_threshold(50_000)
 
 
+def pytest_sessionfinish():
+    gc.collect()
+    gc.freeze()  # pytest is about to search five more times.
+
+
 @pytest.fixture(scope="session", autouse=True)
 def remembering_between_runs():
-    """A user's process makes one run, and this one thousands. What depends only on its arguments
-    is kept from one to the next: loaded tokenizers, and which modules belong to libraries."""
+    """A user's process makes one run, and this one thousands. What does not change is kept from
+    one to the next: loaded tokenizers, libraries' versions, and which modules are the user's."""
     remember = functools.lru_cache(maxsize=8)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(gigatoken.Tokenizer, "from_json", remember(gigatoken.Tokenizer.from_json))
         for name in ("_loaded", "_vocab_size", "_token_sizes"):
             patch.setattr(on_huggingface, name, remember(getattr(on_huggingface, name).__wrapped__))
         patch.setattr(pickling, "is_users", functools.cache(pickling.is_users))
+        patch.setattr(importlib.metadata, "version", functools.cache(importlib.metadata.version))
         yield
 
 

@@ -110,7 +110,8 @@ def test_a_terminal_gets_a_bar_with_the_rate_and_the_time_left(corpus):
     )
     ours, theirs = pty.openpty()
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "120"}
-    with subprocess.Popen([*TOKENLOOM, "run", job, "-o", "out"], stderr=theirs, env=environment):
+    command = [*TOKENLOOM, "run", job, "-o", "out", "--engine", "inline"]
+    with subprocess.Popen(command, stderr=theirs, env=environment):
         os.close(theirs)
         screen = b""
         with suppress(OSError):

@@ -12,7 +12,10 @@ from support import cli, counts, job_for, reference_ids, write_job, write_jsonl
 import tokenloom
 from tokenloom.readers.formats.streams import zstd
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap"),
+]
 CAP = 2 * 2**30
 
 
@@ -32,7 +35,6 @@ def test_a_line_of_fifty_megabytes_is_read():
     assert len(tokenloom.open("out")["train"].tokens) == words * len(reference_ids(" the loom")) + 1
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("dictionary", [True, False])
 def test_a_row_group_with_over_two_gigabytes_of_text_is_read(dictionary):
     chunk = pa.array(["x" * 2**20] * 10 + ["short"])
@@ -51,7 +53,6 @@ def test_a_row_group_with_over_two_gigabytes_of_text_is_read(dictionary):
     assert counts(tokenloom.open("out")) == (2310, 210, {"short": 2100})
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "start", "filler", "message"),
     [

@@ -111,6 +111,7 @@ def test_code_points_in_several_contexts_get_the_librarys_tokens(pair):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("character", "^ \n")
 def test_a_million_of_one_character_get_the_librarys_tokens_or_are_a_bad_record(pair, character):
     strings = [f"a{character * 1_000_000}b"]
