@@ -188,3 +188,7 @@ def test_documents_are_written_to_a_bucket_and_read_from_it_by_another_job(s3, c
     train = [document.text for document in data["train"].documents]
     assert stored(build(f"{s3.url}/out", source=options)) == train
     assert stored(build(f"{s3.url}/out/train", source=options)) == train
+    s3.fs.copy(f"{s3.url}/out/train/00000.parquet", f"{s3.url}/00000.parquet")
+    s3.requests.clear()
+    assert stored(build(f"{s3.url}/0*.parquet", source=options)) == train
+    assert {path.split("/")[1] for _, path in s3.requests} == {s3.url.removeprefix("s3://")}

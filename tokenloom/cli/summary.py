@@ -12,8 +12,8 @@ def summary(data: Dataset) -> str:
     if tokenizer := manifest["tokenizer"]:
         lines = [f"{data.path}: {tokenizer['name']} tokens, {arrays}, {notes.shape(manifest)}"]
     else:
-        columns = ", ".join([*manifest["content"], *manifest["columns"]])
-        lines = [f"{data.path}: documents as Parquet, with {columns}"]
+        held = ", ".join([*manifest["content"], *manifest["columns"]])
+        lines = [f"{data.path}: documents as Parquet, with {held}"]
     lines += notes.trial(manifest)
 
     sources, remarks = [], []

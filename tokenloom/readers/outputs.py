@@ -30,6 +30,7 @@ def narrow_outputs(
     # A stream's folder is one or two below its dataset, which may be above `path`.
     streams = {shard[1] for url in taken if (shard := _SHARD.fullmatch(url))}
     above = {stream.rsplit("/", depth)[0] for stream in streams for depth in (1, 2)}
+    above = {url for url in above if not url.endswith((":", ":/"))}  # Nothing is above a bucket.
     for url in sorted({path.url, *above}):
         folder, prefix = replace(path, url=url), f"{url}/"
         if not (manifest := _manifest(files.get(prefix + _MANIFEST))):
