@@ -40,15 +40,16 @@ def main(corpus: Path, peers: Path, repeats: int, scratch: Path) -> None:
         return main_job(folder, out, "--engine", engine)
 
     ours, script, datatrove, ceiling = (
-        "tokenloom on Ray",
+        "tokenloom",
         "usual script",
         "datatrove",
         "bare gigatoken",
     )
-    five = "tokenloom on Ray, five copies"
+    five = "tokenloom, five copies"
     commands: dict[str, list[str | Path]] = {
-        ours: build(corpus, "ray"),
-        five: build(fivefold, "ray"),
+        ours: build(corpus, "auto"),
+        five: build(fivefold, "auto"),
+        "tokenloom on Ray": build(corpus, "ray"),
         "tokenloom inline, one core": build(corpus, "inline"),
         script: [peers, HERE / "peers/usual_script.py", corpus, out, gpt2],
         datatrove: [peers, HERE / "peers/datatrove_tokenize.py", scratch / "slice", out, gpt2],

@@ -83,3 +83,9 @@ def test_a_store_among_the_inputs_is_not_read_as_input():
     keys = {"parts": "in/store", "steps": [{"use": "normalize", "cache": True}]}
     digest = build("in", source={"format": "text"}, **keys).digest
     assert build("in", source={"format": "text"}, **keys).digest == digest
+
+
+def test_the_output_may_be_its_own_store(corpus):
+    build("in", parts="out")
+    build("in", parts="out", seed=1)
+    assert run_record()["parts"] == {"made": 0, "reused": 1}

@@ -3,6 +3,7 @@ import signal
 import subprocess
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -143,7 +144,7 @@ def test_a_running_job_keeps_all_that_it_may_use_and_a_dead_one_nothing(two_jobs
 
 def test_a_job_that_starts_during_a_prune_waits_for_it(two_jobs):
     starting = threading.Thread(target=run, args=["a"])
-    with lock(Location.of("store"), print):
+    with lock(Location.of("store/runs"), print):
         starting.start()
         wait_for(Path("a/.lock").exists)
         starting.join(0.3)
@@ -161,3 +162,22 @@ def test_a_store_at_a_url_is_pruned_too(corpus, monkeypatch):
     assert not prune(store, [], 3600, False, Reporter()).removed
     assert len(prune(store, ["a.yaml"], None, False, Reporter()).removed["part"]) == 6
     assert (run("a"), run("b")) == (0, 6)
+
+
+def test_jobs_that_run_while_it_prunes_without_pause_all_succeed(two_jobs):
+    digest, done, removed = tokenloom.open("a").digest, threading.Event(), []
+
+    def keep_pruning():
+        while not done.wait(0.005):
+            removed.extend(prune("store", [], 0, False, Reporter()).removed["part"])
+
+    with ThreadPoolExecutor() as threads:
+        pruning = threads.submit(keep_pruning)
+        try:
+            for _ in range(6):
+                run("a")
+                assert tokenloom.open("a").digest == digest
+        finally:
+            done.set()
+    pruning.result()
+    assert len(removed) >= 6

@@ -16,7 +16,7 @@ from tokenloom.steps.step import Recipe
 from tokenloom.terminal import plural, some
 
 _EXAMINED, _COMPARED = 4, 8
-"""How many of a stage's new parts are explained, and how many older files each is compared with."""
+"""How many of a source's new parts are explained, and how many older files each is compared with."""
 
 
 class _Footer(msgspec.Struct):
@@ -27,15 +27,16 @@ class Reuse:
     def __init__(self, plan: Plan) -> None:
         self._plan, self.before = plan, plan.store.files()
         """The size of each file that was in the store when the run began."""
-        self._reused = Counter[tuple[int, int]]()
-        self._made: dict[tuple[int, int], list[Task]] = defaultdict(list)
+        self._reused = Counter[int]()
+        self._made: dict[int, list[tuple[int, Task]]] = defaultdict(list)
+        """For each source, the stage and the task of each part that had to be made."""
         self._caches: dict[str, CacheCounts] = defaultdict(CacheCounts)
         stages = (stage for source in plan.sources for stage in source.stages)
         self._steps = {cache_folder(step): step for stage in stages for step in stage.cached}
 
     def count_part(self, stage: int, task: Task, outcome: Outcome) -> None:
-        self._reused[task.source, stage] += outcome.is_reused
-        self._made[task.source, stage] += [task] * (not outcome.is_reused)
+        self._reused[task.source] += outcome.is_reused
+        self._made[task.source] += [(stage, task)] * (not outcome.is_reused)
 
     def count_cache(self, counts: Mapping[str, CacheCounts]) -> None:
         for folder, of_unit in counts.items():
@@ -55,7 +56,7 @@ class Reuse:
     def lines(self, is_rerun: bool) -> Iterator[str]:
         """What to tell the user. `is_rerun` is whether the output holds an earlier dataset."""
         if any(name.endswith(".part") for name in self.before):
-            yield from (self._of_stage(*key) for key in sorted(self._made))
+            yield from map(self._of_source, sorted(self._made))
         elif is_rerun:
             yield 'no parts were kept from the last run. --keep-parts or the key "parts" keeps them.'
         for folder, counts in self._caches.items():
@@ -64,19 +65,16 @@ class Reuse:
             why = f"; {counts.computed:,} computed, {self._why_computed(folder, counts)}"
             yield f"{line}{why * bool(counts.computed)}."
 
-    def _of_stage(self, number: int, stage: int) -> str:
-        source, made = self._plan.sources[number], self._made[number, stage]
-        name = source.config.name + f", stage {stage + 1}" * (len(source.stages) > 1)
-        reused = self._reused[number, stage]
-        line = f"{name}: {reused:,} of {plural(reused + len(made), 'part')} reused"
-        causes = dict.fromkeys(
+    def _of_source(self, number: int) -> str:
+        source, made, reused = self._plan.sources[number], self._made[number], self._reused[number]
+        line = f"{source.config.name}: {reused:,} of {plural(reused + len(made), 'part')} reused"
+        causes = [
             cause
-            for task in made[:_EXAMINED]
+            for stage, task in made[:_EXAMINED]
             for cause in self._causes(task, source.stages[stage].recipe)
-        )
-        return (
-            f"{line}; {len(made):,} made, because of {some(list(causes))}." if made else f"{line}."
-        )
+        ]
+        why = f"; {len(made):,} made, because of {some(list(dict.fromkeys(causes)))}"
+        return f"{line}{why * bool(made)}."
 
     def _causes(self, task: Task, recipe: Recipe) -> list[str]:
         place = task.stem.partition("-")[0]

@@ -41,7 +41,7 @@ def locked(store: Location, report: Reporter) -> Iterator[Confirm]:
     with ExitStack() as stack:
         for attempt in itertools.count():
             with suppress(BusyError):
-                confirm = stack.enter_context(lock(store, report.say))
+                confirm = stack.enter_context(lock(store / RUNS, report.say))
                 break
             if attempt == 20:
                 report.say(f"Waiting for {store}, which is being pruned.")

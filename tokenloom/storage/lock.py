@@ -42,6 +42,8 @@ def _flock(folder: Location) -> Iterator[Confirm]:
         os.makedirs(folder.url, exist_ok=True)
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
     except OSError as error:
+        if error.filename == path and isinstance(error, FileNotFoundError):
+            raise _busy(folder) from None  # The last holder has just removed the folder.
         raise TokenloomError(f"{folder}: cannot write here: {error.strerror}.") from None
 
     def confirm() -> None:

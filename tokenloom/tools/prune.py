@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from fnmatch import fnmatch
 
 from tokenloom.config.load import load_job
 from tokenloom.errors import JobError, at_key
@@ -47,11 +48,13 @@ def prune(
     if not store.exists():
         raise JobError(f"{store}: no such folder. Give a job's `parts`, or its output.")
     needed = {name for job in keep for name in _needed_by(job, store)}
+    if not any(map(STORED.fullmatch, store.files())):
+        return Pruned(store)
     with locked(store, report) as confirm:
         files, pruned, doomed = store.files(), Pruned(store), []
         since = time.time() - (older_than or 0)
         running = _running(store, files)
-        lists = [name for name in files if name.startswith(f"{RUNS}/") and name.endswith(USES)]
+        lists = [name for name in files if fnmatch(name, f"{RUNS}/*{USES}")]
         recent = [n for n in lists if older_than is not None and _modified(store / n) > since]
         in_use, wanted = (_uses(store, names) for names in (running, recent))
         for name, size in files.items():
@@ -71,7 +74,7 @@ def prune(
         }
         doomed += [n for n in lists if n not in running and left.isdisjoint(_uses(store, [n]))]
         pruned.running = len(running)
-        if not dry_run:
+        if doomed and not dry_run:
             confirm()
             store.remove(doomed)
     return pruned
@@ -94,7 +97,7 @@ def _running(store: Location, files: dict[str, int]) -> list[str]:
     """The list of uses of each run that is alive. Trying a dead run's lock clears it away."""
     alive = []
     for name in files:
-        if name.startswith(f"{RUNS}/") and name.endswith(f"/{LOCK}"):
+        if fnmatch(name, f"{RUNS}/*/{LOCK}"):
             folder = name.removesuffix(f"/{LOCK}")
             try:
                 with lock(store / folder, lambda message: None):
