@@ -500,3 +500,13 @@ def test_a_dataset_of_documents_is_checked_with_its_chats_and_completions(corpus
     for file in ("chats", "pairs"):
         assert f"({file}.jsonl, record 0): the record now gives other messages, tools or" in said
     assert "3 did not agree" in said
+
+
+def test_a_small_sample_of_many_files_that_are_cut_into_units_is_checked(check):
+    for number in range(8):
+        write_jsonl(f"in/{number}.jsonl", texts(100, seed=number))
+    build("in")
+    assert "in 100 documents, out of 800" in check("tuning.unit_bytes=3000", sample=100)
+    for file in Path("in").iterdir():
+        file.write_text(file.read_text().replace(': "', ':"x'))
+    assert "100 did not agree" in check("tuning.unit_bytes=3000", sample=100, fails=True)

@@ -70,11 +70,14 @@ def repartitioner(seconds: float, workers: int | None, report: Reporter) -> Iter
         yield Repartitioner(engines.start(seconds), Location.of(folder), 256, 128 * BUCKET, report)
 
 
-def shard_sizes(data: Dataset) -> dict[tuple[str, int], int]:
-    """The bytes of each shard's files, by the shard's stream and its number there."""
+def shard_sizes(data: Dataset, with_arrays: bool = True) -> dict[tuple[str, int], int]:
+    """The bytes of each shard's table and arrays, by the shard's stream and its number there."""
     files, arrays = data.manifest["files"], data.manifest["arrays"]
+    first = 0 if with_arrays else -1  # The table is a shard's last file.
     return {
-        (name, number): sum(files[file]["size"] for file in shard_files(shard["name"], arrays))
+        (name, number): sum(
+            files[file]["size"] for file in shard_files(shard["name"], arrays)[first:]
+        )
         for name, stream in data.manifest["streams"].items()
         for number, shard in enumerate(stream["shards"])
     }
@@ -94,7 +97,7 @@ def store_entries(
     sizes = {
         (side, *shard): size
         for side, data in enumerate(datasets)
-        for shard, size in shard_sizes(data).items()
+        for shard, size in shard_sizes(data, bool(checksums)).items()
     }
     worker = partial(_ShardReader, datasets, chosen, checksums, repartition.scratch / "entries")
     shards, found = list(sizes), Entries()

@@ -15,7 +15,6 @@ from tokenloom.dataset.reader import Dataset
 from tokenloom.dataset.shards import Shards
 from tokenloom.document import LOSS_MASK
 from tokenloom.errors import TokenloomError
-from tokenloom.executors.repartition import Producer
 from tokenloom.hashing import Hashes
 from tokenloom.parts.part import KEPT
 from tokenloom.readers.base import Request
@@ -27,6 +26,7 @@ from tokenloom.storage.location import Location
 from tokenloom.storage.segments import store
 from tokenloom.tools.entries import extents, first_difference, structure_hashes
 from tokenloom.tools.verify.inputs import InputRange
+from tokenloom.tools.verify.tasks import Task
 
 LISTED = 10
 """How many problems of one kind are described."""
@@ -34,19 +34,6 @@ _EXPLAINED = 1000
 """How many of a task's entries have their cause kept, which bounds memory when all are wrong."""
 _VALUES = 4
 """How many values are shown where two arrays differ."""
-
-
-@dataclass
-class Task:
-    """Ranges of the input, and the entries that should come from them."""
-
-    ranges: list[InputRange] = field(default_factory=list)
-    """Their keys overlap if units of a user's source share a name. Any may then give an entry."""
-    entries: list[Producer] = field(default_factory=list)
-    """Tables for successive runs of keys."""
-
-    def __str__(self) -> str:
-        return str(self.ranges[0].unit)
 
 
 @dataclass

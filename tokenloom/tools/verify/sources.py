@@ -1,7 +1,6 @@
 """`verify --sources`: makes documents again from the inputs, and compares them with the stored ones."""
 
 import itertools
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -9,9 +8,8 @@ from operator import itemgetter
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from tokenloom.arrays import Ints, offsets_of, rows_of, to_numpy, with_columns
+from tokenloom.arrays import Ints
 from tokenloom.dataset.notes import entry_noun
 from tokenloom.dataset.reader import Dataset
 from tokenloom.errors import TokenloomError
@@ -19,20 +17,18 @@ from tokenloom.executors.repartition import Repartitioner
 from tokenloom.pipeline.plan import Plan, SourcePlan
 from tokenloom.progress import Reporter
 from tokenloom.steps.step import Context
-from tokenloom.storage.segments import Segment
 from tokenloom.terminal import plural
 from tokenloom.tools import entries
-from tokenloom.tools.entries import Entries, File, count_entries, file_id, locate, place_of
+from tokenloom.tools.entries import File, count_entries, file_id, locate, place_of
 from tokenloom.tools.verify import inputs
-from tokenloom.tools.verify.compare import LISTED, Checker, Task
+from tokenloom.tools.verify.compare import LISTED, Checker
 from tokenloom.tools.verify.corpus_steps import beyond_a_sample, remaining_steps, run_corpus_steps
 from tokenloom.tools.verify.padding import padding_problems
+from tokenloom.tools.verify.tasks import Task, plan_tasks
 from tokenloom.tools.verify.user_code import code_problems
 
 _SECONDS_TO_READ = 1 / 200e6
 """About what it takes one core to read a byte of input."""
-_MANY_FILES = 8
-"""Enough files to share among workers. It is not their number, which must not affect the findings."""
 
 
 @dataclass
@@ -83,25 +79,16 @@ def check_sources(
         findings.note(_size_problems(data, plan))
         findings.note(padding_problems(data, plan.job.pack))
 
-        files = [f for f in present if stored.counts[f] and f[0] not in findings.unchecked]
-        starts = offsets_of([stored.records[file] for file in files])
-        keys: dict[str, dict[str, range]] = defaultdict(dict)
-        for file, (start, stop) in zip(files, itertools.pairwise(starts), strict=True):
-            keys[file[0]][present[file]] = range(start, stop)
+        files = {
+            f: present[f] for f in present if stored.counts[f] and f[0] not in findings.unchecked
+        }
         try:
             parts = [] if sample else run_corpus_steps(plan, context, repartition)
         except TokenloomError as error:
             findings.note([f"The job's corpus steps cannot be run again: {error}"])
             return findings
-        units: list[list[inputs.InputRange]] = []
-        for number, (name, source) in enumerate(sources.items()):
-            if of_source := [part for part in parts if part.source == number]:
-                units += inputs.ranges_of_parts(name, of_source, keys[name])
-            else:
-                # Where reading is most of the work, cutting a file would nearly double it.
-                whole = costs[name] < _SECONDS_TO_READ and len(keys[name]) >= _MANY_FILES
-                units += inputs.ranges_of_input(source, keys[name], whole, repartition.executor)
-        tasks = _tasks(units, stored, files, starts, repartition)
+        quick = {name for name, cost in costs.items() if cost < _SECONDS_TO_READ}
+        tasks = plan_tasks(plan, parts, files, stored, quick, repartition)
         findings.checked = sum(stored.counts[file] for file in files)
         reading = {
             name: (source.fields, source.inputs.request, remaining_steps(source, not sample))
@@ -109,7 +96,7 @@ def check_sources(
         }
         checker = partial(Checker, data, reading, context, repartition.scratch / "sorted")
         findings.unmatched, wrong = _run(checker, tasks, repartition)
-    names = {file_id(file): present[file] for file in files}
+    names = {file_id(file): name for file, name in files.items()}
     findings.note((_describe(data, entry, names) for entry in wrong), findings.unmatched)
     return findings
 
@@ -148,41 +135,6 @@ def _size_problems(data: Dataset, plan: Plan) -> Iterator[str]:
         if sizes[0] != sizes[1]:
             now, then = (f"{plural(n, 'file')} of {plural(size, 'byte')}" for n, size in sizes)
             yield f"Source {source.config.name} has changed: it is {now}, and was {then}."
-
-
-def _tasks(
-    units: list[list[inputs.InputRange]],
-    stored: Entries,
-    files: list[File],
-    starts: Ints,
-    repartition: Repartitioner,
-) -> list[Task]:
-    """A task for each unit that has entries to check. `starts` has the first key of each of `files`."""
-    units = [wanted for unit in units if (wanted := [each for each in unit if each.keys])]
-    if not units:
-        return []
-    firsts, tasks = np.unique([unit[0].keys.start for unit in units]), defaultdict[int, Task](Task)
-    for each in itertools.chain(*units):
-        tasks[int(np.searchsorted(firsts, each.keys.start, "right"))].ranges.append(each)
-    # Entries are cut where a task begins, and so that no table has many more than a bucket.
-    before = offsets_of([stored.counts[file] for file in files])
-    buckets = np.interp(np.arange(0, before[-1], entries.BUCKET), before, starts)
-    cuts = np.union1d(firsts, buckets.astype(np.int64))
-    ids = np.array(list(map(file_id, files)))
-    order = np.argsort(ids)
-    keyed = partial(_with_keys, ids[order], starts[order], cuts)
-    tables = (partial(keyed, table) for table in stored.tables)
-    for group, table in repartition(tables, "group", len(cuts), "record"):
-        tasks[int(np.searchsorted(firsts, cuts[group], "right"))].entries.append(table)
-    return [task for _, task in sorted(tasks.items()) if task.entries]
-
-
-def _with_keys(ids: Ints, starts: Ints, cuts: Ints, stored: Segment) -> pa.Table:
-    """The entries whose file is among the sorted `ids`, each with its `key` and its `group` of keys."""
-    table = stored.read()
-    table = rows_of(table, np.isin(to_numpy(table["file"]), ids))
-    keys = starts[np.searchsorted(ids, to_numpy(table["file"]))] + to_numpy(table["record"])
-    return with_columns(table, key=keys, group=np.searchsorted(cuts, keys, "right") - 1)
 
 
 def _run(
