@@ -43,7 +43,8 @@ class EveryOther(tokenloom.CorpusStep):
     def reduce(self, key, values):
         done = 0
         for some in values:
-            yield [n % 2 == 0 for n in range(done, done := done + len(some))]
+            yield [n % 2 == 0 for n in range(done, done + len(some))]
+            done += len(some)
 
     def apply(self, text, results):
         return tokenloom.Batch(drop=results.flatten())
@@ -51,7 +52,9 @@ class EveryOther(tokenloom.CorpusStep):
 
 def run(job: dict, scratch: Path):
     (scratch / "job.yaml").write_text(json.dumps(job, default=str))
-    return measure([*TOKENLOOM, "run", scratch / "job.yaml", "-o", scratch / "out"], scratch / "out")
+    return measure(
+        [*TOKENLOOM, "run", scratch / "job.yaml", "-o", scratch / "out"], scratch / "out"
+    )
 
 
 def reruns(corpus: Path, scratch: Path) -> None:
@@ -83,9 +86,14 @@ def memory(scratch: Path) -> None:
     for count in DOCUMENTS:
         with (scratch / "in.jsonl").open("w") as file:
             for n in range(count):
-                file.write(f'{{"text": "Page {n}", "url": "site/{n * 7 % (count // 2)}", "date": {n}}}\n')
+                file.write(
+                    f'{{"text": "Page {n}", "url": "site/{n * 7 % (count // 2)}", "date": {n}}}\n'
+                )
         for step in ("dedup", f"{__file__}:Newest", f"{__file__}:EveryOther"):
-            job = {"tokenizer": "bytes", "sources": [{"name": "main", "path": scratch / "in.jsonl"}]}
+            job = {
+                "tokenizer": "bytes",
+                "sources": [{"name": "main", "path": scratch / "in.jsonl"}],
+            }
             result = run(job | {"steps": [step]}, scratch)
             peaks = (f"{size / 1e9:.2f} GB" for size in (result.memory, result.driver_memory))
             rows.append([step.rpartition(":")[2], f"{count:,}", f"{result.seconds:.1f}", *peaks])

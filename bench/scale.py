@@ -108,7 +108,8 @@ def requests(corpus: Path, scratch: Path) -> None:
             store.requests.clear()
             tokenloom.run(job, output=f"s3://bench/{count}", engine="inline", quiet=True)
             passes = (
-                re.search(r"/scratch/\w+/(?:tables/)?([a-z]+)/(\d+)/", path) for _, path in store.requests
+                re.search(r"/scratch/\w+/(?:tables/)?([a-z]+)[^/]*/(\d+)/", path)
+                for _, path in store.requests
             )
             counted[count] = Counter(
                 f"by {p[1]}, pass {int(p[2]) + 1}" if p else "other" for p in passes
