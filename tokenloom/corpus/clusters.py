@@ -7,17 +7,16 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.arrays import Ints, table_of, with_columns
+from tokenloom.arrays import table_of, with_columns
 from tokenloom.config.job import DedupConfig
 from tokenloom.corpus.catalog import StoredChunk
 from tokenloom.corpus.components import components
 from tokenloom.corpus.tables import Corpus, column, input_batches
-from tokenloom.executors.repartition import Producer, batches, read_all
+from tokenloom.executors.repartition import Producer, batches, lazily, read_all
 from tokenloom.hashing import Hashes, fingerprint, mix
 from tokenloom.steps.builtin_code import kernels_version
 from tokenloom.steps.documents import Documents
-from tokenloom.steps.step import Context, Recipe, Step, Transform
-from tokenloom.storage.segments import Segment
+from tokenloom.steps.step import Context, Recipe, Step
 
 _BAND = "band:"
 _LINKS_PER_DOCUMENT = 4
@@ -39,10 +38,7 @@ class MinHash(Step):
     def seconds_per_byte(self, context: Context) -> float:
         return 1 / 50e6
 
-    def start(self, context: Context) -> Transform:
-        return self._sign
-
-    def _sign(self, documents: Documents) -> Documents:
+    def __call__(self, documents: Documents) -> Documents:
         from tokenloom.kernels.minhash import band_hashes
 
         bands = band_hashes(documents.text, documents.content, self.shingle, self.bands, self.rows)
@@ -69,9 +65,8 @@ def by_cluster(corpus: Corpus, config: DedupConfig, references: Sequence[bool]) 
     stars = components(links, catalog.documents * bands, most, corpus.repartition)
 
     starts = np.array([batch[0][1].first_ordinal for batch in input_batches(job, catalog)])
-    batched = (partial(_with_batch, segment, starts) for segment in stars)
-    roots = dict(corpus.repartition(batched, "batch", len(starts), "roots"))
-    tables = (partial(_clustered, table, roots.get(n)) for n, table in enumerate(corpus.tables))
+    roots = dict(corpus.repartition.by_range((s.read for s in stars), "node", starts, "roots"))
+    tables = (lazily(_clustered, table, roots.get(n)) for n, table in enumerate(corpus.tables))
     return replace(corpus, tables=tables).partitioned("cluster", _cluster_key)
 
 
@@ -101,14 +96,8 @@ def _links(chunks: list[StoredChunk], scopes: list[list[int]]) -> pa.Table:
     return table_of({"key": np.concatenate(keys).view(np.int64), "node": linked})
 
 
-def _with_batch(stars: Segment, starts: Ints) -> pa.Table:
-    table = stars.read()
-    return with_columns(table, batch=np.searchsorted(starts, column(table, "node"), "right") - 1)
-
-
-def _clustered(load: Producer, roots: Producer | None) -> pa.Table:
+def _clustered(table: pa.Table, roots: Producer | None) -> pa.Table:
     """A cluster is named by its lowest ordinal."""
-    table = load()
     cluster = column(table, "ordinal").copy()
     if roots:
         edges = roots()

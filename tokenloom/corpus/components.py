@@ -11,11 +11,10 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.arrays import Array, Ints, table_of, to_numpy, with_columns
+from tokenloom.arrays import Array, Ints, table_of, to_numpy
 from tokenloom.corpus.tables import bucket_of
-from tokenloom.executors.base import in_order
-from tokenloom.executors.repartition import Producer, Repartitioner, read_all
-from tokenloom.hashing import mix
+from tokenloom.executors.repartition import Producer, Repartitioner, lazily, read_all
+from tokenloom.hashing import Hashes, mix
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import Segment, store
 
@@ -23,6 +22,7 @@ Edges = tuple[Ints, Ints]
 """Each edge's higher node, and its lower."""
 _Step = Callable[[Ints, Ints], tuple[Edges, bool]]
 """Given each link's key and node. Also says whether the links were stars already."""
+_LABEL = "order: clustering"
 
 
 def components(
@@ -38,26 +38,19 @@ def components(
     )
     for number, step in enumerate(steps):
         name, buckets = f"components/{number}", -(-count // most) or 1
-        keyed = (partial(_bucketed, table, buckets) for table in links)
-        tasks = (
-            partial(_apply, step, bucket, repartition.scratch / name / f"edges-{n}")
-            for n, bucket in repartition(keyed, "bucket", buckets, name)
-        )
-        done = in_order(
-            repartition.report.counting("order: clustering", repartition.executor.run(tasks))
-        )
+        groups = repartition.by(links, partial(bucket_of, _link_key, buckets), buckets, name)
+        folder = repartition.scratch / name
+        tasks = (lazily(_apply, table, step, folder / f"edges-{n}") for n, table in groups)
+        done = repartition.run(_LABEL, tasks)
         repartition.discard(f"components/{number - 1}")
         edges, count = [segment for segment, _, _ in done], sum(size for _, size, _ in done)
         if all(are_stars for _, _, are_stars in done):
             return edges
         if count <= most:
-            task = partial(_finish, edges, repartition.scratch / name / "stars")
-            return in_order(repartition.executor.run([task]))
+            return repartition.run(_LABEL, [partial(_finish, edges, folder / "stars")])
         both_ways = step is not _large_star
-        links, count = (
-            [partial(_links, segment, both_ways) for segment in edges],
-            count << both_ways,
-        )
+        links = [partial(_links, segment, both_ways) for segment in edges]
+        count *= 2 if both_ways else 1
     raise AssertionError
 
 
@@ -107,14 +100,11 @@ def _stars(ones: Ints, others: Ints) -> Edges:
     return names[moved], names[parents[moved]]
 
 
-def _bucketed(links: Producer, buckets: int) -> pa.Table:
-    table = links()
-    keys = mix("link", to_numpy(table["key"]).view(np.uint64))
-    return with_columns(table, bucket=bucket_of(keys, buckets).astype(np.int32))
+def _link_key(links: pa.Table) -> Hashes:
+    return mix("link", to_numpy(links["key"]).view(np.uint64))
 
 
-def _apply(step: _Step, links: Producer, to: Location) -> tuple[Segment, int, bool]:
-    table = links()
+def _apply(table: pa.Table, step: _Step, to: Location) -> tuple[Segment, int, bool]:
     (nodes, roots), are_stars = step(to_numpy(table["key"]), to_numpy(table["node"]))
     return store(to, table_of({"node": nodes, "root": roots})), len(nodes), are_stars
 

@@ -29,7 +29,7 @@ from tokenloom.corpus.verdicts import TIES, Barrier
 from tokenloom.errors import JobError
 from tokenloom.executors.repartition import Producer
 from tokenloom.steps.documents import Documents
-from tokenloom.steps.step import Context, Recipe, Step, Transform
+from tokenloom.steps.step import Recipe, Step
 from tokenloom.storage.location import Location
 
 REASONS = ("duplicate", "near_duplicate")
@@ -147,10 +147,7 @@ class _DropDuplicates(Step):
     def recipe(self) -> Recipe:
         return {"dedup": ""}  # Its keys count through the verdicts, which name the part.
 
-    def start(self, context: Context) -> Transform:
-        return self._apply
-
-    def _apply(self, documents: Documents) -> Documents:
+    def __call__(self, documents: Documents) -> Documents:
         sizes, codes = np.ones(len(documents), np.int64), np.zeros(len(documents), np.uint8)
         if verdicts := documents.ledger.verdicts:
             rows = column(verdicts, "document")

@@ -7,7 +7,6 @@ next wave. The corpus step then gives each document the split whose quota it fel
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +17,7 @@ from tokenloom.config.source import SourceConfig
 from tokenloom.corpus.tables import Corpus, TableStep, column, firsts_of_records, input_batches
 from tokenloom.dataset.manifest import QuotaEntry
 from tokenloom.errors import TokenloomError
+from tokenloom.executors.repartition import lazily
 from tokenloom.parts.part import Summary
 from tokenloom.readers.units import Block
 from tokenloom.steps.documents import Documents
@@ -138,22 +138,18 @@ class TakeFirst(TableStep):
                 )
             corpus.counts[job.sources[number].name]["quotas"] = entries
             ends[number] = amount.unit, np.cumsum([a.count for a in quota.values()][:-1])
+        routes = catalog.routes
         tables = (
-            partial(
-                _assign, table, catalog.routes, [(ends.get(c.source), c.taken) for _, c in batch]
-            )
+            lazily(_assign, table, routes, [(ends.get(c.source), c.taken) for _, c in batch])
             for table, batch in zip(corpus.tables, input_batches(job, catalog), strict=True)
         )
         return replace(corpus, tables=tables)
 
 
 def _assign(
-    load: Callable[[], pa.Table],
-    routes: Ints,
-    chunks: list[tuple[tuple[Measure, Ints] | None, int]],
+    table: pa.Table, routes: Ints, chunks: list[tuple[tuple[Measure, Ints] | None, int]]
 ) -> pa.Table:
     """`chunks` has, for each chunk, where its source's splits end and how much came before it."""
-    table = load()
     stream, firsts = column(table, "stream").copy(), firsts_of_records(table)
     sizes = {"tokens": column(table, "length"), "bytes": column(table, "bytes")}
     for (_, rows), (quota, taken) in zip(groups_of(column(table, "chunk")), chunks, strict=True):

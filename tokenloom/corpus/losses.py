@@ -35,9 +35,8 @@ class Losses:
         self.records += later.records
         self.matches += later.matches
         for kind, theirs in later.samples.items():
-            self.samples[kind] = dict(
-                sorted((theirs | self.samples.get(kind, {})).items())[:SAMPLES]
-            )
+            both = theirs | self.samples.get(kind, {})
+            self.samples[kind] = dict(sorted(both.items())[:SAMPLES])
 
     def subtract_from(self, counts: list[SourceCounts]) -> None:
         for (source, reason), count in self.records.items():
@@ -49,12 +48,8 @@ class Losses:
 def count_losses(corpus: Corpus, keep_in: Location) -> Losses:
     """Of a stored corpus. The tables of duplicates are written in `keep_in`."""
     groups = corpus.catalog.groups
-    tasks = (
-        partial(_count, table, groups[number], corpus.reasons, keep_in / str(number))
-        for number, table in corpus.repartition(
-            corpus.map(_lost).tables, "group", len(groups), "lost"
-        )
-    )
+    lost = corpus.repartition(corpus.map(_lost).tables, "group", len(groups), "lost")
+    tasks = (partial(_count, t, groups[n], corpus.reasons, keep_in / str(n)) for n, t in lost)
     losses = Losses()
     for of_group in corpus.run("counting", tasks):
         losses.add(of_group)
@@ -92,9 +87,8 @@ def _count(
             row["reason"] = reasons[row["reason"]]
             samples[row["source"], row["reason"]][row["key"]] = row
     losses.samples = dict(samples)
-    if MATCH[0] in table.column_names and len(
-        matched := rows_of(table, column(table, MATCH[0]) >= 0)
-    ):
+    if MATCH[0] in table.column_names and (is_matched := column(table, MATCH[0]) >= 0).any():
+        matched = rows_of(table, is_matched)
         names = pa.array(reasons).take(matched["reason"])
         listed = with_columns(matched.select(["file", "record", *MATCH]), reason=names)
         losses.matches.append((store(to, listed), len(matched)))

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +10,7 @@ from tokenloom.arrays import rank_in_group, rows_of, with_columns
 from tokenloom.corpus.losses import Losses, count_losses
 from tokenloom.corpus.sampling import totals
 from tokenloom.corpus.tables import Corpus, TableStep, times_of
-from tokenloom.executors.repartition import Producer
+from tokenloom.executors.repartition import lazily
 from tokenloom.storage.location import Location
 
 
@@ -27,25 +26,23 @@ def select(corpus: Corpus, steps: Sequence[TableStep], keep_in: Location) -> tup
     corpus = corpus.stored()
     losses, counts = count_losses(corpus, keep_in), list(corpus.counts.values())
     losses.subtract_from(counts)
-    documents, tokens = (
-        totals(corpus)[m].reshape(len(counts), -1).sum(1) for m in ("documents", "tokens")
-    )
+    documents = totals(corpus)["documents"].reshape(len(counts), -1).sum(1)
+    tokens = totals(corpus)["tokens"].reshape(len(counts), -1).sum(1)
     for number, source in enumerate(counts):
         source.update({"documents": int(documents[number]), "tokens": int(tokens[number])})
     # Repeats make a table larger, so its epochs are dealt to several tasks.
     tables, has_epochs = list(corpus.tables), corpus.epochs.max() > 1
     portions = corpus.buckets_for(-(-int(documents.sum()) // max(len(tables), 1)))
     survivors = (
-        partial(_survivors, table, portion, portions, has_epochs)
+        lazily(_survivors, table, portion, portions, has_epochs)
         for table in tables
         for portion in range(portions)
     )
     return replace(corpus, tables=survivors), losses
 
 
-def _survivors(load: Producer, portion: int, portions: int, has_epochs: bool) -> pa.Table:
+def _survivors(table: pa.Table, portion: int, portions: int, has_epochs: bool) -> pa.Table:
     """A row for each of a document's epochs that leaves `portion` when divided by `portions`."""
-    table = load()
     times = times_of(table)
     rows = np.repeat(np.arange(len(table)), (times - portion + portions - 1) // portions)
     if not has_epochs:

@@ -9,9 +9,9 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.arrays import Array, one_chunk, sorted_by, with_columns
+from tokenloom.arrays import Array, Ints, one_chunk, sorted_by
 from tokenloom.corpus.tables import Corpus
-from tokenloom.executors.repartition import Producer
+from tokenloom.executors.repartition import PARTITION, Producer, lazily
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import Segment, store
 
@@ -47,32 +47,28 @@ def sort(tables: list[Producer], corpus: Corpus) -> list[SortedRun]:
     repartition, cuts = corpus.repartition, np.empty(0, "S1")
     if len(tables) > 1:
         spacing = repartition.task_bytes / 2 / _SAMPLES_PER_PARTITION
-        tasks = (partial(_sample, table, spacing, seed) for seed, table in enumerate(tables))
+        tasks = (lazily(_sample, table, spacing, seed) for seed, table in enumerate(tables))
         samples = np.sort(np.concatenate(corpus.run("sampling", tasks)))
         cuts = samples[_SAMPLES_PER_PARTITION::_SAMPLES_PER_PARTITION]
-    cut = (partial(_with_partition, table, cuts) for table in tables)
-    sorting = (
-        partial(_sort, table, repartition.scratch / "sorted" / str(number))
-        for number, table in repartition(cut, "partition", len(cuts) + 1, "order")
-    )
+    groups = repartition.by(tables, partial(_partition_of, cuts), len(cuts) + 1, "order")
+    sorting = (lazily(_sort, table, repartition.scratch / "sorted" / str(n)) for n, table in groups)
     runs = list(filter(None, corpus.run("sorting", sorting)))
     repartition.discard("order")
     return runs
 
 
-def _sample(load: Producer, spacing: float, seed: int) -> Array:
+def _sample(table: pa.Table, spacing: float, seed: int) -> Array:
     """About one row for each `spacing` bytes. Which they are changes only where the cuts fall."""
-    table = load()
     share = table.nbytes / max(len(table), 1) / spacing
     return orders_of(table)[np.random.default_rng(seed).random(len(table)) < share]
 
 
-def _with_partition(load: Producer, cuts: Array) -> pa.Table:
-    table = load()
-    return with_columns(table, partition=np.searchsorted(cuts, orders_of(table), "right"))
+def _partition_of(cuts: Array, table: pa.Table) -> Ints:
+    return np.searchsorted(cuts, orders_of(table), "right")
 
 
-def _sort(load: Producer, to: Location) -> SortedRun | None:
-    if not len(table := sorted_by(load().drop_columns("partition"), "order")):
+def _sort(table: pa.Table, to: Location) -> SortedRun | None:
+    table = sorted_by(table.drop_columns(PARTITION), "order")
+    if not len(table):
         return None
     return SortedRun(store(to, table), table["order"][0].as_py(), table["order"][-1].as_py())

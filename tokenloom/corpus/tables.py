@@ -27,8 +27,7 @@ from tokenloom.arrays import Array, Ints, table_of, to_numpy, with_columns
 from tokenloom.config.job import Job
 from tokenloom.corpus.catalog import Catalog, StoredChunk
 from tokenloom.dataset.manifest import SourceCounts
-from tokenloom.executors.base import in_order
-from tokenloom.executors.repartition import Producer, Repartitioner, batches, read_all
+from tokenloom.executors.repartition import Producer, Repartitioner, batches, lazily, read_all
 from tokenloom.hashing import Hashes
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import Segment, store
@@ -94,7 +93,7 @@ class Corpus:
         `change` gets the table, and the code of each of the `reasons` that it may drop rows for.
         """
         codes = np.arange(len(self.reasons), len(self.reasons) + len(reasons), dtype=np.uint8)
-        tables: Iterable[Producer] = (partial(_changed, change, t, *codes) for t in self.tables)
+        tables: Iterable[Producer] = (lazily(change, t, *codes) for t in self.tables)
         tables = list(tables) if isinstance(self.tables, list) else tables
         return replace(self, tables=tables, reasons=(*self.reasons, *reasons))
 
@@ -103,8 +102,8 @@ class Corpus:
         if self.partitioned_by == name:
             return self
         buckets = buckets or self.buckets_for(self.catalog.documents)
-        keyed = self.map(partial(_with_bucket, key, buckets)).tables
-        tables = (table for _, table in self.repartition(keyed, "bucket", buckets, name))
+        groups = self.repartition.by(self.tables, partial(bucket_of, key, buckets), buckets, name)
+        tables = (table for _, table in groups)
         return replace(self, tables=tables, partitioned_by=name)
 
     def by_content(self) -> Self:
@@ -121,12 +120,11 @@ class Corpus:
 
     def run(self, name: str, tasks: Iterable[Callable[[], T]]) -> list[T]:
         """Run tasks on the executor, and return their results in order."""
-        results = self.repartition.executor.run(tasks)
-        return in_order(self.repartition.report.counting(f"order: {name}", results))
+        return self.repartition.run(f"order: {name}", tasks)
 
     def sum(self, measure: Callable[[pa.Table], Ints], start: Ints) -> Ints:
         """Add up what `measure` gives for each table, of a corpus that is `stored`."""
-        tasks = (partial(_changed, measure, table) for table in self.tables)
+        tasks = (lazily(measure, table) for table in self.tables)
         return sum((total for _, total in self.repartition.executor.run(tasks)), start)
 
 
@@ -171,9 +169,9 @@ def firsts_of_records(table: pa.Table) -> Array:
     return (np.diff(file, prepend=-1) != 0) | (np.diff(record, prepend=-1) != 0)
 
 
-def bucket_of(keys: Hashes, buckets: int) -> Ints:
-    """Equal ranges of the keys, so that the buckets in turn are in the keys' order."""
-    return ((keys >> np.uint64(32)) * np.uint64(buckets) >> np.uint64(32)).astype(np.int64)
+def bucket_of(key: Callable[[pa.Table], Hashes], buckets: int, table: pa.Table) -> Ints:
+    """Each row's bucket: equal ranges of `key`, so that the buckets in turn are in its order."""
+    return ((key(table) >> np.uint64(32)) * np.uint64(buckets) >> np.uint64(32)).astype(np.int64)
 
 
 def _load(
@@ -201,14 +199,6 @@ def _load(
             table_of({n: columns[n] if n in columns else np.full(count, wanted[n]) for n in wanted})
         )
     return pa.concat_tables(tables)
-
-
-def _changed(change: Callable[..., T], table: Producer, *arguments: Any) -> T:
-    return change(table(), *arguments)
-
-
-def _with_bucket(key: Callable[[pa.Table], Hashes], buckets: int, table: pa.Table) -> pa.Table:
-    return with_columns(table, bucket=bucket_of(key(table), buckets))
 
 
 def _store(table: Producer, to: Location) -> Segment:

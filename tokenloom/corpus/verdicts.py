@@ -5,22 +5,21 @@ Such a step ends a stage, since it must see every document before any can go on.
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.arrays import Ints, groups_of, rows_of, sorted_by, with_columns
+from tokenloom.arrays import groups_of, rows_of, sorted_by, with_columns
 from tokenloom.corpus.catalog import StoredChunk
 from tokenloom.corpus.losses import Losses
 from tokenloom.corpus.tables import CONTENT, DETAILS, ORIGIN, Corpus, column
-from tokenloom.executors.repartition import Producer
+from tokenloom.executors.repartition import PARTITION, Producer, lazily
 from tokenloom.hashing import Hashes, fingerprint
 from tokenloom.parts.blocks import EVERY_ADDED
 from tokenloom.parts.values import UnstorableError, hash_rows
 from tokenloom.steps.documents import Documents
 from tokenloom.steps.named_arrays import arrays_hash
-from tokenloom.steps.step import Context, Recipe, Step, Transform
+from tokenloom.steps.step import Recipe, Step
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import Segment, SegmentWriter
 
@@ -69,10 +68,7 @@ class TieBreakers(Step):
     def recipe(self) -> Recipe:
         return {"the columns that later steps read": fingerprint(self.read, self.kept)}
 
-    def start(self, context: Context) -> Transform:
-        return self._hash
-
-    def _hash(self, documents: Documents) -> Documents:
+    def __call__(self, documents: Documents) -> Documents:
         def hashes(names: Collection[str], *more: list[str | None]) -> Hashes:
             columns = [documents.columns[name] for name in names if name != EVERY_ADDED]
             try:
@@ -94,11 +90,10 @@ def deliver(verdicts: Iterable[Producer], corpus: Corpus, to: Location) -> dict[
     catalog, starts = corpus.catalog, dict[int, int]()
     for chunk in catalog.chunks:
         starts.setdefault(chunk.part, chunk.first_ordinal)
-    group_starts = catalog.group_starts
-    grouped = (partial(_with_group, table, group_starts) for table in verdicts)
+    groups = corpus.repartition.by_range(verdicts, "ordinal", catalog.group_starts, "verdicts")
     tasks = (
-        partial(_store, table, [(c, starts[c.part]) for c in catalog.groups[n]], to / str(n))
-        for n, table in corpus.repartition(grouped, "group", len(catalog.groups), "verdicts")
+        lazily(_store, table, [(c, starts[c.part]) for c in catalog.groups[n]], to / str(n))
+        for n, table in groups
     )
     of_parts: dict[int, list[Segment]] = {}
     for stored in corpus.run("delivering", tasks):
@@ -128,20 +123,15 @@ def with_verdicts(blocks: Iterable[Documents], segments: list[Segment]) -> Itera
         yield documents
 
 
-def _with_group(verdicts: Producer, starts: Ints) -> pa.Table:
-    table = verdicts()
-    return with_columns(table, group=np.searchsorted(starts, column(table, "ordinal"), "right") - 1)
-
-
 def _store(
-    verdicts: Producer, chunks: list[tuple[StoredChunk, int]], to: Location
+    verdicts: pa.Table, chunks: list[tuple[StoredChunk, int]], to: Location
 ) -> list[tuple[int, Segment]]:
     """One segment for each chunk, given with its part's first ordinal.
 
     Documents are numbered within their part, so a segment's checksum changes only with its verdicts.
     """
-    table = sorted_by(verdicts(), "ordinal", "index")
-    ordinals, table = column(table, "ordinal"), table.drop_columns(["ordinal", "index", "group"])
+    table = sorted_by(verdicts, "ordinal", "index")
+    ordinals, table = column(table, "ordinal"), table.drop_columns(["ordinal", "index", PARTITION])
     starts, stored = [chunk.first_ordinal for chunk, _ in chunks], []
     with to.create() as file:
         writer = SegmentWriter(to, file)

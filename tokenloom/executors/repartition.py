@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.arrays import Array, groups_of, to_arrow, to_numpy
+from tokenloom.arrays import Array, Ints, groups_of, to_arrow, to_numpy, with_columns
 from tokenloom.executors.base import Executor, in_order
 from tokenloom.progress import Reporter
 from tokenloom.storage.location import Location
@@ -25,6 +25,8 @@ T = TypeVar("T")
 Producer = Callable[[], pa.Table]
 """A table that has not been made or read yet. It travels to the task that calls it."""
 Groups = Iterable[tuple[int, Producer]]
+PARTITION = "partition"
+"""The column that `Repartitioner.by` adds."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,22 @@ class Repartitioner:
             work = _collect(files, folder, ways, None if last else self.task_bytes)
         return work
 
+    def by(
+        self, producers: Iterable[Producer], key: Callable[[pa.Table], Ints], groups: int, name: str
+    ) -> Groups:
+        """Like a call, for groups that no column has: `key` computes them for a table's rows."""
+        return self((lazily(_with_partition, p, key) for p in producers), PARTITION, groups, name)
+
+    def by_range(
+        self, producers: Iterable[Producer], column: str, starts: Ints, name: str
+    ) -> Groups:
+        """Group `n` has the rows whose `column` is from `starts[n]` up to the next start."""
+        return self.by(producers, partial(_range_of, column, starts), len(starts), name)
+
+    def run(self, label: str, tasks: Iterable[Callable[[], T]]) -> list[T]:
+        """Run tasks on the executor, and return their results in order. The log shows `label`."""
+        return in_order(self.report.counting(label, self.executor.run(tasks)))
+
     def discard(self, name: str) -> None:
         (self.scratch / name).remove_tree()
 
@@ -73,8 +91,13 @@ class Repartitioner:
                 parents.append(parent)
                 yield partial(_partition, producer, column, divisor, ways, folder / str(number))
 
-        indexes = in_order(self.report.counting(label, self.executor.run(tasks())))
+        indexes = self.run(label, tasks())
         return list(zip(parents, indexes, strict=True))
+
+
+def lazily(function: Callable[..., T], table: Producer, *arguments: Any) -> Callable[[], T]:
+    """A task or a producer that makes the table, and returns `function(table, *arguments)`."""
+    return partial(_call_on, function, table, *arguments)
 
 
 def batches(items: Iterable[T], weight: Callable[[T], float], most: float) -> Iterator[list[T]]:
@@ -96,6 +119,18 @@ def read_all(segments: list[Segment]) -> list[pa.Table]:
         return [segment.read() for segment in segments]
     with ThreadPoolExecutor(16) as threads:
         return list(threads.map(Segment.read, segments))
+
+
+def _call_on(function: Callable[..., T], table: Producer, *arguments: Any) -> T:
+    return function(table(), *arguments)
+
+
+def _with_partition(table: pa.Table, key: Callable[[pa.Table], Ints]) -> pa.Table:
+    return with_columns(table, **{PARTITION: key(table).astype(np.int32)})
+
+
+def _range_of(column: str, starts: Ints, table: pa.Table) -> Ints:
+    return np.searchsorted(starts, to_numpy(table[column]), "right") - 1
 
 
 def _partition(producer: Producer, column: str, divisor: int, ways: int, to: Location) -> Array:

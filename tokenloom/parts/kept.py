@@ -18,7 +18,7 @@ from tokenloom.parts.part import KEPT, Summary
 from tokenloom.readers.base import Column, as_list
 from tokenloom.readers.values import room_to_recurse
 from tokenloom.steps.documents import Documents
-from tokenloom.steps.step import Context, Recipe, Step, Transform
+from tokenloom.steps.step import Recipe, Step
 
 TYPES = {"bool": pa.bool_(), "int64": pa.int64(), "float64": pa.float64(), "string": pa.string()}
 
@@ -37,10 +37,7 @@ class Keep(Step):
     def recipe(self) -> Recipe:
         return {"what is kept": fingerprint(self.names, self.added, self.text)}
 
-    def start(self, context: Context) -> Transform:
-        return self._keep
-
-    def _keep(self, documents: Documents) -> Documents:
+    def __call__(self, documents: Documents) -> Documents:
         names = [*self.names, *(sorted(documents.added) if self.added else ())]
         columns = {name: documents.columns[name] for name in names}
         for name, column in (columns | ({FINAL_TEXT: documents.text} if self.text else {})).items():

@@ -1,13 +1,11 @@
 """Lays documents end to end, and cuts them where a shard ends. `concat` also pads the last row."""
 
-from functools import partial
-
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.arrays import Ints, offsets_of, rank_in_group, table_of, to_arrow, to_numpy
+from tokenloom.arrays import Ints, offsets_of, rank_in_group, rows_of, to_numpy, with_columns
 from tokenloom.config.job import Job
-from tokenloom.executors.repartition import Producer
+from tokenloom.executors.repartition import lazily
 from tokenloom.sinks.base import Packed
 from tokenloom.storage.segments import Segment
 
@@ -21,15 +19,11 @@ def pack_end_to_end(job: Job, buckets: list[Segment], sums: Ints) -> Packed:
     tokens, size = sums[-1, 1], shard_size(job.shard_tokens, job.pack.seq_len)
     sizes = tokens + -tokens % (job.pack.seq_len or 1)
     first_shards = offsets_of(-(-sizes // size))
-    pieces: list[Producer] = [
-        partial(_place, bucket, before[1], first_shards, size)
+    pieces = [
+        lazily(place, bucket.read, before[1], first_shards, size)
         for bucket, before in zip(buckets, sums, strict=False)
     ]
     return Packed(sizes.tolist(), size, pieces)
-
-
-def _place(bucket: Segment, before: Ints, first_shards: Ints, size: int) -> pa.Table:
-    return place(bucket.read(), before, first_shards, size)
 
 
 def place(table: pa.Table, before: Ints, first_shards: Ints, size: int) -> pa.Table:
@@ -45,13 +39,10 @@ def place(table: pa.Table, before: Ints, first_shards: Ints, size: int) -> pa.Ta
     shard = first[documents] + rank_in_group(np.diff(documents, prepend=-1) > 0)
     position = np.maximum(start[documents], shard * size)
     stop = np.minimum((start + length)[documents], (shard + 1) * size)
-    pieces = table.drop_columns("stream").take(to_arrow(documents))
-    return table_of(
-        dict(zip(pieces.column_names, pieces.columns, strict=True))
-        | {
-            "shard": first_shards[stream[documents]] + shard,
-            "position": position,
-            "skip": position - start[documents],
-            "count": stop - position,
-        }
+    return with_columns(
+        rows_of(table.drop_columns("stream"), documents),
+        shard=first_shards[stream[documents]] + shard,
+        position=position,
+        skip=position - start[documents],
+        count=stop - position,
     )

@@ -19,8 +19,7 @@ from tokenloom.arrays import (
 )
 from tokenloom.config.job import Job
 from tokenloom.config.pack import PackConfig
-from tokenloom.executors.base import in_order
-from tokenloom.executors.repartition import Producer, Repartitioner
+from tokenloom.executors.repartition import Producer, Repartitioner, lazily
 from tokenloom.hashing import mix
 from tokenloom.sinks.base import Packed
 from tokenloom.sinks.pack import shard_size
@@ -36,26 +35,20 @@ def pack_rows(job: Job, buckets: list[Segment], sums: Ints, repartition: Reparti
     windows = offsets_of(-(-sums[-1, 0] // WINDOW))
     streams = np.repeat(np.arange(len(windows) - 1), np.diff(windows))
     numbered = (
-        partial(_in_windows, bucket, before[0], windows, WINDOW)
+        lazily(_in_windows, bucket.read, before[0], windows, WINDOW)
         for bucket, before in zip(buckets, sums, strict=False)
     )
     seed, scratch = job.seed if job.shuffle else None, repartition.scratch / "packed"
-    tasks = (
-        partial(_pack, table, job.pack, seed, scratch / str(number))
-        for number, table in (
-            repartition(numbered, "window", len(streams), "window") if len(streams) else ()
-        )
-    )
-    packed = in_order(
-        repartition.report.counting("order: packing", repartition.executor.run(tasks))
-    )
+    groups = repartition(numbered, "window", len(streams), "window") if len(streams) else ()
+    tasks = (partial(_pack, table, job.pack, seed, scratch / str(n)) for n, table in groups)
+    packed = repartition.run("order: packing", tasks)
     repartition.discard("window")
 
     starts = offsets_of([size for _, size in packed])
     sizes, most = np.diff(starts[windows]), shard_size(job.shard_tokens, job.pack.seq_len)
     first_shards = offsets_of(-(-sizes // most))
-    pieces: list[Producer] = [
-        partial(_place, table, start - starts[windows[stream]], first_shards[stream], most)
+    pieces = [
+        lazily(_place, table.read, start - starts[windows[stream]], first_shards[stream], most)
         for (table, _), start, stream in zip(packed, starts, streams, strict=False)
     ]
     return Packed(sizes.tolist(), most, pieces)
@@ -85,14 +78,12 @@ def arrange(lengths: Ints, pack: PackConfig, salt: str | None) -> dict[str, Ints
     order = np.argsort(place[row] * len(row) + np.arange(len(row)))
     row, count = place[row][order], count[order]
     before = offsets_of(count)[:-1]
-    position = (
-        row * seq_len + before - np.maximum.accumulate(before * (np.diff(row, prepend=0) > 0))
-    )
+    before_row = np.maximum.accumulate(before * (np.diff(row, prepend=0) > 0))
+    position = row * seq_len + before - before_row
     return {"document": document[order], "skip": skip[order], "count": count, "position": position}
 
 
-def _in_windows(bucket: Segment, before: Ints, windows: Ints, window: int) -> pa.Table:
-    table = bucket.read()
+def _in_windows(table: pa.Table, before: Ints, windows: Ints, window: int) -> pa.Table:
     stream = to_numpy(table["stream"])
     index = rank_in_group(np.diff(stream, prepend=-1) > 0) + before[stream]
     return with_columns(table, index=index, window=windows[stream] + index // window)
@@ -111,7 +102,6 @@ def _pack(
     return store(to, with_columns(table, **pieces)), size
 
 
-def _place(pieces: Segment, start: int, first_shard: int, shard_size: int) -> pa.Table:
-    table = pieces.read()
+def _place(table: pa.Table, start: int, first_shard: int, shard_size: int) -> pa.Table:
     position = to_numpy(table["position"]) + start
     return with_columns(table, position=position, shard=first_shard + position // shard_size)

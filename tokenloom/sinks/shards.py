@@ -15,7 +15,7 @@ from tokenloom.arrays import Array, rows_of, to_numpy
 from tokenloom.corpus.catalog import StoredChunk
 from tokenloom.corpus.tables import Corpus
 from tokenloom.errors import TokenloomError
-from tokenloom.executors.repartition import Producer, Repartitioner
+from tokenloom.executors.repartition import Producer
 from tokenloom.sinks.base import Shard, ShardWriter, WrittenShard
 from tokenloom.sinks.gather import checking_on_error, gather, unload, with_arrays
 
@@ -30,7 +30,11 @@ def write_shards(
     chunks, repartition = corpus.catalog.chunks, corpus.repartition
     is_small = sum(chunk.size for chunk in chunks) <= corpus.job.tuning.gather_bytes
     if is_small and chunks[0].payload.location.is_local:
-        tasks = _direct(writer, shards, pieces, chunks, repartition)
+        count = len(shards)
+        tasks: Iterator[Task] = (
+            partial(_gather_shard, writer, shards[n], table, chunks, slice(n, None, count))
+            for n, table in repartition(pieces, "shard", count, "shard")
+        )
     else:
         tasks = _repartitioned(writer, shards, pieces, corpus)
     width = sum(np.dtype(array["dtype"]).itemsize for array in writer.layout.arrays.values()) or 1
@@ -40,21 +44,6 @@ def write_shards(
             written[number] = shard
             advance(width * shards[number].size)
     return [written[number] for number in range(len(shards))]
-
-
-def _direct(
-    writer: ShardWriter,
-    shards: list[Shard],
-    pieces: list[Producer],
-    chunks: list[StoredChunk],
-    repartition: Repartitioner,
-) -> Iterator[Task]:
-    return (
-        partial(
-            _gather_shard, writer, shards[number], table, chunks, slice(number, None, len(shards))
-        )
-        for number, table in repartition(pieces, "shard", len(shards), "shard")
-    )
 
 
 def _repartitioned(

@@ -60,6 +60,10 @@ class Step:
         return 0
 
     def start(self, context: Context) -> Transform:
+        """What a worker calls on each block. A step with nothing to set up defines `__call__`."""
+        return self
+
+    def __call__(self, documents: Documents) -> Documents:
         raise NotImplementedError
 
 
