@@ -119,6 +119,15 @@ def groups_of(labels: Array) -> Iterator[tuple[int, Ints]]:
             yield int(labels[rows[0]]), rows
 
 
+def expand(counts: Ints) -> tuple[Ints, Ints]:
+    """Repeat each index `i` `counts[i]` times, and number the repeats of each from 0.
+
+    The counts 2, 0, 1 give the indices 0, 0, 2 and the numbers 0, 1, 0.
+    """
+    indices = np.repeat(np.arange(len(counts)), counts)
+    return indices, np.arange(len(indices)) - offsets_of(counts)[indices]
+
+
 def rank_in_group(firsts: NDArray[np.bool_]) -> Ints:
     """Each row's index within its group, where `firsts` is true at the start of each group."""
     positions = np.arange(len(firsts))

@@ -1,6 +1,6 @@
 """The corpus step that numbers equal documents, so that samples and the shuffle tell them apart."""
 
-from collections.abc import Mapping
+from types import MappingProxyType
 
 import pyarrow as pa
 
@@ -15,9 +15,7 @@ class NumberCopies(TableStep):
     decides no byte of them, only which record each is traced to.
     """
 
-    @property
-    def columns(self) -> Mapping[str, int]:
-        return {}
+    columns = MappingProxyType({})
 
     def __call__(self, corpus: Corpus) -> Corpus:
         return corpus.by_content().map(_numbered)

@@ -20,7 +20,7 @@ from tokenloom.steps.documents import Documents
 from tokenloom.steps.function import FunctionStep
 from tokenloom.steps.load import Definition, arguments_of
 from tokenloom.steps.results import WrongResultError
-from tokenloom.steps.step import Context, Step, Transform
+from tokenloom.steps.step import Context, Transform
 from tokenloom.storage.location import Location
 
 _EMITTED, _RESULTS = "emitted pairs", "results of reduce"
@@ -30,9 +30,7 @@ _METHODS = {"emit": "text", "reduce": "key, values", "apply": "text, results"}
 
 @dataclass(frozen=True)
 class CustomBarrier(Barrier):
-    name: str
-    emit: "Emit"
-    apply: "Apply"
+    definition: Definition
 
     @classmethod
     def plan(cls, definition: Definition, instance: Any) -> Self:
@@ -45,18 +43,10 @@ class CustomBarrier(Barrier):
             raise JobError(
                 f'{definition.name} declares columns, so emit or apply needs the argument "columns".'
             )
-        return cls(definition.name, emit, apply)
-
-    @property
-    def before(self) -> list[Step]:
-        return [self.emit]
-
-    @property
-    def after(self) -> Step:
-        return self.apply
+        return cls(definition.name, [emit], apply, definition)
 
     def decide(self, corpus: Corpus, keep_in: Location) -> tuple[Iterable[Producer], Losses]:
-        return reduce_by_key(self.emit.definition, corpus, self.columns), Losses()
+        return reduce_by_key(self.definition, corpus, self.columns), Losses()
 
 
 class Emit(FunctionStep):

@@ -110,16 +110,7 @@ class Dedup(TableStep):
 @dataclass(frozen=True)
 class DedupBarrier(Barrier):
     dedup: Dedup
-    name = "dedup"
     sees_held_out = True
-
-    @property
-    def before(self) -> list[Step]:
-        return self.dedup.signals
-
-    @property
-    def after(self) -> Step:
-        return _DropDuplicates()
 
     def decide(self, corpus: Corpus, keep_in: Location) -> tuple[Iterable[Producer], Losses]:
         corpus = self.dedup(corpus).stored()
@@ -132,7 +123,9 @@ def plan_dedup(config: DedupConfig, job: Job, is_top_level: bool) -> list[Barrie
         raise JobError(f'priority: there is no source "{name}".')
     references = [is_top_level and source.reference for source in job.sources]
     protected = [is_top_level and not source.trains for source in job.sources]
-    return [] if config.kind == "none" else [DedupBarrier(Dedup(config, references, protected))]
+    dedup = Dedup(config, references, protected)
+    barrier = DedupBarrier("dedup", dedup.signals, _DropDuplicates(), dedup)
+    return [] if config.kind == "none" else [barrier]
 
 
 def _verdicts(table: pa.Table) -> pa.Table:

@@ -34,10 +34,8 @@ class Quotas(TableStep):
                 entry = corpus.counts[source.name]["quotas"][split]
                 entry["got"] = int(totals(corpus)[quota.unit][strata.number(number, split)])
                 if entry["short"]:
-                    short, asked = (
-                        amount(entry["short"], quota.unit),
-                        amount(quota.count, quota.unit),
-                    )
+                    short = amount(entry["short"], quota.unit)
+                    asked = amount(quota.count, quota.unit)
                     corpus.repartition.report.warn(
                         f"{source.name} falls {short} short of its {split} quota of {asked}."
                     )

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.arrays import from_strings, one_chunk, rank_in_group, runs_of, table_of, with_columns
+from tokenloom.arrays import expand, from_strings, one_chunk, runs_of, table_of, with_columns
 from tokenloom.corpus.catalog import StoredChunk
 from tokenloom.corpus.sort import SortedRun, order_column, orders_of, sort
 from tokenloom.corpus.tables import Corpus, column, table_loader
@@ -42,9 +42,8 @@ def reduce_by_key(
 ) -> list[Producer]:
     """Tables with the `result` for each pair, its document's `ordinal`, and its `index` there."""
     load, repartition = table_loader(corpus.job, corpus.catalog, columns), corpus.repartition
-    chunks = batches(
-        corpus.catalog.chunks, lambda c: c.payload.size * _EXPANSION, repartition.task_bytes
-    )
+    most = repartition.task_bytes
+    chunks = batches(corpus.catalog.chunks, lambda chunk: chunk.payload.size * _EXPANSION, most)
     runs = sort([partial(_pairs, load, batch) for batch in chunks], corpus)
     tasks = []
     for number, run in enumerate(runs):
@@ -66,8 +65,7 @@ def _pairs(load: Callable[..., pa.Table], chunks: list[StoredChunk]) -> pa.Table
     documents = load([(0, chunk) for chunk in chunks])
     payload = pa.concat_tables(read_all([chunk.payload for chunk in chunks]))
     keys, values = one_chunk(payload[KEYS]), one_chunk(payload[VALUES])
-    rows = np.repeat(np.arange(len(documents)), np.diff(keys.offsets))
-    index = rank_in_group(np.diff(rows, prepend=-1) > 0)
+    rows, index = expand(np.diff(keys.offsets))
     hashes = hash_each(runs_of(*from_strings(keys.flatten())))
     order = order_column([*hashes.T, *(column(documents, name)[rows] for name in TIES), index])
     place = {"ordinal": column(documents, "ordinal")[rows], "index": index}
@@ -106,9 +104,8 @@ def _reduce(
         writer = SegmentWriter(to, file)
         for pairs in itertools.chain([table[starts[0] :]], map(_first_key, rest)):
             found = pa.array(list(itertools.islice(results, len(pairs))), pa.large_binary())
-            stored.append(
-                writer.add(with_columns(pairs.select(["ordinal", "index"]), result=found))
-            )
+            places = pairs.select(["ordinal", "index"])
+            stored.append(writer.add(with_columns(places, result=found)))
         next(results, None)  # The last key's check for results to spare.
     return stored
 

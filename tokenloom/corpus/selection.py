@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.arrays import rank_in_group, rows_of, with_columns
+from tokenloom.arrays import expand, rows_of, with_columns
 from tokenloom.corpus.losses import Losses, count_losses
 from tokenloom.corpus.sampling import totals
 from tokenloom.corpus.tables import Corpus, TableStep, times_of
@@ -43,9 +43,8 @@ def select(corpus: Corpus, steps: Sequence[TableStep], keep_in: Location) -> tup
 
 def _survivors(table: pa.Table, portion: int, portions: int, has_epochs: bool) -> pa.Table:
     """A row for each of a document's epochs that leaves `portion` when divided by `portions`."""
-    times = times_of(table)
-    rows = np.repeat(np.arange(len(table)), (times - portion + portions - 1) // portions)
+    rows, turns = expand((times_of(table) - portion + portions - 1) // portions)
     if not has_epochs:
         return rows_of(table, rows)
-    epoch = rank_in_group(np.diff(rows, prepend=-1) > 0) * portions + portion
+    epoch = turns * portions + portion
     return with_columns(rows_of(table, rows), epoch=epoch.astype(np.int32))

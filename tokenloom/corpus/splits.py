@@ -1,7 +1,7 @@
 """The corpus step that draws each document's split, by a hash of its record's text."""
 
-from collections.abc import Mapping
 from functools import partial
+from types import MappingProxyType
 
 import numpy as np
 import pyarrow as pa
@@ -15,9 +15,7 @@ from tokenloom.hashing import Hashes, mix
 class Splits(TableStep):
     """Sources with `take: first` have their splits already, and are left alone."""
 
-    @property
-    def columns(self) -> Mapping[str, int]:
-        return {}
+    columns = MappingProxyType({})
 
     def __call__(self, corpus: Corpus) -> Corpus:
         job, catalog = corpus.job, corpus.catalog

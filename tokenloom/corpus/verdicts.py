@@ -3,7 +3,7 @@
 Such a step ends a stage, since it must see every document before any can go on.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -28,24 +28,19 @@ TIES = (*CONTENT, "source_rank", *ORIGIN, "read_hash", "arrays_hash", "kept_hash
 are equal in all that can reach the output, so their place in the input changes nothing."""
 
 
+@dataclass(frozen=True)
 class Barrier:
     """A corpus step in a list of `steps`: what it adds to the stages on each side, and its decision."""
 
     name: str
+    before: Sequence[Step]
+    """The steps that end the stage before it."""
+    after: Step
+    """The step that begins the next stage, and finds the verdicts in its block's ledger."""
     sees_held_out = False
     """Whether, at the top level, it looks at references and held-out sources. It never drops them."""
-    columns: Mapping[str, int] = DETAILS | {"read_hash": 0, "kept_hash": 0}
+    columns = DETAILS | {"read_hash": 0, "kept_hash": 0}
     """The columns that it needs in the document table."""
-
-    @property
-    def before(self) -> list[Step]:
-        """The steps that end the stage before it."""
-        raise NotImplementedError
-
-    @property
-    def after(self) -> Step:
-        """The step that begins the next stage, and finds the verdicts in its block's ledger."""
-        raise NotImplementedError
 
     def decide(self, corpus: Corpus, keep_in: Location) -> tuple[Iterable[Producer], Losses]:
         """Tables of verdicts, and any duplicates that it found, whose lists go in `keep_in`.

@@ -81,10 +81,8 @@ class Windows:
     def _read_padded(self, name: str, rows: Ints) -> NDArray[Any]:
         """Read rows of which some run past the end of the stream, and pad those."""
         width, is_whole = self._widths[name], rows < self._size // self.seq_len
-        whole, fill = (
-            self._read_full(name, rows[is_whole]),
-            self._pad if name == self._tokens else 0,
-        )
+        whole = self._read_full(name, rows[is_whole])
+        fill = self._pad if name == self._tokens else 0
         array = np.full((len(rows), width), fill, whole.dtype)
         array[is_whole] = whole
         for line in np.flatnonzero(~is_whole):

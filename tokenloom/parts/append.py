@@ -24,10 +24,8 @@ def append(documents: Documents, part: PartWriter, carried: Collection[str] | No
         part.add_block(dump_block(documents, carried))
     if not len(documents):
         return
-    origins, arrays = (
-        ledger.origins[documents.records],
-        {} if carried is not None else documents.arrays,
-    )
+    origins = ledger.origins[documents.records]
+    arrays = documents.arrays if carried is None else {}
     identity = {
         "content_high": documents.content[:, 0],
         "content_low": documents.content[:, 1],

@@ -19,11 +19,8 @@ EVERY_ADDED = "every added column"
 
 def dump_block(documents: Documents, carried: Collection[str]) -> bytes:
     """Of the columns, only those in `carried` are stored."""
-    ledger, block, records = (
-        documents.ledger,
-        documents.ledger.block,
-        documents.ledger.block.records,
-    )
+    ledger, block = documents.ledger, documents.ledger.block
+    records = block.records
     names = {*carried, *(documents.added if EVERY_ADDED in carried else ())}
     columns = {}
     for name in filter(names.__contains__, documents.columns):

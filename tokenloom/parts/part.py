@@ -121,9 +121,8 @@ class PartWriter:
         self._shape, places = shape, {}
         for name, (values, offsets) in flat.items():
             self._segments.write(bytes(-self._segments.size % values.itemsize))
-            places[START + name] = (
-                offsets[:-1] - offsets[0] + self._segments.size // values.itemsize
-            )
+            first = self._segments.size // values.itemsize
+            places[START + name] = first + offsets[:-1] - offsets[0]
             places[LENGTH + name] = np.diff(offsets)
             self._segments.write(values[offsets[0] : offsets[-1]].view(np.uint8).data)
         self._tables.append(table)
@@ -159,9 +158,8 @@ class PartWriter:
         values = extent_of(self._segments.end())
         self.summary.blocks += [values] * self._has_blocks
         if self._tables:
-            table, payload = (
-                pa.concat_tables(t).combine_chunks() for t in (self._tables, self._payloads)
-            )
+            table = pa.concat_tables(self._tables).combine_chunks()
+            payload = pa.concat_tables(self._payloads).combine_chunks()
             tokens, size = (int(to_numpy(table[name]).sum()) for name in ("length", "bytes"))
             extents = self._add(table), self._add(payload), values
             self.summary.chunks.append(Chunk(len(table), tokens, size, *extents, self._shape[1]))

@@ -43,10 +43,8 @@ def write_dropped(
     tasks = {}
     for number, start in enumerate(range(0, offsets[-1], _DUPLICATES_PER_FILE)):
         first, last = np.searchsorted(offsets, [start + 1, start + _DUPLICATES_PER_FILE])
-        name, tables = (
-            f"{DUPLICATES}/{number:05d}.parquet",
-            [s for s, _ in matches[first - 1 : last]],
-        )
+        name = f"{DUPLICATES}/{number:05d}.parquet"
+        tables = [table for table, _ in matches[first - 1 : last]]
         tasks[name] = partial(_list, tables, start - offsets[first - 1], files, output.folder, name)
     if tasks:
         output.announce(list(tasks))

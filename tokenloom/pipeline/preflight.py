@@ -66,9 +66,8 @@ def survey(
     files = [file for source in plan.sources for file in source.inputs.files]
     units, left = sum(len(s.inputs.units) for s in plan.sources), sum(len(s) for _, s in missing)
     amount = f"{plural(len(files), 'file')}, {size(sum(file.size for file in files))}, "
-    done = f", {units - left:,} already {'tokenized' if plan.tokenizer else 'done'}" * (
-        left < units
-    )
+    verb = "tokenized" if plan.tokenizer else "done"
+    done = f", {units - left:,} already {verb}" if left < units else ""
     report.say(f"plan: {amount * bool(files)}{plural(units, 'unit')}{done}")
     _check_disk(plan, everything, [(source, sum(sizes)) for source, sizes in missing], report)
     if any(stage.gpus for source, _ in missing for stage in source.stages):

@@ -3,11 +3,11 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from tokenloom.corpus.catalog import StoredPart, make_catalog
-from tokenloom.corpus.first import Stop, Waves
+from tokenloom.corpus.first import Waves
 from tokenloom.corpus.losses import Losses
 from tokenloom.corpus.tables import Corpus
 from tokenloom.corpus.verdicts import Barrier, deliver
@@ -36,15 +36,71 @@ class Parts:
     """The duplicates that `dedup` dropped as a step. They are in the counts already."""
 
 
-@dataclass
-class _Progress:
-    """How far a source has come."""
+class _SourceRun:
+    """One source on its way through its stages, each of which reads its units in waves."""
 
-    stage: int = 0
-    parts: list[StoredPart] = field(default_factory=list)
-    """What the stage before made of each unit."""
-    verdicts: dict[int, list[Segment]] = field(default_factory=dict)
-    """What the corpus step after that decided, for each unit."""
+    def __init__(self, plan: Plan, number: int) -> None:
+        self._plan, self.number, self.source = plan, number, plan.sources[number]
+        self.stage = 0
+        self.parts: list[StoredPart] = []
+        """What the stage before made of each unit."""
+        self.verdicts: dict[int, list[Segment]] = {}
+        """What the corpus step after that decided, for each unit."""
+
+    def begin_stage(self) -> None:
+        units = self.source.inputs.units
+        self._waves = Waves(self.source.config, (unit.work for unit in units))
+        self._ceiling = Ceiling(self.source, self._plan.job.on_error.max_share)
+        self._summaries = [Summary() for _ in units]
+
+    def next_wave(self) -> dict[int, Task]:
+        """The task of each unit that is to be read now."""
+        source, wave = self.source, self._waves.next()
+        self._wave, self._outcomes = wave, dict[int, Outcome]()
+        if not wave:
+            return {}
+        cached = cache_files(self._plan.store, source.stages[self.stage], source.inputs.units)
+        tasks = {}
+        for unit, stop in wave.items():
+            blocks = None
+            if self.stage:
+                part = self.parts[unit]
+                blocks = [Segment(part.location, *extent) for extent in part.summary.blocks]
+            stem = self._plan.part_stem(self.number, self.stage, unit)
+            what = self.number, source.inputs.units[unit], source.versions[unit], stem
+            tasks[unit] = Task(*what, stop, blocks, self.verdicts.get(unit, []), cached[unit])
+        return tasks
+
+    def add(self, unit: int, outcome: Outcome) -> None:
+        self._outcomes[unit] = outcome
+        # Under a quota, a unit's bad records count only once `end_wave` has accepted it.
+        if outcome.summary and not self._wave[unit]:
+            self._ceiling.add(unit, outcome.summary)
+
+    def end_wave(self) -> Iterator[tuple[int, Outcome]]:
+        """Yield the units that count. The others lie past a quota, or are in the next wave."""
+        made = {unit: outcome.summary for unit, outcome in self._outcomes.items()}
+        for unit in self._waves.accept(self._wave, made):
+            self._summaries[unit] = made[unit] or Summary()
+            yield unit, self._outcomes[unit]
+            if self._wave[unit]:
+                self._ceiling.add(unit, self._summaries[unit])
+
+    def end_stage(self) -> None:
+        self._ceiling.check_source(self._summaries)
+        self.parts = list(self._located())
+        self.stage += 1
+
+    def _located(self) -> Iterator[StoredPart]:
+        next_file = sum(len(source.inputs.names) for source in self._plan.sources[: self.number])
+        next_record = 0
+        for unit, summary in zip(self.source.inputs.units, self._summaries, strict=True):
+            # Only a unit that is a piece of one file can begin in the middle of it.
+            continues = unit.spans[0].continues
+            first_file, first_record = next_file - continues, next_record * continues
+            next_file, next_record = first_file + len(unit.spans), first_record + summary.read
+            location = self._plan.store / summary.part
+            yield StoredPart(self.number, unit, location, summary, first_file, first_record)
 
 
 @dataclass
@@ -59,124 +115,74 @@ class StageRunner:
 
     def __call__(self) -> Parts:
         plan, duplicates = self.plan, Losses()
-        sources = [_Progress() for _ in plan.sources]
+        runs = [_SourceRun(plan, number) for number in range(len(plan.sources))]
         for number, each in enumerate(plan.rounds):
-            taking_part = {source: sources[source] for source in each.sources}
+            taking_part = [runs[source] for source in each.sources]
             with self.clock("encode"):
                 self._run_stages(taking_part)
             if each.barrier:
                 with self.clock("order"):
                     duplicates.add(self._decide(each.barrier, taking_part, f"round-{number}"))
         counts = {}
-        for source, progress in zip(plan.sources, sources, strict=True):
-            summaries = [part.summary for part in progress.parts]
+        for source, run in zip(plan.sources, runs, strict=True):
+            summaries = [part.summary for part in run.parts]
             counts[source.config.name] = _counts(source, summaries)
             for name in _never_filled(source, summaries):
                 self.repartition.report.warn(
                     f'{source.config.name}: no record has "{name}", which a step takes or the job keeps.'
                 )
-        return Parts([part for progress in sources for part in progress.parts], counts, duplicates)
+        return Parts([part for run in runs for part in run.parts], counts, duplicates)
 
-    def _decide(self, barrier: Barrier, sources: dict[int, _Progress], name: str) -> Losses:
-        places = [(p, unit) for p in sources.values() for unit in range(len(p.parts))]
-        catalog = make_catalog(self.plan.job, [progress.parts[unit] for progress, unit in places])
+    def _decide(self, barrier: Barrier, runs: list[_SourceRun], name: str) -> Losses:
+        places = [(run, unit) for run in runs for unit in range(len(run.parts))]
+        catalog = make_catalog(self.plan.job, [run.parts[unit] for run, unit in places])
         folder = self.plan.scratch / name
         repartition = replace(self.repartition, scratch=folder / "tables")
         corpus = Corpus.load(self.plan.job, catalog, repartition, {}, barrier.columns)
         verdicts, duplicates = barrier.decide(corpus, folder / "duplicates")
         delivered = deliver(verdicts, corpus, folder / "verdicts")
         repartition.scratch.remove_tree()
-        for position, (progress, unit) in enumerate(places):
-            progress.verdicts[unit] = delivered.get(position, [])
+        for position, (run, unit) in enumerate(places):
+            run.verdicts[unit] = delivered.get(position, [])
         return duplicates
 
-    def _run_stages(self, sources: dict[int, _Progress]) -> None:
+    def _run_stages(self, runs: list[_SourceRun]) -> None:
         """Run the next stage of each of these sources, and move them on."""
-        plans = {number: self.plan.sources[number] for number in sources}
-        waves = {
-            n: Waves(p.config, (unit.work for unit in p.inputs.units)) for n, p in plans.items()
-        }
-        ceilings = {n: Ceiling(plan, self.plan.job.on_error.max_share) for n, plan in plans.items()}
-        summaries = {n: [Summary() for _ in plan.inputs.units] for n, plan in plans.items()}
-        while any((wave := {n: waves[n].next() for n in sources}).values()):
-            tasks = {
-                (n, unit): task
-                for n in sources
-                for unit, task in self._tasks(n, sources[n], wave[n])
-            }
-            done: dict[int, dict[int, Outcome]] = {number: {} for number in sources}
-            for (source, unit), outcome in self._run_tasks(tasks, sources):
-                done[source][unit] = outcome
+        for run in runs:
+            run.begin_stage()
+        while tasks := {(run, n): task for run in runs for n, task in run.next_wave().items()}:
+            for (run, unit), outcome in self._run_tasks(tasks):
                 self.reuse.count_cache(outcome.cache)
-                if outcome.summary and not wave[source][unit]:
-                    ceilings[source].add(unit, outcome.summary)
-            for source, outcomes in done.items():
-                made = {unit: outcome.summary for unit, outcome in outcomes.items()}
-                for unit in waves[source].accept(wave[source], made):
-                    summaries[source][unit] = summary = made[unit] or Summary()
-                    self.reuse.count_part(
-                        sources[source].stage, tasks[source, unit], outcomes[unit]
-                    )
-                    if wave[source][unit]:
-                        ceilings[source].add(unit, summary)
-        for number, progress in sources.items():
-            ceilings[number].check_source(summaries[number])
-            progress.parts = list(self._located(number, summaries[number]))
-            progress.stage += 1
-
-    def _tasks(
-        self, number: int, progress: _Progress, wave: dict[int, Stop | None]
-    ) -> Iterator[tuple[int, Task]]:
-        source = self.plan.sources[number]
-        cached = cache_files(self.plan.store, source.stages[progress.stage], source.inputs.units)
-        for unit, stop in wave.items():
-            blocks = None
-            if progress.stage:
-                part = progress.parts[unit]
-                blocks = [Segment(part.location, *extent) for extent in part.summary.blocks]
-            stem = self.plan.part_stem(number, progress.stage, unit)
-            what = number, source.inputs.units[unit], source.versions[unit], stem
-            yield unit, Task(*what, stop, blocks, progress.verdicts.get(unit, []), cached[unit])
+                run.add(unit, outcome)
+            for run in runs:
+                for unit, outcome in run.end_wave():
+                    self.reuse.count_part(run.stage, tasks[run, unit], outcome)
+        for run in runs:
+            run.end_stage()
 
     def _run_tasks(
-        self, tasks: dict[tuple[int, int], Task], sources: dict[int, _Progress]
-    ) -> Iterator[tuple[tuple[int, int], Outcome]]:
+        self, tasks: dict[tuple[_SourceRun, int], Task]
+    ) -> Iterator[tuple[tuple[_SourceRun, int], Outcome]]:
         """Stages that need different numbers of GPUs get a pool of workers each."""
-        plan, units = self.plan, Counter(source for source, _ in tasks)
+        units = Counter(run for run, _ in tasks)
         # A trial or a quota stops at a record, so how many bytes it reads is not known.
         sizes = {
-            key: 0 if task.unit.limit or (task.stop and units[task.source] < 2) else task.unit.size
-            for key, task in tasks.items()
+            (run, unit): 0 if task.unit.limit or (task.stop and units[run] < 2) else task.unit.size
+            for (run, unit), task in tasks.items()
         }
-        stages = {
-            n: (
-                plan.sources[n].fields,
-                plan.sources[n].inputs.request,
-                plan.sources[n].stages[p.stage],
-            )
-            for n, p in sources.items()
-        }
-        skip, gpus = plan.job.on_error.kind == "skip", {n: stages[n][2].gpus for n in units}
-        worker = partial(self.worker, stages, self.context, skip, plan.store)
+        stages, gpus = {}, {}
+        for run in units:
+            stage = run.source.stages[run.stage]
+            stages[run.number] = run.source.fields, run.source.inputs.request, stage
+            gpus[run] = stage.gpus
+        skip, executor = self.plan.job.on_error.kind == "skip", self.repartition.executor
+        worker = partial(self.worker, stages, self.context, skip, self.plan.store)
         with self.repartition.report.progress("encode", sum(sizes.values())) as advance:
             for needed in sorted(set(gpus.values())):
-                keys = [key for key, task in tasks.items() if gpus[task.source] == needed]
-                for n, outcome in self.repartition.executor.pool(
-                    worker, [tasks[k] for k in keys], needed
-                ):
+                keys = [(run, unit) for run, unit in tasks if gpus[run] == needed]
+                for n, outcome in executor.pool(worker, [tasks[key] for key in keys], needed):
                     yield keys[n], outcome
                     advance(sizes[keys[n]])
-
-    def _located(self, number: int, summaries: list[Summary]) -> Iterator[StoredPart]:
-        next_file = sum(len(source.inputs.names) for source in self.plan.sources[:number])
-        next_record = 0
-        for unit, summary in zip(self.plan.sources[number].inputs.units, summaries, strict=True):
-            # Only a unit that is a piece of one file can begin in the middle of it.
-            continues = unit.spans[0].continues
-            first_file, first_record = next_file - continues, next_record * continues
-            next_file, next_record = first_file + len(unit.spans), first_record + summary.read
-            location = self.plan.store / summary.part
-            yield StoredPart(number, unit, location, summary, first_file, first_record)
 
 
 def _never_filled(source: SourcePlan, summaries: list[Summary]) -> list[str]:

@@ -62,10 +62,8 @@ class CustomSource:
         except Exception as error:
             raise JobError(f"{type(source).__name__}.units failed: {failure(error)}") from error
         code_version = self.code.fingerprint, parameters_fingerprint(self._parameters)
-        version, unknown = (
-            fingerprint(*code_version, versions_of(shared_files or ())),
-            uuid.uuid4().hex,
-        )
+        version = fingerprint(*code_version, versions_of(shared_files or ()))
+        unknown = uuid.uuid4().hex
         spans = []
         for unit, files in zip(units, unit_files, strict=True):
             # A source that declares no files may read anything, so its work is never reused.

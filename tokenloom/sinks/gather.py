@@ -72,9 +72,8 @@ def gather(
                 to = to + (width - sizes) * (layout.pack.side == "left")
                 lengths[LENGTH_OF + name] = sizes
             copy_runs(target, to, values, starts, sizes)
-        details.append(
-            with_columns(_details(payload, row[rows], skip[rows], chunk, kept), **lengths)
-        )
+        described = _details(payload, row[rows], skip[rows], chunk, kept)
+        details.append(with_columns(described, **lengths))
         seen.append(rows)
     found = rows_of(pa.concat_tables(details), np.argsort(np.concatenate(seen)))
     return with_columns(found, **{n: pieces[n] for n in pieces.column_names if n not in ADDRESS})
@@ -114,10 +113,8 @@ def unload(
     for batch in pieces.to_batches():
         for name, target in into.items():
             data, offsets = from_strings(batch[_ARRAY + name])
-            at, offsets = (
-                layout.at(name, to_numpy(batch["position"]) - first),
-                offsets // target.itemsize,
-            )
+            at = layout.at(name, to_numpy(batch["position"]) - first)
+            offsets = offsets // target.itemsize
             copy_runs(target, at, data.view(target.dtype), offsets[:-1], np.diff(offsets))
     return pieces.drop_columns([_ARRAY + name for name in into])
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.arrays import Ints, offsets_of, rank_in_group, rows_of, to_numpy, with_columns
+from tokenloom.arrays import Ints, expand, offsets_of, rows_of, to_numpy, with_columns
 from tokenloom.config.job import Job
 from tokenloom.executors.repartition import lazily
 from tokenloom.sinks.base import Packed
@@ -35,8 +35,8 @@ def place(table: pa.Table, before: Ints, first_shards: Ints, size: int) -> pa.Ta
     ends = offsets_of(length)
     start = ends[:-1] - ends[np.searchsorted(stream, stream)] + before[stream]
     first = start // size
-    documents = np.repeat(np.arange(len(table)), (start + length - 1) // size - first + 1)
-    shard = first[documents] + rank_in_group(np.diff(documents, prepend=-1) > 0)
+    documents, numbers = expand((start + length - 1) // size - first + 1)
+    shard = first[documents] + numbers
     position = np.maximum(start[documents], shard * size)
     stop = np.minimum((start + length)[documents], (shard + 1) * size)
     return with_columns(

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from tokenloom.arrays import (
     Ints,
+    expand,
     offsets_of,
     rank_in_group,
     rows_of,
@@ -60,8 +61,8 @@ def arrange(lengths: Ints, pack: PackConfig, salt: str | None) -> dict[str, Ints
     With a `salt` the rows of `best_fit` are shuffled, and otherwise go by their first document.
     """
     seq_len = pack.seq_len or 0
-    document = np.repeat(np.arange(len(lengths)), -(-lengths // seq_len))
-    skip = rank_in_group(np.diff(document, prepend=-1) > 0) * seq_len
+    document, numbers = expand(-(-lengths // seq_len))
+    skip = numbers * seq_len
     count = np.minimum(lengths[document] - skip, seq_len)
     if pack.kind == "pad":
         position = np.arange(len(count)) * seq_len + (seq_len - count) * (pack.side == "left")

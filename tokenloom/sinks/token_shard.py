@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tokenloom.arrays import Array, table_of, to_arrow, to_numpy
+from tokenloom.arrays import Array, rows_of, table_of, to_numpy
 from tokenloom.corpus.tables import CONTENT
 from tokenloom.dataset.manifest import (
     LENGTH_OF,
@@ -75,7 +75,7 @@ class TokenShardWriter(ShardWriter):
         whole = self.layout.pack.end_to_end
         rows = np.flatnonzero((to_numpy(pieces["skip"]) == 0) | (not whole))
         rows = rows[np.argsort(to_numpy(pieces["position"])[rows])]
-        pieces = pieces.combine_chunks().take(to_arrow(rows))
+        pieces = rows_of(pieces, rows)
         halves = [to_numpy(pieces[name]) for name in CONTENT]
         hashes = pa.py_buffer(np.stack(halves, axis=1).astype(">u8"))
         files = self.files.read().take(pieces["file"])

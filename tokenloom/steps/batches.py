@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokenloom.arrays import Ints, rank_in_group, to_arrow
+from tokenloom.arrays import Ints, expand, to_arrow
 from tokenloom.document import Batch
 from tokenloom.readers.base import Column, join_columns, taker
 from tokenloom.steps.results import INHERIT
@@ -29,8 +29,8 @@ def selected(batch: Batch, inputs: Ints, now: Ints) -> Batch:
     """What a call made of these of its `inputs`, as if they had been at the positions `now`."""
     order = np.argsort(batch.rows, kind="stable")
     starts, stops = (np.searchsorted(batch.rows[order], inputs, side) for side in ("left", "right"))
-    owners = np.repeat(np.arange(len(inputs)), stops - starts)
-    take = taker(order[starts[owners] + rank_in_group(np.diff(owners, prepend=-1) > 0)])
+    owners, numbers = expand(stops - starts)
+    take = taker(order[starts[owners] + numbers])
     fields = {
         field: {name: take(each) for name, each in value.items()} if field in _GAPS else take(value)
         for field, value in vars(batch).items()

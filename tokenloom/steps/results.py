@@ -189,10 +189,8 @@ def _lists(name: str, column: Column, dtype: np.dtype[Any] | None) -> pa.LargeLi
             filled = [item for item in each if item.size] or [np.empty(0, dtype or np.int64)]
             if dtype is None and len({item.dtype for item in filled}) > 1:
                 raise ValueError("its type differs from document to document")
-            values, nulls = (
-                np.concatenate(filled),
-                np.array([item is None for item in column], bool),
-            )
+            values = np.concatenate(filled)
+            nulls = np.array([item is None for item in column], bool)
             lengths = [len(item) for item in each]
         else:
             values = column.flatten().to_numpy(zero_copy_only=False)

@@ -146,9 +146,6 @@ class DocumentTokenizer(Tokenizer):
                 raise MismatchError.on(f"the text that begins {texts[row][:60]!a}")
         return located
 
-    def special_tokens(self) -> list[str]:
-        return self._reference.special_tokens()
-
     def encode_documents(self, texts: pa.LargeStringArray) -> Tokens:
         """Tokenize each text, and add BOS and EOS."""
         ids, offsets = self._backend.encode(texts)

@@ -51,10 +51,8 @@ def read(byte_range: Range, request: Request) -> Iterator[Records]:
             ):
                 reader, rows = dictionary_file, _MAX_BATCH_ROWS
             else:
-                reader, rows = (
-                    file,
-                    request.block_bytes * group.num_rows // max(group.total_byte_size, 1),
-                )
+                reader = file
+                rows = request.block_bytes * group.num_rows // max(group.total_byte_size, 1)
             for batch in reader.iter_batches(
                 min(max(rows, 1), _MAX_BATCH_ROWS), [number], wanted, False
             ):

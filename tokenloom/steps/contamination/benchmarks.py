@@ -24,10 +24,8 @@ class Benchmark:
 
     @classmethod
     def plan(cls, keys: BenchmarkConfig, output: Location) -> "Benchmark":
-        source, tuning = (
-            SourceConfig(name="items", **keys.model_dump(include=_READING)),
-            TuningConfig(),
-        )
+        source = SourceConfig(name="items", **keys.model_dump(include=_READING))
+        tuning = TuningConfig()
         request = Fields(keys.text, ()).request(tuning.block_bytes, keys.format)
         return cls(keys, plan_inputs(source, request, tuning, None, output))
 

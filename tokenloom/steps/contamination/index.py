@@ -77,10 +77,8 @@ def build_index(benchmarks: list[Benchmark], to: Location) -> tuple[Finder, pa.T
         each.append(runs)
         letters.append(folded.letters[: folded.starts[-1] + PADDING])
     _check_names(tables)
-    table, runs = (
-        pa.concat_tables(tables).combine_chunks(),
-        Runs(*map(_joined, zip(*each, strict=True))),
-    )
+    table = pa.concat_tables(tables).combine_chunks()
+    runs = Runs(*map(_joined, zip(*each, strict=True)))
     order = np.argsort(runs.hashes)
     arrays = [runs.hashes[order], runs.texts.astype(np.int32)[order], to_numpy(table["drops"])]
     arrays += [array for anchor in _ANCHORS for array in make_index(_joined(letters), runs, anchor)]
