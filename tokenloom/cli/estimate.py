@@ -68,8 +68,10 @@ def _summary(result: dict[str, Any]) -> str:
 
     arrays = ", ".join(f"{name} ({dtype})" for name, dtype in result["arrays"].items())
     shape = f"rows of {result['seq_len']:,}" if result["seq_len"] else "one long stream"
-    lines = [f"An estimate: {result['tokenizer']['name']} tokens, {arrays}, {shape}"]
-    lines += [f"{name}: {_how(own)}." for name, own in result["sample"].items()]
+    tokenizer = result["tokenizer"]
+    made = f"{tokenizer['name']} tokens, {arrays}, {shape}" if tokenizer else "documents"
+    lines = [f"An estimate: {made}"]
+    lines += [f"{name}: {_how(sample)}." for name, sample in result["sample"].items()]
     if result["exact"]:
         lines.append("The input is small enough to read whole, so the counts are exact.")
     else:
@@ -78,8 +80,9 @@ def _summary(result: dict[str, Any]) -> str:
     errors = result["errors"]
     lines += ["", *aligned(["source", "read", "kept", "dropped", "share"], list(_sources(result)))]
     for name, source in result["sources"].items():
-        lines += _choices(name, source, errors["sources"][name])
-    keys = ["documents", "tokens", *(["rows", "padding"] if result["seq_len"] else []), "shards"]
+        lines += _quotas_and_mix(name, source, errors["sources"][name])
+    keys = ["tokens", "rows", "padding"] if result["seq_len"] else ["tokens"] if tokenizer else []
+    keys = ["documents", *keys, "shards"]
     streams = [
         [name, *(_about(stream[key], errors["streams"][name][key]) for key in keys)]
         for name, stream in result["streams"].items()
@@ -126,18 +129,19 @@ def _sources(result: dict[str, Any]) -> Iterator[list[str]]:
         error, dropped = result["errors"]["sources"][name], source["dropped"]
         yield [name, *(_about(source[key], error[key]) for key in ("read", "kept")), "", ""]
         for reason in sorted(dropped, key=dropped.get, reverse=True):
-            share, margin = (own["dropped_shares"][reason] for own in (source, error))
+            share, margin = (each["dropped_shares"][reason] for each in (source, error))
             share = f"{share:.1%}" + f" ± {margin * 100:.1f}" * bool(margin)
             yield [f"  {reason}", "", "", _about(dropped[reason], error["dropped"][reason]), share]
 
 
-def _choices(name: str, source: dict[str, Any], error: dict[str, Any]) -> Iterator[str]:
+def _quotas_and_mix(name: str, source: dict[str, Any], error: dict[str, Any]) -> Iterator[str]:
     for split, quota in source.get("quotas", {}).items():
         got = _about(quota["got"], error["quotas"][split]["got"])
         yield f"{name}: gives {split} {got} for a quota of {amount(quota['asked'], quota['unit'])}."
     if mix := source.get("mix"):
+        unit = "bytes" if "bytes" in mix else "tokens"
         yield (
-            f"{name}: gives train {_about(mix['tokens'], error['mix']['tokens'])} tokens for a share "
+            f"{name}: gives train {_about(mix[unit], error['mix'][unit])} {unit} for a share "
             f"of {mix['share']:.1%}; {mix['epochs']:.2f} epochs."
         )
 

@@ -19,7 +19,7 @@ import tokenloom
 from tokenloom.config.load import load_job
 from tokenloom.pipeline.planner import make_plan
 from tokenloom.progress import Reporter
-from tokenloom.tools.estimate.locate import Line
+from tokenloom.tools.estimate.pieces import Locator
 from tokenloom.tools.estimate.predict import predict
 
 _DRAW = random.Random(0)
@@ -95,6 +95,15 @@ def test_files_that_are_one_record_each_are_drawn_by_their_size():
     assert result["streams"]["train"]["tokens"] == pytest.approx(tokens, rel=0.01)
 
 
+def test_large_files_that_are_one_record_each_do_not_overfill_the_sample():
+    Path("in").mkdir()
+    for number in range(100):
+        Path(f"in/{number}.txt").write_text(f"{number:05}" * 10_000)
+    result = predict(job_for("in"), sample=1.5e6)
+    assert 0.75e6 < result["sample"]["main"]["bytes"] <= 1.5e6
+    assert result["streams"]["train"]["tokens"] == 100 * 50_001
+
+
 def test_a_url_gives_what_the_same_file_gives_on_disk():
     Path("in.jsonl").write_bytes(LINES)
     with fsspec.open("memory://estimate/in.jsonl", "wb") as file:
@@ -150,23 +159,23 @@ def test_a_unit_too_long_to_finish_is_said_to_give_a_lower_bound():
     st.sampled_from(["\n", "\r\n", "\n\n"]),
     st.booleans(),
 )
-def test_the_stretches_of_a_file_hold_each_line_exactly_once(texts, tiles, newline, is_ended):
+def test_the_pieces_of_a_file_hold_each_line_exactly_once(texts, tiles, newline, is_ended):
     lines = [
         json.dumps({"text": f"{n} {text}"}, ensure_ascii=False) for n, text in enumerate(texts)
     ]
     size = Path("in.jsonl").write_bytes((newline.join(lines) + newline * is_ended).encode())
     plan = make_plan(load_job(job_for("in.jsonl", output="out")), None, Reporter(True))
-    treatment, line = plan.sources[0], Line(plan.sources[0].inputs, -(-size // tiles))
+    source, line = plan.sources[0], Locator(plan.sources[0], -(-size // tiles))
     shares, position = dict.fromkeys((f"{n} {text}" for n, text in enumerate(texts)), 0), 0
     while position < size:
-        stretch = line.at(position)
-        assert stretch.where.start == position and line.at(stretch.where.stop - 0.5) == stretch
+        piece = line.at(position)
+        assert piece.where.start == position and line.at(piece.where.stop - 0.5) == piece
         reading, position = (
-            stretch.read(treatment.fields, treatment.inputs.request, 0),
-            stretch.where.stop,
+            piece.read(source, 0),
+            piece.where.stop,
         )
-        found = [text for piece in reading.pieces for text in piece.text.to_pylist()]
-        for text, share in zip(found, reading.shares, strict=True):
+        found = [text for batch in reading.batches for text in batch.text.to_pylist()]
+        for text, share in zip(found, reading.weights, strict=True):
             shares[text] += share
     assert list(shares.values()) == pytest.approx([1] * len(texts))
 

@@ -1,6 +1,7 @@
 """Estimates against real runs of the same jobs."""
 
 import json
+import os
 import random
 import subprocess
 import sys
@@ -97,6 +98,13 @@ JOBS = {
         ]
     },
     "reference": {"sources": [WEB, BOOKS | {"reference": True}], "dedup": "exact"},
+    "steps of all sources": {"sources": [WEB, BOOKS, FEW | {"split": "test"}], "steps": [NO_SHORT]},
+    "documents": {
+        "tokenizer": None,
+        "sources": [WEB | {"weight": 1}, BOOKS | {"weight": 2}],
+        "splits": {"valid": 0.05},
+        "shard_tokens": 200_000,
+    },
 }
 
 
@@ -130,8 +138,9 @@ def test_every_count_of_a_run_is_near_its_estimate(name, data, tmp_path, monkeyp
     for source in result["sources"].values():
         assert source["read"] == source["kept"] + sum(source["dropped"].values())
     # The bars must also be narrow enough to say something.
-    largest = max(result["streams"], key=lambda stream: result["streams"][stream]["tokens"])
-    assert errors["streams", largest, "tokens"] < 0.3 * estimates["streams", largest, "tokens"]
+    measure = "tokens" if job["tokenizer"] else "documents"
+    largest = max(result["streams"], key=lambda stream: result["streams"][stream][measure])
+    assert errors["streams", largest, measure] < 0.3 * estimates["streams", largest, measure]
     size = sum(file["size"] for file in made.manifest["files"].values())
     assert result["bytes"]["output"] == pytest.approx(size, rel=0.2)
 
@@ -214,7 +223,7 @@ def test_it_warns_of_short_quotas_and_greedy_filters(data, source, warning, samp
 
 
 def test_slow_steps_get_a_smaller_sample_unless_one_is_asked_for(data, monkeypatch):
-    monkeypatch.setattr("tokenloom.tools.estimate.predict._MOST_SECONDS", 0)
+    monkeypatch.setattr("tokenloom.tools.estimate.sample._MOST_SECONDS", 0)
     job = job_for(data / "books.jsonl", {"steps": [NO_SHORT]})
     assert predict(job)["sample"]["main"]["bytes"] < 2e5
     assert predict(job, sample=1e8)["exact"]
@@ -250,3 +259,90 @@ def test_it_starts_no_ray(corpus):
     )
     write_job(job_for("in"))
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+CORPUS_STEPS = """
+import os, tokenloom
+
+class LongerHalf(tokenloom.CorpusStep):
+    def emit(self, text):
+        yield "all", len(text)
+
+    def reduce(self, key, values):
+        median = sorted(values)[len(values) // 2]
+        return [value >= median for value in values]
+
+    def apply(self, text, results):
+        return text if results[0] else tokenloom.Document(drop="short")
+
+def where(text):
+    return tokenloom.Document(text, notes=["driver" if os.getpid() == {pid} else "worker"])
+
+class OnGpu(tokenloom.Map):
+    gpus = 1
+
+    def __call__(self, text):
+        return where(text)
+"""
+
+
+@pytest.fixture
+def steps():
+    Path("corpus_steps.py").write_text(CORPUS_STEPS.format(pid=os.getpid()))
+
+
+def test_a_corpus_step_runs_on_the_sample_and_is_named_as_not_predicted(steps):
+    texts = [f"{n:04} " + "x" * (200 + n * 7919 % 100) for n in range(4000)]
+    job = job_for(write_jsonl("in.jsonl", texts), steps=[{"use": "corpus_steps.py:LongerHalf"}])
+    result = predict(job, sample=SAMPLE)
+    assert result["sources"]["main"]["kept"] == pytest.approx(2000, rel=0.1)
+    assert sum("LongerHalf saw only the sample" in line for line in result["unknown"]) == 1
+    small = predict(job)
+    assert small["sources"]["main"]["kept"] == 2000 and small["unknown"] == []
+
+
+def test_a_line_that_several_probes_meet_is_not_taken_for_its_own_duplicate():
+    texts = [*uneven(500), "long " * 40_000, *uneven(1000)[500:]]
+    assert len(set(texts)) == len(texts)
+    job = job_for(write_jsonl("in.jsonl", texts), steps=[{"use": "dedup", "kind": "exact"}])
+    result = predict(job, sample=3e5)
+    assert not result["exact"] and result["sources"]["main"]["dropped"] == {}
+    tokens = sum(len(text.encode()) + 1 for text in texts)
+    assert result["sources"]["main"]["tokens"] == pytest.approx(tokens, rel=0.05)
+    assert any("dedup saw only the sample" in line for line in result["unknown"])
+
+
+@pytest.mark.parametrize("sample", [SAMPLE, 1e8])
+def test_a_cached_step_leaves_nothing_in_the_jobs_parts(data, sample):
+    cached = {"map": f"{data}/steps.py:halves", "cache": True}
+    job = job_for(data / "books.jsonl", {"steps": [cached]}, output="out", parts="parts")
+    result = predict(job, sample=sample)
+    assert result["streams"]["train"]["documents"] == pytest.approx(5000, rel=0.2)
+    assert list(Path().iterdir()) == []
+
+
+@pytest.mark.parametrize(("step", "place"), [("where", "worker"), ("OnGpu", "driver")])
+@pytest.mark.parametrize("sample", [SAMPLE, 1e8])
+def test_steps_that_repay_it_run_on_all_cores_unless_they_need_a_gpu(
+    data, steps, step, place, sample, monkeypatch
+):
+    monkeypatch.setattr("tokenloom.executors.choose.cores", lambda: 2)
+    monkeypatch.setattr("tokenloom.executors.choose.LOCAL_SECONDS", 1e-6)
+    source = {"steps": [{"map": f"corpus_steps.py:{step}"}]}
+    job = job_for(data / "web", source, tuning={"unit_bytes": 100_000})
+    [(note, count)] = predict(job, sample=sample)["sources"]["main"]["notes"].items()
+    assert note.endswith(place) and count == pytest.approx(6000, rel=0.2)
+
+
+@pytest.mark.parametrize("sample", ["100kB", "100MB"])
+def test_a_job_with_no_tokenizer_is_described_without_tokens(data, sample):
+    job = write_job(job_for(data / "web", {"weight": 1}, tokenizer=None))
+    text = CliRunner().invoke(app, ["estimate", job, "--sample", sample]).stdout
+    assert "An estimate: documents" in text and "bytes for a share of 100.0%" in text
+    assert "token" not in text and "rows" not in text
+
+
+def test_a_source_whose_steps_leave_nothing_for_its_weight_is_warned_of(data):
+    source = {"steps": [{"use": "regex", "drop": "[0-9]"}], "weight": 1}
+    said = predict(job_for(data / "web", source), sample=SAMPLE)["warnings"]
+    assert any("has no tokens for train" in line for line in said)

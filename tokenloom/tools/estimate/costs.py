@@ -1,90 +1,105 @@
 """The space and the time that a run will need."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from tokenloom.arrays import Array
+from tokenloom.corpus.catalog import Catalog
+from tokenloom.corpus.tables import CONTENT, column
 from tokenloom.dataset.manifest import ArrayEntry
-from tokenloom.executors.choose import RAY_SECONDS
+from tokenloom.executors.choose import LOCAL_SECONDS
 from tokenloom.pipeline.plan import Plan
+from tokenloom.tools.estimate.extrapolate import Selection
 
 # Measured on the machines of docs/performance.md. A sample is too small to show them.
 _ORDER_SECONDS, _WRITE_SECONDS = 3e-6, 3e-6
 """For each document."""
-_WRITE_RATE, _REGROUPED_RATE = 350e6, 150e6
+_WRITE_RATE, _REPARTITIONED_RATE = 350e6, 150e6
 """Bytes of output a second on one core."""
 _TABLE_BYTES, _SORTED_BYTES = 26, 40
-"""For each document: in a shard's table, and in the order stage's."""
+"""For each document: in a shard's table, and in the sorted document table."""
 TIME_ERROR = 0.5
 """A judgement, unlike the other errors: machines differ, and so do their disks."""
 
 
 @dataclass(frozen=True)
 class Work:
-    """Seconds of CPU."""
+    """The seconds of CPU in each phase of a run, and the `units` and `shards` that share them."""
 
     start_up: float
     encode: float
     units: float
-    """How many ways that can be shared."""
     order: float
     write: float
     shards: float
 
     def seconds(self, workers: int) -> dict[str, float]:
-        """By stage, on the engine that is faster."""
-        alone = {
-            "start": self.start_up,
-            "encode": self.encode,
-            "order": self.order,
-            "write": self.write,
+        """By phase, in one process or on `workers`, whichever is faster."""
+        phases = min(self._on(1), self._on(workers), key=lambda phases: sum(phases.values()))
+        return phases | {"total": sum(phases.values())}
+
+    def _on(self, workers: int) -> dict[str, float]:
+        def shared(seconds: float, tasks: float) -> float:
+            tasks = max(np.ceil(tasks), 1)
+            return float(seconds / tasks * np.ceil(tasks / workers))
+
+        return {
+            "start": self.start_up + LOCAL_SECONDS * (workers > 1),
+            "encode": shared(self.encode, self.units),
+            "order": shared(self.order, self.order / _ORDER_SECONDS / 2**20),
+            "write": shared(self.write, self.shards),
         }
-        shared = alone | {
-            "start": self.start_up + RAY_SECONDS,
-            "encode": _shared(self.encode, self.units, workers),
-            "order": _shared(self.order, self.order / _ORDER_SECONDS / 2**20, workers),
-            "write": _shared(self.write, self.shards, workers),
-        }
-        stages = min(alone, shared, key=lambda stages: sum(stages.values()))
-        return stages | {"total": sum(stages.values())}
 
 
-def _shared(seconds: float, tasks: float, workers: int) -> float:
-    tasks = max(np.ceil(tasks), 1)
-    return float(seconds / tasks * np.ceil(tasks / workers))
+class Costs:
+    """Scales up the bytes and the seconds that a sample took. `catalog` lists its parts."""
 
+    def __init__(self, plan: Plan, catalog: Catalog, arrays: Mapping[str, ArrayEntry]) -> None:
+        self._plan, self._arrays = plan, arrays
+        self._measure, chunks = "tokens" if plan.tokenizer else "bytes", catalog.chunks
+        name = "length" if plan.tokenizer else "bytes"
+        size = sum(column(chunk.table.read(), name).sum() for chunk in chunks) or 1
+        content = sum((c.values if plan.tokenizer else c.payload).size for c in chunks)
+        rest = sum(chunk.table.size + chunk.size for chunk in chunks) - content
+        self._stored, self._per_document = content / size, rest / max(catalog.documents, 1)
+        payloads = (chunk.payload.read() for chunk in chunks if not plan.tokenizer)
+        texts = (b.serialize() for each in payloads for b in each.drop(list(CONTENT)).to_batches())
+        self._compressed = sum(len(pa.compress(data, "zstd")) for data in texts) / size
 
-def sizes(
-    plan: Plan,
-    arrays: Mapping[str, ArrayEntry],
-    streams: Mapping[str, Mapping[str, Array]],
-    parts: Array,
-) -> dict[str, Array]:
-    """Bytes, given those of the `parts`. The scratch space is all there at the end."""
-    nothing = parts * 0
-    slots, rows, pieces = (
-        sum((stream[name] for stream in streams.values() for name in names), nothing)
-        for names in (("tokens", "padding"), ("rows",), ("pieces",))
-    )
-    values = nothing
-    for array in arrays.values():
-        count = rows * array["width"] if "width" in array else slots
-        values = values + count * np.dtype(array["dtype"]).itemsize
-    tokenizer = sum(map(len, plan.tokenizer.files.values())) if plan.tokenizer else 0
-    return {
-        "output": values + pieces * _TABLE_BYTES + tokenizer,
-        "scratch": parts + pieces * _SORTED_BYTES + values * is_regrouped(plan, parts[0]),
-    }
+    def __call__(
+        self, sources: list[Selection], streams: Mapping[str, Any]
+    ) -> tuple[dict[str, float], Work]:
+        """The bytes of the output and of the scratch space, which is all there at the end."""
+        plan, job, total = self._plan, self._plan.job, Counter[str]()
+        for stream in streams.values():
+            total.update(stream)
+        start_up = encode = units = documents = parts = 0.0
+        for source_plan, source in zip(plan.sources, sources, strict=True):
+            sample, records, weights = source.sample, source.sample.records, source.weights
+            offered = weights[sample.documents["record"]]
+            start_up += sample.start_up
+            encode += weights @ (records["seconds"] + records["cost"] * sample.rate[0])
+            share_read = weights @ (records["mass"] / records["weight"])
+            units += max(len(source_plan.inputs.units) * share_read, 1)
+            documents += max(offered.sum(), source.total("documents"))
+            sizes = sample.documents[self._measure] + sample.documents["lost"]
+            parts += offered @ (sizes * self._stored + self._per_document)
+            parts += weights @ records["cost"] * (len(source_plan.stages) - 1)  # These hold text.
 
-
-def is_regrouped(plan: Plan, parts: float) -> bool:
-    is_local = "://" not in (plan.job.parts or plan.job.output or "").removeprefix("file://")
-    return bool(parts > plan.job.tuning.gather_bytes or not is_local)
-
-
-def after_encoding(documents: float, output: float, regrouped: bool) -> tuple[float, float]:
-    """The seconds to order, and to write."""
-    rate = _REGROUPED_RATE if regrouped else _WRITE_RATE
-    return documents * _ORDER_SECONDS, documents * _WRITE_SECONDS + output / rate
+        output = np.float64(total["bytes"] * self._compressed)
+        for array in self._arrays.values():
+            slots = total["rows"] * array.get("width", 0) or total["tokens"] + total["padding"]
+            output += slots * np.dtype(array["dtype"]).itemsize
+        is_local = "://" not in (job.parts or job.output or "").removeprefix("file://")
+        is_repartitioned = bool(parts > job.tuning.gather_bytes or not is_local)
+        scratch = parts + total["pieces"] * _SORTED_BYTES + output * is_repartitioned
+        if plan.tokenizer:
+            output += total["pieces"] * _TABLE_BYTES + sum(map(len, plan.tokenizer.files.values()))
+        rate = _REPARTITIONED_RATE if is_repartitioned else _WRITE_RATE
+        order, write = documents * _ORDER_SECONDS, documents * _WRITE_SECONDS + output / rate
+        work = Work(start_up, encode, units, order, write, total["shards"])
+        return {"output": output, "scratch": scratch}, work

@@ -1,110 +1,189 @@
-"""From the sources' samples to the counts of the dataset, with their errors."""
+"""Scales the sources' samples up to the counts of the dataset.
 
-from dataclasses import dataclass, field
+Splits, quotas and weights choose documents by their hashes. Run on a sample, they would leave a small
+`valid` with nothing. So here each sampled document gets its chance of being chosen instead.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from tokenloom.corpus.catalog import StoredPart, make_catalog
-from tokenloom.corpus.losses import Losses
+from tokenloom.arrays import Array
+from tokenloom.config.amounts import Measure
+from tokenloom.config.job import Job
+from tokenloom.config.pack import PackConfig
+from tokenloom.corpus.catalog import splits_of
+from tokenloom.corpus.quotas import QUOTA
+from tokenloom.corpus.weights import BUDGET, amounts_due
 from tokenloom.errors import TokenloomError
-from tokenloom.pipeline.build import shard_writer
-from tokenloom.pipeline.plan import Plan
-from tokenloom.pipeline.stages import Parts
-from tokenloom.readers.plan import Inputs
-from tokenloom.tools.estimate import costs
-from tokenloom.tools.estimate.choosing import Choice, apply_weights, ratio, total
-from tokenloom.tools.estimate.flows import REPLICATES, Outcome
-from tokenloom.tools.estimate.packing import stream_counts
-from tokenloom.tools.estimate.sample import Sample
+from tokenloom.sinks.pack import shard_size
+from tokenloom.sinks.rows import arrange
+from tokenloom.tools.estimate.bars import Luck
+from tokenloom.tools.estimate.measure import Sample
+
+_TOTALS = ("documents", "tokens", "bytes", "pieces", "cut", "truncated", "truncated_tokens")
+_MOST_PACKED = 2**13
+"""The most documents that `best_fit` is tried on."""
 
 
-@dataclass(frozen=True)
-class Prediction:
-    counts: dict[str, Any]
-    """`streams` and `sources` as in `info`, and `bytes`. A leaf may be an array of replicates."""
-    arrays: dict[str, str]
-    work: costs.Work
-    digest: str | None = None
-    problems: list[str] = field(default_factory=list)
-    """That would stop the run."""
+class Selection:
+    """How many documents of the dataset each sampled document of one source stands for."""
+
+    def __init__(self, job: Job, number: int, sample: Sample, luck: Luck) -> None:
+        self._job, self._config, self.sample, self._luck = job, job.sources[number], sample, luck
+        records, self._owners = sample.records, sample.documents["record"]
+        weights = records["weight"] * luck.of_probes(sample.masses)[sample.probes]
+        self._taken = weights @ sample.taken
+        by_split = self._first(weights) if self._config.take == "first" else self._drawn(weights)
+        self.weights = by_split.sum(0)
+        """How many records that the job reads each sampled record stands for."""
+        self._offered = self.times = by_split.take(self._owners, axis=1)
+        """By split (rows) and sampled document (columns)."""
+        self.counts: dict[str, Any] = {"dropped": Counter(), "notes": {}}
+        for (*section, name), rows in sorted(sample.events.items()):
+            (self.counts[section[0]] if section else self.counts)[name] = self.weights[rows].sum()
+        self._kept = self._records_left()
+        self._apply_quotas()
+
+    def _drawn(self, weights: Array) -> Array:
+        rows, left = [], 1.0
+        for split in splits_of(self._job, self._config)[:-1]:
+            rows.append(self._luck.of_hashes(weights, self._job.splits[split] / left))
+            weights, left = weights - rows[-1], left - self._job.splits[split]
+        return np.array([*rows, weights])
+
+    def _first(self, weights: Array) -> Array:
+        """A split ends with the record that fills it, and so a little past its quota."""
+        quotas, sizes = self._config.quota.values(), weights * self.sample.taken + 1e-6
+        ends = np.cumsum([0.0, *(amount.count for amount in quotas)])
+        ends[1:] += [self._luck.of_boundary(self.sample.taken, weights) for _ in quotas]
+        ends[-1] = ends[-1] if self.sample.draw.is_spread else np.inf
+        inside = (np.maximum.accumulate(ends)[:, None] - np.cumsum(sizes)) / sizes + 1
+        return np.diff(inside.clip(0, 1), axis=0) * weights
+
+    def _apply_quotas(self) -> None:
+        for split, amount in self._config.quota.items():
+            had = self.total(amount.unit, split)
+            if self._config.take == "first":
+                had, self._taken = self._taken.clip(0), self._taken - amount.count
+            else:
+                self.resize(split, amount.unit, min(had, amount.count), QUOTA)
+            self.counts.setdefault("quotas", {})[split] = {
+                "unit": amount.unit,
+                "asked": amount.count,
+                "got": self.total(amount.unit, split),
+                "short": np.float64(max(amount.count - had, 0)),
+            }
+
+    def total(self, measure: Measure, split: str | None = None) -> np.float64:
+        return (self._within(split) @ self.sample.documents[measure]).sum()
+
+    def resize(self, split: str, measure: Measure, target: float, reason: str) -> None:
+        """Sample or repeat a split until it has `target`. Records that it loses go for `reason`."""
+        # The source that limits a mix is taken whole, whatever rounding says.
+        if abs(target - (had := self.total(measure, split))) < 1:
+            return
+        sizes, before = self.sample.documents[measure], self._within(split)
+        chosen = self._luck.of_hashes(before, target / had)
+        # The sample ends before the first document that does not fit.
+        target = max(target - self._luck.of_boundary(sizes, before.sum(0)), 0)
+        self.times = self.times - before + chosen * (target / ((chosen @ sizes).sum() or 1))
+        kept, self._kept = self._kept, self._records_left()
+        self.counts["dropped"][reason] += (kept - self._kept) * (target < had)
+
+    def described(self) -> dict[str, Any]:
+        """The source's counts, as `info` has them."""
+        dropped = {
+            name: n.round() for name, n in sorted(self.counts["dropped"].items()) if n >= 0.5
+        }
+        read = self._kept.round() + sum(dropped.values())
+        totals = {measure: self.total(measure) for measure in ("documents", "tokens")}
+        counts = {"read": read, "kept": self._kept.round(), **self.counts, **totals}
+        return counts | {"dropped": dropped}
+
+    def _within(self, split: str | None) -> Array:
+        return self.times if split is None else self.times * self.sample.in_split.get(split, 0)
+
+    def _records_left(self) -> np.float64:
+        """A record is kept if any of its documents is."""
+        left = np.minimum(self.times, self._offered)
+        if np.diff(self._owners).all():  # Each record is one document.
+            return left.sum()
+        firsts = np.flatnonzero(np.diff(self._owners, prepend=-1))
+        gone = np.multiply.reduceat(1 - left / self._offered.clip(1e-9), firsts, axis=1)
+        return (self._offered[:, firsts] * (1 - gone)).sum()
 
 
-def extrapolate(plan: Plan, samples: list[Sample], rng: np.random.Generator) -> Prediction:
-    job, summaries = plan.job, [sample.measured.summary for sample in samples]
-    # To the later stages, each sample is its source's only part.
-    stored = [
-        StoredPart(number, unit, plan.store / summary.part, summary, 0, 0)
-        for number, summary in enumerate(summaries)
-        for unit in plan.sources[number].inputs.units[:1]
-    ]
-    arrays = shard_writer(plan, Parts(stored, {}, Losses())).layout.arrays
-    catalog = make_catalog(job, stored)
-
-    choices, problems = list[Choice](), []
-    for number, sample in enumerate(samples):
-        choices.append(Choice(Outcome(plan, number, sample, catalog, rng), rng))
-        choices[-1].apply_quotas(job.sources[number])
-    try:
-        apply_weights(job, choices)
-    except TokenloomError as error:
-        problems.append(str(error))
-    flows = [flow for choice in choices for flow in choice.flows]
-    streams = {
-        name: stream_counts(job, [flow for flow in flows if flow.stream == name], rng)
-        for name in catalog.streams
-    }
-    each = list(zip(job.sources, choices, samples, [s.inputs for s in plan.sources], strict=True))
-    sources = {keys.name: _source(choice, own, inputs) for keys, choice, own, inputs in each}
-    parts = sum((choice.outcome.stored for choice in choices), np.zeros(REPLICATES))
-    sizes = costs.sizes(plan, arrays, streams, parts)
-
-    documents = sum(max(c.kept[0], total(c.flows, "documents")[0]) for c in choices)
-    order, write = costs.after_encoding(
-        documents, sizes["output"][0], costs.is_regrouped(plan, parts[0])
-    )
-    work = costs.Work(
-        start_up=sum(sample.measured.start_up for sample in samples),
-        encode=sum(
-            choice.outcome.total(sample.measured.seconds)[0] for _, choice, sample, _ in each
-        ),
-        units=sum(_units_read(choice, sample, inputs) for _, choice, sample, inputs in each),
-        order=order,
-        write=write,
-        shards=sum(stream["shards"][0] for stream in streams.values()),
-    )
-    dtypes = {name: array["dtype"] for name, array in arrays.items()}
-    counts = {"streams": streams, "sources": sources, "bytes": sizes}
-    return Prediction(counts, dtypes, work, problems=problems)
+def extrapolate(
+    job: Job, samples: list[Sample], streams: list[str], lucks: Iterable[Luck]
+) -> Iterator[tuple[list[Selection], dict[str, Any], list[str]]]:
+    """For each luck, the sources' selections, the streams' counts, and what would stop the run."""
+    totals = [np.tile(_totals(sample, job.pack), (len(sample.streams), 1)) for sample in samples]
+    routes, every = np.concatenate([s.streams.ravel() for s in samples]), np.concatenate(totals)
+    members = {name: np.flatnonzero(routes == number) for number, name in enumerate(streams)}
+    documents = {name: every[rows] for name, rows in members.items()}
+    for luck in lucks:
+        sources, problems = [Selection(job, n, s, luck) for n, s in enumerate(samples)], []
+        try:
+            _apply_weights(job, sources)
+        except TokenloomError as error:
+            problems.append(str(error))
+        times = np.concatenate([source.times.ravel() for source in sources])
+        counts = {n: _stream_counts(job, documents[n], times[rows]) for n, rows in members.items()}
+        yield sources, counts, problems
 
 
-def _source(choice: Choice, sample: Sample, inputs: Inputs) -> dict[str, Any]:
-    outcome, measured = choice.outcome, sample.measured
-    dropped = {
-        reason: count.round() for reason, count in sorted(choice.dropped.items()) if count[0] >= 0.5
-    }
-    read = outcome.read.round()
-    kept = np.maximum(choice.kept.round(), 0)
-    read[0] = kept[0] + sum(count[0] for count in dropped.values())
-    return {
-        "read": read,
-        "kept": kept,
-        "dropped": dropped,
-        "notes": {
-            note: outcome.total(1, own) for note, own in sorted(measured.notes.items()) if len(own)
-        },
-        "repaired": outcome.total(measured.repaired),
-        "documents": total(choice.flows, "documents"),
-        "tokens": total(choice.flows, "tokens"),
-        "files": len(inputs.files),
-        "bytes": sum(file.size for file in inputs.files),
-        "revisions": inputs.listing.revisions,
-        **choice.entries,
-        "dropped_shares": {reason: ratio(count, read) for reason, count in dropped.items()},
-    }
+def _apply_weights(job: Job, sources: list[Selection]) -> None:
+    """Raises, as a run would, if a source with a weight has nothing to give."""
+    measure: Measure = "tokens" if job.tokenizer else "bytes"
+    have = [math.ceil(source.total(measure, "train")) for source in sources]
+    for number, (share, due) in amounts_due(job, have).items():
+        (source := sources[number]).resize("train", measure, due, BUDGET)
+        got = {unit: source.total(unit, "train") for unit in ("tokens", measure)}
+        epochs = got[measure] / max(have[number], 1)
+        source.counts["mix"] = {"share": np.float64(share), **got, "epochs": epochs}
 
 
-def _units_read(choice: Choice, sample: Sample, inputs: Inputs) -> float:
-    measured = sample.measured
-    used = choice.outcome.total(measured.costs)[0] / max(measured.weights @ measured.costs, 1)
-    return min(len(inputs.units), 1) if sample.is_whole else len(inputs.units) * sample.reach * used
+def _stream_counts(job: Job, documents: Array, times: Array) -> dict[str, Any]:
+    """The counts of a stream, as `info` has them, and its `bytes` of text.
+
+    `documents` are sampled ones, by their `_TOTALS`, and `times` is how often each comes in it.
+    """
+    counts = dict(zip(_TOTALS, (times @ documents).round(), strict=True))
+    tokens, row = counts["tokens"], job.pack.seq_len or 1
+    rows = np.ceil(tokens / row)
+    if job.pack.kind == "pad":
+        rows = max(rows, counts["pieces"])
+    elif job.pack.kind == "best_fit" and counts["documents"]:
+        padding = _padding(documents[:, _TOTALS.index("tokens")], times, job.pack)
+        rows = max(rows, np.round((tokens + padding) / row))
+    size = rows * row if job.tokenizer else counts["bytes"]
+    shards = np.ceil(size / shard_size(job.shard_tokens, job.pack.seq_len))
+    rest = {"rows": rows * bool(job.pack.seq_len), "padding": rows * row - tokens, "shards": shards}
+    return counts | rest
+
+
+def _padding(lengths: Array, times: Array, pack: PackConfig) -> float:
+    """Runs the real packer on documents that are taken from the sample as often as they come."""
+    documents, row = times.sum(), pack.seq_len or 1
+    count = min(round(documents), _MOST_PACKED)
+    chosen = np.searchsorted(np.cumsum(times), (np.arange(count) + 0.5) * (documents / count))
+    # A piece that fills its row has no say in the rest.
+    tails = (lengths[chosen].astype(np.int64) - 1) % row + 1
+    rows = arrange(tails, pack, None)["position"][-1] // row + 1
+    # The last row is half empty on average, and it comes once, however many documents there are.
+    return max((rows - 0.5) * row - tails.sum(), 0) * documents / count + row / 2
+
+
+def _totals(sample: Sample, pack: PackConfig) -> Array:
+    """What each sampled document (rows) adds to each of a stream's `_TOTALS`."""
+    ones, length, size, lost = (sample.documents[n] for n in (*_TOTALS[:3], "lost"))
+    row = pack.seq_len or np.inf
+    if pack.end_to_end:
+        pieces, cut = ones, ((length - 1) / row).clip(0, 1)
+    else:
+        pieces, cut = np.ceil(length / row), (length > row) | (lost > 0)
+    return np.stack([ones, length, size, pieces, cut, lost > 0, lost], axis=1, dtype=float)

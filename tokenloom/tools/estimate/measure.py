@@ -1,103 +1,181 @@
-"""Puts picked records through the real steps and tokenizer, into a part of their own."""
+"""Runs the job's stages on drawn samples, and notes what becomes of each record."""
 
+import pickle
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from tokenloom.arrays import Array, Ints, offsets_of
-from tokenloom.config.amounts import Measure
-from tokenloom.executors.repartition import batches
-from tokenloom.parts.append import append
-from tokenloom.parts.part import PartWriter, Summary
-from tokenloom.pipeline.plan import SourcePlan
-from tokenloom.readers.units import Block, Unit, join_pieces
+from tokenloom.arrays import Array, Ints, with_columns
+from tokenloom.config.amounts import MEASURES
+from tokenloom.config.job import OnErrorConfig
+from tokenloom.corpus.catalog import make_catalog, splits_of
+from tokenloom.corpus.references import DropReferences
+from tokenloom.corpus.tables import DETAILS, Corpus, TableStep, column
+from tokenloom.executors.base import Executor
+from tokenloom.executors.repartition import Repartitioner
+from tokenloom.pipeline.cache import UnitCache
+from tokenloom.pipeline.plan import Plan
+from tokenloom.pipeline.reuse import Reuse
+from tokenloom.pipeline.stages import Parts, StageRunner
+from tokenloom.pipeline.worker import StageWorker, Task
+from tokenloom.progress import Reporter, Stopwatch
 from tokenloom.steps.documents import Documents
-from tokenloom.storage.location import Location
-from tokenloom.tools.estimate.probes import Pick
-from tokenloom.tools.estimate.stretches import RECORD_COST, costs_of
+from tokenloom.steps.step import Context
+from tokenloom.tools.estimate.draw import Draw
+
+Events = dict[tuple[str, ...], list[int]]
+"""For a path in a source's counts, such as ("dropped", "empty"), the records that add to it."""
+_COLUMNS = ("source", "route", "reason", "length", "lost", *MEASURES)
+
+
+class _BlockLog(NamedTuple):
+    read: int
+    records: Ints
+    """The record of each document that is left."""
+    events: Events
+    seconds: Array
+    """On the CPU, and by the clock."""
+
+
+class _LoggingWorker(StageWorker):
+    """Writes a log of its blocks beside each part, since a part's summary has only totals."""
+
+    def documents(self, task: Task, cache: UnitCache) -> Iterator[Documents]:
+        blocks, log, started = super().documents(task, cache), [], _clocks()
+        for documents in blocks:
+            yield documents
+            block, records = documents.ledger.block, documents.records
+            events: Events = {("repaired",): block.records.repaired}
+            events |= {("notes", n): records[have].tolist() for n, have in documents.notes.items()}
+            for record, reason in documents.dropped_records().items():
+                events.setdefault(("dropped", reason), []).append(record)
+            log.append(_BlockLog(len(block), records, events, _clocks() - started))
+            started = _clocks()
+        (self.store / f"{task.stem}.log").write(pickle.dumps(log))
+
+
+def _clocks() -> Array:
+    return np.array([time.process_time(), time.monotonic()])
 
 
 @dataclass(frozen=True)
-class Measured:
-    """The arrays have a value for each record, by the number that the part gives it."""
+class Sample:
+    """A source's draw after the pipeline, up to where the job's splits are drawn."""
 
-    summary: Summary
-    weights: Array
+    draw: Draw
+    records: Array
+    """The draw's records, as far as they were read."""
     probes: Ints
-    costs: Ints
+    """The probe of each record."""
+    masses: Array
+    """The share of the input that each probe stands for."""
+    events: dict[tuple[str, ...], Ints]
     taken: Array
-    """Of a `take: first` quota."""
-    seconds: Array
-    """Of CPU, to read and encode it."""
-    repaired: Array
-    drops: dict[int, str]
-    notes: dict[str, Ints]
-    """The record of each document that has the note."""
+    """What each record uses of a `take: first` quota."""
+    documents: dict[str, Array]
+    """For the documents that are kept: their `MEASURES`, the tokens `lost`, and their `record`."""
+    streams: Ints
+    """The number of each document's stream (columns), if drawn for each of the source's splits (rows)."""
+    in_split: dict[str, Array]
+    """For each split, which of `streams` belong to it. A step may overrule the draw."""
+    rate: Array
+    """The stages' seconds for each byte of cost: on the CPU, and by the clock."""
     start_up: float
-    """The seconds that steps took to load what they need."""
+    """The seconds that the steps took to load what they need."""
 
-    @property
-    def text_bytes(self) -> int:
-        return int((self.costs - RECORD_COST).sum())
+
+def row_steps(plan: Plan) -> list[TableStep]:
+    """The table steps that judge each document alone, and so work on a sample as they are."""
+    dropping = [step for step in plan.table_steps if isinstance(step, DropReferences)]
+    return [*dropping, *plan.sink.table_steps]
 
 
 def measure(
-    picks: Iterable[Pick],
-    treatment: SourcePlan,
-    encode: Callable[[Block], Documents],
-    to: Location,
-    advance: Callable[[int], None],
-    quota: Measure | None,
-    stop: float = np.inf,
-) -> Measured:
-    """Ends with the record that brings what is taken of the `quota` to `stop`."""
-    columns: dict[str, list[Array]] = defaultdict(list)
-    notes: dict[str, list[Ints]] = defaultdict(list)
-    drops, count, start_up = dict[int, str](), 0, 0.0
-    size = treatment.inputs.request.block_bytes if np.isinf(stop) else 0
-    with to.create() as file:
-        part = PartWriter(to, file, treatment.inputs.request.block_bytes)
-        for some in batches(picks, lambda pick: costs_of(pick.records).sum(), size):
-            block = block_of(some, count, treatment)
-            start = time.process_time()
-            encoded = encode(block)
-            if not count:  # Steps load what they need on first use, which a run pays for only once.
-                first, start = time.process_time() - start, time.process_time()
-                encode(block)
-                start_up = max(first - (time.process_time() - start), 0)
-            sizes = encoded.sizes(quota or "documents")
-            taken = np.bincount(encoded.records, sizes, len(block))
-            if (filler := np.searchsorted(np.cumsum(taken), stop)) < len(block) - 1:
-                encoded = encode(block := block.between(0, int(filler) + 1))
-            append(encoded, part)
-            costs = costs_of(block.records)
-            own = {
-                name: np.concatenate([getattr(pick, name) for pick in some])[: len(block)]
-                for name in ("weights", "probes", "seconds")
-            }
-            own["seconds"] += (time.process_time() - start) * costs / costs.sum()
-            own |= {"costs": costs, "taken": taken[: len(block)]}
-            own["repaired"] = np.isin(np.arange(len(block)), block.records.repaired)
-            for name, values in own.items():
-                columns[name].append(values)
-            drops |= {count + row: reason for row, reason in encoded.dropped_records().items()}
-            for note, have in encoded.notes.items():
-                notes[note].append(count + encoded.records[have])
-            count += len(block)
-            advance(int(costs.sum()))
-            if (stop := stop - taken.sum()) <= 0:
-                break
-        summary = part.finish([], {})
-    names = "weights", "probes", "costs", "taken", "seconds", "repaired"
-    whole = {name: np.concatenate([np.empty(0, np.int64), *columns[name]]) for name in names}
-    noted = {note: np.concatenate(records) for note, records in notes.items()}
-    return Measured(summary, **whole, drops=drops, notes=noted, start_up=start_up)
+    plan: Plan, draws: list[Draw], context: Context, executor: Executor, report: Reporter
+) -> tuple[list[Sample], Parts]:
+    """Run the stages and the `row_steps` on a draw of each source. Parts of earlier calls are reused."""
+    job, tuning = plan.job, plan.job.tuning
+    # A bad record may lie past a quota, where it is no error. Too many get a warning instead.
+    pairs = zip(draws, job.sources, strict=True)
+    overshoots = any(draw.is_spread and source.take == "first" for draw, source in pairs)
+    on_error = OnErrorConfig(kind="skip" if overshoots else job.on_error.kind, max_share=1)
+    job = job.model_copy(update={"on_error": on_error})
+    plan = replace(plan, job=job, sources=[draw.source for draw in draws])
+    repartition = Repartitioner(executor, plan.scratch, tuning.fan_out, tuning.group_bytes, report)
+    parts = StageRunner(plan, context, repartition, Reuse(plan), Stopwatch(), _LoggingWorker)()
+
+    catalog, steps = make_catalog(job, parts.parts), row_steps(plan)
+    wanted = DETAILS | {"lost": 0} | {n: v for step in steps for n, v in step.columns.items()}
+    corpus = Corpus.load(job, catalog, repartition, parts.counts, wanted).map(_with_taken)
+    for step in steps:
+        corpus = step(corpus)
+    tables, nothing = [load() for load in corpus.tables], np.empty(0, np.int64)
+    table = {n: np.concatenate([nothing, *(column(t, n) for t in tables)]) for n in _COLUMNS}
+    samples = []
+    for number, draw in enumerate(draws):
+        of_source = {name: values[table["source"] == number] for name, values in table.items()}
+        samples.append(_sample(draw, [*_logs(plan, parts, number)], of_source, corpus, number))
+    return samples, parts
 
 
-def block_of(picks: list[Pick], first: int, treatment: SourcePlan) -> Block:
-    numbers = first + offsets_of([len(pick.weights) for pick in picks])
-    pieces = [(pick.records, position, numbers[position]) for position, pick in enumerate(picks)]
-    return join_pieces(pieces, Unit(tuple(pick.span for pick in picks)), treatment.inputs.request)
+def _with_taken(table: pa.Table) -> pa.Table:
+    """Add the measures that `take: first` counts, which it does before a packer cuts anything short."""
+    return with_columns(table, tokens=table["length"], documents=np.ones(len(table), np.int64))
+
+
+def _sample(
+    draw: Draw, logs: list[list[_BlockLog]], table: dict[str, Array], corpus: Corpus, source: int
+) -> Sample:
+    events: Events = defaultdict(list, {("repaired",): []})
+    owners, count = [np.empty(0, np.int64)], 0
+    for block in logs[-1]:
+        for path, rows in block.events.items():
+            events[path] += [count + row for row in rows]
+        owners.append(count + block.records)
+        count += block.read
+    records, owner, kept = draw.records[:count], np.concatenate(owners), table["reason"] == 0
+    is_gone = ~np.isin(owner, owner[kept])
+    for record, reason in dict(zip(owner[is_gone], table["reason"][is_gone], strict=True)).items():
+        events["dropped", corpus.reasons[reason]].append(record)
+
+    catalog, config = corpus.catalog, corpus.job.sources[source]
+    measure = next((amount.unit for amount in config.quota.values()), "documents")
+    sizes = table | {"tokens": table["length"]}
+    documents = {name: sizes[name][kept].astype(float) for name in (*MEASURES, "lost")}
+    streams = catalog.routes[table["route"][kept]].T[: len(splits_of(corpus.job, config))].copy()
+    probes = np.unique(records["probe"], return_inverse=True)[1]
+    return Sample(
+        draw,
+        records,
+        probes,
+        np.bincount(probes, records["mass"]),
+        {path: np.array(rows, np.int64) for path, rows in events.items()},
+        np.bincount(owner, table[measure], count),
+        documents | {"record": owner[kept]},
+        streams,
+        {split: (np.array(catalog.splits) == split)[streams] for split in set(catalog.splits)},
+        *_pace(logs, records["cost"]),
+    )
+
+
+def _logs(plan: Plan, parts: Parts, source: int) -> Iterator[list[_BlockLog]]:
+    """For each stage of a source, the logs of its blocks in the input's order."""
+    units = sum(part.source == source and bool(part.summary.part) for part in parts.parts)
+    for stage in range(len(plan.sources[source].stages)):
+        files = (plan.store / f"{plan.part_stem(source, stage, n)}.log" for n in range(units))
+        yield [block for file in files for block in pickle.loads(file.read())]
+
+
+def _pace(logs: list[list[_BlockLog]], costs: Array) -> tuple[Array, float]:
+    """The rate of the median block. What the slowest took beyond that went on loading."""
+    if not len(costs):
+        return np.zeros(2), 0
+    sizes = np.add.reduceat(costs, np.cumsum([0, *(block.read for block in logs[0][:-1])]))
+    seconds = np.sum([[block.seconds for block in log] for log in logs], axis=0)
+    rate = np.median(seconds / sizes[:, None], axis=0)
+    return rate, max(seconds[:, 0] - rate[0] * sizes)

@@ -1,41 +1,66 @@
 """Estimates a job: plan, sample, extrapolate. Only a temporary folder is written to."""
 
-import os
+import math
 import tempfile
 import time
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 
 from tokenloom.config.load import JobLike, load_job
-from tokenloom.dataset.manifest import DOCUMENTS_VERSION, TOKENS_VERSION
-from tokenloom.pipeline import pace, preflight
+from tokenloom.corpus.catalog import make_catalog
+from tokenloom.dataset.manifest import Manifest
+from tokenloom.dataset.reader import Dataset
+from tokenloom.executors.choose import EngineChoice, cores
+from tokenloom.executors.shared import Engines
+from tokenloom.pipeline import preflight
+from tokenloom.pipeline.build import build, shard_writer
 from tokenloom.pipeline.contamination import write_contamination
+from tokenloom.pipeline.output import Output
 from tokenloom.pipeline.plan import WORK_FOLDER, Plan
 from tokenloom.pipeline.planner import make_plan
+from tokenloom.pipeline.stages import Parts
 from tokenloom.progress import Reporter
 from tokenloom.steps.step import Context
 from tokenloom.storage.checksums import SummedFolder
 from tokenloom.storage.location import Location
 from tokenloom.tools.estimate import remarks
-from tokenloom.tools.estimate.bars import CONFIDENCE, errors_of, values_of
-from tokenloom.tools.estimate.costs import TIME_ERROR
+from tokenloom.tools.estimate.bars import CONFIDENCE, Luck, values_and_errors
+from tokenloom.tools.estimate.costs import TIME_ERROR, Costs, Work
 from tokenloom.tools.estimate.extrapolate import extrapolate
-from tokenloom.tools.estimate.rehearse import rehearse
-from tokenloom.tools.estimate.sample import Sample, Sampler
+from tokenloom.tools.estimate.measure import Sample
+from tokenloom.tools.estimate.pieces import RECORD_COST
+from tokenloom.tools.estimate.sample import Sampler
 from tokenloom.usercode.modules import user_imports
 
-if TYPE_CHECKING:
-    from tokenloom.steps.contamination.index import Finder
-
-_LARGEST, _SECONDS = 48e6, 3
-"""By default a source's sample is so many bytes, or what should take so long to encode."""
-_MOST_SECONDS = 30
-"""Only steps that would take longer let the clock decide, so the same job gives the same sample."""
-_MOST_REHEARSED = 2**26
+_MOST_BUILT = 2**26
 """Tokens. A larger budget may repeat a small input until it fills the temporary folder."""
+_REPLICATES, _FEWEST_REPLICATES, _MOST_RECORDS = 200, 12, 1e6
+"""There are fewer replicates if they would go through more records than this in all."""
+
+
+class _WithoutRay(EngineChoice):
+    """This process or this machine's cores. Steps that ask for a GPU run in this process."""
+
+    @property
+    def cluster(self) -> None:
+        return None
+
+    def engine_for(self, seconds: float) -> str:
+        return "local" if self.break_even < seconds < math.inf else "inline"
+
+
+@dataclass(frozen=True)
+class _Prediction:
+    info: dict[str, Any]
+    """As `Dataset.info` gives it. Its `streams` and `sources` are not used."""
+    counts: list[dict[str, Any]]
+    """`streams`, `sources` and `bytes`: as estimated, and then in each replicate."""
+    work: Work
+    problems: list[str]
+    """What would stop the run."""
 
 
 def predict(
@@ -47,99 +72,119 @@ def predict(
     quiet: bool = False,
 ) -> dict[str, Any]:
     """What `tokenloom estimate --json` prints. `sample` is bytes of text, for each source."""
-    report, keys, rng = Reporter(quiet), load_job(job, overrides), np.random.default_rng(seed)
-    with tempfile.TemporaryDirectory(prefix="tokenloom-") as folder, user_imports():
+    report, config, rng = Reporter(quiet), load_job(job, overrides), np.random.default_rng(seed)
+    with (
+        tempfile.TemporaryDirectory(prefix="tokenloom-") as folder,
+        user_imports(),
+        Engines(_WithoutRay(), report) as engines,
+    ):
         started, output = time.process_time(), Location.of(folder) / "output"
-        # Planned for its own output, since a run does not take that for input.
-        real = make_plan(
-            keys.model_copy(update={"output": keys.output or output.url}), None, report
-        )
-        parts = output / WORK_FOLDER
-        plan = replace(real, output=output, store=parts, scratch=parts / "scratch")
-        fast = preflight.use_fast_path(plan, report)
-        finder, benchmarks = _benchmarks(plan)
-        start_up = time.process_time() - started
-        samples = _samples(plan, fast, finder, sample, rng, report)
-        if samples:
-            prediction = extrapolate(plan, samples, rng)
+        # Planned for the job's real output, since a run does not take that for input.
+        with_output = config.model_copy(update={"output": config.output or output.url})
+        real = make_plan(with_output, None, report)
+        store = output / WORK_FOLDER
+        plan = replace(real, output=output, store=store, scratch=store / "scratch", exports=[])
+        context = Context(plan.tokenizer, preflight.use_fast_path(plan, report), config.seed)
+        sampled = replace(plan, store=Location.of(folder) / "sample")
+        benchmarks = _index_benchmarks(sampled, context)
+        start_up, sampler = time.process_time() - started, Sampler(sampled, context, engines, rng)
+        draws, samples = sampler.draws(sample), list[Sample]()
+        is_vast = config.budget and config.budget.count > _MOST_BUILT
+        if is_vast or any(draw.is_spread for draw in draws):
+            samples, parts = sampler.measured(draws, report)
+            prediction = _extrapolated(sampled, samples, parts, rng)
         else:
-            prediction, benchmarks = rehearse(plan)
+            prediction = _built(plan, engines)
 
-    workers = workers or _cores()
-    work = replace(prediction.work, start_up=prediction.work.start_up + start_up)
-    seconds = {stage: round(float(own), 2) for stage, own in work.seconds(workers).items()}
-    probes = min((len(own.masses) for own in samples if not own.is_whole), default=0)
-    errors = errors_of(prediction.counts, probes)
-    errors["seconds"] = {stage: round(own * TIME_ERROR, 2) for stage, own in seconds.items()}
-    values = values_of(prediction.counts)
+    for counts in prediction.counts:
+        for source in counts["sources"].values():
+            shares = {why: np.float64(n / source["read"]) for why, n in source["dropped"].items()}
+            source["dropped_shares"] = shares
+    probes = [len(each.masses) for each in samples if each.draw.is_spread]
+    values, errors = values_and_errors(
+        prediction.counts, min(filter(None, probes), default=math.inf)
+    )
+    workers, work = workers or cores(), prediction.work
+    phases = replace(work, start_up=work.start_up + start_up).seconds(workers)
+    errors["seconds"] = {name: round(float(n) * TIME_ERROR, 2) for name, n in phases.items()}
     result = {
-        "digest": prediction.digest,
-        "streams": values["streams"],
-        "sources": values["sources"],
-        "benchmarks": benchmarks,
-        "tokenizer": plan.tokenizer
-        and {k: v for k, v in plan.tokenizer.describe().items() if k != "files"},
-        "seq_len": keys.pack.seq_len,
-        "arrays": prediction.arrays,
-        "limit": None,
-        "format_version": TOKENS_VERSION if plan.tokenizer else DOCUMENTS_VERSION,
+        **prediction.info,
+        **values,
+        "benchmarks": benchmarks if samples else prediction.info["benchmarks"],
         "exact": not samples,
-        "bytes": values["bytes"],
-        "seconds": seconds,
+        "seconds": {name: round(float(seconds), 2) for name, seconds in phases.items()},
         "workers": workers,
         "confidence": CONFIDENCE,
         "errors": errors,
-        "sample": {s.name: _described(own) for s, own in zip(keys.sources, samples, strict=False)},
+        "sample": {each.draw.source.config.name: _described(each) for each in samples},
     }
     result["warnings"] = [*prediction.problems, *remarks.warnings(real, samples, result)]
     result["unknown"] = list(remarks.unknowns(real, samples))
     return result
 
 
-def _benchmarks(plan: Plan) -> tuple["Finder | None", dict[str, Any]]:
-    """Also what `info` says of them, but for what only the whole input can show."""
+def _index_benchmarks(plan: Plan, context: Context) -> dict[str, Any]:
+    """Give `context` their index, and return as much of their `info` as needs no input."""
     if not plan.benchmarks:
-        return None, {}
+        return {}
     from tokenloom.steps.contamination.index import build_index
 
-    finder, items = build_index(plan.benchmarks, plan.store / "benchmarks.sample")
+    context.finder, items = build_index(plan.benchmarks, plan.store / "benchmarks")
     counts = write_contamination([], [], items, SummedFolder(plan.store))
-    return finder, {name: {**own, "found": None, "records": None} for name, own in counts.items()}
+    return {name: {**each, "found": None, "records": None} for name, each in counts.items()}
 
 
-def _samples(
-    plan: Plan,
-    fast: bool,
-    finder: "Finder | None",
-    size: float | None,
-    rng: np.random.Generator,
-    report: Reporter,
-) -> list[Sample]:
-    """None if the job is small enough to run."""
-    context = Context(plan.tokenizer, fast, plan.job.seed, finder)
-    samplers = []
-    for number in range(len(plan.sources)):
-        usual = min(_LARGEST, _SECONDS / pace.guess(plan.sources[number], context))
-        samplers.append(Sampler(plan, number, size or usual, context, rng))
-        if not size:
-            samplers[-1].shrink_to(_MOST_SECONDS)
-    with report.progress("sample", int(sum(own.budget for own in samplers))) as advance:
-        for sampler in samplers:
-            sampler.advance = advance
-        asked = plan.job.budget.count if plan.job.budget else 0
-        if asked <= _MOST_REHEARSED and all(sampler.is_small for sampler in samplers):
-            return []
-        return [sampler.sample() for sampler in samplers]
+def _built(plan: Plan, engines: Engines) -> _Prediction:
+    """Run a job that is smaller than its sample."""
+    manifest, run = build(plan, engines, Output(plan, overwrite=True), Reporter(quiet=True))
+    info, clock, units = Dataset(plan.output, manifest).info(), run["seconds"], run["parts"]["made"]
+    counts = {key: info[key] for key in ("streams", "sources")}
+    counts["bytes"] = {
+        "output": sum(file["size"] for file in manifest["files"].values()),
+        "scratch": sum(plan.store.files().values()),
+    }
+    shards = sum(stream["shards"] for stream in info["streams"].values())
+    encode = clock["encode"] * min(run["workers"], units)
+    work = Work(0, encode, units, clock["order"], clock["write"], shards)
+    return _Prediction(info, [counts, counts], work, [])
+
+
+def _extrapolated(
+    plan: Plan, samples: list[Sample], parts: Parts, rng: np.random.Generator
+) -> _Prediction:
+    catalog = make_catalog(job := plan.job, parts.parts)
+    described = plan.sink.describe(shard_writer(plan, parts))
+    empty: dict[str, Any] = {
+        "digest": None,
+        "job": {},
+        "streams": {},
+        "sources": {},
+        "benchmarks": {},
+    }
+    info = Dataset(plan.output, cast(Manifest, empty | described)).info()
+    costs, trees = Costs(plan, catalog, described["arrays"]), list[dict[str, Any]]()
+    affordable = _MOST_RECORDS / max(sum(len(sample.records) for sample in samples), 1)
+    lucks = [Luck(None)] + [Luck(rng)] * int(np.clip(affordable, _FEWEST_REPLICATES, _REPLICATES))
+    for sources, streams, problems in extrapolate(job, samples, catalog.streams, lucks):
+        sizes, work = costs(sources, streams)
+        if not trees:
+            prediction = _Prediction(info, trees, work, problems)
+        for stream in streams.values():
+            del stream["bytes"]
+        counts = zip(parts.counts.items(), sources, strict=True)
+        scaled = {name: measured | source.described() for (name, measured), source in counts}
+        trees.append({"streams": streams, "sources": scaled, "bytes": sizes})
+    if job.pack.end_to_end:  # Where the last row ends is anyone's guess.
+        for name, stream in trees[0]["streams"].items():
+            stream["padding"] = np.mean([tree["streams"][name]["padding"] for tree in trees])
+    return prediction
 
 
 def _described(sample: Sample) -> dict[str, Any]:
+    draw = sample.draw
     return {
-        "records": len(sample.measured.weights),
-        "bytes": sample.measured.text_bytes,
-        "probes": len(sample.masses),
-        "coverage": "whole" if sample.is_whole else "starts" if sample.cut else "spread",
+        "records": len(sample.records),
+        "bytes": int((sample.records["cost"] - RECORD_COST).sum()),
+        "probes": len(sample.masses) * draw.is_spread,
+        "coverage": "starts" if draw.cut else "spread" if draw.is_spread else "whole",
     }
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

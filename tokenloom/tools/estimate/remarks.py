@@ -7,24 +7,30 @@ from pathlib import Path
 from typing import Any
 
 from tokenloom.config.job import Job
-from tokenloom.corpus.quotas import QUOTA
+from tokenloom.corpus.copies import NumberCopies
+from tokenloom.corpus.dedup import Dedup
+from tokenloom.corpus.first import TakeFirst
+from tokenloom.corpus.quotas import QUOTA, Quotas
 from tokenloom.corpus.references import REFERENCE
-from tokenloom.corpus.weights import BUDGET
+from tokenloom.corpus.splits import Splits
+from tokenloom.corpus.weights import BUDGET, Weights
 from tokenloom.pipeline.plan import Plan
 from tokenloom.steps.documents import BAD_RECORD
 from tokenloom.terminal import amount, size
-from tokenloom.tools.estimate.sample import Sample
-from tokenloom.tools.estimate.stretches import Batch, OwnUnit, RowGroup, WholeFile
+from tokenloom.tools.estimate.measure import Sample, row_steps
+from tokenloom.tools.estimate.pieces import ArrowBatch, Piece, RowGroup, WholeFile
 
 _NEARLY_ALL, _MANY_EPOCHS, _ROUGH = 0.9, 4, 0.1
 _ASKED_FOR = (QUOTA, BUDGET, REFERENCE, "sample")
+_ALLOWED_FOR = (TakeFirst, Splits, NumberCopies, Quotas, Weights, Dedup)
+"""The table steps that `extrapolate` gives chances for, that change no count, or that have a remark."""
 _BLIND = "The error bars hold only if the rest is like them"
 _CUT = {
     WholeFile: "only the starts of its files were read, since compressed files, CSV, JSON arrays "
     f"and paragraphs cannot be entered halfway. {_BLIND}.",
     RowGroup: f"only the starts of its large row groups were read. {_BLIND}.",
-    Batch: f"only the starts of its large batches were read. {_BLIND}.",
-    OwnUnit: "some of its units were too long to read to the end, and nothing tells how long they "
+    ArrowBatch: f"only the starts of its large batches were read. {_BLIND}.",
+    Piece: "some of its units were too long to read to the end, and nothing tells how long they "
     "are. Its counts are lower bounds: give the source smaller units, or raise --sample.",
 }
 
@@ -32,7 +38,7 @@ _CUT = {
 def warnings(plan: Plan, samples: list[Sample], result: dict[str, Any]) -> Iterator[str]:
     job, errors = plan.job, result["errors"]
     for number, (name, source) in enumerate(result["sources"].items()):
-        is_endless = bool(samples) and OwnUnit in samples[number].cut
+        is_endless = bool(samples) and Piece in samples[number].draw.cut
         yield from _drops(job, name, source)
         for split, quota in {} if is_endless else source.get("quotas", {}).items():
             short, error = quota["short"], errors["sources"][name]["quotas"][split]["short"]
@@ -44,9 +50,10 @@ def warnings(plan: Plan, samples: list[Sample], result: dict[str, Any]) -> Itera
                 yield f"{name} may not meet {asked}: it has about that much in all."
         if (epochs := source.get("mix", {}).get("epochs", 0)) > _MANY_EPOCHS:
             yield f"{name} is repeated {epochs:.1f} times to give its share of the budget."
-        tokens, error = source["tokens"], errors["sources"][name]["tokens"]
-        if error > _ROUGH * tokens > 0:
-            yield f"{name}: its tokens are only known to {error / tokens:.0%}. Raise --sample."
+        measure = "tokens" if job.tokenizer else "documents"
+        count, error = source[measure], errors["sources"][name][measure]
+        if error > _ROUGH * count > 0:
+            yield f"{name}: its {measure} are only known to {error / count:.0%}. Raise --sample."
     for name, stream in result["streams"].items():
         if stream["documents"] <= errors["streams"][name]["documents"]:
             yield f"{name} {'will' if result['exact'] else 'may'} be empty."
@@ -64,7 +71,7 @@ def _drops(job: Job, name: str, source: dict[str, Any]) -> Iterator[str]:
     by_step = Counter[str]()
     for reason, share in source["dropped_shares"].items():
         by_step[reason.partition(".")[0]] += share
-    unasked = Counter({step: own for step, own in by_step.items() if step not in _ASKED_FOR})
+    unasked = Counter({step: share for step, share in by_step.items() if step not in _ASKED_FOR})
     offered = 1 - sum(by_step[step] for step in _ASKED_FOR if step == "sample")
     if unasked and unasked.total() >= _NEARLY_ALL * offered:
         step, share = unasked.most_common(1)[0]
@@ -82,12 +89,25 @@ def _drops(job: Job, name: str, source: dict[str, Any]) -> Iterator[str]:
 def unknowns(plan: Plan, samples: list[Sample]) -> Iterator[str]:
     job = plan.job
     for source, sample in zip(job.sources, samples, strict=False):
-        yield from (f"{source.name}: {said}" for kind, said in _CUT.items() if kind in sample.cut)
+        yield from (
+            f"{source.name}: {said}" for kind, said in _CUT.items() if kind in sample.draw.cut
+        )
     if samples and job.dedup.kind != "none":
         yield (
             "Duplicates: a sample seldom holds both copies, so none are taken off. "
             "The run will have that much less to choose from."
         )
+    barriers = (each.barrier.name for each in plan.rounds if each.barrier and samples)
+    for name in dict.fromkeys(barriers):
+        yield (
+            f"The corpus step {name} saw only the sample. What it does by comparing documents, such "
+            "as dropping copies or capping a group, may differ on the whole input."
+        )
+    for step in plan.table_steps if samples else ():
+        if not isinstance(step, _ALLOWED_FOR) and step not in row_steps(plan):
+            yield f"The corpus step {type(step).__name__}, which was left out."
+    if samples and not plan.tokenizer:
+        yield "How well the output compresses. Its size may be off by far more than its bar."
     if samples and plan.benchmarks:
         yield "Which benchmark items the input holds. Only the share of records that they drop is given."
     if samples:

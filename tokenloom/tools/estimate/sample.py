@@ -1,144 +1,93 @@
-"""Decides how a source is read: whole if it is small, else by probes, and only as far as it is used."""
+"""Decides how much of each source to draw, and from where: all of a small one, or else probes."""
 
-import time
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tokenloom.arrays import Array
 from tokenloom.corpus.first import Waves
-from tokenloom.errors import JobError
-from tokenloom.pipeline.plan import Plan
-from tokenloom.readers.units import Block
-from tokenloom.steps.documents import Documents
-from tokenloom.steps.step import Chain, Context
-from tokenloom.tools.estimate.measure import Measured, block_of, measure
-from tokenloom.tools.estimate.probes import Draw, Pick
-from tokenloom.tools.estimate.stretches import costs_of
+from tokenloom.executors.shared import Engines
+from tokenloom.pipeline import pace
+from tokenloom.pipeline.plan import Plan, Round
+from tokenloom.pipeline.stages import Parts
+from tokenloom.progress import Reporter
+from tokenloom.steps.step import Context
+from tokenloom.tools.estimate.draw import Draw, Drawer
+from tokenloom.tools.estimate.measure import Sample, measure
 
-if TYPE_CHECKING:
-    pass
-
-_MOST_IN_STORE = 2
-"""Files this many times the size of the sample are not tried whole."""
-_TRIAL = 2**15
-"""Bytes on which the steps are timed."""
+_SMALLEST, _LARGEST, _SECONDS = 3e6, 48e6, 3
+"""By default a source's sample is what should take so many seconds, within these sizes."""
+_MOST_SECONDS, _TRIAL = 30, 2**16
+"""Only if a trial of this size shows that steps would take longer does the clock have a say."""
 _MARGIN = 1.5
 """How far past the expected end of a `take: first` quota the probes go."""
 
 
-@dataclass(frozen=True)
-class Sample:
-    measured: Measured
-    masses: Array
-    """How much of the input each probe stands for. There are none if all of it was read."""
-    reach: float = 1
-    cut: set[type] = field(default_factory=set)
-
-    @property
-    def is_whole(self) -> bool:
-        return not len(self.masses)
-
-
 @dataclass
 class Sampler:
-    """Of one source."""
+    """Samples the sources of a plan whose store is a temporary folder."""
 
     plan: Plan
-    source: int
-    budget: float
     context: Context
+    engines: Engines
     rng: np.random.Generator
-    advance: Callable[[int], None] = lambda amount: None
 
-    def __post_init__(self) -> None:
-        keys = self.plan.job.sources[self.source]
-        self._inputs, self._treatment = (
-            self.plan.sources[self.source].inputs,
-            self.plan.sources[self.source],
-        )
-        self._quota = list(keys.quota.values()) if keys.take == "first" else []
-        self._asked = sum(amount.count for amount in self._quota)
-        self._spent = self._units = 0
-        self._least = Waves(keys, (unit.work for unit in self._inputs.units)).work
+    def draws(self, size: float | None) -> list[Draw]:
+        """A sample of each source, of `size` bytes or of the default size."""
+        sources, work = self.plan.sources, []
+        budgets = [size] * len(sources) if size else self._default_budgets()
+        for source, budget in zip(sources, budgets, strict=True):
+            work.append((source, min(budget, sum(unit.work for unit in source.inputs.units))))
+        # Only Ray gives out GPUs, so steps that need one stay in this process.
+        if not any(stage.gpus for source in sources for stage in source.stages):
+            enough = self.engines.choice.break_even
+            self.engines.start(
+                pace.shareable_seconds([w for w in work if w[1]], self.context, enough)
+            )
+        return [self._draw(number, budget) for number, budget in enumerate(budgets)]
 
-    def shrink_to(self, seconds: float) -> None:
-        """Halves the budget until the steps can get through it in that time: one may run a model."""
-        if not any(self._treatment.functions) or not (pick := next(self._from_the_start(), None)):
-            return
-        costs = np.cumsum(costs_of(pick.records))
-        count = min(int(np.searchsorted(costs, _TRIAL)) + 1, len(costs))
-        self._encoder(block := block_of([pick], 0, self._treatment).between(0, count))
-        start = time.monotonic()
-        self._encoder(block)
-        each = (time.monotonic() - start) / max(costs[count - 1], _TRIAL / 4)
-        while self.budget * each > seconds and self.budget > 2 * _TRIAL:
-            self.budget /= 2
+    def measured(self, draws: list[Draw], report: Reporter) -> tuple[list[Sample], Parts]:
+        return measure(self.plan, draws, self.context, self.engines.start(0), report)
 
-    @cached_property
-    def is_small(self) -> bool:
-        """Whether all that the job would read of it fits in the sample."""
-        stored = sum(file.size for file in self._inputs.files)
-        least = self._least if self._quota else stored
-        if min(least, stored) > self.budget * _MOST_IN_STORE:
-            return False
-        if self._quota:
-            return self._start.taken.sum() >= self._asked or self._spent <= self.budget
-        deque(self._from_the_start(), maxlen=0)
-        return self._spent <= self.budget
+    def _default_budgets(self) -> list[float]:
+        guesses = np.array([pace.guess(source, self.context) for source in self.plan.sources])
+        budgets = (_SECONDS / guesses).clip(_SMALLEST, _LARGEST)
+        if any(any(source.functions) for source in self.plan.sources):
+            trials = [self._draw(number, _TRIAL) for number in range(len(budgets))]
+            for number, sample in enumerate(self.measured(trials, Reporter(quiet=True))[0]):
+                while budgets[number] * sample.rate[1] > _MOST_SECONDS and budgets[number] > _TRIAL:
+                    budgets[number] = max(budgets[number] / 2, _TRIAL)
+        return budgets.tolist()
 
-    def sample(self) -> Sample:
-        if len(self._treatment.stages) > 1 or not self.plan.tokenizer:
-            raise JobError("estimate cannot sample a job with corpus steps or no tokenizer yet.")
-        if self.is_small:
-            return Sample(self._start, np.empty(0))
-        everything = sum(unit.work for unit in self._inputs.units)
-        reach = min(2 * _MARGIN * self._least / everything, 1)
-        unit_cost, has_grown = self._spent / max(self._units, 1), False
+    def _draw(self, number: int, budget: float) -> Draw:
+        source = self.plan.sources[number]
+        drawer = Drawer(source, budget, self.plan.store / "samples", self.rng)
+        work = [unit.work for unit in source.inputs.units]
+        needed, stored = Waves(source.config, work).work, sum(f.size for f in source.inputs.files)
+        asked = sum(q.count for q in source.config.quota.values() if source.config.take == "first")
+        if min(needed, stored) <= 2 * budget:
+            draw = drawer.first_records()
+            if not draw.cut or (asked and self._alone(number, draw).taken.sum() >= asked):
+                return replace(draw, cut=set())
+        if not asked:
+            return drawer.spread(1)
+
+        # The probes should cover the part that the quota reaches, and little more.
+        reach, has_grown = min(2 * _MARGIN * needed / sum(work), 1), False
         while True:
-            draw = Draw(self._inputs, self._treatment, self.budget, reach, unit_cost, self.rng)
-            measured = self._measure(draw)
-            each = np.bincount(measured.probes, measured.weights * measured.taken, len(draw.masses))
-            taken, ends = np.cumsum([0, *each]), np.cumsum([0, *draw.masses])
-            used = float(np.interp(self._asked, taken, ends / ends[-1]))
-            if self._quota and taken[-1] < self._asked * 1.1 and reach < 1:
-                reach, has_grown = min(reach * _MARGIN * self._asked / max(taken[-1], 1), 1), True
-            elif self._quota and used < 0.2 and not has_grown:
-                reach *= used * _MARGIN
+            sample = self._alone(number, draw := drawer.spread(reach))
+            taken = np.cumsum([0, *(sample.records["weight"] * sample.taken)])
+            used = np.interp(asked, taken, np.cumsum([0, *sample.records["mass"]]))
+            if taken[-1] < asked * 1.1 and reach < 1:
+                reach, has_grown = min(reach * _MARGIN * asked / max(taken[-1], 1), 1), True
+            elif used < 0.2 * reach and not has_grown:
+                reach = used * _MARGIN
             else:
-                return Sample(measured, np.array(draw.masses), reach, draw.cut)
+                return draw
 
-    @cached_property
-    def _start(self) -> Measured:
-        return self._measure(self._from_the_start(), self._asked if self._quota else np.inf)
-
-    def _from_the_start(self) -> Iterator[Pick]:
-        """Until the sample is overspent."""
-        self._spent = self._units = 0
-        fields, request = self._treatment.fields, self._inputs.request
-        for span in (span for unit in self._inputs.units for span in unit.spans):
-            self._units, start = self._units + 1, time.thread_time()
-            for read in span.read(request):
-                if count := len(costs := costs_of(records := fields.apply(read, request))):
-                    self._spent += int(costs.sum())
-                    seconds = (time.thread_time() - start) * costs / costs.sum()
-                    yield Pick(span, records, np.ones(count), np.zeros(count, np.int64), seconds)
-                if self._spent > self.budget:
-                    return
-                start = time.thread_time()
-
-    def _measure(self, picks: Iterable[Pick], stop: float = np.inf) -> Measured:
-        to = self.plan.store / f"{self.source}.sample"
-        quota = self._quota[0].unit if self._quota else None
-        return measure(picks, self._treatment, self._encoder, to, self.advance, quota, stop)
-
-    @cached_property
-    def _encoder(self) -> Callable[[Block], Documents]:
-        job, chain = self.plan.job, Chain(self._treatment.stages[0].steps, self.context)
-        # A bad record may lie past a quota, where it is no error.
-        skip = job.on_error.kind == "skip" or bool(self._quota)
-        return lambda block: chain(Documents.of(block, skip))
+    def _alone(self, number: int, draw: Draw) -> Sample:
+        """Measure a source with `take: first`, which shares no corpus step with the others."""
+        job = self.plan.job.model_copy(update={"sources": [self.plan.job.sources[number]]})
+        plan = replace(self.plan, job=job, rounds=[Round([0], None)])
+        return measure(plan, [draw], self.context, self.engines.start(0), Reporter(quiet=True))[0][
+            0
+        ]
