@@ -157,8 +157,7 @@ def _assign(
             measure, ends = quota
             before = offsets_of(sizes[measure][rows] if measure in sizes else rows * 0 + 1)[:-1]
             # A record's documents stay together.
-            split = np.searchsorted(
-                ends, np.maximum.accumulate(before * firsts[rows]) + taken, "right"
-            )
+            before_record = np.maximum.accumulate(before * firsts[rows])
+            split = np.searchsorted(ends, taken + before_record, "right")
             stream[rows] = routes[column(table, "route")[rows], split]
     return with_columns(table, stream=stream)

@@ -60,9 +60,8 @@ def totals(corpus: Corpus) -> dict[Measure, Ints]:
     """The size of each stratum of a stored corpus in each measure, with its repeats."""
     if "totals" not in corpus.memo:
         strata = Strata.of(corpus)
-        sums = corpus.sum(
-            partial(_totals, strata), np.zeros((len(MEASURES), len(strata)), np.int64)
-        )
+        nothing = np.zeros((len(MEASURES), len(strata)), np.int64)
+        sums = corpus.sum(partial(_totals, strata), nothing)
         corpus.memo["totals"] = dict(zip(MEASURES, sums, strict=True))
     return corpus.memo["totals"]
 

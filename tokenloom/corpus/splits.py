@@ -20,9 +20,8 @@ class Splits(TableStep):
     def __call__(self, corpus: Corpus) -> Corpus:
         job, catalog = corpus.job, corpus.catalog
         drawing = [s for s in job.sources if s.take == "sample" and not s.reference]
-        shares = [
-            job.splits[name] for source in drawing[:1] for name in splits_of(job, source)[:-1]
-        ]
+        drawn = splits_of(job, drawing[0])[:-1] if drawing else []  # Train gets the rest.
+        shares = [job.splits[name] for name in drawn]
         edges = np.array([min(int(e * 2**64), 2**64 - 1) for e in np.cumsum(shares)], np.uint64)
         draws = np.array([source.take == "sample" for source in job.sources])[catalog.route_sources]
         return corpus.map(partial(_draw, catalog.routes, draws, edges))

@@ -158,9 +158,8 @@ def times_of(table: pa.Table) -> Array:
 
 def dropping(table: pa.Table, which: Array, reason: Any) -> pa.Table:
     """The table with these rows dropped for the reason with this code, unless they already are."""
-    return with_columns(
-        table, reason=np.where(which & is_kept(table), reason, column(table, "reason"))
-    )
+    reasons = np.where(which & is_kept(table), reason, column(table, "reason"))
+    return with_columns(table, reason=reasons)
 
 
 def firsts_of_records(table: pa.Table) -> Array:
@@ -195,9 +194,8 @@ def _load(
             "record": columns["record"] + chunk.first_record,
             "reason": np.zeros(count, np.uint8),
         }
-        tables.append(
-            table_of({n: columns[n] if n in columns else np.full(count, wanted[n]) for n in wanted})
-        )
+        columns |= {name: np.full(count, wanted[name]) for name in wanted.keys() - columns.keys()}
+        tables.append(table_of({name: columns[name] for name in wanted}))
     return pa.concat_tables(tables)
 
 

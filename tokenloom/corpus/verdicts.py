@@ -104,15 +104,13 @@ def with_verdicts(blocks: Iterable[Documents], segments: list[Segment]) -> Itera
     for documents in blocks:
         end = first + len(documents)
         if waiting is not None:
-            while column(waiting, "document").max(initial=-1) < end and (
-                more := next(tables, None)
-            ):
+            while column(waiting, "document").max(initial=-1) < end:
+                if (more := next(tables, None)) is None:
+                    break
                 waiting = pa.concat_tables([waiting, more]).combine_chunks()
-            places = column(waiting, "document")
-            count = int(np.searchsorted(places, end))
-            documents.ledger.verdicts = with_columns(
-                waiting[:count], document=places[:count] - first
-            )
+            rows = column(waiting, "document") - first
+            count = int(np.searchsorted(rows, len(documents)))
+            documents.ledger.verdicts = with_columns(waiting[:count], document=rows[:count])
             waiting = waiting[count:]
         first = end
         yield documents

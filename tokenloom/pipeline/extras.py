@@ -16,10 +16,8 @@ from tokenloom.usercode.code import Code
 
 def write_extras(plan: Plan, parts: list[StoredPart], output: Output) -> dict[str, FileSum]:
     """The tokenizer, the code that made the documents, and the list of skipped records."""
-    files = {
-        f"tokenizer/{n}": data
-        for n, data in (plan.tokenizer.files if plan.tokenizer else {}).items()
-    }
+    of_tokenizer = plan.tokenizer.files if plan.tokenizer else {}
+    files = {f"tokenizer/{name}": data for name, data in of_tokenizer.items()}
     for source in plan.sources:
         for step in source.stages[-1].steps:
             for name, template in step.templates.items() if isinstance(step, Chats) else ():

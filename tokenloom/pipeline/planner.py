@@ -16,7 +16,7 @@ from tokenloom.parts.kept import Keep
 from tokenloom.pipeline import operators
 from tokenloom.pipeline.fuse import fuse
 from tokenloom.pipeline.operators import Operator
-from tokenloom.pipeline.plan import WORK_FOLDER, Plan, Round, SourcePlan, Stage
+from tokenloom.pipeline.plan import WORK_FOLDER, Plan, Round, SourcePlan
 from tokenloom.progress import Reporter
 from tokenloom.readers.fields import Fields
 from tokenloom.readers.messages import ChatFields
@@ -28,7 +28,7 @@ from tokenloom.sinks.tokens import TokenSink
 from tokenloom.steps.contamination.benchmarks import Benchmark
 from tokenloom.steps.contamination.step import Decontaminate
 from tokenloom.steps.masks.chats import TOOLS
-from tokenloom.steps.step import Recipe, Step
+from tokenloom.steps.step import Step
 from tokenloom.steps.tokenize import tokenizer_fingerprint
 from tokenloom.storage.location import Location
 from tokenloom.terminal import some
@@ -43,17 +43,8 @@ def make_plan(job: Job, limit: int | None, report: Reporter) -> Plan:
     if limit is not None and limit < 1:
         raise JobError("limit: must be at least 1.")
     output, store = _places(job)
-    shared, described = operators.listed_steps(job, None)
-    listed = [operators.listed_steps(job, source) for source in job.sources]
-    sources = [
-        s.model_copy(update={"steps": steps})
-        for s, (_, steps) in zip(job.sources, listed, strict=True)
-    ]
-    description = describe(job.model_copy(update={"steps": described, "sources": sources}), limit)
-    chains = [
-        [*steps, *operators.shared_with(source, shared, job)]
-        for source, (steps, _) in zip(job.sources, listed, strict=True)
-    ]
+    chains, shared, described = _listed_steps(job)
+    description = describe(described, limit)
     rounds = _rounds(job, chains, shared)
     exports = plan_exports(job.export, has_tokens=bool(job.tokenizer))
     fields = list(map(_fields, job.sources, chains))
@@ -70,7 +61,6 @@ def make_plan(job: Job, limit: int | None, report: Reporter) -> Plan:
         sink = TokenSink(job.tokenizer, tokenizer := resolve(job.tokenizer), job.pack)
         made_by = tokenizer_fingerprint(tokenizer, job.tokenizer.backend)
         services["tokenizer"] = fingerprint(made_by, tokenizer.pad)
-    searched = fingerprint([benchmark.fingerprint for benchmark in benchmarks]) * bool(benchmarks)
     is_large = sum(unit.work for each in inputs for unit in each.units) >= _LARGE
     plans = []
     for source, chain, wanted, read in zip(job.sources, chains, fields, inputs, strict=True):
@@ -79,7 +69,8 @@ def make_plan(job: Job, limit: int | None, report: Reporter) -> Plan:
             "tokenloom's version": part.VERSION,
             "the columns or format to read": fingerprint(reading),
         }
-        stages = _stages(source, job, chain, sink, searched, recipe, services)
+        last, kept = _last_steps(source, job, sink, benchmarks)
+        stages = fuse([*chain, *last], kept, recipe, services)
         read = replace(read, request=replace(read.request, is_large=is_large))
         plans.append(SourcePlan(source, wanted, read, stages))
     scratch = output / WORK_FOLDER / "scratch" / uuid.uuid4().hex
@@ -115,6 +106,17 @@ def _places(job: Job) -> tuple[Location, Location]:
     return output, store
 
 
+def _listed_steps(job: Job) -> tuple[list[list[Operator]], list[Operator], Job]:
+    """Each source's operators, the top-level ones, and the job with its steps as they are recorded."""
+    shared, described = operators.listed_steps(job, None)
+    chains, sources = [], []
+    for source in job.sources:
+        own, own_described = operators.listed_steps(job, source)
+        chains.append([*own, *operators.shared_with(source, shared, job)])
+        sources.append(source.model_copy(update={"steps": own_described}))
+    return chains, shared, job.model_copy(update={"steps": described, "sources": sources})
+
+
 def _rounds(job: Job, chains: list[list[Operator]], shared: list[Operator]) -> list[Round]:
     """Each source's own corpus steps come first, and then those that the sources share."""
     seen_by: dict[int, Round] = {}
@@ -131,29 +133,23 @@ def _rounds(job: Job, chains: list[list[Operator]], shared: list[Operator]) -> l
     return [*seen_by.values(), *last, Round(list(range(len(chains))), None)]
 
 
-def _stages(
-    source: SourceConfig,
-    job: Job,
-    chain: Sequence[Operator],
-    sink: Sink,
-    benchmarks: str,
-    reading: Recipe,
-    services: Recipe,
-) -> list[Stage]:
-    """`benchmarks` is their fingerprint, which is empty if the job has none."""
+def _last_steps(
+    source: SourceConfig, job: Job, sink: Sink, benchmarks: list[Benchmark]
+) -> tuple[list[Step], list[str]]:
+    """The steps that follow those that the job lists, and the columns that the output keeps."""
     last: list[Step] = []
     if benchmarks and not source.reference:
-        last.append(Decontaminate(benchmarks, source.trains))
+        searched = fingerprint([benchmark.fingerprint for benchmark in benchmarks])
+        last.append(Decontaminate(searched, source.trains))
     last += sink.steps(source)
     if dedup := operators.final_dedup(job):
         last += dedup.signals
-    kept: list[str] = []
-    if not source.reference:
-        exports_text = any(export.format == "documents" for export in job.export)
-        names = tuple(dict.fromkeys(source.keep))
-        last.append(Keep(names, added=exports_text, text=exports_text or not job.tokenizer))
-        kept = [*names, *[EVERY_ADDED] * exports_text]
-    return fuse([*chain, *last], kept, reading, services)
+    if source.reference:
+        return last, []
+    exports_text = any(export.format == "documents" for export in job.export)
+    names = tuple(dict.fromkeys(source.keep))
+    last.append(Keep(names, added=exports_text, text=exports_text or not job.tokenizer))
+    return last, [*names, EVERY_ADDED] if exports_text else list(names)
 
 
 def _fields(source: SourceConfig, chain: Sequence[Operator]) -> Fields:
@@ -166,9 +162,8 @@ def _fields(source: SourceConfig, chain: Sequence[Operator]) -> Fields:
         return ChatFields(source.messages, tuple(sorted(columns)), tools)
     if source.prompt and source.completion:
         prompt = source.prompt if "{" in source.prompt else f"{{{source.prompt}}}"
-        return Fields(
-            f"{prompt}{{{source.completion}}}", tuple(sorted({*columns, source.completion}))
-        )
+        columns.add(source.completion)
+        return Fields(f"{prompt}{{{source.completion}}}", tuple(sorted(columns)))
     return Fields(source.text, tuple(sorted(columns)))
 
 

@@ -38,9 +38,8 @@ class ArrayLayout:
         """`size` values, padded wherever no document may be."""
         config, values = self.pack.arrays.get(name), np.zeros(size, self.arrays[name]["dtype"])
         default = self.pad if name == next(iter(self.arrays)) else 0
-        if self.pack.seq_len and (
-            fill := default if not config or config.fill is None else config.fill
-        ):
+        fill = config.fill if config and config.fill is not None else default
+        if self.pack.seq_len and fill:
             values[-self.pack.seq_len if self.pack.end_to_end else 0 :] = fill
         return values
 

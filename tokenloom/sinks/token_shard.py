@@ -33,9 +33,8 @@ class TokenShardWriter(ShardWriter):
         for array, values in arrays.items():
             with folder.create(array_file(name, self.layout.arrays[array])) as file:
                 shaped = values.reshape(shard.size // seq_len, -1) if seq_len else values
-                np.lib.format.write_array_header_1_0(
-                    file, np.lib.format.header_data_from_array_1_0(shaped)
-                )
+                header = np.lib.format.header_data_from_array_1_0(shaped)
+                np.lib.format.write_array_header_1_0(file, header)
                 file.write_bulk(values.view(np.uint8).data)
 
         documents, buffer = self._documents(pieces), io.BytesIO()

@@ -98,9 +98,8 @@ class TokenSink(Sink):
                 )
             for chunk in filter(lambda chunk: chunk.arrays, part.summary.chunks):
                 masked |= any(name == LOSS_MASK for name, _ in chunk.arrays)
-                kinds.setdefault(
-                    tuple(a for a in chunk.arrays if a[0] != LOSS_MASK), str(part.unit)
-                )
+                unmasked = tuple(array for array in chunk.arrays if array[0] != LOSS_MASK)
+                kinds.setdefault(unmasked, str(part.unit))
         if len(kinds) > 1:
             seen = [
                 f"{', '.join(f'{name} ({dtype})' for name, dtype in kind)} in {unit}"

@@ -52,9 +52,8 @@ class Tiktoken:
                     for run in threads.map(lambda run: list(map(encode, run)), runs)
                     for ids in run
                 ]
-        return np.concatenate([np.empty(0, np.uint32), *encoded]), offsets_of(
-            list(map(len, encoded))
-        )
+        offsets = offsets_of(list(map(len, encoded)))
+        return np.concatenate([np.empty(0, np.uint32), *encoded]), offsets
 
     def locate(self, text: str) -> Located:
         return locate_between_breaks(self, self.sizes, text)

@@ -10,8 +10,8 @@ from tokenloom.errors import JobError
 from tokenloom.terminal import some
 from tokenloom.tokenizers.base import Reference
 from tokenloom.tokenizers.find import CONFIGS, find
-from tokenloom.tokenizers.reference import reference_for
 from tokenloom.tokenizers.spec import TokenizerSpec
+from tokenloom.tokenizers.tokenizer import reference_for
 
 _TIKTOKEN_EOS = "<|endoftext|>"
 

@@ -18,11 +18,20 @@ from tokenloom.tokenizers.base import (
     Tokens,
     characters_of,
 )
-from tokenloom.tokenizers.reference import reference_for
+from tokenloom.tokenizers.on_bytes import Bytes
+from tokenloom.tokenizers.on_huggingface import HuggingFace
+from tokenloom.tokenizers.on_tiktoken import Tiktoken
 from tokenloom.tokenizers.spec import TokenizerSpec
 
 if TYPE_CHECKING:
     from tokenloom.tokenizers.checked import Checked
+
+
+def reference_for(spec: TokenizerSpec) -> Reference:
+    """The tokenizer as its own library runs it."""
+    if spec.kind == "bytes":
+        return Bytes()
+    return HuggingFace(spec) if spec.kind == "huggingface" else Tiktoken(spec)
 
 
 class Tokenizer:

@@ -20,10 +20,9 @@ from tokenloom.steps.step import Context, Recipe, Step, Transform
 from tokenloom.storage.location import Location
 from tokenloom.tokenizers.base import BREAK
 from tokenloom.tokenizers.find import chat_templates
-from tokenloom.tokenizers.reference import reference_for
 from tokenloom.tokenizers.resolve import named_tokens
 from tokenloom.tokenizers.spec import TokenizerSpec
-from tokenloom.tokenizers.tokenizer import DocumentTokenizer
+from tokenloom.tokenizers.tokenizer import DocumentTokenizer, reference_for
 
 TOOLS = "tools"
 
