@@ -14,8 +14,6 @@ from tokenloom.progress import Reporter
 
 LOCAL_SECONDS = 1.5
 """About what it costs to start and stop the local engine's workers, with their tokenizers."""
-RAY_SECONDS = 8
-"""About what it costs to start and stop a private Ray and its workers."""
 
 _CGROUP = Path("/sys/fs/cgroup")
 
