@@ -29,7 +29,7 @@ from tokenloom.corpus.verdicts import TIES, Barrier
 from tokenloom.errors import JobError
 from tokenloom.executors.repartition import Producer
 from tokenloom.steps.documents import Documents
-from tokenloom.steps.step import Context, Recipe, Step, Transform
+from tokenloom.steps.step import Recipe, Step
 from tokenloom.storage.location import Location
 
 REASONS = ("duplicate", "near_duplicate")
@@ -110,16 +110,7 @@ class Dedup(TableStep):
 @dataclass(frozen=True)
 class DedupBarrier(Barrier):
     dedup: Dedup
-    name = "dedup"
     sees_held_out = True
-
-    @property
-    def before(self) -> list[Step]:
-        return self.dedup.signals
-
-    @property
-    def after(self) -> Step:
-        return _DropDuplicates()
 
     def decide(self, corpus: Corpus, keep_in: Location) -> tuple[Iterable[Producer], Losses]:
         corpus = self.dedup(corpus).stored()
@@ -132,7 +123,9 @@ def plan_dedup(config: DedupConfig, job: Job, is_top_level: bool) -> list[Barrie
         raise JobError(f'priority: there is no source "{name}".')
     references = [is_top_level and source.reference for source in job.sources]
     protected = [is_top_level and not source.trains for source in job.sources]
-    return [] if config.kind == "none" else [DedupBarrier(Dedup(config, references, protected))]
+    dedup = Dedup(config, references, protected)
+    barrier = DedupBarrier("dedup", dedup.signals, _DropDuplicates(), dedup)
+    return [] if config.kind == "none" else [barrier]
 
 
 def _verdicts(table: pa.Table) -> pa.Table:
@@ -147,10 +140,7 @@ class _DropDuplicates(Step):
     def recipe(self) -> Recipe:
         return {"dedup": ""}  # Its keys count through the verdicts, which name the part.
 
-    def start(self, context: Context) -> Transform:
-        return self._apply
-
-    def _apply(self, documents: Documents) -> Documents:
+    def __call__(self, documents: Documents) -> Documents:
         sizes, codes = np.ones(len(documents), np.int64), np.zeros(len(documents), np.uint8)
         if verdicts := documents.ledger.verdicts:
             rows = column(verdicts, "document")

@@ -18,11 +18,20 @@ from tokenloom.tokenizers.base import (
     Tokens,
     characters_of,
 )
-from tokenloom.tokenizers.reference import reference_for
+from tokenloom.tokenizers.on_bytes import Bytes
+from tokenloom.tokenizers.on_huggingface import HuggingFace
+from tokenloom.tokenizers.on_tiktoken import Tiktoken
 from tokenloom.tokenizers.spec import TokenizerSpec
 
 if TYPE_CHECKING:
     from tokenloom.tokenizers.checked import Checked
+
+
+def reference_for(spec: TokenizerSpec) -> Reference:
+    """The tokenizer as its own library runs it."""
+    if spec.kind == "bytes":
+        return Bytes()
+    return HuggingFace(spec) if spec.kind == "huggingface" else Tiktoken(spec)
 
 
 class Tokenizer:
@@ -145,9 +154,6 @@ class DocumentTokenizer(Tokenizer):
             if not np.array_equal(located[row][0], self._reference.locate(texts[row])[0]):
                 raise MismatchError.on(f"the text that begins {texts[row][:60]!a}")
         return located
-
-    def special_tokens(self) -> list[str]:
-        return self._reference.special_tokens()
 
     def encode_documents(self, texts: pa.LargeStringArray) -> Tokens:
         """Tokenize each text, and add BOS and EOS."""
