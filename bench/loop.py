@@ -11,7 +11,9 @@ from measure import TOKENLOOM, command_line, launch, machine, measure, print_tab
 import tokenloom
 
 SCORED_BYTES = 1e8
-DOCUMENTS = (500_000, 5_000_000)
+DOCUMENTS = (200_000, 2_000_000)
+TUNING = {"unit_bytes": 2**21, "bucket_documents": 2**16, "group_bytes": 2**24}
+"""A sixteenth of the defaults, so that even the smaller input is many tasks, as a large one is."""
 
 
 def costly(text):
@@ -53,7 +55,8 @@ class EveryOther(tokenloom.CorpusStep):
 def run(job: dict, scratch: Path):
     (scratch / "job.yaml").write_text(json.dumps(job, default=str))
     return measure(
-        [*TOKENLOOM, "run", scratch / "job.yaml", "-o", scratch / "out"], scratch / "out"
+        [*TOKENLOOM, "run", scratch / "job.yaml", "--engine", "local", "-o", scratch / "out"],
+        scratch / "out",
     )
 
 
@@ -94,7 +97,7 @@ def memory(scratch: Path) -> None:
                 "tokenizer": "bytes",
                 "sources": [{"name": "main", "path": scratch / "in.jsonl"}],
             }
-            result = run(job | {"steps": [step]}, scratch)
+            result = run(job | {"steps": [step], "tuning": TUNING}, scratch)
             peaks = (f"{size / 1e9:.2f} GB" for size in (result.memory, result.driver_memory))
             rows.append([step.rpartition(":")[2], f"{count:,}", f"{result.seconds:.1f}", *peaks])
     print_table(["step", "documents", "seconds", "peak memory", "of the driver"], sorted(rows))

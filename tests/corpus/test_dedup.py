@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 from support import build, build_both_ways, counts, stored, texts, write_jsonl
 
-from tokenloom import JobError
+from tokenloom import Document, JobError
 
 
 def source(name, records, **keys):
@@ -99,3 +99,13 @@ def test_of_equal_texts_the_same_one_survives_in_any_order():
 def test_a_wrong_key_is_refused(step, message):
     with pytest.raises(JobError, match=message):
         build(write_jsonl("in.jsonl", ["a"]), steps=[step])
+
+
+def test_so_do_the_columns_that_the_export_of_documents_keeps():
+    records, found = [{"text": "same", "url": f"u{n}"} for n in range(8)], set()
+    steps = [{"map": lambda text, url: Document(columns={"site": url})}, "dedup"]
+    for seed in range(4):
+        file = write_jsonl("in.jsonl", random.Random(seed).sample(records, len(records)))
+        data = build(file, steps=steps, export="documents")
+        found.add(data["train"].documents[0].columns["site"])
+    assert len(found) == 1

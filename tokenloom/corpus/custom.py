@@ -128,7 +128,7 @@ def _encoded(key: Any, value: Any) -> list[bytes]:
 
 
 def _plain(key: Any) -> Any:
-    """One form for keys that Python calls equal, such as 1, 1.0 and NumPy's 1."""
+    """One form for keys that Python calls equal, such as 1, 1.0 and NumPy's 1. A bool stays one."""
     if isinstance(key, tuple | list):
         return tuple(map(_plain, key))
     if isinstance(key, dict):

@@ -5,6 +5,7 @@ Such a step ends a stage, since it must see every document before any can go on.
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,7 @@ from tokenloom.executors.repartition import PARTITION, Producer, lazily
 from tokenloom.hashing import Hashes, fingerprint
 from tokenloom.parts.blocks import EVERY_ADDED
 from tokenloom.parts.values import UnstorableError, hash_rows
+from tokenloom.readers.base import as_list
 from tokenloom.steps.documents import Documents
 from tokenloom.steps.named_arrays import arrays_hash
 from tokenloom.steps.step import Recipe, Step
@@ -64,7 +66,7 @@ class TieBreakers(Step):
         return {"the columns that later steps read": fingerprint(self.read, self.kept)}
 
     def __call__(self, documents: Documents) -> Documents:
-        def hashes(names: Collection[str], *more: list[str | None]) -> Hashes:
+        def hashes(names: Collection[str], *more: list[Any]) -> Hashes:
             columns = [documents.columns[name] for name in names if name != EVERY_ADDED]
             try:
                 return hash_rows([*columns, *more], len(documents))[:, 0]
@@ -75,8 +77,18 @@ class TieBreakers(Step):
                 ) from None
 
         labels = (documents.labels.get(key, [None] * len(documents)) for key in ("split", "stream"))
-        signals = {"read_hash": hashes(self.read, *labels), "kept_hash": hashes(self.kept)}
-        signals["arrays_hash"] = arrays_hash(documents)
+        # Which columns steps have added differs from block to block, so nulls are left out.
+        added = sorted(documents.added) if EVERY_ADDED in self.kept else []
+        lists = {name: as_list(documents.columns[name]) for name in added}
+        rows = [
+            {n: lists[n][row] for n in lists if lists[n][row] is not None}
+            for row in range(len(documents))
+        ]
+        signals = {
+            "read_hash": hashes(self.read, *labels),
+            "kept_hash": hashes(self.kept, *[rows] * (EVERY_ADDED in self.kept)),
+            "arrays_hash": arrays_hash(documents),
+        }
         return replace(documents, signals=documents.signals | signals)
 
 

@@ -9,6 +9,7 @@ import decimal
 import importlib
 import io
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import msgpack
@@ -26,9 +27,7 @@ class UnstorableError(TokenloomError):
 
 def encode(value: Any) -> bytes:
     try:
-        return msgpack.packb(
-            value, default=_extension, strict_types=True, unicode_errors="surrogatepass"
-        )
+        return _packer().pack(value)
     except (ValueError, RecursionError) as error:
         raise UnstorableError(f"a value cannot be stored ({error})") from None
 
@@ -104,6 +103,15 @@ def _extension(value: Any) -> msgpack.ExtType:
             "dates, NumPy arrays, and plain lists, tuples, sets and dicts of them"
         )
     return msgpack.ExtType(_CODES[name], encode(_TYPES[name][0](value)))
+
+
+_packer = partial(
+    msgpack.Packer,
+    default=_extension,
+    strict_types=True,
+    unicode_errors="surrogatepass",
+    buf_size=256,  # It grows as needed, and most values are small.
+)
 
 
 def _value(code: int, data: bytes) -> Any:

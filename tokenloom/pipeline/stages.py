@@ -177,7 +177,9 @@ class StageRunner:
             gpus[run] = stage.gpus
         skip, executor = self.plan.job.on_error.kind == "skip", self.repartition.executor
         worker = partial(self.worker, stages, self.context, skip, self.plan.store)
-        with self.repartition.report.progress("encode", sum(sizes.values())) as advance:
+        number = max(run.stage for run in units)
+        name = f"encode, stage {number + 1}" if len(self.plan.rounds) > 1 else "encode"
+        with self.repartition.report.progress(name, sum(sizes.values())) as advance:
             for needed in sorted(set(gpus.values())):
                 keys = [(run, unit) for run, unit in tasks if gpus[run] == needed]
                 for n, outcome in executor.pool(worker, [tasks[key] for key in keys], needed):

@@ -13,7 +13,7 @@ from tokenloom.readers.messages import WrongChatError
 from tokenloom.steps.documents import Documents
 from tokenloom.steps.masks.chats import final_messages
 from tokenloom.steps.masks.completions import completion_start
-from tokenloom.steps.step import Context, Recipe, Step, Transform
+from tokenloom.steps.step import Recipe, Step
 
 FINAL = "final "
 """The prefix under which a part keeps each content column, as it does `final text`."""
@@ -35,10 +35,7 @@ class KeepChat(Step):
     def reads(self) -> list[str]:
         return [self.messages, *([self.tools] if isinstance(self.tools, str) else [])]
 
-    def start(self, context: Context) -> Transform:
-        return self._keep
-
-    def _keep(self, documents: Documents) -> Documents:
+    def __call__(self, documents: Documents) -> Documents:
         chats, bad = [], {}
         is_as_read = (documents.content == documents.ledger.origins[documents.records]).all(1)
         values = as_list(documents.columns[self.messages])
@@ -49,7 +46,7 @@ class KeepChat(Step):
             except WrongChatError as error:
                 bad[int(documents.records[row])] = Bad.of(str(error), text)
         if bad:
-            return self._keep(documents.reject(bad))
+            return self(documents.reject(bad))
         keep_column(documents, f"{FINAL}messages", chats)
         for key, value in (item for chat in chats for message in chat for item in message.items()):
             kind = (
@@ -79,10 +76,7 @@ class KeepCompletion(Step):
     def reads(self) -> list[str]:
         return [self.completion]
 
-    def start(self, context: Context) -> Transform:
-        return self._keep
-
-    def _keep(self, documents: Documents) -> Documents:
+    def __call__(self, documents: Documents) -> Documents:
         prompts, completions, values = [], [], as_list(documents.columns[self.completion])
         for row, text in enumerate(documents.text.to_pylist()):
             with _naming(documents, row):
