@@ -70,6 +70,7 @@ def _encoding(name: str) -> str:
 
 
 FORMAT_ALIASES = {"jsonl": "json", "tsv": "csv", "txt": "text"}
+FORMAT_ALIASES |= dict.fromkeys(["zip", "tar", "lz4"], "archive")
 
 
 def format_kind(name: Any) -> Any:
@@ -80,9 +81,10 @@ class FormatConfig(Config):
     """A source's `format`: how its files are parsed."""
 
     kind: Annotated[
-        Literal["auto", "json", "parquet", "arrow", "csv", "text"], BeforeValidator(format_kind)
+        Literal["auto", "json", "parquet", "arrow", "csv", "text", "archive"],
+        BeforeValidator(format_kind),
     ] = "auto"
-    """The files' format. auto goes by their names."""
+    """The files' format. auto goes by their names, and archive reads only zip, tar and lz4 files."""
     per: Literal["file", "line", "paragraph"] | None = None
     """What a record of a text file is. By default the whole file."""
     encoding: Annotated[str, AfterValidator(_encoding)] | None = None
@@ -90,7 +92,11 @@ class FormatConfig(Config):
     delimiter: Annotated[str, Field(pattern='^[^"\r\n]$')] | None = None
     """The delimiter of a CSV file. By default it is detected from the header."""
     quoted: bool = True
-    """With false, quotes in a CSV file are plain text."""
+    """With false, quotes in a CSV file are plain text. Writing true trusts a TSV's doubtful ones."""
+    records: Annotated[str, Field(min_length=1)] | None = None
+    """The field of a JSON file that holds its list of records. By default its only such list."""
+    max_expansion: Annotated[int, Field(ge=1)] = 200
+    """How many times its own size a compressed file may hold. A guard against zip bombs."""
 
 
 class Amount(Config):
