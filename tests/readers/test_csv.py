@@ -8,6 +8,7 @@ from support import build, counts, skipped, stored, write_jsonl
 from tokenloom import TokenloomError
 
 TEXTS = ["NA", "007", "1e3", "2024-01-02", "true", 'two\nlines, "quoted"; a\ttab', " café "]
+QUOTED = '"' + TEXTS[5].replace('"', '""') + '"'
 
 
 def table(header=("id", "text"), **dialect):
@@ -27,6 +28,10 @@ FORMS = {
     "title.csv": f"My export,\n\n{table()}\n\n".encode(),
     "capital.csv": table(("ID", "Text")).encode(),
     "spaces.csv": table(("id", " text ")).encode(),
+    "spaced.csv": "".join(
+        f"{id}, {text}\n"
+        for id, text in [("id", "text"), *enumerate(TEXTS[:5]), (5, QUOTED), (6, TEXTS[6])]
+    ).encode(),
 }
 
 
@@ -72,6 +77,34 @@ def test_a_table_that_could_be_misread_is_refused(content, message):
     with pytest.raises(TokenloomError) as error:
         build("in.csv")
     assert message in str(error.value)
+
+
+@pytest.mark.parametrize("content", ["sep=;\r\ntext\r\na, b\r\n", '"sep=:"\nid:text\n1:a, b\n'])
+def test_excels_first_line_names_the_delimiter(content):
+    Path("in.csv").write_text(content)
+    assert stored(build("in.csv")) == ["a, b"]
+
+
+def test_the_space_after_a_comma_may_be_missing_before_quotes():
+    Path("in.csv").write_text('id, text\n1,"a, b"\n2, c\n3,"d"\n')
+    assert stored(build("in.csv", shuffle=False)) == ["a, b", "c", "d"]
+
+
+@pytest.mark.parametrize("cells", [['"Go on', "He did", 'by 3"'], ['"Go on"', 'He said "no"']])
+@pytest.mark.parametrize("row", ["{id}\t{text}\n", "{text}\tdoc-{id}\n"])
+def test_quotes_in_a_tsv_that_may_be_plain_text_must_be_declared(cells, row):
+    rows = [("id", "text"), *enumerate(cells)]
+    Path("in.tsv").write_text("".join(row.format(id=id, text=text) for id, text in rows))
+    with pytest.raises(TokenloomError, match=r"in\.tsv, line [23]: .*format\.quoted"):
+        build("in.tsv", on_error="skip")
+    assert stored(build("in.tsv", source={"format": {"quoted": False}}, shuffle=False)) == cells
+    quoted = build("in.tsv", source={"format": {"quoted": True}}, shuffle=False)
+    assert stored(quoted)[0].startswith("Go on")
+
+
+def test_a_quoted_tsv_of_code_is_not_doubted():
+    Path("in.tsv").write_text('id\ttext\n1\t"def f():\n\treturn 1"\n2\t"a\nb\tc"\n')
+    assert stored(build("in.tsv", shuffle=False)) == ["def f():\n\treturn 1", "a\nb\tc"]
 
 
 def test_a_skipped_row_is_placed_by_the_line_that_it_begins_on():

@@ -5,6 +5,7 @@ import lzma
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from support import build, counts, run_record, stored, texts, write_jsonl
 
@@ -44,6 +45,18 @@ FORMS = {
     "array.json.gz": gzip.compress(json.dumps(RECORDS).encode("utf-16")),
     "a.jsonl.bz2": bz2.compress(CLEAN),
     "a.jsonl.xz": lzma.compress(CLEAN),
+    "a.jsonl.lz4": b"".join(pa.compress(line, "lz4", asbytes=True) for line in LINES),
+    "cr.jsonl": CLEAN.replace(b"\n", b"\r"),
+    "glued.json": CLEAN.replace(b"\n", b""),
+    "indented.json": "\n".join(json.dumps(record, indent=2) for record in RECORDS).encode(),
+    "old-mac.json": "\r".join(json.dumps(r, indent=2) for r in RECORDS)
+    .replace("\n", "\r")
+    .encode(),
+    "folded.json": CLEAN.replace(b'"}\n', b'",\n "id": 1}\n'),
+    "strings.json": json.dumps(TEXTS, indent=1).encode(),
+    "field.json": json.dumps({"tags": ["a"], "data": RECORDS, "meta": {"a": [{}]}}).encode(),
+    "field.json.gz": gzip.compress(json.dumps({"v": 1, "rows": RECORDS}, indent=2).encode()),
+    "rows.json": b'{"rows": [\n' + b",".join(LINES) + b"]}",
 }
 
 
@@ -63,7 +76,9 @@ def test_one_large_file_becomes_many_units():
     assert run_record()["parts"]["made"] == 8
 
 
-@pytest.mark.parametrize("name", ["a.jsonl.gz", "a.jsonl.zst", "a.jsonl.bz2", "a.jsonl.xz"])
+@pytest.mark.parametrize(
+    "name", ["a.jsonl.gz", "a.jsonl.zst", "a.jsonl.bz2", "a.jsonl.xz", "a.jsonl.lz4"]
+)
 @pytest.mark.parametrize("missing", [1, 400])
 def test_a_compressed_file_that_stops_halfway_is_an_error(name, missing):
     Path(name).write_bytes(FORMS[name][:-missing])
@@ -131,13 +146,63 @@ def test_text_that_looks_like_a_date_or_a_number_stays_as_written():
         ('[{"text": "a"}, {"text": "b"', "in.json: the array stops halfway, in item 2"),
         ('[{"text": "a"},]', "in.json, item 2: not valid JSON"),
         ('[{"text": "a"}] [{"text": "b"}]', "in.json: more follows the array, after item 1"),
-        ('{\n  "text": "a"\n}\n', "in.json, line 1: an object is spread over several lines"),
+        ('{"text": "a"}\n{\n  "text": "a"\n}\n', "line 2: an object is spread over several lines"),
+        ('{\n "text": "a"\n}\n{\n "text": "b"', "in.json: the file stops halfway, in item 2"),
+        ('{\n "text": "a"\n},\n{\n "text": "b"\n}', 'there is a stray ",", after item 1'),
+        ('{"data": [{"text": "a"}, {"text": "b"}', "in.json: the file stops halfway, in item 2"),
+        ('{"body": "a", "tags": ["b"]}', 'there is no "text"; the record has "body", "tags"'),
+        ('[{"text": "a"}, "b"]', "item 2: the record is a string"),
     ],
 )
 def test_a_broken_array_is_named(content, message):
     Path("in.json").write_text(content)
     with pytest.raises(TokenloomError, match=message):
         build("in.json")
+
+
+def test_a_key_chooses_among_several_lists_of_records():
+    Path("in.json").write_text('{"train": [{"text": "a"}], "test": [{"text": "b"}], "s": ["c"]}')
+    with pytest.raises(TokenloomError, match=r'records: "train", "test".*format\.records'):
+        build("in.json")
+    assert stored(build("in.json", source={"format": {"records": "test"}})) == ["b"]
+    assert stored(build("in.json", source={"format": {"records": "s"}})) == ["c"]
+    with pytest.raises(TokenloomError, match=r'no list "valid".*"train", "test", "s"'):
+        build("in.json", source={"format": {"records": "valid"}})
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_an_object_that_has_the_text_is_one_record_whatever_lists_it_holds(indent):
+    record = {"replies": [{"text": "b"}], "text": "a" * 2000}
+    Path("in.json").write_text(json.dumps(record, indent=indent))
+    assert stored(build("in.json", tuning={"unit_bytes": 500})) == ["a" * 2000]
+
+
+@pytest.mark.parametrize("first", ["{", '{"a": [', '{"a": 1,', '{"a":', '{"a": [{"text": "x"}]}'])
+def test_a_bad_first_line_leaves_the_others_as_lines(first):
+    Path("in.jsonl").write_bytes(first.encode() + b"\n" + b"".join(LINES[:3]))
+    data = build("in.jsonl", on_error="skip", shuffle=False, tuning={"unit_bytes": 200})
+    assert (stored(data), counts(data)[2]) == (TEXTS[:3], {"bad_record": 1})
+
+
+def test_a_first_line_too_long_to_look_at_is_told_from_a_list_of_records():
+    line = json.dumps({"data": [{"text": "a"}, {"text": "b", "pad": "x" * 2**20}]}) + "\n"
+    keys = {"on_error": "skip", "shuffle": False, "tuning": {"unit_bytes": 2**19}}
+    Path("in.json").write_text(line)
+    assert stored(build("in.json", **keys)) == ["a", "b"]
+    Path("in.json").write_text(line + '{"text": "c"}\n{"text": "d"}\n')
+    assert stored(build("in.json", **keys)) == ["c", "d"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"), [("a.jsonl", "text"), ("a.jsonl", "messages"), ("a.parquet", "text")]
+)
+def test_chats_that_are_read_as_text_suggest_messages(name, text):
+    chats = [{"messages": [{"role": "user", "content": "Hi"}]}]
+    write_jsonl("a.jsonl", chats)
+    pq.write_table(pa.Table.from_pylist(chats), "a.parquet")
+    with pytest.raises(TokenloomError, match=r"--set sources\.main\.messages=messages") as error:
+        build(name, source={"text": text})
+    assert "--text" not in str(error.value)
 
 
 def test_an_empty_array_has_no_records():

@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -22,6 +24,59 @@ def test_a_folder_passes_over_what_is_not_data_and_says_so(capsys):
         "skipping in/out (the output), in/.DS_Store, in/README.md, in/_SUCCESS, in/e.jsonl"
         in capsys.readouterr().err
     )
+
+
+@pytest.mark.parametrize("path", ["in", "in/**/*"])
+def test_what_other_tools_leave_behind_is_passed_over_and_listed(path, capsys):
+    left = ["_temporary/0/a.json", "_spark_metadata/0", "@eaDir/a.json", "b.json._COPYING_"]
+    for name in ["a.json", "_posts/b.json", *left]:
+        write_jsonl(f"in/{name}", [name])
+    assert stored(build(path, source={"format": "json"}, shuffle=False)) == [
+        "_posts/b.json",
+        "a.json",
+    ]
+    said = capsys.readouterr().err
+    assert all(name in said for name in left)
+
+
+def test_json_that_describes_the_data_is_passed_over_unless_it_has_the_text(capsys):
+    write_jsonl("in/a.jsonl", ["a"])
+    write_jsonl("in/info.json", ["b"])
+    Path("in/metadata.json").write_text('{"text": {"type": "string"}, "files": [{"rows": 1}]}')
+    Path("in/manifest.json").write_text('["a.jsonl"]')
+    Path("in/a.json").write_text('{\n "rows": 1\n}')
+    assert stored(build("in", shuffle=False)) == ["a", "b"]
+    assert "skipping in/a.json, in/manifest.json, in/metadata.json" in capsys.readouterr().err
+    write_jsonl("in/c.json", [{"body": "c"}, {"body": "d"}])
+    with pytest.raises(TokenloomError, match=r'in/c\.json, line 1: there is no "text"'):
+        build("in")
+
+
+AS_A_USER = """
+import os
+from tokenloom.readers.walk import expand
+from tokenloom.storage.location import Location
+if not os.geteuid():  # Without its capabilities, root is bound by permissions like any owner.
+    import ctypes
+    header, none = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
+    assert not ctypes.CDLL(None).capset(header, none)
+for pattern in ("in/*/*.jsonl", "in/**/a.jsonl", "in/*/a.jsonl", "in/o*/*.jsonl"):
+    try:
+        print(len(expand(Location.of(pattern))[0]))
+    except Exception as error:
+        print(str(error).partition(".")[0])
+"""
+
+
+def test_a_glob_does_not_pass_over_a_folder_that_it_cannot_read():
+    for folder in ("open", "shut"):
+        write_jsonl(f"in/{folder}/a.jsonl", ["a"])
+    Path("in/shut").chmod(0)
+    try:
+        said = subprocess.check_output([sys.executable, "-c", AS_A_USER], text=True)
+    finally:
+        Path("in/shut").chmod(0o700)
+    assert said.splitlines() == [*["in/shut/: Permission denied"] * 3, "1"]
 
 
 def test_globs_and_lists_name_each_file_once():

@@ -20,6 +20,7 @@ CONTENT = "one\ntwo \u2028 half\n\n \n\nthree\n"
 def test_a_record_is_a_file_a_line_or_a_paragraph(per, expected, tuning):
     forms = [CONTENT.encode(), CONTENT.encode("utf-8-sig"), CONTENT.encode("utf-16")]
     forms += [CONTENT.replace("\n", "\r\n").encode(), CONTENT.strip().encode()] * (per != "file")
+    forms += [CONTENT.replace("\n", "\r").encode()] * (per != "file")
     for form in forms:
         Path("in.txt").write_bytes(form)
         assert (
@@ -30,8 +31,13 @@ def test_a_record_is_a_file_a_line_or_a_paragraph(per, expected, tuning):
 
 def test_lines_that_end_in_carriage_returns_alone_are_not_taken_for_one():
     Path("in.txt").write_bytes(b"one\rtwo\r")
-    with pytest.raises(TokenloomError, match="carriage returns alone"):
-        build("in.txt", source={"format": {"per": "line"}})
+    assert stored(build("in.txt", source={"format": {"per": "line"}}, shuffle=False)) == [
+        "one",
+        "two",
+    ]
+    Path("in.txt").write_bytes(b"one\rline\ntwo\n")
+    data = build("in.txt", source={"format": {"per": "line"}}, shuffle=False)
+    assert stored(data) == ["one\rline", "two"]
 
 
 def test_a_tree_of_code_is_read_as_text_and_its_binary_files_can_be_skipped():

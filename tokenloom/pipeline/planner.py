@@ -67,7 +67,9 @@ def make_plan(job: Job, limit: int | None, report: Reporter) -> Plan:
         reading = vars(wanted), read.request.block_bytes, read.request.format.model_dump()
         recipe = {
             "tokenloom's version": part.VERSION,
-            "the columns or format to read": fingerprint(reading),
+            "the columns or format to read": fingerprint(
+                reading, read.request.partitions.is_integer
+            ),
         }
         last, kept = _last_steps(source, job, sink, benchmarks)
         stages = fuse([*chain, *last], kept, recipe, services)

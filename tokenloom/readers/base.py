@@ -9,12 +9,15 @@ import pyarrow as pa
 
 from tokenloom.arrays import Ints, to_arrow
 from tokenloom.config.source import FormatConfig
+from tokenloom.readers.partitions import Partitions
 from tokenloom.terminal import some
 
 LARGEST_RECORD = 2**27
 """The size limit in bytes: well above any book, and small enough that a worker can hold a few."""
 EXCERPT = 10_000
 """How many bytes or characters of a bad record are saved."""
+CHAT_FIELDS = ("messages", "conversations", "conversation", "chat")
+"""The usual names of the field that holds a chat."""
 
 Column: TypeAlias = list[Any] | pa.Array
 """One field's values. Those from JSON are a list, since their types may differ between records."""
@@ -29,6 +32,9 @@ class Request:
     columns: tuple[str, ...]
     block_bytes: int
     format: FormatConfig
+    needed: tuple[str, ...] = ()
+    """The fields that the text comes from. An object with none of them is not a record."""
+    partitions: Partitions = field(default_factory=Partitions)
     is_large: bool = False
     """Whether the input is large enough to be worth loading a compiled kernel. Affects only speed."""
 
@@ -57,7 +63,10 @@ class Bad:
     def lacking(cls, name: str, fields: Sequence[str], content: bytes | str = "") -> "Bad":
         """A `Bad` for a record that has `fields`, but not the field `name`."""
         present = some([f'"{field}"' for field in fields], 12) or "no fields"
-        remedy = "Fix the record, choose another field with --text or the source's key `text`"
+        advice = advice_on_chats(fields)
+        remedy = (
+            advice or "Fix the record, choose another field with --text or the source's key `text`"
+        )
         return cls.of(f'there is no "{name}"; the record has {present}', content, remedy)
 
 
@@ -186,6 +195,22 @@ def kind_of(value: Any) -> str:
     kinds = {dict: "an object", list: "an array", bool: "true or false", str: "a string"}
     kinds |= {int: "a number", float: "a number", type(None): "null"}
     return kinds.get(type(value), f"a {type(value).__name__}")
+
+
+def advice_on_chats(fields: Sequence[str]) -> str | None:
+    """What to tell a user who asked for text from records with these fields, if they are chats."""
+    for name in (name for name in CHAT_FIELDS if name in fields):
+        return (
+            f"If these are chats, give the source `messages: {name}` "
+            f"(for build, --set sources.main.messages={name})"
+        )
+    return None
+
+
+def choose_column(names: Sequence[str]) -> str:
+    """The end of a message that has listed the columns of a file without the text."""
+    advice = advice_on_chats(names)
+    return f". {advice}." if advice else ": choose one with --text, or the source's key `text`."
 
 
 def not_text(name: str, value: Any) -> str:

@@ -1,11 +1,26 @@
 """Detects a file's format, and dispatches to the reader for that format."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
 
 from tokenloom.errors import TokenloomError
-from tokenloom.readers.base import Records, Request
-from tokenloom.readers.file import Range
-from tokenloom.readers.formats import arrow, delimited, json_file, lines, parquet, streams, text
+from tokenloom.readers.base import Bad, Column, Records, Request
+from tokenloom.readers.file import InputFile, Range
+from tokenloom.readers.formats import (
+    archive,
+    arrow,
+    delimited,
+    json_file,
+    lines,
+    parquet,
+    streams,
+    text,
+)
+from tokenloom.readers.not_data import is_description, is_leftover
+from tokenloom.terminal import one_line
 
 HEAD_BYTES = 1024
 _READERS: dict[str, Callable[[Range, Request], Iterator[Records]]] = {
@@ -25,26 +40,50 @@ _SUFFIXES = {
 _MAGIC = {parquet.MAGIC: "parquet", arrow.FILE_MAGIC: "arrow", arrow.STREAM_MAGIC: "arrow"}
 _NOT_DATA = {
     b"version https://git-lfs": "a Git LFS pointer, not the data. Run `git lfs pull` to get that",
-    b"PK\x03\x04": "a zip archive or a workbook. Unpack it, or save it as CSV",
+    archive.ZIP_MAGIC: "a zip archive or a workbook. Name it .zip, or save it as CSV",
+    b"7z\xbc\xaf\x27\x1c": "a 7z archive. Unpack it first",
+    b"Rar!\x1a\x07": "a RAR archive. Unpack it first",
+    b"\x02\x21\x4c\x18": "in lz4's legacy format. Decompress it first, with `lz4 -d`",
 }
 
 
 def is_compressed(name: str) -> bool:
-    return name.lower().endswith(streams.SUFFIXES)
+    return name.lower().endswith(streams.SUFFIXES) or bool(archive.NAME.search(name))
 
 
 def kind_by_name(name: str) -> str | None:
     """The format that a file's extension implies, ignoring a compression suffix."""
+    if archive.NAME.search(name):
+        return "archive"
     name = name.lower().rpartition(".")[0] if is_compressed(name) else name.lower()
     return _SUFFIXES.get(name.rpartition(".")[2])
 
 
 def read(byte_range: Range, request: Request) -> Iterator[Records]:
     """Yield the records in a byte range of a file, in any supported format."""
-    for magic, what in _NOT_DATA.items():
-        if byte_range.head.startswith(magic):
-            raise TokenloomError(f"{byte_range.file.location} is {what}.")
-    return _READERS[kind_of_file(byte_range, request)](byte_range, request)
+    kind = kind_of_file(byte_range, request)
+    batches = (_read_archive if kind == "archive" else _READERS[kind])(byte_range, request)
+    return (with_partitions(records, byte_range.file, request) for records in batches)
+
+
+def with_partitions(records: Records, file: InputFile, request: Request) -> Records:
+    """Fill in the columns that a file's folders give, where a record has no value of its own."""
+    if request.partitions.is_integer:
+        for name, value in request.partitions.of(file.location.url).items():
+            if isinstance(column := records.columns[name], list):
+                records.columns[name] = [value if own is None else own for own in column]
+    return records
+
+
+def has_lines(byte_range: Range, request: Request) -> bool:
+    """Whether each of a file's records is a line that can be found from any offset."""
+    kind = kind_of_file(byte_range, request)
+    if not streams.is_plain(byte_range.head, request.format.encoding):
+        return False
+    if kind == "text" and request.format.per == "line":
+        with byte_range.file.open() as raw:
+            return (line := raw.readline(2**20)).endswith(b"\n") or b"\r" not in line
+    return kind == "json" and json_file.layout_of(byte_range, request) == "lines"
 
 
 def positions_before(byte_range: Range, request: Request) -> int:
@@ -60,10 +99,70 @@ def kind_of_file(byte_range: Range, request: Request) -> str:
 
     Magic bytes override any extension but those of CSV and text. The fallback is JSON.
     """
-    if request.format.kind != "auto":
+    if archive.is_archive(byte_range, request.format):
+        return "archive"
+    for magic, what in _NOT_DATA.items():
+        if byte_range.head.startswith(magic):
+            raise TokenloomError(f"{byte_range.file.location} is {what}.")
+    if request.format.kind not in ("auto", "archive"):
         return request.format.kind
     kind = kind_by_name(str(byte_range.file.location)) or "json"
+    kind = "json" if kind == "archive" else kind
     by_magic = next(
         (kind for magic, kind in _MAGIC.items() if byte_range.head.startswith(magic)), None
     )
     return kind if kind in ("csv", "text") else by_magic or kind
+
+
+def _read_archive(byte_range: Range, request: Request) -> Iterator[Records]:
+    """Yield the records of an archive's members, numbered through the whole archive."""
+    location, given = byte_range.file.location, request.format.kind
+    count, examples = 0, dict[bool, str]()
+    for name, member in archive.members(byte_range, request.format):
+        kind = named = kind_by_name(name)
+        if given not in ("auto", "archive"):
+            kind = named if named == "archive" else given
+        if (
+            is_leftover(name)
+            or (member and not member.size)
+            or (kind != "text" and named not in (kind, None))
+        ):
+            continue
+        if member and kind == "json" and is_description(member, request):
+            continue
+        if member and kind in ("json", "csv", "text"):
+            examples.setdefault(kind == "text", name)
+            if len(examples) > 1:  # In a folder, the text files would be taken for notes.
+                raise TokenloomError(
+                    f"{location} holds both plain text ({one_line(examples[True])}) and records "
+                    f"({one_line(examples[False])}). Choose with the source's `format`."
+                )
+            whole = Range(member, 0, member.size, member.head(HEAD_BYTES))
+            batches = _READERS[kind](whole, request)
+        else:
+            batches = iter([_unreadable(member is None, kind, request)])
+        for records in batches:
+            for row, bad in records.bad.items():
+                place = (
+                    ""
+                    if records.noun == "file"
+                    else f", {records.noun} {records.positions[row] + 1}"
+                )
+                records.bad[row] = replace(bad, cause=f"in {name}{place}, {bad.cause}")
+            positions = np.arange(count, count := count + len(records.text))
+            yield replace(records, positions=positions, lines=0, noun="record")
+    if not count and not examples:
+        raise TokenloomError(
+            f"{location}: found no data in the archive. Check the source's `format`."
+        )
+
+
+def _unreadable(is_link: bool, kind: str | None, request: Request) -> Records:
+    """A bad record that stands for a member of an archive, so that it is counted and listed."""
+    bad = Bad("the name is that of no format", remedy="Give the source a `format`, such as text")
+    if is_link or kind:
+        bad = Bad("only files of JSON, CSV or text can be read", remedy="Unpack the archive")
+    columns: dict[str, Column] = {name: [None] for name in request.columns}
+    return Records(
+        pa.array([""], pa.large_string()), columns, np.zeros(1, np.int64), {0: bad}, noun="file"
+    )

@@ -1,6 +1,7 @@
 """Extracts nested fields (`meta.body`) and fills text templates (`{title}: {body}`)."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -32,15 +33,9 @@ class Fields:
     def request(self, block_bytes: int, format: FormatConfig) -> Request:
         """The request for every top-level field that the text and columns need."""
         simple = self.is_plain
-        names = [
-            *([] if simple else [name for name, is_field in self._pieces() if is_field]),
-            *self.columns,
-        ]
-        # "a.b" may be a top-level field with a dot in its name, which wins over a nested one.
-        top_level = (top for name in names for top in (name, name.partition(".")[0]))
-        return Request(
-            self.text if simple else None, tuple(dict.fromkeys(top_level)), block_bytes, format
-        )
+        needed = _top_level(name for name, is_field in self._pieces() if is_field)
+        columns = _top_level([*([] if simple else needed), *self.columns])
+        return Request(self.text if simple else None, columns, block_bytes, format, needed)
 
     def columns_of(self, records: Records) -> dict[str, Column]:
         return {name: _column(records, name) for name in self.columns}
@@ -73,6 +68,11 @@ class Fields:
             (piece[1:-1] if is_field else piece[0] if piece in ("{{", "}}") else piece, is_field)
             for piece, is_field in zip(pieces, fields, strict=True)
         ]
+
+
+def _top_level(names: Iterable[str]) -> tuple[str, ...]:
+    # "a.b" may be a top-level field with a dot in its name, which wins over a nested one.
+    return tuple(dict.fromkeys(top for name in names for top in (name, name.partition(".")[0])))
 
 
 def _column(records: Records, name: str) -> Column:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -11,17 +10,13 @@ from tokenloom.readers import detect, hub
 from tokenloom.readers.base import Request
 from tokenloom.readers.file import InputFile
 from tokenloom.readers.formats import delimited
+from tokenloom.readers.lakehouse import live_files
+from tokenloom.readers.not_data import is_description, is_leftover
 from tokenloom.readers.outputs import narrow_outputs
 from tokenloom.readers.walk import expand
 from tokenloom.storage.location import Location
 from tokenloom.terminal import some
 
-_METADATA_FILES = re.compile(
-    r"(readme|licen[cs]e|copying|notice)(\.(txt|md|rst))?|_success"
-    r"|(dataset_infos?|dataset_dict|state)\.json|cache-[0-9a-f]{16}.*\.arrow"
-    r"|[0-9a-f-]{32,}\.(part|cache|uses)|tokenloom-parts",
-    re.IGNORECASE,
-)
 _SAVED_SPLITS = "dataset_dict.json"
 
 
@@ -107,23 +102,53 @@ def _data_files(
     if is_folder and any(file.location == path / _SAVED_SPLITS for file in found):
         folder = _saved_split(path, split)
         found = [file for file in found if file.location.url.startswith(f"{folder.url}/")]
+    files = [
+        file
+        for file in live_files(found, path, base)
+        if file.size and not is_leftover(file.location.url[len(base) :])
+    ]
+    kind = request.format.kind
+    if kind in ("auto", "json"):
+        files = _without_descriptions(files, request)
+    # Archives and lz4 files are often copies of what lies beside them.
+    loose = [file for file in files if not _is_packed(file)]
+    if kind == "archive":
+        files = list(filter(_is_packed, files))
+    elif any(kind == "text" or detect.kind_by_name(file.location.url) for file in loose):
+        files = loose
     by_kind: dict[str | None, list[InputFile]] = {}
-    for file in found:
-        parts = file.location.url[len(base) :].split("/")
-        hidden = any(part.startswith(".") or part == "__MACOSX" for part in parts)
-        if file.size and not hidden and not _METADATA_FILES.fullmatch(parts[-1]):
-            by_kind.setdefault(detect.kind_by_name(file.location.url), []).append(file)
-    everything = [file for files in by_kind.values() for file in files]
-    if (kind := request.format.kind) != "auto":
-        return everything if kind == "text" else by_kind.get(kind, everything)
+    for file in files:
+        by_kind.setdefault(detect.kind_by_name(file.location.url), []).append(file)
+    if kind not in ("auto", "archive"):
+        return (
+            files if kind == "text" else by_kind.get(kind, []) + by_kind.get("archive", []) or files
+        )
     if not (named := by_kind.keys() - {None}):
-        return [] if is_folder else everything  # A glob's matches are read whatever their names.
+        return (
+            [] if is_folder and kind == "auto" else files
+        )  # A glob's matches are read whatever their names.
     # Beside other formats, .txt files and CSV files without the text column are taken for notes.
-    if named - {"text"}:
+    if named - {"text", "archive"}:
         named -= {"text"}
     if named > {"csv"}:
         by_kind["csv"] = [file for file in by_kind["csv"] if delimited.has_text(file, request)]
     return [file for kind in named for file in by_kind[kind]]
+
+
+def _is_packed(file: InputFile) -> bool:
+    url = file.location.url
+    return url.lower().endswith(".lz4") or detect.kind_by_name(url) == "archive"
+
+
+def _without_descriptions(files: list[InputFile], request: Request) -> list[InputFile]:
+    """`files` without the JSON files that describe the others, unless that leaves no data."""
+    others = (f.location.url for f in files if not f.location.url.lower().endswith(".json"))
+    any_name = any(detect.kind_by_name(url) not in (None, "text", "archive") for url in others)
+    data = [file for file in files if not is_description(file, request, any_name)]
+    has_data = request.format.kind == "json" or any(
+        detect.kind_by_name(f.location.url) for f in data
+    )
+    return data if data and has_data else files
 
 
 def _saved_split(folder: Location, split: str | None) -> Location:
@@ -138,7 +163,7 @@ def _saved_split(folder: Location, split: str | None) -> Location:
 
 
 def _sorted_names(files: list[InputFile]) -> list[str]:
-    return sorted(f"{file.location}" for file in files)
+    return sorted({f"{file.location}" for file in files})
 
 
 def _no_data_error(path: Location, others: list[InputFile]) -> JobError:

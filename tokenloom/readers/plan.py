@@ -9,6 +9,7 @@ from tokenloom.readers.base import Request, Span
 from tokenloom.readers.custom import CustomSource
 from tokenloom.readers.file import InputFile
 from tokenloom.readers.listing import Listing, list_files
+from tokenloom.readers.partitions import Partitions
 from tokenloom.readers.spans import UNIT_BYTES, FileSpan, cut
 from tokenloom.readers.units import Unit, make_units
 from tokenloom.storage.location import Location
@@ -61,8 +62,11 @@ def plan_inputs(
         listing = list_files(paths, request, source.config, source.hub_split, output)
         if listing.text_by_line and not source.format.per:
             request = replace(request, format=source.format.model_copy(update={"per": "line"}))
-        if not any(os.path.isabs(path) for path in source.path):
+        if not any(os.path.normpath(path).startswith(("/", "..")) for path in source.path):
             root = f"{paths[0].here}/"
+        urls = [file.location.url for file in listing.files]
+        partitions = Partitions.find(urls, root, request.columns, request.needed)
+        request = replace(request, partitions=partitions)
         size = 2**62 if limit else tuning.unit_bytes
         files = [[*cut(file, size, root)] for file in listing.files]
     if limit and files:

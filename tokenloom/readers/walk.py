@@ -9,6 +9,7 @@ from typing import Any
 from tokenloom.errors import JobError, TokenloomError
 from tokenloom.readers import detect
 from tokenloom.readers.file import InputFile, remote_file, stat
+from tokenloom.readers.not_data import LEFTOVER_FOLDER
 from tokenloom.storage.location import Location, MissingFileError, walk
 from tokenloom.terminal import one_line
 
@@ -62,6 +63,7 @@ def _glob_files(pattern: Location) -> list[InputFile]:
         here = pattern.here + "/"
         url = pattern.url
         url = glob.escape(here) + url.removeprefix(here) if url.startswith(here) else url
+        _check_searchable(url)
         matches = [Location(name) for name in glob.glob(url, recursive=True)]
         files = [_stat_entry(match) for match in matches if not os.path.isdir(match.url)]
         folders = [match for match in matches if os.path.isdir(match.url)]
@@ -70,6 +72,23 @@ def _glob_files(pattern: Location) -> list[InputFile]:
         files = _remote_files(pattern, found)
         folders = [_sibling(pattern, name) for name, i in found.items() if i["type"] != "file"]
     return files + [file for folder in folders for file in _files_below(folder)]
+
+
+def _check_searchable(pattern: str) -> None:
+    """Raise if a local glob has to look into a folder that it cannot, which `glob` passes over."""
+    parts = pattern.split("/")
+    for n in range(next(n for n, part in enumerate(parts) if glob.has_magic(part)), len(parts)):
+        for folder in glob.iglob("/".join([*parts[:n], ""]) or "./", recursive=True):
+            try:
+                os.stat(folder + ".")
+                if glob.has_magic(parts[n]) or parts[n - 1] == "**":
+                    os.scandir(folder).close()
+            except OSError as error:
+                if not LEFTOVER_FOLDER.fullmatch(os.path.basename(os.path.abspath(folder))):
+                    raise TokenloomError(
+                        f"{Location(folder)}: {error.strerror}. Make the folder readable, or "
+                        "write a pattern that leaves it out."
+                    ) from None
 
 
 def _remote_files(origin: Location, found: dict[str, dict[str, Any]]) -> list[InputFile]:

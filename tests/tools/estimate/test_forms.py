@@ -5,6 +5,7 @@ import csv
 import gzip
 import json
 import random
+import shutil
 from pathlib import Path
 
 import fsspec
@@ -48,6 +49,12 @@ def _many(suffix, write):
         write(Path(f"in/{start}{suffix}"), LINES.splitlines(True)[start : start + 100])
 
 
+def _archive(kind):
+    _many(".jsonl", lambda to, own: to.write_bytes(b"".join(own)))
+    shutil.make_archive("in", kind, "in")
+    shutil.rmtree("in")
+
+
 FORMS = {
     "jsonl": (lambda: Path("in.jsonl").write_bytes(LINES), {}, "spread"),
     "lines": (lambda: Path("in.txt").write_text("\n".join(TEXTS)), {"per": "line"}, "spread"),
@@ -63,6 +70,14 @@ FORMS = {
     "bzip2": (lambda: Path("in.jsonl.bz2").write_bytes(bz2.compress(LINES, 1)), {}, "starts"),
     "csv": (_csv, {}, "starts"),
     "array": (lambda: Path("in.json").write_text(json.dumps(TABLE.to_pylist())), {}, "starts"),
+    "field": (
+        lambda: Path("in.json").write_text(json.dumps({"data": TABLE.to_pylist()})),
+        {},
+        "starts",
+    ),
+    "indented": (lambda: Path("in.json").write_bytes(LINES.replace(b'{"', b'{\n "')), {}, "starts"),
+    "zip": (lambda: _archive("zip"), {}, "starts"),
+    "tar": (lambda: _archive("tar"), {}, "starts"),
     "paragraphs": (
         lambda: Path("in.txt").write_text("\n\n".join(TEXTS)),
         {"per": "paragraph"},
@@ -83,6 +98,12 @@ def test_a_sample_of_each_form_gives_its_counts_and_says_where_it_looked(form):
     assert any("only the starts" in line for line in result["unknown"]) == (coverage == "starts")
     assert result["streams"]["train"]["tokens"] == pytest.approx(TOKENS, rel=0.06)
     assert result["streams"]["train"]["documents"] == pytest.approx(len(TEXTS), rel=0.12)
+
+
+def test_lines_that_end_in_carriage_returns_are_not_taken_for_one_long_line():
+    Path("in.txt").write_text("\r".join(TEXTS[:600]))
+    result = predict(job_for("in.txt", {"format": {"per": "line"}}), sample=5e4)
+    assert result["streams"]["train"]["documents"] == pytest.approx(600, rel=0.12)
 
 
 def test_files_that_are_one_record_each_are_drawn_by_their_size():

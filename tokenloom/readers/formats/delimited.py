@@ -3,24 +3,29 @@
 import csv
 import io
 import itertools
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 
 from tokenloom.errors import TokenloomError
-from tokenloom.readers.base import LARGEST_RECORD, Bad, Column, Records, Request
+from tokenloom.readers.base import LARGEST_RECORD, Bad, Column, Records, Request, choose_column
 from tokenloom.readers.file import InputFile, Range
 from tokenloom.readers.formats.lines import too_large
 from tokenloom.readers.formats.streams import open_text
+from tokenloom.readers.formats.tsv_quotes import QuoteCheck
 from tokenloom.readers.values import SURROGATE
 from tokenloom.terminal import some
 
 _DELIMITERS = ",\t;|"
 _HEADER_LINES = 20
 """How many lines at the top of a file are searched for the header."""
+_SEP_LINE = re.compile(r'"?sep=([^"\r\n])"?[,;\t ]*\r?\n?', re.IGNORECASE)
+_OWN_SPACE = "\ud800"
+"""Stands in for a cell's leading space, which `skipinitialspace` would take. No file decodes to it."""
 
 
 class _NoHeaderError(TokenloomError):
@@ -41,20 +46,37 @@ def read(byte_range: Range, request: Request) -> Iterator[Records]:
     """Yield all of a file's records for its first range, and nothing for any other."""
     if byte_range.start:
         return  # A newline may be inside quotes, so only the first range can find the rows.
-    with open_text(byte_range.file, byte_range.head, request.format.encoding) as stream:
+    with open_text(byte_range.file, byte_range.head, request.format) as stream:
         lines = _Lines(stream, byte_range.file)
         top = list(itertools.islice(lines, _HEADER_LINES))
         header = _find_header(top, byte_range.file, request)
         csv.field_size_limit(max(csv.field_size_limit(), 2 * LARGEST_RECORD))
         quoting: Any = csv.QUOTE_MINIMAL if request.format.quoted else csv.QUOTE_NONE
-        below = itertools.chain(top[header.line + 1 :], lines)
-        reader = csv.reader(below, delimiter=header.delimiter, quoting=quoting, strict=True)
+        below: Iterator[str] = itertools.chain(top[header.line + 1 :], lines)
+        dialect: dict[str, Any] = {"delimiter": header.delimiter, "quoting": quoting}
+        if is_spaced := _is_spaced(header, top[header.line + 1 :]):
+            below = _marking_own_spaces(below, header)
+            cells = next(
+                csv.reader([top[header.line]], delimiter=header.delimiter, skipinitialspace=True)
+            )
+            indices = _column_indices(cells, request.wanted, byte_range.file)
+            header = replace(header, cells=cells, indices=indices)
+        check = None
+        if header.delimiter == "\t" and "quoted" not in request.format.model_fields_set:
+            below = check = QuoteCheck(below, len(header.cells), [*header.indices.values()])
+        reader = csv.reader(below, **dialect, skipinitialspace=is_spaced, strict=True)
         rows, positions, size = [], [], 0
         lines.record = header.line + 1
         try:
             for row in reader:
+                if check and (doubt := check.doubt(row)):
+                    raise TokenloomError(
+                        f"{byte_range.file.location}, line {lines.record + 1}: {doubt}. Set the "
+                        "source's format.quoted: false if quotes are plain text in this file, or "
+                        "true if they enclose cells."
+                    )
                 if row:
-                    rows.append(row)
+                    rows.append([c.replace(_OWN_SPACE, " ") for c in row] if is_spaced else row)
                     positions.append(lines.record)
                 size += lines.size
                 lines.record, lines.size = header.line + 1 + reader.line_num, 0
@@ -73,7 +95,7 @@ def read(byte_range: Range, request: Request) -> Iterator[Records]:
 
 def has_text(file: InputFile, request: Request) -> bool:
     """Whether the file's header has the column that holds the text."""
-    with open_text(file, file.head(64), request.format.encoding) as stream:
+    with open_text(file, file.head(64), request.format) as stream:
         try:
             _find_header(list(itertools.islice(_Lines(stream, file), _HEADER_LINES)), file, request)
         except _NoHeaderError:
@@ -102,6 +124,8 @@ class _Lines(Iterator[str]):
 def _find_header(top: list[str], file: InputFile, request: Request) -> _Header:
     """Find the first line that names the text column, using the delimiter that gives most cells."""
     default = "\t" if ".tsv" in file.location.url.rpartition("/")[2].lower() else ","
+    if top and (declared := _SEP_LINE.fullmatch(top[0])):  # Excel's way to name the delimiter.
+        default, top = declared[1] + default, ["", *top[1:]]
     delimiters = request.format.delimiter or default + _DELIMITERS
     needed = [request.text] if request.text else request.columns
     above: list[list[str]] = []
@@ -127,11 +151,32 @@ def _find_header(top: list[str], file: InputFile, request: Request) -> _Header:
         raise TokenloomError(
             f"{file.location} is not UTF-8 text. Save it as that, or give the source's format.encoding."
         )
-    names = [f'"{cell[:40]}"' for cell in max(above[:5], key=_count_filled, default=[])]
+    cells = max(above[:5], key=_count_filled, default=[])
+    names = [f'"{cell[:40]}"' for cell in cells]
     raise _NoHeaderError(
-        f'{file.location}: there is no column "{needed[0]}". The header has {some(names, 12)}: '
-        "choose one with --text, or the source's key `text`."
+        f'{file.location}: there is no column "{needed[0]}". The header has {some(names, 12)}'
+        + choose_column(cells)
     )
+
+
+def _is_spaced(header: _Header, below: list[str]) -> bool:
+    """Whether a space follows the delimiter, throughout the header and in most rows below it."""
+    names = [cell for cell in header.cells[1:] if cell]
+    if header.delimiter == " " or not names or not all(name[0] == " " for name in names):
+        return False
+    # Some writers put no space before a quote, so such a row says nothing.
+    telling = (line for line in below if f'{header.delimiter}"' not in line)
+    rows = csv.reader(telling, delimiter=header.delimiter)
+    spaced = [row[1][0] == " " for row in rows if len(row) > 1 and row[1]]
+    return 2 * sum(spaced) > len(spaced)
+
+
+def _marking_own_spaces(lines: Iterator[str], header: _Header) -> Iterator[str]:
+    """Mark where a cell begins with a space of its own, unless the header shows aligned columns."""
+    if any(cell.startswith("  ") for cell in header.cells):
+        return lines
+    own = re.compile(f'(^|{re.escape(header.delimiter)} ) (?! *")')
+    return (own.sub(rf"\1{_OWN_SPACE}", line) for line in lines)
 
 
 def _column_indices(cells: list[str], names: tuple[str, ...], file: InputFile) -> dict[str, int]:

@@ -1,77 +1,166 @@
-"""Reads JSON Lines, or a single JSON array of objects. The first character tells them apart."""
+"""Reads JSON: an object on each line, an array, indented objects, or a list in an object's field."""
 
 import codecs
-import itertools
-from collections.abc import Iterator
-from typing import IO
+import json
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain
+from typing import IO, Literal
 
 from tokenloom.errors import TokenloomError
-from tokenloom.readers.base import LARGEST_RECORD, Records, Request
+from tokenloom.readers.base import CHAT_FIELDS, LARGEST_RECORD, Records, Request
 from tokenloom.readers.file import InputFile, Range
+from tokenloom.readers.formats import json_items
 from tokenloom.readers.formats.json_records import parse, parse_lines
-from tokenloom.readers.formats.json_structure import Scanner
 from tokenloom.readers.formats.lines import blocks_of_lines, too_large
 from tokenloom.readers.formats.streams import is_plain, open_text
+from tokenloom.terminal import some
+
+Layout = Literal["lines", "array", "objects", "one line"]
+"""`objects` follow each other without regard to lines. `one line` is all that the start of the
+file shows: it is read as lines, unless it turns out to be a single object around the records."""
+
+_PEEK = 2**20
+"""The most that is read to tell a file's layout."""
+# Within one JSON value, a "{" never follows a "}".
+_EVIDENT = re.compile(rb"\s*([^{\s]|\{[^\n]*\}[ \t\r]*\n\s*\{)")
+_INDENTED = re.compile(rb'\{[ \t]*[\r\n]\s*"')
 
 
 def read(byte_range: Range, request: Request) -> Iterator[Records]:
-    plain = is_plain(byte_range.head, request.format.encoding)
-    if byte_range.start and not (plain and not is_array(byte_range.head)):
-        return  # An array or a compressed file cannot be read from an offset: its first range reads it all.
-    with open_text(byte_range.file, byte_range.head, request.format.encoding) as stream:
-        start = b"" if plain else stream.read(len(byte_range.head) + 64)
-        if is_array(byte_range.head if plain else start):
-            yield from _array(stream, start, byte_range.file, request)
-            return
-        number = 0
-        for lines, count in blocks_of_lines(stream, byte_range, request, start):
-            number += count
-            records = parse_lines(lines, count, number, request)
-            records.lines = count
-            yield records
+    file, plain = byte_range.file, is_plain(byte_range.head, request.format.encoding)
+    if byte_range.start and not (plain and layout_of(byte_range, request) in ("lines", "one line")):
+        return  # Only uncompressed lines can be read from an offset: the first range reads the rest.
+    with open_text(file, byte_range.head, request.format) as stream:
+        start = b"" if plain else _peek(stream)
+        if byte_range.start:
+            layout = "lines"
+        else:
+            layout = layout_of(byte_range, request) if plain else _layout(start, request)
+        field = request.format.records
+        if not field and layout in ("objects", "one line"):
+            field = _field_of_records(byte_range, request, layout == "one line")
+        blocks = chain([start], iter(lambda: stream.read(request.block_bytes), b""))
+        if layout == "array":
+            yield from _parsed(json_items.of_array(blocks), file, request)
+        elif field:
+            yield from _parsed(json_items.of_field(blocks, field), file, request)
+        elif layout == "objects":
+            yield from _parsed(json_items.objects(blocks), file, request)
+        else:
+            number = 0
+            for lines, count in blocks_of_lines(stream, byte_range, request, start):
+                number += count
+                records = parse_lines(lines, count, number, request)
+                records.lines = count
+                yield records
 
 
-def is_array(head: bytes) -> bool:
-    return head.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"[")
+def layout_of(byte_range: Range, request: Request) -> Layout:
+    """The layout of an uncompressed file. All of its ranges find the same."""
+    if _EVIDENT.match(byte_range.head.removeprefix(codecs.BOM_UTF8)):
+        return _layout(byte_range.head, request)
+    with byte_range.file.open() as raw:
+        return _layout(_peek(raw), request)
 
 
-def _array(stream: IO[bytes], start: bytes, file: InputFile, request: Request) -> Iterator[Records]:
-    """Yield the items of a top-level array as records, without loading the whole array.
+def _peek(stream: IO[bytes]) -> bytes:
+    """Read as much of a stream's start as it takes to tell the layout."""
+    start = b""
+    while len(start) < _PEEK and not _EVIDENT.match(start.removeprefix(codecs.BOM_UTF8)):
+        if not (more := stream.read(max(3 * len(start), 1024))):
+            break
+        start += more
+    return start
 
-    `start` is what has already been read from `stream`.
-    """
-    scanner, number = Scanner(), 0
-    unfinished, opened = bytearray(), False
-    blocks = itertools.chain([start], iter(lambda: stream.read(request.block_bytes), b""))
-    for block in filter(None, blocks):
-        positions, characters, depths = scanner.scan(block)
-        # The array's own brackets, and the commas between its items.
-        top_level = (depths < 1) | (
-            (depths == 1) & (characters != ord("]")) & (characters != ord("}"))
+
+def _layout(start: bytes, request: Request) -> Layout:
+    """The layout of a file that begins with `start`. A broken first line is still one of `lines`."""
+    text = start.removeprefix(codecs.BOM_UTF8).strip()
+    if text.startswith(b"["):
+        return "array"
+    if request.format.records or _INDENTED.match(text):
+        return "objects"
+    if not text or _EVIDENT.match(text):
+        return "lines"
+    try:  # In Latin-1, any bytes can be decoded and keep their offsets.
+        first, end = json.JSONDecoder().raw_decode(text.decode("latin-1"))
+    except json.JSONDecodeError as error:
+        if b"\n" not in text:
+            return "one line"
+        # A line that was cut short may run on into the next one, but no further.
+        is_cut = error.pos >= len(text) or error.msg.startswith("Unterminated string")
+        later_lines = len(re.findall(rb"\n[ \t\r]*\S", text[: error.pos]))
+        return "objects" if is_cut or later_lines > 1 else "lines"
+    except (ValueError, RecursionError):
+        return "lines"
+    if b"\n" in text:
+        return "objects" if b"\n" in text[:end] else "lines"
+    if rest := text[end:]:
+        has_lines = b"\r" in rest and b"\n" not in start
+        return "objects" if rest.lstrip().startswith(b"{") and not has_lines else "one line"
+    return "lines" if first.keys() & request.needed else "one line"
+
+
+def _field_of_records(byte_range: Range, request: Request, is_one_line: bool) -> str | None:
+    """The field with the list of records, if the file is one object and no record itself."""
+    file, lists = byte_range.file, dict[str, None]()
+    with (
+        open_text(file, byte_range.head, request.format) as stream,
+        suppress(json_items.CutShortError),
+    ):
+        blocks = iter(lambda: stream.read(2**16), b"")
+        try:
+            for name, item in json_items.fields(_first_line(blocks) if is_one_line else blocks):
+                if name is None or name in request.needed:
+                    return None
+                if item.lstrip().startswith(b"{") and name not in CHAT_FIELDS:
+                    lists[name] = None
+        except json_items.BrokenError:
+            return None
+    if len(lists) > 1:
+        names = some([json.dumps(name, ensure_ascii=False) for name in lists], 12)
+        raise TokenloomError(
+            f"{file.location} has several lists of records: {names}. "
+            "Choose one with the source's key format.records."
         )
-        items, begin, closed = [], 0, False
-        for position, depth in zip(
-            positions[top_level].tolist(), depths[top_level].tolist(), strict=True
-        ):
-            if opened:
-                items.append(bytes(unfinished + block[begin:position]))
-            unfinished, opened, begin = bytearray(), True, position + 1
-            if closed := depth < 1:
-                break
-        unfinished += block[begin:]
-        if max(len(unfinished), *map(len, items), 0) > LARGEST_RECORD:
-            raise too_large(file, f"item {number + 1}")
-        if closed and any(rest.strip() for rest in itertools.chain([bytes(unfinished)], blocks)):
-            raise TokenloomError(
-                f"{file.location}: more follows the array, after item {number + len(items)}. "
-                "A file must hold one array of objects, or one object on each line."
-            )
-        if closed and not number and len(items) == 1 and not items[0].strip():
-            return
-        yield parse(items, number, request, "item")
-        number += len(items)
-        if closed:
-            return
-    raise TokenloomError(
-        f"{file.location}: the array stops halfway, in item {number + 1}. Copy or make it again."
-    )
+    return next(iter(lists), None)
+
+
+def _first_line(blocks: Iterable[bytes]) -> Iterator[bytes]:
+    """The blocks of a file that has a single line. Raises if it has more."""
+    is_ended = False
+    for number, block in enumerate(blocks):
+        line, newline, rest = (block if number else block.lstrip()).partition(b"\n")
+        if rest.strip() or (is_ended and line.strip()):
+            raise json_items.BrokenError
+        is_ended |= bool(newline)
+        yield line
+
+
+def _parsed(items: Iterable[bytes], file: InputFile, request: Request) -> Iterator[Records]:
+    """Parse items in blocks. If the first is a string, every string is a record's text."""
+    batch, size, count, has_strings = list[bytes](), 0, 0, False
+    try:
+        for item in items:
+            if len(item) > LARGEST_RECORD:
+                raise too_large(file, f"item {count + 1}")
+            if (has_strings or not count) and item.lstrip().startswith(b'"'):
+                item, has_strings = b'{"text":%b}' % item, True
+            batch.append(item)
+            size, count = size + len(item), count + 1
+            if size >= request.block_bytes:
+                yield parse(batch, count - len(batch), request, "item")
+                batch, size = [], 0
+    except json_items.BrokenError as error:
+        cause, remedy = error.args
+        raise TokenloomError(f"{file.location}: {cause}, after item {count}. {remedy}.") from None
+    except json_items.CutShortError as error:
+        if batch:
+            yield parse(batch, count - len(batch), request, "item")
+        raise TokenloomError(
+            f"{file.location}: the {error} stops halfway, in item {count + 1}. Copy or make it again."
+        ) from None
+    if batch:
+        yield parse(batch, count - len(batch), request, "item")

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.readers.base import Bad, Column, Records, Request, kind_of, not_text
+from tokenloom.readers.base import Bad, Column, Records, Request, advice_on_chats, kind_of, not_text
 from tokenloom.readers.formats.json_structure import is_deeper_than
 from tokenloom.readers.formats.lines import split
 from tokenloom.readers.values import DEEPEST, room_to_recurse, without_surrogates
@@ -133,7 +133,7 @@ def _parse_leniently(item: bytes, text: str | None) -> dict[str, Any] | Bad:
     if text and text not in record:
         return Bad.lacking(text, list(record), item)
     if text and not isinstance(record[text], str):
-        return Bad.of(not_text(text, record[text]), item)
+        return Bad.of(not_text(text, record[text]), item, advice_on_chats([text]) or Bad.remedy)
     return record
 
 

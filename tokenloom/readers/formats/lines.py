@@ -1,6 +1,7 @@
-"""Cuts a byte range of a file into lines. Only a line feed ends a line."""
+"""Cuts a byte range of a file into lines. A line feed ends a line, or a CR in a file with none."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import IO
 
 import numpy as np
@@ -37,20 +38,36 @@ def blocks_of_lines(
         lines = [] if block.isspace() else [memoryview(block)[:end]]
         if unfinished := block[end:]:
             line = unfinished + stream.readline(LARGEST_RECORD + 2 - len(unfinished))
+            is_whole_file = not (byte_range.start or number or count or line.endswith(b"\n"))
+            if is_whole_file and b"\r" in line.strip():
+                yield from _ended_by_returns(line, stream, byte_range.file, step)
+                return
             if len(line.removesuffix(b"\n")) > LARGEST_RECORD:
                 raise too_large(
                     byte_range.file, f"line {lines_before(byte_range) + number + count + 1}"
-                )
-            is_whole_file = not (byte_range.start or number or count or line.endswith(b"\n"))
-            if is_whole_file and b"\r" in line.strip():
-                raise TokenloomError(
-                    f"{byte_range.file.location}: its lines end in carriage returns alone. "
-                    "Convert them to newlines, as `tr '\\r' '\\n'` does."
                 )
             lines += [memoryview(line.removesuffix(b"\n")), memoryview(b"\n")]
             count += 1
         number += count
         yield b"".join(lines), count
+
+
+def _ended_by_returns(
+    start: bytes, stream: IO[bytes], file: InputFile, step: int
+) -> Iterator[tuple[bytes, int]]:
+    """`blocks_of_lines` for all of a file whose lines end in carriage returns alone."""
+    held, unfinished, number = (start[n : n + step] for n in range(0, len(start), step)), b"", 0
+    for block in chain(held, iter(lambda: stream.read(step), b"")):
+        if b"\n" in block:  # Then another range would read what follows it.
+            raise too_large(file, "line 1")
+        lines, end, unfinished = (unfinished + block).rpartition(b"\r")
+        if max(len(unfinished), len(lines.partition(b"\r")[0])) > LARGEST_RECORD:
+            raise too_large(file, f"line {number + 1}")
+        if end:
+            number += (count := lines.count(b"\r") + 1)
+            yield lines.replace(b"\r", b"\n") + b"\n", count
+    if unfinished:
+        yield unfinished + b"\n", 1
 
 
 def split(lines: bytes) -> list[bytes]:

@@ -12,6 +12,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
+import pyarrow as pa
+
+from tokenloom.config.source import FormatConfig
 from tokenloom.errors import TokenloomError
 from tokenloom.readers.file import InputFile
 from tokenloom.terminal import size
@@ -21,7 +24,7 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-SUFFIXES = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz")
+SUFFIXES = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz", ".lz4")
 
 _LONG_WINDOW: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}
 _OPENERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
@@ -32,6 +35,7 @@ _OPENERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     ),
     rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.open,
     rb"\xfd7zXZ\x00": lzma.open,
+    rb"\x04\x22\x4d\x18": lambda file: pa.CompressedInputStream(file, "lz4"),
 }
 _BOMS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -39,8 +43,8 @@ _BOMS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
-# Text compresses by 3 to 10 times. A small file is allowed one record of the largest size.
-_MAX_EXPANSION, _ALWAYS_ALLOWED = 200, 2**27 + 2**25
+_ALWAYS_ALLOWED = 2**27 + 2**25
+"""What a compressed file may hold however small it is: one record of the largest size."""
 _BUFFER = 2**16
 
 
@@ -50,18 +54,18 @@ def is_plain(head: bytes, encoding: str | None) -> bool:
 
 
 @contextmanager
-def open_text(file: InputFile, head: bytes, encoding: str | None) -> Iterator[IO[bytes]]:
+def open_text(file: InputFile, head: bytes, format: FormatConfig) -> Iterator[IO[bytes]]:
     """Open a file as UTF-8 bytes, after any byte order mark. The bytes are not validated."""
     other_encoding = None
     try:
         with file.open(sequential=True) as raw:
             stream: Any = raw
             if decompress := _decompressor(head):
-                stream = io.BufferedReader(_SizeLimited(decompress(raw), file), _BUFFER)
+                stream = io.BufferedReader(_SizeLimited(decompress(raw), file, format), _BUFFER)
                 head = stream.peek(4)
             if head.startswith(codecs.BOM_UTF8):
                 stream.read(len(codecs.BOM_UTF8))
-            elif other_encoding := _other_encoding(head, encoding):
+            elif other_encoding := _other_encoding(head, format.encoding):
                 stream = io.BufferedReader(_Transcoded(stream, other_encoding), _BUFFER)
             yield stream
     except UnicodeError:
@@ -69,8 +73,19 @@ def open_text(file: InputFile, head: bytes, encoding: str | None) -> Iterator[IO
             f"{file.location}: the file is not valid {other_encoding}. Save it again as UTF-8."
         ) from None
     except (EOFError, OSError, zlib.error, zstd.ZstdError, lzma.LZMAError) as error:
-        state = "stops halfway" if isinstance(error, EOFError) else f"is damaged ({error})"
+        is_cut = isinstance(error, EOFError) or "Truncated" in str(error)  # As Arrow puts it.
+        state = "stops halfway" if is_cut else f"is damaged ({error})"
         raise TokenloomError(f"{file.location}: the file {state}. Copy or make it again.") from None
+
+
+def check_expansion(file: InputFile, expanded: int, format: FormatConfig) -> None:
+    """Raise if a compressed file has given more than its limit of bytes, as a zip bomb does."""
+    if expanded > (allowed := max(file.size * format.max_expansion, _ALWAYS_ALLOWED)):
+        raise TokenloomError(
+            f"{file.location}: its {size(file.size)} decompress to more than the limit of "
+            f"{size(allowed)}. If the file is genuine, raise the source's format.max_expansion, "
+            f"which is {format.max_expansion} times a file's size."
+        )
 
 
 def _decompressor(head: bytes) -> Callable[[IO[bytes]], Any] | None:
@@ -86,11 +101,10 @@ def _other_encoding(head: bytes, encoding: str | None) -> str | None:
 
 
 class _SizeLimited(io.RawIOBase):
-    """A decompressed stream that raises if it expands too far, as a zip bomb does."""
+    """A decompressed stream that raises if it expands too far."""
 
-    def __init__(self, stream: IO[bytes], file: InputFile) -> None:
-        self._stream, self._file = stream, file
-        self._left = self._allowed = max(file.size * _MAX_EXPANSION, _ALWAYS_ALLOWED)
+    def __init__(self, stream: IO[bytes], file: InputFile, format: FormatConfig) -> None:
+        self._stream, self._file, self._format, self._count = stream, file, format, 0
 
     def readable(self) -> bool:
         return True
@@ -98,12 +112,8 @@ class _SizeLimited(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         data = self._stream.read(len(buffer))
         buffer[: len(data)] = data
-        self._left -= len(data)
-        if self._left < 0:
-            raise TokenloomError(
-                f"{self._file.location}: its {size(self._file.size)} decompress to more than the "
-                f"limit of {size(self._allowed)}. If that is meant, decompress it first."
-            )
+        self._count += len(data)
+        check_expansion(self._file, self._count, self._format)
         return len(data)
 
 

@@ -9,7 +9,15 @@ import pyarrow.compute as pc
 
 from tokenloom.arrays import Ints
 from tokenloom.errors import TokenloomError
-from tokenloom.readers.base import LARGEST_RECORD, Bad, Column, Records, Request, not_text
+from tokenloom.readers.base import (
+    LARGEST_RECORD,
+    Bad,
+    Column,
+    Records,
+    Request,
+    choose_column,
+    not_text,
+)
 from tokenloom.readers.file import InputFile
 from tokenloom.readers.formats.lines import too_large
 from tokenloom.terminal import some
@@ -45,8 +53,7 @@ def check_schema(file: InputFile, schema: pa.Schema, request: Request) -> list[s
     else:
         return [name for name in schema.names if name in request.wanted]
     raise TokenloomError(
-        f"{file.location}: {problem}. The columns are {some(schema.names, 12)}: "
-        "choose one with --text, or the source's key `text`."
+        f"{file.location}: {problem}. The columns are {some(schema.names, 12)}{choose_column(schema.names)}"
     )
 
 

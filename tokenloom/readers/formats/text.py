@@ -21,7 +21,7 @@ def read(byte_range: Range, request: Request) -> Iterator[Records]:
     per, encoding = request.format.per or "file", request.format.encoding
     if byte_range.start and (per != "line" or not is_plain(byte_range.head, encoding)):
         return  # The first range reads the whole file.
-    with open_text(byte_range.file, byte_range.head, encoding) as stream:
+    with open_text(byte_range.file, byte_range.head, request.format) as stream:
         if per == "line":
             yield from _lines(stream, byte_range, request)
         elif per == "paragraph":

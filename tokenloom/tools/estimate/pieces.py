@@ -1,5 +1,6 @@
 """Cuts an input into *pieces*: the least that can be read around a point, in each format."""
 
+import codecs
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -15,7 +16,7 @@ from tokenloom.pipeline.plan import SourcePlan
 from tokenloom.readers import detect
 from tokenloom.readers.base import LARGEST_RECORD, Records, Span
 from tokenloom.readers.file import InputFile, Range
-from tokenloom.readers.formats import arrow, json_file, parquet, streams
+from tokenloom.readers.formats import archive, arrow, parquet
 from tokenloom.readers.formats.lines import too_large
 from tokenloom.readers.formats.tables import check_schema, explaining, records_of
 from tokenloom.readers.spans import FileSpan
@@ -89,10 +90,11 @@ class Lines(Piece):
 
     def read(self, source: SourcePlan, limit: float) -> Reading:
         (begin, data), where, request = self._fetch(), self.where, source.inputs.request
-        # The reader tells a file's format by its head, and enters it after a newline.
-        lead = where.head + b"\n" if begin else b""
-        held = replace(where.file, size=len(lead) + len(data), content=lead + data)
-        batches = detect.read(Range(held, len(lead), held.size, where.head), request)
+        # The reader enters a file after a newline, and must see from its head that it has lines.
+        lead = b"{}\n{}\n"
+        content = lead + (data if begin else data.removeprefix(codecs.BOM_UTF8))
+        held = replace(where.file, size=len(content), content=content)
+        batches = detect.read(Range(held, len(lead), held.size, lead), request)
         reading = read_start(
             FileSpan(where.file, begin, begin + len(data)), batches, source, np.inf
         )
@@ -135,6 +137,7 @@ class ArrowBatch(Piece):
                 row, batch = sum(map(len, itertools.islice(stream, self.number))), next(stream)
             wanted = batch.select(check_schema(file, batch.schema, request))
             batches = records_of(wanted, row, file, batch.schema.names, request)
+            batches = (detect.with_partitions(each, file, request) for each in batches)
             return read_start(self.span, batches if len(batch) else (), source, limit, len(batch))
 
 
@@ -150,7 +153,7 @@ class _WatchedFile(InputFile):
 
     @property
     def position(self) -> int:
-        return self.size if self.opened[-1].closed else self.opened[-1].tell()
+        return next((file.tell() for file in self.opened if not file.closed), self.size)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -173,7 +176,8 @@ class WholeFile(Piece):
         first, last = min(cost_at), max(cost_at)
         is_far = cost_at[first] < cost / 2
         per_byte = (cost - cost_at[first]) / (last - first) if is_far else cost / last
-        return Reading(self.span, read, max(file.size * per_byte / cost, 1), is_cut=True)
+        stored = archive.stored_bytes(self.where)
+        return Reading(self.span, read, max(stored * per_byte / cost, 1), is_cut=True)
 
 
 class Locator:
@@ -197,8 +201,7 @@ class Locator:
         where = Range(file, 0, file.size, file.head(detect.HEAD_BYTES))
         kind, span = detect.kind_of_file(where, request), FileSpan(file, 0, file.size)
         per = kind == "text" and (request.format.per or "file")
-        has_lines = per == "line" or (kind == "json" and not json_file.is_array(where.head))
-        if has_lines and streams.is_plain(where.head, request.format.encoding):
+        if detect.has_lines(where, request):
             return partial(self._lines, where)
         listing = {"parquet": _row_groups, "arrow": _batches}.get(kind, lambda where: ())
         whole = WholeFile(span, file.size, span.work, int(per == "file"), where=where)
