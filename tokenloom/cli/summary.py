@@ -26,7 +26,7 @@ def summary(data: Dataset) -> str:
             sources.append([f"  {one_line(reason)}", "", "", f"{dropped[reason]:,}"])
         if bad := dropped.get("bad_record"):
             remarks.append(f"{name}: {plural(bad, 'bad record')}, listed in {data.path}/{SKIPPED}.")
-        remarks += notes.of_source(name, source, str)
+        remarks += notes.of_source(name, manifest["sources"], str)
     remarks += notes.of_benchmarks(manifest, str)
     lines += ["", *aligned(["source", "read", "kept", "dropped"], sources), *remarks]
 

@@ -89,13 +89,16 @@ def _sources(manifest: Manifest) -> Iterator[str]:
         yield "These steps follow each source's own:"
         yield _steps(shared)
     for config in job["sources"]:
-        yield from _source(config, manifest["sources"][config["name"]], bool(shared))
+        yield from _source(config, manifest["sources"], bool(shared))
     if manifest["benchmarks"]:
         yield "## Benchmarks looked for"
         yield _list(notes.of_benchmarks(manifest, _code))
 
 
-def _source(config: dict[str, Any], counts: SourceCounts, has_shared_steps: bool) -> Iterator[str]:
+def _source(
+    config: dict[str, Any], sources: dict[str, SourceCounts], has_shared_steps: bool
+) -> Iterator[str]:
+    counts = sources[config["name"]]
     yield f"### {_code(config['name'])}"
     paths, extent = some(list(map(_code, config["path"])), 5), size(counts["bytes"])
     origin = f"from {paths}: {plural(counts['files'], 'file')}, {extent}"
@@ -108,7 +111,7 @@ def _source(config: dict[str, Any], counts: SourceCounts, has_shared_steps: bool
     if rest := reasons[_MAX_REASONS:]:
         rows.append([plural(len(rest), "other reason"), sum(count for _, count in rest)])
     yield _table(["dropped as", "records"], rows)
-    yield _list(notes.of_source(config["name"], counts, _code))
+    yield _list(notes.of_source(config["name"], sources, _code))
 
 
 def _steps(configs: list[dict[str, Any]]) -> str:

@@ -3,7 +3,7 @@
 `quote` escapes a name for wherever the sentence is shown: a terminal, Markdown or HTML.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from tokenloom.dataset.manifest import CONTAMINATION, Manifest, SourceCounts, StreamEntry
 from tokenloom.terminal import amount, plural, size
@@ -36,9 +36,9 @@ def trial(manifest: Manifest) -> Iterator[str]:
         yield f"A trial: at most {plural(limit, 'record')} of each source."
 
 
-def of_source(name: str, source: SourceCounts, quote: Quote) -> Iterator[str]:
+def of_source(name: str, sources: Mapping[str, SourceCounts], quote: Quote) -> Iterator[str]:
     """Yield a source's Hub commits, quotas, share of the mix, step notes and repairs."""
-    name = quote(name)
+    source, name = sources[name], quote(name)
     for dataset, sha in source["revisions"].items():
         yield f"{name}: {quote(dataset)} at commit {quote(sha)}."
     for split, quota in source.get("quotas", {}).items():
@@ -50,10 +50,12 @@ def of_source(name: str, source: SourceCounts, quote: Quote) -> Iterator[str]:
         given = (
             f"{size(mix['bytes'])} of text" if "bytes" in mix else plural(mix["tokens"], "token")
         )
-        yield (
-            f"{name}: gave train {given} for a share of "
-            f"{mix['share']:.1%}; {verb}, {mix['epochs']:.2f} epochs."
-        )
+        # Every source that gives to train has a `mix`, if any has.
+        mixes = [each["mix"] for each in sources.values() if "mix" in each]
+        total = sum(each.get("bytes", each["tokens"]) for each in mixes)
+        share, due = f"{mix.get('bytes', mix['tokens']) / max(total, 1):.1%}", f"{mix['share']:.1%}"
+        share += f" ({due} was asked for)" * (share != due)
+        yield f"{name}: gave train {given} for a share of {share}; {verb}, {mix['epochs']:.2f} epochs."
     for note, count in source["notes"].items():
         yield f"{name}: {quote(note)} in {plural(count, 'document')}."
     if source["repaired"]:
