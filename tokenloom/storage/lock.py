@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from tokenloom.errors import TokenloomError
 from tokenloom.storage.location import Location, MissingFileError
 
-LOCK = ".lock"
+LOCK, _HEARTBEAT = ".lock", ".heartbeat"
 LEASE_SECONDS = 15.0
 """A lease that is not renewed for this long belongs to a dead run."""
 
@@ -68,23 +68,21 @@ def _flock(folder: Location) -> Iterator[Confirm]:
 
 
 class _Lease:
-    """A lock for a remote folder: a file that names its holder, rewritten every few seconds.
+    """A lock for a remote folder: a file that names its holder, and a heartbeat beside it.
 
-    A waiting run watches for the file to change, so the machines' clocks need not agree.
+    The lock is created only where there is none and is never rewritten, so a run that has lost it
+    cannot get it back. A waiting run watches the heartbeat change, so clocks need not agree.
     """
 
     def __init__(self, folder: Location, say: Callable[[str], None]) -> None:
-        self._folder, self._file, self._say = folder, folder / LOCK, say
-        self._holder = uuid.uuid4().hex
+        self._folder, self._say = folder, say
+        self._holder = json.dumps({"holder": uuid.uuid4().hex}).encode()
         self._released = threading.Event()
 
     @contextmanager
     def held(self) -> Iterator[Confirm]:
         self._wait_for_expiry()
-        self._write()
-        # Of two runs that both found the folder free, only the later writer reads itself back.
-        time.sleep(LEASE_SECONDS / 30)
-        self._confirm()
+        self._take()
         renewing = threading.Thread(target=self._renew, daemon=True)
         renewing.start()
         try:
@@ -93,40 +91,58 @@ class _Lease:
             self._released.set()
             renewing.join()
             with suppress(TokenloomError):
-                self._confirm()
-                self._folder.remove([LOCK])
+                holder = self._read(LOCK)
+                if holder in (self._holder, None):
+                    self._folder.remove([_HEARTBEAT, LOCK] if holder else [_HEARTBEAT])
 
     def _wait_for_expiry(self) -> None:
-        """Wait until any existing lease is released or expires. Raises if it is renewed."""
-        if (seen := self._read()) is None:
+        """Wait until any existing lease is released, or remove it. Raises if it is renewed."""
+        if (holder := self._read(LOCK)) is None:
             return
         self._say(
             f"{self._folder} is locked. Waiting up to {LEASE_SECONDS:.0f} s for a sign of life."
         )
-        deadline = time.monotonic() + LEASE_SECONDS
+        beat, deadline = self._read(_HEARTBEAT), time.monotonic() + LEASE_SECONDS
         while time.monotonic() < deadline:
             time.sleep(LEASE_SECONDS / 15)
-            if (now := self._read()) is None:
+            has_beaten = self._read(_HEARTBEAT) not in (beat, None)
+            if (now := self._read(LOCK)) is None:
                 return
-            if now != seen:
+            if has_beaten or now != holder:
                 raise _busy(self._folder)
+        self._folder.remove([LOCK])
+
+    def _take(self) -> None:
+        self._beat()  # This also makes the folder, on a store that has folders.
+        try:
+            (self._folder / LOCK).request(
+                lambda fs, path: fs.pipe_file(path, self._holder, mode="create")
+            )
+        except TokenloomError:
+            # Stores word a failed condition differently, and a retry may meet its own first try.
+            if self._read(LOCK) is None:
+                raise
+        self._confirm()
 
     def _renew(self) -> None:
         while not self._released.wait(LEASE_SECONDS / 5):
             # A failed renewal is tried again; if it costs the lease, `_confirm` says so.
             with suppress(TokenloomError):
                 self._confirm()
-                self._write()
+                self._beat()
 
     def _confirm(self) -> None:
-        if self._holder.encode() not in (self._read() or b""):
-            raise _busy(self._folder)
+        if self._read(LOCK) != self._holder:
+            raise BusyError(
+                f"{self._folder}: another run is writing here, or has done so while this one was "
+                "stalled. Wait for it to end, or choose another output."
+            )
 
-    def _read(self) -> bytes | None:
+    def _read(self, name: str) -> bytes | None:
         try:
-            return self._file.read()
+            return (self._folder / name).read()
         except MissingFileError:
             return None
 
-    def _write(self) -> None:
-        self._file.write(json.dumps({"holder": self._holder, "renewed": time.time()}).encode())
+    def _beat(self) -> None:
+        (self._folder / _HEARTBEAT).write(uuid.uuid4().hex.encode())
