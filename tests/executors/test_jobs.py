@@ -137,7 +137,7 @@ def test_workers_that_are_killed_in_encode_and_in_write_change_nothing(corpus, e
     keys = KEYS | {"shard_tokens": 192}
     with ThreadPoolExecutor() as thread:
         run = thread.submit(build, "in", "out", with_step("dies_once"), engine, **keys)
-        wait_for(lambda: any(Path("out/train").glob("*.npy")) or run.done())
+        wait_for(lambda: any(Path("out").glob(".staging/*/train/*.npy")) or run.done())
         wait_for(kill_a_writer)
     assert Path("died").exists()
     assert run.result().digest == build("in", "inline", **keys).digest

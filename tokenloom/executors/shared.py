@@ -1,6 +1,7 @@
 """Holds the engine that a run has started, so that its later stages and exports can use it too."""
 
 import math
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 
 from tokenloom.executors.base import Executor
@@ -36,3 +37,7 @@ class Engines(ExitStack):
         if tasks < 2 or (seconds < _SMALL_EXPORT_SECONDS and self.choice.name == "auto"):
             return InlineExecutor()
         return self.start(seconds)
+
+    def run_copies(self, tasks: list[Callable[[], None]]) -> Iterable[object]:
+        """Run tasks that only wait for a store: on the engine if there is one, but start none."""
+        return (self._engine if len(tasks) > 1 else InlineExecutor()).run(tasks)

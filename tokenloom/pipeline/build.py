@@ -28,12 +28,14 @@ from tokenloom.pipeline.plan import Plan
 from tokenloom.pipeline.reuse import Reuse
 from tokenloom.pipeline.stages import Parts, StageRunner
 from tokenloom.pipeline.store import in_use
+from tokenloom.pipeline.vanished import input_names
 from tokenloom.progress import Reporter, Stopwatch
 from tokenloom.sinks.base import Shard, ShardWriter, WrittenShard
 from tokenloom.sinks.order import shuffle
 from tokenloom.sinks.shards import write_shards
 from tokenloom.steps.step import Context
 from tokenloom.storage.checksums import SummedFolder
+from tokenloom.storage.location import Location
 from tokenloom.storage.segments import store
 
 _LIBRARIES = ("tokenloom", "tokenizers", "tiktoken", "gigatoken", "numpy", "pyarrow")
@@ -42,7 +44,7 @@ _LIBRARIES = ("tokenloom", "tokenizers", "tiktoken", "gigatoken", "numpy", "pyar
 def build(
     plan: Plan, engines: Engines, output: Output, report: Reporter
 ) -> tuple[Manifest, dict[str, Any]]:
-    """Write the dataset's files, and return its manifest and its run.json, for the commit."""
+    """Stage the dataset's files, and return its manifest and its run.json, for the commit."""
     started, clock, tuning = datetime.now(UTC), Stopwatch(), plan.job.tuning
     context = Context(plan.tokenizer, preflight.use_fast_path(plan, report), plan.job.seed)
     with in_use(plan, report):
@@ -62,11 +64,10 @@ def build(
             report.say(f"reuse: {line}")
         manifest = _write(plan, parts, repartition, output, clock)
         if items is not None:
-            output.announce([format.CONTAMINATION])
-            folder = SummedFolder(plan.output)
+            folder = SummedFolder(output.staged)
             manifest["benchmarks"] = write_contamination(plan.files, parts.parts, items, folder)
             manifest["files"] |= folder.sums
-        manifest["files"] |= write_extras(plan, parts.parts, output)
+        manifest["files"] |= write_extras(plan, parts.parts, output.staged)
     manifest["digest"] = format.digest_of(manifest)
     if problems := format.miscounts(manifest):
         raise TokenloomError(f"{problems[0]} This is a bug in tokenloom; nothing was committed.")
@@ -78,6 +79,7 @@ def build(
         **reuse.describe(),
         "fingerprint": plan.fingerprint,
         "places": places_of(plan),
+        "inputs": input_names(plan),
     }
 
 
@@ -94,7 +96,7 @@ def selected(plan: Plan, parts: Parts, repartition: Repartitioner) -> tuple[Corp
 def _write(
     plan: Plan, parts: Parts, repartition: Repartitioner, output: Output, clock: Stopwatch
 ) -> Manifest:
-    sink, writer = plan.sink, shard_writer(plan, parts)
+    sink, writer = plan.sink, shard_writer(plan, parts, output.staged)
     with clock("order"):
         tables_in = replace(repartition, scratch=plan.scratch / "tables")
         corpus, losses = selected(plan, parts, tables_in)
@@ -106,12 +108,12 @@ def _write(
         for export in plan.exports:
             export.check(writer.layout.arrays, streams)
         shards, arrays = packed.shards(streams), writer.layout.arrays
-        output.make_way(
+        output.refuse_clash(
             [name for shard in shards for name in format.shard_files(shard.name, arrays)]
         )
         samples = _samples(plan, parts, corpus, losses, writer) if plan.job.keep_dropped else []
         matches = parts.duplicates.matches + losses.matches
-        files = write_dropped(samples, matches, writer.files, output, repartition.executor)
+        files = write_dropped(samples, matches, writer.files, output.staged, repartition.executor)
         written = write_shards(writer, shards, packed.pieces, corpus)
     tokens = dict(zip(streams, sums[-1, 1].tolist() if arrays else [0] * len(streams), strict=True))
     described = sink.describe(writer)
@@ -130,7 +132,7 @@ def _write(
     return cast(Manifest, manifest)
 
 
-def shard_writer(plan: Plan, parts: Parts) -> ShardWriter:
+def shard_writer(plan: Plan, parts: Parts, folder: Location) -> ShardWriter:
     names = [
         {"source": source, "file": name.encode(errors="backslashreplace").decode()}
         for source, name in plan.files
@@ -138,7 +140,7 @@ def shard_writer(plan: Plan, parts: Parts) -> ShardWriter:
     files = store(plan.scratch / "files", pa.Table.from_pylist(names))
     asked = (name for source in plan.job.sources if not source.reference for name in source.keep)
     kept = kept_types(asked, [part.summary for part in parts.parts])
-    return plan.sink.writer(plan.output, parts.parts, kept, files)
+    return plan.sink.writer(folder, parts.parts, kept, files)
 
 
 def _samples(

@@ -17,7 +17,6 @@ from tokenloom.corpus.losses import MATCH, Losses
 from tokenloom.dataset.manifest import DROPPED, DUPLICATES
 from tokenloom.executors.base import Executor
 from tokenloom.parts.samples import LONGEST_SAMPLE, SAMPLES
-from tokenloom.pipeline.output import Output
 from tokenloom.storage.checksums import FileSum, SummedFolder
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import Segment
@@ -31,13 +30,12 @@ def write_dropped(
     samples: list[Sample],
     matches: list[tuple[Segment, int]],
     files: Segment,
-    output: Output,
+    output: Location,
     executor: Executor,
 ) -> dict[str, FileSum]:
     """`matches` are the tables of duplicates, and `files` has the source and name of each input file."""
-    folder = SummedFolder(output.folder)
+    folder = SummedFolder(output)
     if samples:
-        output.announce([DROPPED])
         folder.write(DROPPED, b"".join(_lines(samples, files.read())))
     offsets = offsets_of([count for _, count in matches])
     tasks = {}
@@ -45,9 +43,8 @@ def write_dropped(
         first, last = np.searchsorted(offsets, [start + 1, start + _DUPLICATES_PER_FILE])
         name = f"{DUPLICATES}/{number:05d}.parquet"
         tables = [table for table, _ in matches[first - 1 : last]]
-        tasks[name] = partial(_list, tables, start - offsets[first - 1], files, output.folder, name)
+        tasks[name] = partial(_list, tables, start - offsets[first - 1], files, output, name)
     if tasks:
-        output.announce(list(tasks))
         for _, sums in executor.run(tasks.values()):
             folder.sums.update(sums)
     return folder.sums

@@ -5,16 +5,16 @@ from pathlib import Path
 
 from tokenloom.corpus.catalog import StoredPart
 from tokenloom.dataset.manifest import SKIPPED
-from tokenloom.pipeline.output import Output
 from tokenloom.pipeline.plan import Plan
 from tokenloom.pipeline.skipped import skipped_lines
 from tokenloom.steps.masks.chats import Chats
 from tokenloom.storage.checksums import FileSum, SummedFolder
+from tokenloom.storage.location import Location
 from tokenloom.storage.working_directory import working_directory
 from tokenloom.usercode.code import Code
 
 
-def write_extras(plan: Plan, parts: list[StoredPart], output: Output) -> dict[str, FileSum]:
+def write_extras(plan: Plan, parts: list[StoredPart], output: Location) -> dict[str, FileSum]:
     """The tokenizer, the code that made the documents, and the list of skipped records."""
     of_tokenizer = plan.tokenizer.files if plan.tokenizer else {}
     files = {f"tokenizer/{name}": data for name, data in of_tokenizer.items()}
@@ -23,12 +23,10 @@ def write_extras(plan: Plan, parts: list[StoredPart], output: Output) -> dict[st
             for name, template in step.templates.items() if isinstance(step, Chats) else ():
                 files[f"tokenizer/templates/{source.config.name}.{name}.jinja"] = template.encode()
     files |= code_files(codes_of(plan))
-    any_skipped = any(part.summary.skipped for part in parts)
-    output.announce([*files, *[SKIPPED] * any_skipped])
-    folder = SummedFolder(plan.output)
+    folder = SummedFolder(output)
     for name, data in files.items():
         folder.write(name, data)
-    if any_skipped:
+    if any(part.summary.skipped for part in parts):
         with folder.create(SKIPPED) as file:
             for line in skipped_lines(plan.sources, parts):
                 file.write(line)

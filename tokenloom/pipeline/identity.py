@@ -10,6 +10,8 @@ from tokenloom.pipeline.plan import Plan
 from tokenloom.storage.location import Location
 from tokenloom.storage.secrets import redact
 
+ELSEWHERE = "where the sources are"
+
 
 def places_of(plan: Plan) -> list[list[list[str]]]:
     """For each path of each source, hashes of where it leads: absolutely, and from the output.
@@ -34,7 +36,7 @@ def differences(plan: Plan, manifest: Manifest, run: dict[str, Any]) -> list[str
         for source in (*theirs["sources"], *ours["sources"]):
             source.pop("path", None)
     differing = [key for key in sorted(theirs | ours) if theirs.get(key) != ours.get(key)]
-    return differing or ["where the sources are"] * (is_same_input is False)
+    return differing or [ELSEWHERE] * (is_same_input is False)
 
 
 def has_same_sizes(plan: Plan, manifest: Manifest) -> bool:

@@ -2,12 +2,13 @@
 
 A file is tokenloom's if the manifest lists it or, while there is none, the journal does. The journal
 is written before the files that it names, so a run that is killed leaves none unaccounted for.
+New files are written to a staging folder, and only `Output` moves them in.
 """
 
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
@@ -22,12 +23,17 @@ from tokenloom.dataset.manifest import (
     read_manifest,
 )
 from tokenloom.errors import JobError, TokenloomError
-from tokenloom.pipeline.identity import differences, has_same_sizes, places_of
+from tokenloom.executors.shared import Engines
+from tokenloom.pipeline.identity import ELSEWHERE, differences, has_same_sizes, places_of
 from tokenloom.pipeline.plan import WORK_FOLDER, Plan
 from tokenloom.pipeline.store import RUNS, STORED
+from tokenloom.pipeline.vanished import vanished
 from tokenloom.progress import Reporter
+from tokenloom.storage.checksums import sha256sums
 from tokenloom.storage.location import TEMPORARY, MissingFileError
-from tokenloom.storage.lock import LOCK, Confirm, lock
+from tokenloom.storage.lock import LOCK
+from tokenloom.storage.secrets import redact_all
+from tokenloom.storage.staging import Staging, clear, staging_in
 from tokenloom.terminal import some
 
 _JOURNAL = ".unsealed.json"
@@ -36,9 +42,11 @@ _JOURNAL = ".unsealed.json"
 class Output:
     """The output folder of a plan, as it was when this object was made."""
 
-    def __init__(self, plan: Plan, overwrite: bool, confirm: Confirm | None = None) -> None:
+    def __init__(self, plan: Plan, overwrite: bool, staging: Staging | None = None) -> None:
         self._plan, self.folder, self._overwrite = plan, plan.output, overwrite
-        self.confirm: Confirm = confirm or (lambda: None)
+        self._staging = staging or Staging(plan.output)
+        self.staged = self._staging.folder
+        """Where to write new files, under the names that they are to have."""
         self.manifest: Manifest | None = None
         with suppress(NotADatasetError):
             self.manifest = read_manifest(self.folder)
@@ -47,6 +55,13 @@ class Output:
         self._ours: set[str] = set(self._json(_JOURNAL, []))
         if self.manifest:
             self._ours |= {MANIFEST, RUN, SUMS, *self.manifest["files"]}
+            if _JOURNAL in self._present:
+                # A run may have stopped between run.json, which names an export, and the manifest.
+                listed = {
+                    n.split("/")[1] for n in self.manifest["files"] if n.startswith("export/")
+                }
+                made = self.run.get("exports", {})
+                self.run["exports"] = {name: made[name] for name in made if name in listed}
         elif overwrite and SUMS in self._present and "fingerprint" in self._json(RUN, {}):
             # The manifest is damaged, but the list of sums says what belonged to it.
             lines = (self.folder / SUMS).read().decode(errors="replace").splitlines()
@@ -89,13 +104,24 @@ class Output:
     def check(self, report: Reporter) -> None:
         """Refuse to touch what the user has not asked to have replaced."""
         if self._overwrite:
-            self._refuse_clash([MANIFEST, RUN, SUMS, CARD])
+            self.refuse_clash([MANIFEST, RUN, SUMS, CARD])
             return
         if self.has_data:
             self._refuse_edited_card()
             return
         if self.manifest:
             differing = differences(self._plan, self.manifest, self.run)
+            # Of the first release's datasets, a moved one that lacks a file looks like another's.
+            may_have_moved = differing == [ELSEWHERE] and not isinstance(
+                self.run.get("places"), list
+            )
+            if (may_have_moved or not differing) and (
+                gone := vanished(self._plan, self.manifest, self.run)
+            ):
+                raise JobError(
+                    f"{self.folder} was made from input that is now missing or empty: {some(gone)}. "
+                    "Restore it, or pass --overwrite to make the dataset again without it."
+                )
             # A trial is there to be replaced by the real run.
             if differing and (differing != ["limit"] or "limit" not in self.manifest["job"]):
                 raise JobError(
@@ -116,21 +142,45 @@ class Output:
         if self.manifest:
             report.say(f"{self.folder} is a trial, incomplete or out of date: making it again.")
 
-    def make_way(self, names: list[str]) -> None:
-        """Remove the old dataset, manifest first, and announce the files of the new one."""
-        self.announce([MANIFEST, RUN, SUMS, *names])
-        self.folder.remove([MANIFEST])
-        self.remove([name for name in self._present if self._is_ours(name)])
-        self.manifest, self.run = None, {}
+    def install(
+        self,
+        staged: list[str],
+        files: Collection[str],
+        staying: tuple[Manifest, dict[str, Any]] | None,
+        engines: Engines,
+    ) -> None:
+        """Move the `staged` files in, and remove those of tokenloom's that are not among `files`.
 
-    def announce(self, names: list[str]) -> None:
-        """Claim files, or with a final slash whole folders, that are about to be written."""
-        self._refuse_clash(names)
-        self.confirm()
-        self._ours |= set(names)
-        (self.folder / _JOURNAL).write(json.dumps(sorted(self._ours)).encode())
+        No manifest may list a file while it changes. So the old one is first replaced by `staying`,
+        the manifest and run.json of what is left untouched, or else removed.
+        """
+        staging, records = self._staging, {MANIFEST, RUN, SUMS}
+        self.refuse_clash([*records, *staged])
+        staging.flush(staged)
+        self._ours |= {*records, *staged}
+        staging.write({_JOURNAL: json.dumps(sorted(self._ours)).encode()})
+        if staying:
+            self.publish(*staying)
+        elif self._present.pop(MANIFEST, None) is not None:
+            staging.remove([MANIFEST])
+        wanted = {*files, *(records if staying else ())}
+        unwanted = [name for name in self._present if self._is_ours(name) and name not in wanted]
+        staging.remove(unwanted)
+        for name in unwanted:
+            del self._present[name]
+        staging.move(staged, engines.run_copies)
 
-    def _refuse_clash(self, names: list[str]) -> None:
+    def publish(self, manifest: Manifest, run: dict[str, Any]) -> None:
+        """Write the manifest, last, for files that are all in place."""
+        manifest["files"] = dict(sorted(manifest["files"].items()))
+        data, record = (
+            json.dumps(n, indent=1).encode() + b"\n" for n in (manifest, redact_all(run))
+        )
+        sums = sha256sums(manifest["files"], MANIFEST, data)
+        self._staging.write({SUMS: sums, RUN: record}, {MANIFEST: data})
+
+    def refuse_clash(self, names: Collection[str]) -> None:
+        """Refuse if these files, or with a final slash whole folders, would replace the user's."""
         # On some disks, readme.md is README.md.
         files, folders = set(map(str.lower, names)), tuple(n for n in names if n.endswith("/"))
         if clash := [n for n in self._foreign() if n.lower() in files or n.startswith(folders)]:
@@ -153,24 +203,17 @@ class Output:
                 "Move it out of the folder, or pass --overwrite."
             )
 
-    def remove(self, names: list[str]) -> None:
-        self.folder.remove(names)
-        for name in names:
-            self._present.pop(name, None)
-
-    def below(self, folder: str) -> list[str]:
-        return [name for name in self._present if name.startswith(folder)]
-
     def tidy(self, keep_parts: bool) -> None:
         """Remove what the run no longer needs, once the dataset is committed. Caches stay."""
         if not keep_parts and not self._plan.job.parts:
-            names = (name for name in self._plan.store.files() if name.endswith(".part"))
+            names = [name for name in self._plan.store.files() if name.endswith(".part")]
+            self._staging.confirm()
             self.folder.remove(f"{WORK_FOLDER}/{name}" for name in names)
         self.clear_scratch()
         self.folder.remove([_JOURNAL])
 
     def clear_scratch(self) -> None:
-        (self.folder / WORK_FOLDER / "scratch").remove_tree()
+        clear(self.folder / WORK_FOLDER / "scratch", self._staging.confirm)
         files = self.folder.files()
         self.folder.remove([name for name in files if TEMPORARY.search(name)])
         work = [
@@ -209,14 +252,14 @@ def _is_hidden(name: str) -> bool:
 @contextmanager
 def claim(plan: Plan, overwrite: bool, report: Reporter) -> Iterator[Output]:
     """Lock the output and check that the run may write to it. A failed run leaves no scratch."""
-    with lock(plan.output, report.say) as confirm:
-        output = Output(plan, overwrite, confirm)
+    with staging_in(plan.output, report.say) as staging:
+        output = Output(plan, overwrite, staging)
         output.check(report)
         output.clear_scratch()
         try:
             yield output
         except BaseException:
             with suppress(TokenloomError):
-                confirm()
+                plan.scratch.remove_tree()  # Its own, even if it has lost the lock.
                 output.clear_scratch()
             raise

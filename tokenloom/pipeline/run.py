@@ -10,9 +10,10 @@ from tokenloom.dataset.reader import Dataset, open_dataset
 from tokenloom.executors.choose import EngineChoice
 from tokenloom.executors.shared import Engines
 from tokenloom.pipeline.build import build
-from tokenloom.pipeline.commit import check_expectation, commit, warn_of_losses
+from tokenloom.pipeline.commit import check_expectation, commit
 from tokenloom.pipeline.output import Output, claim
 from tokenloom.pipeline.planner import make_plan
+from tokenloom.pipeline.warnings import warn_of_losses
 from tokenloom.progress import Reporter
 from tokenloom.sinks.exporters.base import Exporter
 from tokenloom.sinks.exporters.plan import plan_exports

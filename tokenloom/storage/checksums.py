@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import IO, Any, TypedDict
 
-from tokenloom.errors import JobError, TokenloomError
+from tokenloom.errors import TokenloomError
 from tokenloom.storage.location import Location
 from tokenloom.storage.uncached import releasing
 
@@ -49,18 +49,15 @@ class SummedFolder:
     """A folder that records the checksum of each file written. An exporter's `folder` is one.
 
     Files are created below `prefix` in `root`, and `sums` holds them by their path from `root`.
-    The names in `taken` cannot be written.
     """
 
-    def __init__(
-        self, root: Location, prefix: str = "", taken: frozenset[str] = frozenset()
-    ) -> None:
-        self._root, self._prefix, self._taken = root, prefix, taken
+    def __init__(self, root: Location, prefix: str = "") -> None:
+        self._root, self._prefix = root, prefix
         self.sums: dict[str, FileSum] = {}
 
     def fresh(self) -> "SummedFolder":
         """A copy with no checksums recorded yet, for a task to write with."""
-        return SummedFolder(self._root, self._prefix, self._taken)
+        return SummedFolder(self._root, self._prefix)
 
     def adopt(self, written: Iterable[Mapping[str, FileSum]]) -> None:
         """Record the checksums of files that tasks wrote, checking that the files are visible here."""
@@ -91,8 +88,6 @@ class SummedFolder:
         if not is_inside(name):
             raise TokenloomError(f"{name!r} is not a file name inside {self._root / self._prefix}.")
         name = self._prefix + name
-        if name in self._taken:
-            raise JobError(f"{self._root / name} is in the way. Move it, or choose another output.")
         with (self._root / name).create() as file:
             hashing = _HashingFile(file)
             yield hashing

@@ -1,10 +1,14 @@
+import itertools
+import json
+import os
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 from support import EOS, build, cli, reference_ids, run_record, write_jsonl
 
-from tokenloom import Document, JobError, TokenloomError
+from tokenloom import Document, Exporter, JobError, TokenloomError, export
 
 COUNTER = """
 import tokenloom
@@ -57,6 +61,10 @@ def test_a_users_exporter_plugs_in_and_its_failure_seals_nothing(corpus):
 
 
 CARD = """
+import itertools
+import json
+import os
+import shutil
 from pathlib import Path
 from tokenloom.sinks.exporters.bin import Bin
 
@@ -102,3 +110,79 @@ def test_what_a_format_cannot_hold_is_refused_with_the_reason(keys, message):
     with pytest.raises(JobError) as error:
         build(write_jsonl("in.jsonl", ["a"]), **keys)
     assert message in str(error.value)
+
+
+class Picky(Exporter):
+    def check_data(self, data):
+        raise TokenloomError(f"not {len(data['train'].documents[0].tokens)} tokens")
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"export": "text"}, "contains NUL"),
+        ({"export": "litgpt"}, "has no rows"),
+        ({"export": {"format": "npy", "md5": "0" * 32}}, "the MD5 of train is"),
+        ({"export": "llmc"}, "Lower shard_tokens"),  # Found only while it is written.
+        ({"export": ["bin", Picky]}, "not 4 tokens"),
+        ({"expect": {"digest": "a" * 64}}, "the job expects"),
+    ],
+)
+def test_an_overwrite_that_is_refused_leaves_the_old_dataset(keys, message, monkeypatch):
+    def files():
+        found = (file for file in Path("out").rglob("*") if file.is_file())
+        return {file: file.read_bytes() for file in found if ".parts" not in file.parts}
+
+    monkeypatch.setattr("tokenloom.sinks.exporters.llmc._MAX_TOKENS", 3)
+    build(write_jsonl("old.jsonl", ["old"]), export="bin")
+    before = files()
+    with pytest.raises(TokenloomError, match=message):
+        build(write_jsonl("new.jsonl", ["a\0b"]), **keys)
+    assert files() == before
+
+
+def test_a_users_exporter_sees_the_dataset_in_its_final_place():
+    class Where(Exporter):
+        def write(self, data, folder):
+            folder.write("shards", " ".join(map(str, Path(data.path).glob("*/*.npy"))).encode())
+
+    build(write_jsonl("in.jsonl", ["a"]), export=[Where, "bin"])
+    assert Path("out/export/Where/shards").read_text() == "out/train/00000.tokens.npy"
+    cli("verify", "out")
+
+
+@pytest.mark.parametrize("is_job", [False, True])
+def test_an_export_that_is_replaced_never_looks_finished_before_it_is(is_job, monkeypatch):
+    """Before each change to the folder, a copy stands for a run that is killed there."""
+
+    def make(folder, name):
+        options = {"names": {"train": name}}
+        if is_job:
+            build("in.jsonl", folder, export={"format": "bin", **options}, run={"overwrite": False})
+        else:
+            export("data", "bin", folder, options=options, overwrite=True)
+
+    def copying(change):
+        def changed(*paths, **options):
+            if not options and ".staging" not in str(paths[-1]):
+                shutil.copytree("out", f"killed/{next(count)}")
+            change(*paths, **options)
+
+        return changed
+
+    build(write_jsonl("in.jsonl", ["a"]), "data")
+    make("out", "old")
+    count = itertools.count()
+    with monkeypatch.context() as patch:
+        for name in ("replace", "unlink"):
+            patch.setattr(os, name, copying(getattr(os, name)))
+        make("out", "new")
+    assert next(count) > 6
+    prefix = "export/bin/" * is_job
+    for folder in Path("killed").iterdir():
+        record = folder / ("manifest.json" if is_job else "export.json")
+        listed = json.loads(record.read_text())["files"] if record.exists() else {}
+        assert all((folder / name).exists() for name in listed)
+        make(folder, "new")
+        assert [file.name for file in (folder / prefix).glob("*.bin")] == ["new.bin"]
+        assert f"{prefix}new.bin" in json.loads(record.read_text())["files"]

@@ -87,7 +87,7 @@ def test_an_export_that_stopped_halfway_is_finished_by_the_same_command(monkeypa
     with monkeypatch.context() as patch, pytest.raises(TokenloomError, match="ZeroDivision"):
         patch.setattr(Llmc, "write", lambda *_: 1 / 0)
         export("out", "llmc", "dir")
-    assert "export.json" not in contents("dir")
+    assert contents("dir") == {}
     export("out", "llmc", "dir")
     assert contents("dir") == contents("whole")
 
@@ -95,7 +95,7 @@ def test_an_export_that_stopped_halfway_is_finished_by_the_same_command(monkeypa
 def test_files_that_a_worker_wrote_to_its_own_disk_fail_the_export(monkeypatch):
     def elsewhere(self, tasks):
         results = list(enumerate(task() for task in tasks))
-        Path("dir/train_000001.bin").unlink()
+        next(Path("dir").rglob("train_000001.bin")).unlink()
         return results
 
     monkeypatch.setattr(InlineExecutor, "run", elsewhere)

@@ -47,7 +47,7 @@ class Exporter:
         """
 
     def check_data(self, data: Dataset) -> None:
-        """Refuse a finished dataset. Called before any export is written.
+        """Refuse a finished dataset. Called before any export is written or an old dataset removed.
 
         Args:
             data: The dataset.

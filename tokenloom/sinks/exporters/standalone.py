@@ -1,7 +1,7 @@
 """Writes an export to a folder of its own, with `export.json` in place of a manifest.
 
-While it is written, a journal lists the unrelated files that were there before, so that a rerun
-after a crash can tell them from its own. They are never replaced.
+The export is staged, and replaces an older one only when it is whole. While files are moved, a
+journal lists them, so that a rerun after a crash can tell them from the user's.
 """
 
 import json
@@ -15,8 +15,9 @@ from tokenloom.executors.shared import Engines
 from tokenloom.progress import Reporter
 from tokenloom.sinks.exporters.plan import PlannedExport
 from tokenloom.storage.checksums import SummedFolder, sha256sums
-from tokenloom.storage.location import TEMPORARY, Location, MissingFileError
-from tokenloom.storage.lock import LOCK, lock
+from tokenloom.storage.location import Location, MissingFileError
+from tokenloom.storage.lock import LOCK
+from tokenloom.storage.staging import staging_in
 from tokenloom.terminal import some
 
 _JOURNAL = ".unfinished-export.json"
@@ -33,16 +34,13 @@ def write_standalone(
     """Write `export` to `target`, unless that already holds the same export, complete."""
     identity = [data.digest, export.name, export.fingerprint]
     export.check_data(data)
-    with lock(target, report.say) as confirm:
-        present, old = target.files(), read_record(target)
-        leftovers = [name for name in present if TEMPORARY.search(name)]
-        journal = _read_journal(target)
-        previous_files = {EXPORT, SUMS, *old["files"]} if old else set()
-        foreign = present.keys() - {*previous_files, *leftovers, _JOURNAL, LOCK}
-        previous_identity = [old["dataset"], old["exporter"], old["fingerprint"]] if old else None
-        unfinished = foreign - set(journal["foreign"]) if journal else set()
-        if journal and unfinished:
-            foreign, previous_identity = foreign - unfinished, journal["identity"]
+    with staging_in(target, report.say) as staging:
+        present, old, journal = target.files(), read_record(target), _read_journal(target)
+        ours = {*journal.get("files", ()), *((EXPORT, SUMS, *old["files"]) if old else ())}
+        foreign = present.keys() - ours
+        previous_identity = journal.get("identity")
+        if old:
+            previous_identity = [old["dataset"], old["exporter"], old["fingerprint"]]
         if not overwrite:
             if previous_identity not in (None, identity):
                 raise JobError(
@@ -59,34 +57,34 @@ def write_standalone(
                     f"{target} holds other files ({some(shown)}). Choose an empty folder, "
                     "or pass --overwrite to write beside them."
                 )
-        for name in foreign & {EXPORT, SUMS}:
-            raise JobError(f"{target / name} is in the way. Move it, or choose another output.")
+        _refuse_clash(target, foreign & {EXPORT, SUMS})
 
-        journal = {"identity": identity, "foreign": sorted(foreign)}
-        (target / _JOURNAL).write(json.dumps(journal).encode())
-        # The record goes last, so that a run killed in between still knows what to remove.
-        target.remove([*(previous_files - {EXPORT}), *leftovers])
-        target.remove(previous_files & {EXPORT})
-        folder = SummedFolder(target, taken=frozenset({*foreign, EXPORT, SUMS, _JOURNAL, LOCK}))
+        folder = SummedFolder(staging.folder)
         export.write(data, folder, engines, report)
+        files = dict(sorted(folder.sums.items()))
+        _refuse_clash(target, files.keys() & {*foreign, EXPORT, SUMS, _JOURNAL, LOCK})
         record = ExportRecord(
             format=EXPORT_FORMAT,
             dataset=data.digest,
             exporter=export.name,
             fingerprint=export.fingerprint,
-            files=dict(sorted(folder.sums.items())),
+            files=files,
         )
+        staging.flush(files)
+        journal = {"identity": identity, "files": sorted({*ours, *files, EXPORT, SUMS})}
+        staging.write({_JOURNAL: json.dumps(journal).encode()})
+        staging.remove([EXPORT] if EXPORT in present else [])
+        staging.remove(sorted((ours & present.keys()) - {EXPORT, *files}))
+        staging.move(list(files), engines.run_copies)
         text = json.dumps(record, indent=1).encode() + b"\n"
-        confirm()
-        (target / SUMS).write(sha256sums(record["files"], EXPORT, text))
-        (target / EXPORT).write(text)
+        staging.write({SUMS: sha256sums(files, EXPORT, text)}, {EXPORT: text})
         target.remove([_JOURNAL])
-    if strays := sorted(unfinished - folder.sums.keys()):
-        report.warn(
-            f"{target} also holds {some(strays)}, perhaps from an export that did not finish. "
-            "Remove what a trainer should not read."
-        )
     return record
+
+
+def _refuse_clash(target: Location, names: set[str]) -> None:
+    if names:
+        raise JobError(f"{target / min(names)} is in the way. Move it, or choose another output.")
 
 
 def _is_complete(record: ExportRecord, present: dict[str, int]) -> bool:
@@ -95,8 +93,8 @@ def _is_complete(record: ExportRecord, present: dict[str, int]) -> bool:
     return SUMS in present and all(sizes)
 
 
-def _read_journal(target: Location) -> dict[str, Any] | None:
+def _read_journal(target: Location) -> dict[str, Any]:
     try:
         return json.loads((target / _JOURNAL).read())
     except (MissingFileError, ValueError):
-        return None
+        return {}

@@ -153,7 +153,7 @@ def _extrapolated(
     plan: Plan, samples: list[Sample], parts: Parts, rng: np.random.Generator
 ) -> _Prediction:
     catalog = make_catalog(job := plan.job, parts.parts)
-    described = plan.sink.describe(shard_writer(plan, parts))
+    described = plan.sink.describe(shard_writer(plan, parts, plan.output))
     empty: dict[str, Any] = {
         "digest": None,
         "job": {},

@@ -1,7 +1,6 @@
 """What the numbers warn of, and what they cannot tell."""
 
 import shutil
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,18 +9,17 @@ from tokenloom.config.job import Job
 from tokenloom.corpus.copies import NumberCopies
 from tokenloom.corpus.dedup import Dedup
 from tokenloom.corpus.first import TakeFirst
-from tokenloom.corpus.quotas import QUOTA, Quotas
-from tokenloom.corpus.references import REFERENCE
+from tokenloom.corpus.quotas import Quotas
 from tokenloom.corpus.splits import Splits
-from tokenloom.corpus.weights import BUDGET, Weights
-from tokenloom.pipeline.plan import Plan
+from tokenloom.corpus.weights import Weights
+from tokenloom.pipeline.plan import Plan, SourcePlan
+from tokenloom.pipeline.warnings import heavy_drops
 from tokenloom.steps.documents import BAD_RECORD
 from tokenloom.terminal import amount, size
 from tokenloom.tools.estimate.measure import Sample, row_steps
 from tokenloom.tools.estimate.pieces import ArrowBatch, Piece, RowGroup, WholeFile
 
-_NEARLY_ALL, _MANY_EPOCHS, _ROUGH = 0.9, 4, 0.1
-_ASKED_FOR = (QUOTA, BUDGET, REFERENCE, "sample")
+_MANY_EPOCHS, _ROUGH = 4, 0.1
 _ALLOWED_FOR = (TakeFirst, Splits, NumberCopies, Quotas, Weights, Dedup)
 """The table steps that `extrapolate` gives chances for, that change no count, or that have a remark."""
 _BLIND = "The error bars hold only if the rest is like them"
@@ -39,7 +37,7 @@ def warnings(plan: Plan, samples: list[Sample], result: dict[str, Any]) -> Itera
     job, errors = plan.job, result["errors"]
     for number, (name, source) in enumerate(result["sources"].items()):
         is_endless = bool(samples) and Piece in samples[number].draw.cut
-        yield from _drops(job, name, source)
+        yield from _drops(job, plan.sources[number], source["dropped_shares"])
         for split, quota in {} if is_endless else source.get("quotas", {}).items():
             short, error = quota["short"], errors["sources"][name]["quotas"][split]["short"]
             asked = f"its {split} quota of {amount(quota['asked'], quota['unit'])}"
@@ -67,21 +65,16 @@ def warnings(plan: Plan, samples: list[Sample], result: dict[str, Any]) -> Itera
             yield f"the run needs about {size(need)} in {plan.output}, which has {size(free)} free."
 
 
-def _drops(job: Job, name: str, source: dict[str, Any]) -> Iterator[str]:
-    by_step = Counter[str]()
-    for reason, share in source["dropped_shares"].items():
-        by_step[reason.partition(".")[0]] += share
-    unasked = Counter({step: share for step, share in by_step.items() if step not in _ASKED_FOR})
-    offered = 1 - sum(by_step[step] for step in _ASKED_FOR if step == "sample")
-    if unasked and unasked.total() >= _NEARLY_ALL * offered:
-        step, share = unasked.most_common(1)[0]
+def _drops(job: Job, source: SourcePlan, shares: dict[str, float]) -> Iterator[str]:
+    for said, step in heavy_drops(source, shares, 1):
         yield (
-            f"{name}: nearly everything is dropped, {share:.1%} of its records by {step}. To see "
-            f"them, run the job with --limit 1000, then `tokenloom show OUT --dropped {step}`."
+            f"{said} To see them, run the job with --limit 1000, then "
+            f"`tokenloom show OUT --dropped {step}`."
         )
-    if by_step[BAD_RECORD] > (job.on_error.max_share if job.on_error.kind == "skip" else 0):
+    bad = shares.get(BAD_RECORD, 0)
+    if bad > (job.on_error.max_share if job.on_error.kind == "skip" else 0):
         yield (
-            f"{name}: {by_step[BAD_RECORD]:.1%} of its records are bad, which will stop the run. "
+            f"{source.config.name}: {bad:.1%} of its records are bad, which will stop the run. "
             "Fix them, or see the key on_error."
         )
 
