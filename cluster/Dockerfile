@@ -1,7 +1,7 @@
 # From the project's root:  docker build -f cluster/Dockerfile -t REGISTRY/tokenloom .
 FROM python:3.11-slim
 
-# Ray's launcher needs ssh and rsync on the head, and KubeRay's probes use wget.
+# Ray's launcher needs ssh and rsync in the container, and KubeRay's probes use wget.
 RUN apt-get update \
     && apt-get install -y --no-install-recommends openssh-client procps rsync wget \
     && rm -rf /var/lib/apt/lists/*

@@ -16,9 +16,17 @@ auth:
 docker:
   image: REGISTRY/tokenloom
   container_name: tokenloom
+# These run on every node, before it pulls the image. Ray pulls over an SSH connection that may be
+# older than the user's new group, hence the chown. For a public image, remove the last two.
+# The nodes' service account needs roles/artifactregistry.reader, which Ray does not grant.
 initialization_commands:
+  - cloud-init status --wait || true
   - command -v docker || (sudo apt-get update && sudo apt-get install -y docker.io)
-  - sudo usermod -aG docker $USER
+  - sudo usermod -aG docker $USER && sudo chown $USER /var/run/docker.sock
+  - command -v gcloud || sudo snap install google-cloud-cli --classic
+  - >-
+    gcloud auth print-access-token |
+    docker login --username oauth2accesstoken --password-stdin $(echo REGISTRY | cut -d/ -f1)
 
 head_node_type: head
 available_node_types:

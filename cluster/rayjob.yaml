@@ -1,5 +1,5 @@
 # kubectl apply -n NAMESPACE -f cluster/rayjob.yaml, where the KubeRay operator is installed.
-# See docs/clusters.md, and change the values in capitals first.
+# It needs KubeRay 1.5.1 or later. See docs/clusters.md, and change the values in capitals first.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
@@ -8,6 +8,17 @@ spec:
   entrypoint: tokenloom run jobs/fineweb.yaml -o s3://BUCKET/fineweb
   backoffLimit: 2   # A rerun resumes.
   shutdownAfterJobFinishes: true
+  # The pod that submits the job runs the image too, and KubeRay's default one has no pull secret.
+  submitterPodTemplate:
+    spec:
+      restartPolicy: Never
+      imagePullSecrets: [{name: PULL_SECRET}]
+      containers:
+        - name: submitter
+          image: REGISTRY/tokenloom
+          resources:
+            requests: {cpu: 500m, memory: 200Mi}
+            limits: {cpu: "1", memory: 1Gi}
   rayClusterSpec:
     rayVersion: 2.61.0
     enableInTreeAutoscaling: true
@@ -20,6 +31,7 @@ spec:
         metadata:
           labels: {app: tokenloom}
         spec:
+          imagePullSecrets: [{name: PULL_SECRET}]
           containers:
             - name: head
               image: REGISTRY/tokenloom
@@ -37,6 +49,7 @@ spec:
           metadata:
             labels: {app: tokenloom}
           spec:
+            imagePullSecrets: [{name: PULL_SECRET}]
             containers:
               - name: worker
                 image: REGISTRY/tokenloom

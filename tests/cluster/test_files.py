@@ -1,5 +1,6 @@
 """The files in cluster/. They are checked here, not run on a cloud."""
 
+import json
 import re
 
 import pytest
@@ -35,6 +36,31 @@ def test_the_ray_job_autoscales_from_zero_and_exposes_no_service():
     assert spec["headGroupSpec"]["serviceType"] == "ClusterIP"
     assert policy["kind"] == "NetworkPolicy"
     assert (ROOT / re.search(r"jobs/\S+", job["spec"]["entrypoint"])[0]).exists()
+
+
+@pytest.mark.parametrize("cloud", ["aws", "gcp"])
+def test_every_node_installs_docker_and_then_logs_in_to_the_registry(cloud):
+    config = prepare_config(yaml.safe_load((FOLDER / f"{cloud}.yaml").read_text()))
+    *before, last = config["initialization_commands"]
+    assert any("install -y docker.io" in command for command in before)
+    assert re.search(r"\| docker login .*--password-stdin .*REGISTRY", last)
+    # A node type's own commands would replace these.
+    assert not any("initialization_commands" in t for t in config["available_node_types"].values())
+
+
+def test_the_aws_head_has_a_profile_of_its_own_that_may_pass_the_workers_role():
+    types = yaml.safe_load((FOLDER / "aws.yaml").read_text())["available_node_types"]
+    assert all("IamInstanceProfile" in each["node_config"] for each in types.values())
+    [statement] = json.loads((FOLDER / "aws-head-policy.json").read_text())["Statement"]
+    assert (statement["Effect"], statement["Action"]) == ("Allow", "iam:PassRole")
+    assert statement["Resource"].endswith(":role/WORKER_ROLE")
+
+
+def test_every_pod_of_the_ray_job_can_pull_a_private_image():
+    job = next(yaml.safe_load_all((FOLDER / "rayjob.yaml").read_text()))["spec"]
+    groups = [job["rayClusterSpec"]["headGroupSpec"], *job["rayClusterSpec"]["workerGroupSpecs"]]
+    for pod in (job["submitterPodTemplate"], *(group["template"] for group in groups)):
+        assert pod["spec"]["imagePullSecrets"] == [{"name": "PULL_SECRET"}]
 
 
 def test_the_dockerfile_copies_only_what_exists_and_exposes_no_port():
