@@ -22,6 +22,9 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         url = urlsplit(self.path)
         api, name, verb, revision, path = _REQUEST.fullmatch(unquote(url.path)).groups()
+        if self.server.is_throttled(self.command, url.path):
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            return self._send(429, b"{}", RateLimit='"api";r=0;t=0')
         if name.endswith("/gated"):
             return self._refuse(401, "GatedRepo")
         if not (revisions := self.server.repositories.get(name)):
@@ -59,6 +62,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             return self._refuse(404, "EntryNotFound", **{"X-Repo-Commit": sha(files)})
         first, _, last = self.headers.get("Range", "bytes=0-")[6:].partition("-")
         body = files[path][int(first) : int(last) + 1 if last else None]
+        self.server.sent += [len(body)] * (self.command == "GET")
         headers = {"X-Repo-Commit": sha(files), "ETag": f'"{sha(files[path])}"'}
         return self._send(206 if "Range" in self.headers else 200, body, **headers)
 
@@ -78,11 +82,15 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
 
 @contextmanager
-def serving(repositories, home):
-    """`repositories` maps names to revisions to files. Yields the environment for a client."""
+def serving(repositories, home, is_throttled=lambda method, path: False, sent=None):
+    """`repositories` maps names to revisions to files. Yields the environment for a client.
+
+    The size of each download is appended to the list `sent`.
+    """
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
-        server.repositories = repositories
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        server.repositories, server.is_throttled = repositories, is_throttled
+        server.sent = [] if sent is None else sent
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield os.environ | {
                 "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",

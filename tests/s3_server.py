@@ -10,13 +10,14 @@ from werkzeug.serving import make_server
 
 KEY, SECRET = "test-key-id", "test-secret-value"
 SLOW_DOWN = b"<Error><Code>SlowDown</Code><Message>Reduce your request rate.</Message></Error>"
+DENIED = b"<Error><Key>%s</Key><Code>AccessDenied</Code><Message>Access Denied</Message></Error>"
 
 
 class Store:
     def __init__(self):
         self.requests = []
         self.fault = lambda method, path: None
-        """May return "throttle" or "drop"."""
+        """May return "throttle", "drop", or "keep" to refuse to delete train/00001.tokens.npy."""
         self.options = {}
         self._app = create_backend_app("s3")
         self._one_at_a_time = threading.Lock()  # moto's objects are not safe to share.
@@ -28,6 +29,13 @@ class Store:
         if fault == "throttle":
             start_response("503 Slow Down", [("Content-Length", str(len(SLOW_DOWN)))])
             yield SLOW_DOWN
+            return
+        if fault == "keep":  # S3 reports a bulk delete's failures in a successful reply.
+            body, is_bulk = DENIED % b"out/train/00001.tokens.npy", request[0] == "POST"
+            body = b"<DeleteResult>%s</DeleteResult>" % body if is_bulk else body
+            status = "200 OK" if is_bulk else "403 Forbidden"
+            start_response(status, [("Content-Length", str(len(body)))])
+            yield body
             return
         with self._one_at_a_time:
             body = b"".join(self._app(environ, start_response))

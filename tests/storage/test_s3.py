@@ -134,6 +134,17 @@ def test_a_fault_that_outlasts_the_clients_own_retries_is_waited_out(s3, monkeyp
         file.read()
 
 
+def test_an_object_that_a_bulk_delete_leaves_is_tried_again_and_then_named(s3):
+    out, names = Location.of(f"{s3.url}/out", s3.options), ["train/00001.tokens.npy"]
+    (out / names[0]).write(b"old")
+    s3.fault = lambda method, path: "keep" if method in ("POST", "DELETE") else None
+    with pytest.raises(TokenloomError, match=rf"out: cannot delete {names[0]} \(Access Denied"):
+        out.remove(names)
+    s3.fault = lambda method, path: "keep" if method == "POST" else None
+    out.remove(names)
+    assert out.files() == {}
+
+
 def test_a_missing_bucket_or_key_is_named_and_no_bucket_is_made(s3):
     with pytest.raises(JobError, match=f"{s3.url}/nope: no such file"):
         build_on(s3, "nope")

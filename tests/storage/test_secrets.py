@@ -16,6 +16,8 @@ from tokenloom.storage.secrets import redact
         ("https://token@host/a?X-Signature=abc&x=1 failed", "https://host/a failed"),
         ("hf://datasets/owner/name@main/a?.jsonl", "hf://datasets/owner/name@main/a?.jsonl"),
         ("http://host:8080/a@b", "http://host:8080/a@b"),
+        ("abfs://data@me.dfs.core.windows.net/a", "abfs://data@me.dfs.core.windows.net/a"),
+        ("abfs://me:hunter2@data/a", "abfs://data/a"),
     ],
 )
 def test_a_url_loses_its_credentials_and_nothing_else(text, shown):

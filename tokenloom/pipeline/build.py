@@ -80,6 +80,7 @@ def build(
         "fingerprint": plan.fingerprint,
         "places": places_of(plan),
         "inputs": input_names(plan),
+        "hub": {key: found for each in plan.inputs for key, found in each.listing.hub.items()},
     }
 
 

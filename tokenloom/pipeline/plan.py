@@ -106,6 +106,11 @@ class Plan:
         return fingerprint(meaning(self.description), self.tokenizer and self.tokenizer.pad, made)
 
     @property
+    def inputs(self) -> list[Inputs]:
+        """All that the job reads: its sources, and then its benchmarks."""
+        return [each.inputs for each in self.sources] + [each.inputs for each in self.benchmarks]
+
+    @property
     def files(self) -> list[tuple[str, str]]:
         """The source and the name of each input file, in the order that they are numbered."""
         return [(s.config.name, name) for s in self.sources for name in s.inputs.names]
@@ -121,6 +126,5 @@ class Plan:
     def _project(self) -> str:
         """Tells apart the relative paths of projects that share a store. One inside moves with it."""
         here = self.store.here
-        inputs = [each.inputs for each in self.sources] + [each.inputs for each in self.benchmarks]
         is_inside = self.store.url.startswith(f"{here}/")
-        return here if not is_inside and any(each.is_relative for each in inputs) else ""
+        return here if not is_inside and any(each.is_relative for each in self.inputs) else ""

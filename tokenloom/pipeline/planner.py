@@ -183,4 +183,6 @@ def _inputs(
         inputs = plan_inputs(source, request, job.tuning, limit, output)
     if skipped := inputs.listing.skipped:
         report.say(f"{source.name}: skipping {some(skipped, 5)}")
+    for name in inputs.listing.recalled:
+        report.warn(f"the Hub gives no answer, so {name} is taken to be as the last run found it.")
     return inputs

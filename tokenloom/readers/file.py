@@ -8,11 +8,15 @@ from pathlib import Path
 from typing import IO, Any
 
 from tokenloom.errors import JobError, TokenloomError
+from tokenloom.storage.hub import COMMIT
 from tokenloom.storage.location import Location, MissingFileError
 from tokenloom.storage.working_directory import working_directory
 
 # The keys under which fsspec's stores report a file's version, most reliable first.
-_VERSION_KEYS = ("ETag", "etag", "generation", "blob_id", "mtime", "LastModified", "created")
+_VERSION_KEYS = (
+    *("ETag", "etag", "generation", "blob_id"),
+    *("mtime", "LastModified", "Last-Modified", "created"),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,15 +29,28 @@ class InputFile:
     """A tag that changes whenever the content may have. Empty if the store has none."""
     content: bytes | None = field(default=None, repr=False)
     """The whole file, if it has been prefetched."""
+    has_ranges: bool = field(default=True, kw_only=True)
+    """False if its server can only send all of it. It is then one span, and is downloaded whole."""
 
     def head(self, count: int) -> bytes:
         count = min(count, self.size)
         return self.location.read(0, count) if self.content is None else self.content[:count]
 
     def open(self, sequential: bool = False) -> IO[bytes]:
-        if self.content is None:
+        if self.content is not None:
+            return io.BytesIO(self.content)
+        if self.has_ranges:
             return self.location.open(self.size, sequential)
-        return io.BytesIO(self.content)
+        copy = self.location.download()
+        self.check_size(os.fstat(copy.fileno()).st_size)
+        return copy
+
+    def check_size(self, received: int) -> None:
+        """Raise if a download is cut short, which a reply without a length does not show."""
+        if received != self.size:
+            raise TokenloomError(
+                f"{self.location}: the server sent {received:,} bytes of {self.size:,}. Run again."
+            )
 
     def is_unchanged(self) -> bool:
         if self.location.is_local:
@@ -44,6 +61,8 @@ class InputFile:
 
     def check_unchanged(self) -> None:
         """Raise `TokenloomError` if the file has changed since it was listed."""
+        if COMMIT.match(self.location.url):  # It cannot change, and the Hub limits requests.
+            return
         try:
             # A prefetched file was checked when it was fetched.
             unchanged = self.content is not None or self.is_unchanged()
@@ -91,7 +110,10 @@ def remote_file(location: Location, info: dict[str, Any]) -> InputFile:
     """An `InputFile` from the `info` dict that fsspec gives for it."""
     if info.get("size") is None:
         raise JobError(f"{location}: the server does not give the file's size. Download it first.")
-    return InputFile(location, info["size"], next(iter(_versions(info)), ""))
+    has_ranges = True
+    if location.is_http and info["size"]:
+        has_ranges = location.request(lambda fs, url: fs.has_ranges(url))
+    return InputFile(location, info["size"], next(iter(_versions(info)), ""), has_ranges=has_ranges)
 
 
 def _versions(info: dict[str, Any]) -> list[str]:

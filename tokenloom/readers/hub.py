@@ -1,14 +1,22 @@
-"""Resolves `hf://datasets/OWNER/NAME@REVISION` to its files at one commit."""
+"""Resolves `hf://datasets/OWNER/NAME@REVISION` to its files at one commit.
 
+What was found is recorded in the output's run.json, so that the job can be planned again offline.
+"""
+
+import json
 import posixpath
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import Any
 from urllib.parse import unquote
 
-from tokenloom.errors import JobError, suggest
+from tokenloom.errors import JobError, TokenloomError, suggest
+from tokenloom.hashing import fingerprint
+from tokenloom.readers.base import Request
 from tokenloom.readers.file import InputFile
 from tokenloom.readers.walk import expand
-from tokenloom.storage.hub import remedy
+from tokenloom.storage.hub import ask, is_unavailable, remedy
 from tokenloom.storage.location import Location
 
 _URL = re.compile(
@@ -23,32 +31,61 @@ class HubDataset:
 
     name: str
     commit: str
+    key: str
+    """A fingerprint of all that chose its files, under which run.json records them."""
+    root: Location
     pinned: Location
     """The source's path, with its revision replaced by the commit."""
     files: list[InputFile] = field(default_factory=list)
     """The files of the chosen config and split. Empty if the path names files or a folder."""
     text_by_line: bool = False
+    is_recalled: bool = False
+    """Whether the Hub gave no answer, so that this is what the output's last run found."""
+
+    def record(self, files: list[InputFile]) -> dict[str, Any]:
+        """The entry of run.json's `hub` for this dataset, of which `files` are read."""
+        below = f"{self.root.url}/"
+        listed = {f.location.url.removeprefix(below): f"{f.size} {f.version}" for f in files}
+        return {self.key: {"commit": self.commit, "by_line": self.text_by_line, "files": listed}}
 
 
-def find(path: Location, config: str | None, split: str | None) -> HubDataset | None:
+def find(
+    path: Location, request: Request, config: str | None, split: str | None, output: Location
+) -> HubDataset | None:
     """The Hub dataset that `path` names, or None if it is not an `hf://datasets/` URL."""
     if not (url := _URL.fullmatch(path.url)):
         return None
     from huggingface_hub import HfApi
 
     name, revision = url["name"], url["revision"] and unquote(url["revision"])
+    key, recorded = fingerprint(path.url, config, split, request.format.kind, request.text), None
     try:
         api = HfApi(token=path.options.get("token"))
-        commit = str(api.dataset_info(name, revision=revision, expand=["sha"]).sha)
+        info = ask(lambda: api.dataset_info(name, revision=revision, expand=["sha"], timeout=30))
+        commit = str(info.sha)
     except Exception as error:
-        raise JobError(f'cannot get the dataset "{name}": {remedy(error)}') from None
+        if not is_unavailable(error) or not (recorded := _recorded(output, key)):
+            raise JobError(f'cannot get the dataset "{name}": {remedy(error)}') from None
+        commit = recorded["commit"]
     # A commit never changes, and the Hub limits requests, so its listings are cached.
     options = path.options | {"use_listings_cache": True}
     root = Location(f"hf://datasets/{name}@{commit}", options)
-    dataset = HubDataset(name, commit, replace(root, url=root.url + (url["below"] or "")))
-    if not url["below"]:
+    pinned = replace(root, url=root.url + (url["below"] or ""))
+    dataset = HubDataset(name, commit, key, root, pinned)
+    if recorded:
+        dataset.is_recalled, dataset.text_by_line = True, recorded["by_line"]
+        for file, facts in recorded["files"].items():
+            size, _, version = facts.partition(" ")
+            dataset.files.append(InputFile(root / file, int(size), version))
+    elif not url["below"]:
         _find_split(dataset, config, split)
     return dataset
+
+
+def _recorded(output: Location, key: str) -> dict[str, Any] | None:
+    with suppress(TokenloomError, ValueError, KeyError):
+        return json.loads((output / "run.json").read())["hub"][key]
+    return None
 
 
 def choose_split(dataset: str, splits: list[str], requested: str | None) -> str:
@@ -68,8 +105,10 @@ def _find_split(dataset: HubDataset, config: str | None, split: str | None) -> N
     datasets.disable_progress_bars()
     try:
         token = dataset.pinned.options.get("token")
-        builder = datasets.load_dataset_builder(
-            dataset.name, config, revision=dataset.commit, token=token
+        builder = ask(
+            lambda: datasets.load_dataset_builder(
+                dataset.name, config, revision=dataset.commit, token=token
+            )
         )
     except Exception as error:
         cause = " ".join(str(error).partition("Example of usage")[0].split())

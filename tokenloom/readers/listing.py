@@ -4,6 +4,7 @@ import json
 import os
 from dataclasses import dataclass, field
 from functools import cache
+from typing import Any
 
 from tokenloom.errors import JobError, TokenloomError
 from tokenloom.readers import detect, hub
@@ -30,6 +31,10 @@ class Listing:
     """The commit of each Hub dataset."""
     text_by_line: bool = False
     """Whether the Hub says that a record of these text files is a line."""
+    hub: dict[str, Any] = field(default_factory=dict)
+    """What was found on the Hub, for run.json."""
+    recalled: list[str] = field(default_factory=list)
+    """The Hub datasets whose files were taken from run.json, since the Hub gave no answer."""
 
 
 def list_files(
@@ -46,9 +51,10 @@ def list_files(
     """
     listing, chosen = Listing(), dict[str, InputFile]()
     for path in paths:
-        if dataset := hub.find(path, config, split):
+        if dataset := hub.find(path, request, config, split, output):
             listing.revisions[dataset.name] = dataset.commit
             listing.text_by_line |= dataset.text_by_line
+            listing.recalled += [dataset.name] * dataset.is_recalled
         if dataset and dataset.files:
             data, others = dataset.files, list[InputFile]()
         else:
@@ -66,6 +72,7 @@ def list_files(
             others = [file for file in found if file.location.url not in taken]
             if not taken and (base is not None or len(paths) == 1):
                 raise _no_data_error(path, others)
+        listing.hub |= dataset.record(data) if dataset else {}
         chosen |= {file.location.url: file for file in data if file.size}
         listing.skipped += _sorted_names(others)
     listing.files = _deduplicate([chosen[url] for url in sorted(chosen)])

@@ -33,7 +33,7 @@ class Inputs:
     def is_relative(self) -> bool:
         """Whether some of its files are known by their names in the working directory."""
         spans = (span for unit in self.units for span in unit.spans if isinstance(span, FileSpan))
-        return any(span.key[0] != span.file.location.url for span in spans)
+        return any(span.root and span.file.location.url.startswith(span.root) for span in spans)
 
     @property
     def names(self) -> list[str]:

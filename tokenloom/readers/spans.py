@@ -10,6 +10,7 @@ from tokenloom.errors import TokenloomError
 from tokenloom.readers import detect
 from tokenloom.readers.base import Records, Request, Span
 from tokenloom.readers.file import InputFile, Range
+from tokenloom.storage.hub import COMMIT
 from tokenloom.terminal import one_line
 
 UNIT_BYTES = 2**25
@@ -50,7 +51,9 @@ class FileSpan:
 
     @property
     def key(self) -> tuple[str, int, int]:
-        return self.file.location.url.removeprefix(self.root), self.start, self.stop
+        # A Hub file is the same in every commit that gives it the same blob id, its `version`.
+        name = COMMIT.sub(r"\1", self.file.location.url).removeprefix(self.root)
+        return name, self.start, self.stop
 
     @property
     def identity(self) -> Any:
@@ -85,9 +88,10 @@ class FileSpan:
 
 
 def cut(file: InputFile, unit_bytes: int | None, root: str) -> list[FileSpan]:
-    """Cut a file into spans of about equal size. A compressed file is always one span."""
+    """Cut a file into spans of about equal size. One that cannot be read from an offset is one span."""
     target = unit_bytes or min(max(file.size // _UNITS_PER_FILE, UNIT_BYTES), _MAX_UNIT_BYTES)
-    count = 1 if detect.is_compressed(file.location.url) else -(-file.size // target)
+    is_whole = detect.is_compressed(file.location.url) or not file.has_ranges
+    count = 1 if is_whole else -(-file.size // target)
     cuts = [file.size * n // count for n in range(count + 1)]
     return [FileSpan(file, cuts[n], cuts[n + 1], root) for n in range(count)]
 
@@ -100,7 +104,8 @@ def fetched(spans: Sequence[Span]) -> Sequence[Span]:
 
     def fetch(span: FileSpan) -> FileSpan:
         try:
-            return replace(span, file=replace(span.file, content=span.file.location.read()))
+            span.file.check_size(len(content := span.file.location.read()))
+            return replace(span, file=replace(span.file, content=content))
         finally:
             span.file.check_unchanged()
 

@@ -11,6 +11,7 @@ from tokenloom.readers import detect
 from tokenloom.readers.file import InputFile, remote_file, stat
 from tokenloom.readers.not_data import LEFTOVER_FOLDER
 from tokenloom.storage.location import Location, MissingFileError, walk
+from tokenloom.storage.secrets import AZURE_CONTAINER
 from tokenloom.terminal import one_line
 
 _HUB_NAME = re.compile(r"[\w-]+/[\w-]+")
@@ -92,17 +93,22 @@ def _check_searchable(pattern: str) -> None:
 
 
 def _remote_files(origin: Location, found: dict[str, dict[str, Any]]) -> list[InputFile]:
-    return [
-        remote_file(_sibling(origin, name), info)
+    listed = [
+        (_sibling(origin, name), info)
         for name, info in found.items()
         if info["type"] == "file" and not name.endswith("/")
     ]
+    if origin.is_http:  # A page of links gives no sizes or versions.
+        listed = [(file, file.request(lambda fs, url: fs.info(url))) for file, _ in listed]
+    return [remote_file(file, info) for file, info in listed]
 
 
 def _sibling(origin: Location, path: str) -> Location:
     """The location of `path` in the same store as `origin`, with the same host and user."""
     if "://" in path:
         return replace(origin, url=path)
+    if azure := AZURE_CONTAINER.match(origin.url):  # Its paths are CONTAINER/NAME, with no account.
+        return replace(origin, url=azure[0] + path.lstrip("/").removeprefix(azure[1]))
     origin_path = origin.filesystem()[1].lstrip("/")
     at = origin.url.rfind(origin_path) if origin_path else -1
     root = origin.url[:at] if at > 0 else origin.url.partition("://")[0] + "://"

@@ -12,14 +12,14 @@ import shutil
 import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any, Self, TypeVar
 
 from tokenloom.errors import JobError, TokenloomError
 from tokenloom.storage import remote
-from tokenloom.storage.retry import retrying
+from tokenloom.storage.retry import retrying, status_of
 from tokenloom.storage.secrets import redact
 from tokenloom.storage.working_directory import is_upload, working_directory
 from tokenloom.terminal import one_line
@@ -81,6 +81,10 @@ class Location:
         return "://" not in self.url
 
     @property
+    def is_http(self) -> bool:
+        return self.url.startswith(("http://", "https://"))
+
+    @property
     def is_uploaded(self) -> bool:
         """Whether this is in a submitted job's working directory, of which each node has a copy."""
         return self.is_local and not os.path.isabs(self.url)
@@ -90,6 +94,10 @@ class Location:
         import fsspec
 
         try:
+            if self.is_http:
+                from tokenloom.storage.http import CheckedHTTPFileSystem
+
+                return CheckedHTTPFileSystem(**self.options), self.url
             # Other processes write what this one lists, so listings must not be cached.
             return fsspec.core.url_to_fs(self.url, **{"use_listings_cache": False, **self.options})
         except ImportError as error:
@@ -133,7 +141,14 @@ class Location:
         if not self.is_local:
             if stop is not None and stop <= start:
                 return b""
-            return self.request(lambda fs, path: fs.cat_file(path, start=start or None, end=stop))
+            # The Hub's client would fetch 5 MB beyond each range, and then throw that away.
+            exact = {"cache_type": "none"} if self.url.startswith("hf://") else {}
+            data = self.request(
+                lambda fs, path: fs.cat_file(path, start=start or None, end=stop, **exact)
+            )
+            if stop is not None and len(data) > stop - start:
+                raise TokenloomError(f"{self}: the server ignores byte ranges. Download it first.")
+            return data
         with self._translating_errors(OSError), open(self.url, "rb") as file:
             file.seek(start)
             return file.read(-1 if stop is None else stop - start)
@@ -155,6 +170,18 @@ class Location:
             )
         with self._translating_errors(OSError):
             return open(self.url, "rb")
+
+    def download(self) -> IO[bytes]:
+        """Copy an HTTP file to a temporary file, which goes when it is closed, and open that."""
+
+        def attempt(filesystem: Any, url: str) -> IO[bytes]:
+            with ExitStack() as on_failure:
+                filesystem.copy_to(url, copy := on_failure.enter_context(tempfile.TemporaryFile()))
+                copy.seek(0)
+                on_failure.pop_all()
+            return copy
+
+        return self.request(attempt)
 
     def write(self, data: bytes) -> None:
         with self.create() as file:
@@ -218,6 +245,11 @@ class Location:
                 raise TokenloomError(
                     f"{place}: the disk is full. Free some space and run again: "
                     "finished parts are reused."
+                ) from None
+            if self.is_http and (status := status_of(error)) in (401, 403):
+                raise JobError(
+                    f"{self}: the server refused access (HTTP {status}). Check the credentials, "
+                    "and that a signed link has not expired."
                 ) from None
             cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
             # The original may quote a signed URL, so it is not chained.

@@ -1,11 +1,13 @@
 """`Location`'s remote operations on an fsspec file system, allowing for the stores' quirks."""
 
+import bisect
 import glob
 import io
 import os
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
+
+_KEYS_PER_DELETE = 1000
 
 
 def sizes(filesystem: Any, folder: str) -> dict[str, int]:
@@ -20,13 +22,39 @@ def sizes(filesystem: Any, folder: str) -> dict[str, int]:
 
 def delete(filesystem: Any, folder: str, names: list[str]) -> None:
     paths = [f"{folder}/{name}" for name in names]
-    # Bulk `rm` treats a bracket in a name as a glob, and on some stores stops at a missing file.
-    bulk = [path for path in paths if filesystem.async_impl and not glob.has_magic(path)]
-    if bulk:
-        filesystem.rm(bulk)
-    for path in set(paths) - set(bulk):
-        with suppress(FileNotFoundError):
+    if "s3" in filesystem.protocol:
+        left = _delete_from_s3(filesystem, paths)
+    else:
+        # Bulk `rm` treats a bracket in a name as a glob, and on some stores stops at a missing file.
+        bulk = {path for path in paths if filesystem.async_impl and not glob.has_magic(path)}
+        if bulk:
+            filesystem.rm(list(bulk))
+        left = [path for path in paths if path not in bulk]
+    for path in left:
+        try:
             filesystem.rm_file(path)
+        except FileNotFoundError:
+            pass
+        except OSError as error:
+            name, cause = path.removeprefix(f"{folder}/"), str(error).rstrip(".")
+            raise OSError(
+                f"cannot delete {name} ({cause}). Check that you may delete here"
+            ) from error
+
+
+def _delete_from_s3(filesystem: Any, paths: list[str]) -> list[str]:
+    """Delete objects of one bucket in batches, and return those that S3 says it did not delete.
+
+    S3 lists them in a successful reply, which s3fs's own `rm` does not look at.
+    """
+    bucket, left = paths[0].partition("/")[0], list[str]()
+    objects = [{"Key": path.partition("/")[2]} for path in paths]
+    for start in range(0, len(objects), _KEYS_PER_DELETE):
+        batch = {"Objects": objects[start : start + _KEYS_PER_DELETE], "Quiet": True}
+        reply = filesystem.call_s3("delete_objects", Bucket=bucket, Delete=batch)
+        left += [f"{bucket}/{failure['Key']}" for failure in reply.get("Errors", [])]
+    filesystem.invalidate_cache()
+    return left
 
 
 def upload(filesystem: Any, local: str, path: str) -> None:
@@ -44,6 +72,9 @@ class RangedFile(io.RawIOBase):
 
     def __init__(self, read: Callable[[int, int], bytes], size: int) -> None:
         self._read, self._size, self._position = read, size, 0
+        self.planned: list[tuple[int, int]] = []
+        """Sorted byte ranges, each fetched whole by the first read inside it. The last is kept."""
+        self._held = 0, memoryview(b"")
 
     def readable(self) -> bool:
         return True
@@ -56,7 +87,16 @@ class RangedFile(io.RawIOBase):
         return self._position
 
     def readinto(self, buffer: Any) -> int:
-        data = self._read(self._position, min(self._position + len(buffer), self._size))
+        data = self._fetch(self._position, min(self._position + len(buffer), self._size))
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)
+
+    def _fetch(self, start: int, stop: int) -> bytes | memoryview:
+        before = bisect.bisect_right(self.planned, start, key=lambda planned: planned[0])
+        if not before or stop > self.planned[before - 1][1]:
+            return self._read(start, stop)
+        low, high = self.planned[before - 1]
+        if self._held[0] != low or not self._held[1]:
+            self._held = low, memoryview(self._read(low, high))
+        return self._held[1][start - low : stop - low]

@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+AZURE_CONTAINER = re.compile(r"(?:abfss?|az)://([a-z0-9$-]+)@[^/@]+")
+"""Matches `abfs://CONTAINER@ACCOUNT`, where the container stands in the place of a user."""
 # A password may hold a slash, as AWS's do, but digits between a colon and a slash are a port.
 _USER = re.compile(r"(?<=://)([^/\s]*|[^/\s:]+:(?!\d+/)[^\s@]*)@")
 _QUERY = re.compile(r"(https?://[^\s?]*)\?[^\s'\"]*|(\w://[^\s?]*)\?[^\s'\"]*=[^\s'\"]*")
@@ -20,7 +22,9 @@ def redact(text: str, url: str = "") -> str:
     """
     if (user := _USER.search(url)) and (password := user[1].partition(":")[2]):
         text = text.replace(password, "***")
-    return _QUERY.sub(r"\1\2", _USER.sub("", text))
+    containers = {url.start(1) for url in AZURE_CONTAINER.finditer(text)}
+    text = _USER.sub(lambda user: user[0] if user.start() in containers else "", text)
+    return _QUERY.sub(r"\1\2", text)
 
 
 def redact_all(value: Any) -> Any:

@@ -4,11 +4,12 @@ import base64
 import json
 import tempfile
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from tokenloom.config.job import TokenizerConfig
 from tokenloom.errors import JobError, suggest
-from tokenloom.storage.hub import remedy
+from tokenloom.storage.hub import ask, remedy
 from tokenloom.tokenizers.quiet import quiet_transformers
 from tokenloom.tokenizers.spec import MODEL, TIKTOKEN_RANKS, TIKTOKEN_RULES, TokenizerSpec
 
@@ -52,7 +53,7 @@ def chat_templates(spec: TokenizerSpec) -> dict[str, str]:
         return {}
     try:
         file = try_to_load_from_cache(spec.name, _TEMPLATE, revision=spec.revision)
-        file = file or hf_hub_download(spec.name, _TEMPLATE, revision=spec.revision)
+        file = file or ask(lambda: hf_hub_download(spec.name, _TEMPLATE, revision=spec.revision))
     except RemoteEntryNotFoundError:
         return {}
     except Exception as error:
@@ -85,7 +86,7 @@ def _hub(name: str, revision: str | None) -> tuple[dict[str, bytes], str | None]
             for file in (MODEL, *CONFIGS):
                 # A config may be unreachable, but the model may only be absent from the Hub.
                 with suppress(RemoteEntryNotFoundError if file == MODEL else EntryNotFoundError):
-                    hf_hub_download(name, file, revision=revision)
+                    ask(partial(hf_hub_download, name, file, revision=revision))
     except Exception as error:
         raise JobError(f'tokenizer: cannot get "{name}": {remedy(error)}') from None
     paths = cached()

@@ -1,7 +1,8 @@
 """Reads Parquet. A range owns the row groups that begin in it, so planning opens no file."""
 
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
+from typing import IO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -9,23 +10,27 @@ import pyarrow.parquet as pq
 from tokenloom.readers.base import Records, Request
 from tokenloom.readers.file import InputFile, Range
 from tokenloom.readers.formats.tables import check_schema, explaining, records_of
+from tokenloom.storage.remote import RangedFile
 
 MAGIC = b"PAR1"
 _MAX_BATCH_ROWS = 8192
 _SMALL_CHUNK = 2**26
+_BUFFER = 2**23
+_SMALL_GAP = 2**12
 
 
 def read(byte_range: Range, request: Request) -> Iterator[Records]:
-    with explaining(byte_range.file, "Parquet"), byte_range.file.open() as raw:
+    with explaining(byte_range.file, "Parquet"), _open(byte_range.file) as raw:
         open_as = partial(
             pq.ParquetFile,
             raw,
-            buffer_size=2**23,
+            buffer_size=_BUFFER,
             pre_buffer=False,
             binary_type=pa.large_binary(),
             page_checksum_verification=True,
         )
-        file = open_as()
+        is_cacheable = isinstance(raw, RangedFile) and byte_range.file.version
+        file = open_as(metadata=_footer(byte_range.file) if is_cacheable else None)
         names = file.schema_arrow.names
         wanted = check_schema(byte_range.file, file.schema_arrow, request)
         paths = [file.schema.column(n).path for n in range(len(file.schema))]
@@ -33,6 +38,8 @@ def read(byte_range: Range, request: Request) -> Iterator[Records]:
         dictionary_file = open_as(
             metadata=file.metadata, read_dictionary=None if text_index is None else [request.text]
         )
+        if isinstance(raw, RangedFile):
+            raw.planned = _requests(file.metadata, byte_range, wanted)
 
         total = 0
         for number in range(file.num_row_groups):
@@ -60,6 +67,47 @@ def read(byte_range: Range, request: Request) -> Iterator[Records]:
                 row += len(batch)
             if row != total:
                 raise pa.ArrowInvalid(f"row group {number} does not hold the rows that it declares")
+
+
+def _open(file: InputFile) -> IO[bytes] | RangedFile:
+    """Open a file with no read-ahead, which would download columns that are not wanted."""
+    if file.location.is_local or file.content is not None or not file.has_ranges:
+        return file.open()
+    return RangedFile(file.location.read, file.size)
+
+
+@lru_cache(maxsize=1)
+def _footer(file: InputFile) -> pq.FileMetaData:
+    """A remote file's footer. It may be megabytes, and a worker reads several ranges in a row."""
+    return pq.read_metadata(_open(file))
+
+
+def _requests(
+    metadata: pq.FileMetaData, byte_range: Range, wanted: list[str]
+) -> list[tuple[int, int]]:
+    """The byte ranges of the small column chunks that will be read, with near neighbours joined.
+
+    Stores charge for requests or limit them, so one may also fetch a small gap between two chunks.
+    """
+    chunks, prefixes = [], tuple(f"{name}." for name in wanted)
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        if (
+            group.num_rows
+            and byte_range.start <= start_of(group, byte_range.file) < byte_range.stop
+        ):
+            for chunk in map(group.column, range(group.num_columns)):
+                if f"{chunk.path_in_schema}.".startswith(prefixes):
+                    start = chunk.dictionary_page_offset or chunk.data_page_offset
+                    chunks.append((start, start + chunk.total_compressed_size))
+    requests: list[tuple[int, int]] = []
+    for start, stop in sorted(chunks):
+        low, high = requests[-1] if requests else (start, start)
+        gap = max((stop - start) // 4, _SMALL_GAP)
+        if requests and start - high <= gap and stop - low <= 2 * _BUFFER:
+            requests[-1] = low, stop
+        elif stop - start <= _BUFFER:
+            requests.append((start, stop))
+    return requests
 
 
 def start_of(group: pq.RowGroupMetaData, file: InputFile) -> int:

@@ -163,7 +163,8 @@ class WholeFile(Piece):
     where: Range
 
     def read(self, source: SourcePlan, limit: float) -> Reading:
-        file = _WatchedFile(self.where.file.location, self.where.file.size, self.where.file.version)
+        given = self.where.file
+        file = _WatchedFile(given.location, given.size, given.version, has_ranges=given.has_ranges)
         read, cost, cost_at = list[Records](), 0, dict[int, int]()
         for records in detect.read(replace(self.where, file=file), source.inputs.request):
             if cost >= limit and max(cost_at) < file.position:
@@ -201,11 +202,11 @@ class Locator:
         where = Range(file, 0, file.size, file.head(detect.HEAD_BYTES))
         kind, span = detect.kind_of_file(where, request), FileSpan(file, 0, file.size)
         per = kind == "text" and (request.format.per or "file")
-        if detect.has_lines(where, request):
+        if file.has_ranges and detect.has_lines(where, request):
             return partial(self._lines, where)
         listing = {"parquet": _row_groups, "arrow": _batches}.get(kind, lambda where: ())
         whole = WholeFile(span, file.size, span.work, int(per == "file"), where=where)
-        pieces = [*listing(where)] or [whole]
+        pieces = [*(listing(where) if file.has_ranges else ())] or [whole]
         ends = np.cumsum([piece.size for piece in pieces[:-1]])
         return lambda position: pieces[np.searchsorted(ends, position, "right")]
 
