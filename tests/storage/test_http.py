@@ -19,7 +19,7 @@ from tokenloom import JobError, TokenloomError
 from tokenloom.storage import retry
 from tokenloom.storage.location import Location
 
-TEXTS = texts(100)
+TEXTS = ["A first line that is longer than the head of a file. " * 30, *texts(100)]
 SMALL_UNITS = {"shuffle": False, "tuning": {"unit_bytes": 3000}}
 
 

@@ -1,6 +1,7 @@
 """Reads JSON: an object on each line, an array, indented objects, or a list in an object's field."""
 
 import codecs
+import io
 import json
 import re
 from collections.abc import Iterable, Iterator
@@ -61,7 +62,8 @@ def layout_of(byte_range: Range, request: Request) -> Layout:
     """The layout of an uncompressed file. All of its ranges find the same."""
     if _EVIDENT.match(byte_range.head.removeprefix(codecs.BOM_UTF8)):
         return _layout(byte_range.head, request)
-    with byte_range.file.open() as raw:
+    file = byte_range.file  # Opening one without ranges would download all of it.
+    with file.open() if file.has_ranges else io.BytesIO(file.head(4 * _PEEK)) as raw:
         return _layout(_peek(raw), request)
 
 
