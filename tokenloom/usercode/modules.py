@@ -23,6 +23,7 @@ from types import ModuleType
 
 from tokenloom.errors import JobError
 from tokenloom.storage.working_directory import working_directory
+from tokenloom.usercode.stdout import diverted_stdout
 
 _INSTALLED = (
     Path(sysconfig.get_path("stdlib")).resolve(),
@@ -171,10 +172,14 @@ def load(name: str, modules: Modules) -> ModuleType:
 
 @contextmanager
 def user_imports() -> Iterator[None]:
-    """On exit, unload the modules that `load` imported, and restore any that they shadowed."""
+    """A block in which a user's code may be loaded and run. What it prints goes to standard error.
+
+    On exit, the modules that `load` imported are unloaded, and any that they shadowed restored.
+    """
     before = dict(sys.modules)
     try:
-        yield
+        with diverted_stdout():
+            yield
     finally:
         for name in _IMPORTER.modules:
             sys.modules.pop(name, None)
