@@ -56,6 +56,8 @@ class StepOptions(Config):
 
     cache: StrictBool | None = None
     """Whether to keep the step's results for later runs. By default, if it declares models or gpus."""
+    timeout: Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)] | None = None
+    """The seconds that the step may take over one document, which is then a bad record."""
 
 
 def _encoding(name: str) -> str:

@@ -121,6 +121,8 @@ class SourceCounts(TypedDict):
     files: int
     bytes: int
     revisions: dict[str, str]
+    timed_out: NotRequired[int]
+    """The bad records that a step took too long over, if any. They make the digest depend on the clock."""
     quotas: NotRequired[dict[str, QuotaEntry]]
     mix: NotRequired[MixEntry]
 

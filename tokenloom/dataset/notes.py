@@ -58,6 +58,8 @@ def of_source(name: str, sources: Mapping[str, SourceCounts], quote: Quote) -> I
         yield f"{name}: gave train {given} for a share of {share}; {verb}, {mix['epochs']:.2f} epochs."
     for note, count in source["notes"].items():
         yield f"{name}: {quote(note)} in {plural(count, 'document')}."
+    if late := source.get("timed_out"):
+        yield f"{name}: {plural(late, 'record')} timed out, so another run may give another digest."
     if source["repaired"]:
         yield f"{name}: lone surrogates became U+FFFD in {plural(source['repaired'], 'record')}."
 

@@ -72,6 +72,7 @@ def _tally(block: Block, part: PartWriter) -> None:
     summary.read += len(records.text)
     summary.lines += records.lines
     summary.repaired += len(records.repaired)
+    summary.timed_out += sum(bad.timed_out for bad in records.bad.values())
     for span, rows in groups_of(block.spans):
         summary.spans.setdefault(span, Tally(block.nouns[span] == "file")).read += len(rows)
     skipped = []

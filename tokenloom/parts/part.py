@@ -74,6 +74,7 @@ class Summary(msgspec.Struct):
     dropped: dict[str, int] = {}
     notes: dict[str, int] = {}
     repaired: int = 0
+    timed_out: int = 0
     lines: int = 0
     spans: dict[int, Tally] = {}
     """The tally of each span, by its position in the unit."""

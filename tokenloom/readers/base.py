@@ -51,6 +51,8 @@ class Bad:
     cause: str
     excerpt: str = ""
     remedy: str = "Fix the record"
+    timed_out: bool = False
+    """Whether a step took too long over it, which another run may not."""
 
     @classmethod
     def of(cls, cause: str, content: bytes | str, remedy: str = "Fix the record") -> "Bad":
