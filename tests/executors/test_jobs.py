@@ -17,6 +17,7 @@ from support import (
     foreign_lines,
     job_for,
     run_record,
+    skipped,
     wait_for,
     write_job,
 )
@@ -46,6 +47,33 @@ def poisoned(text, folder):
 
 def fails(text, folder):
     return {}[text] if text.startswith("150 ") else None
+
+def all_poisoned(text, folder):
+    return [poisoned(each, folder) for each in text.to_pylist()]
+
+class Fatal(str):
+    def __format__(self, spec):  # The worker formats a reason after the step has returned it.
+        os.kill(os.getpid(), signal.SIGKILL)
+
+def poisons_later(text, folder):
+    if text.startswith("150 ") and os.path.exists(f"{folder}/poison"):
+        return Fatal("reason")
+
+def hangs(text, folder):
+    while text.startswith("150 "):
+        pass
+
+import tokenloom
+
+class Reduces(tokenloom.CorpusStep):
+    def emit(self, text):
+        yield text[:4], None
+
+    def reduce(self, key, values):
+        return os._exit(7) if key == "150 " else values
+
+    def apply(self, text, results):
+        return text
 """
 SCRIPT = """
 import os, sys, tokenloom, helper
@@ -80,9 +108,9 @@ def engine(request, monkeypatch):
     return {"engine": request.param, "workers": 2}
 
 
-def with_step(name):
+def with_step(name, **keys):
     Path("steps.py").write_text(STEPS)
-    return {"steps": [{"filter": f"steps.py:{name}", "folder": os.getcwd()}]}
+    return {"steps": [{"filter": f"steps.py:{name}", "folder": os.getcwd(), **keys}]}
 
 
 def test_a_script_with_no_main_guard_runs_once_on_local_and_never_imports_ray(corpus):
@@ -144,14 +172,37 @@ def test_workers_that_are_killed_in_encode_and_in_write_change_nothing(corpus, e
 
 
 @pytest.mark.slow
-def test_a_record_that_always_kills_its_worker_ends_the_run_and_names_its_unit(corpus, engine):
+def test_a_step_that_always_kills_its_worker_is_named_with_the_record(corpus, engine):
+    Path("poison").touch()
+    with pytest.raises(
+        TokenloomError, match=r"^in/1\.jsonl, line 51: the step all_poisoned killed"
+    ):
+        build("in", "out", with_step("all_poisoned", batch=True), engine, **KEYS)
+
+
+@pytest.mark.slow
+def test_a_reduce_that_always_kills_its_worker_is_named_with_the_key(corpus, engine):
+    Path("steps.py").write_text(STEPS)
+    with pytest.raises(TokenloomError, match=r"^The key '150 ': the step Reduces killed"):
+        build("in", "out", {"steps": ["steps.py:Reduces"]}, engine)
+
+
+@pytest.mark.slow
+def test_a_document_times_out_on_a_worker(corpus, engine):
+    data = build("in", "out", with_step("hangs", timeout=0.5), engine, on_error="skip")
+    assert [(line["file"], line["line"]) for line in skipped()] == [("in/1.jsonl", 51)]
+    assert data.manifest["sources"]["main"]["timed_out"] == 1
+
+
+@pytest.mark.slow
+def test_a_unit_that_kills_its_worker_outside_any_step_is_named(corpus, engine):
     Path("poison").touch()
     with pytest.raises(TokenloomError) as caught:
-        build("in", "out", with_step("poisoned"), engine, **KEYS)
+        build("in", "out", with_step("poisons_later"), engine, **KEYS)
     named = re.match(r"in/1\.jsonl, bytes (\d+) to (\d+): the worker died", str(caught.value))
     start, stop = map(int, named.groups())
     assert start <= Path("in/1.jsonl").read_bytes().index(b'{"text": "150 ') < stop
     Path("poison").unlink()
-    resumed = build("in", "out", with_step("poisoned"), {"overwrite": False}, **KEYS)
+    resumed = build("in", "out", with_step("poisons_later"), {"overwrite": False}, **KEYS)
     assert resumed.digest == build("in", "inline", **KEYS).digest
     assert run_record()["parts"]["reused"] > 0

@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 import uuid
-from contextlib import suppress
+from contextlib import ExitStack, chdir, suppress
 from pathlib import Path
 
 import psutil
@@ -120,3 +120,50 @@ def test_a_driver_that_is_killed_in_a_later_stage_resumes_with_all_its_parts(cor
         build("in", run={"overwrite": False}, **keys).digest == build("in", "inline", **keys).digest
     )
     assert run_record()["parts"]["made"] == 0
+
+
+STUBBORN = """
+import ctypes, multiprocessing, time
+
+def returns(text):
+    try:
+        open("stalled", "w").close()
+        time.sleep(600 * text.startswith("0 "))
+    except BaseException:
+        return "wrong"
+
+def loops(text):
+    while True:
+        returns("0 ")
+
+def holds_the_lock(text):
+    ctypes.PyDLL(None).system(b"touch stalled; while kill -0 $PPID; do sleep 0.1; done 2>&-")
+
+def ends_a_child(text):
+    if text.startswith("0 ") and not hasattr(time, "is_done"):
+        child = multiprocessing.get_context("fork").Process(target=time.sleep, args=[600])
+        child.start(), child.terminate(), child.join()
+        time.is_done = time.sleep(6)
+"""
+
+
+def test_sigterm_ends_an_inline_run_whatever_its_step_does_and_keeps_nothing_of_it(corpus):
+    statuses = {"returns": 143, "loops": 143, "holds_the_lock": -9, "ends_a_child": 0}
+    with ExitStack() as stack:
+        runs = {}
+        for name in statuses:  # All at once, since most of the time is spent waiting.
+            Path(name).mkdir()
+            with chdir(name):
+                Path("step.py").write_text(STUBBORN)
+                job = job_for("../in", steps=[{"filter": f"step.py:{name}", "cache": True}])
+                runs[name] = stack.enter_context(Run(write_job(job), "inline"))
+        for name in list(statuses)[:-1]:
+            wait_for(Path(name, "stalled").exists)
+            runs[name].terminate()
+        for name, run in runs.items():
+            _, said = run.communicate(timeout=60)
+            assert run.returncode == statuses[name], said
+            if run.returncode:
+                assert said.splitlines()[-1].startswith("Stopped.")
+                assert not [*Path(name).rglob("*.cache"), *Path(name).rglob("*.part")]
+            wait_for(lambda run=run: not run.processes(), 15)

@@ -1,8 +1,9 @@
-"""A cached step is called once for each document, and its cache never changes a result."""
+"""A cached step is called only for what it has not seen, and its cache never changes a result."""
 
 import os
 import shutil
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -57,7 +58,11 @@ def calls(out="out", source=(), **keys):
         Path(name).write_text("")
     os.remove("setups")
     calls.data = build("in", out, {"steps": steps(), **dict(source)}, **keys)
-    return sorted(map(int, Path("calls").read_text().split()))
+    called = Counter(map(int, Path("calls").read_text().split()))
+    # Each worker checks eight of its own results.
+    assert max(called.values(), default=0) <= 2
+    assert called.total() <= len(called) + 8 * dict(keys.get("run", ())).get("workers", 1)
+    return sorted(called)
 
 
 @pytest.fixture(autouse=True)

@@ -2,8 +2,10 @@
 
 import atexit
 import gc
+import os
 import sys
 import traceback
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -19,7 +21,7 @@ from tokenloom.cli.prune import prune
 from tokenloom.cli.report import report
 from tokenloom.cli.run import build, run
 from tokenloom.cli.show import show
-from tokenloom.cli.signals import Stopped
+from tokenloom.cli.signals import STOPPED, Stopped
 from tokenloom.cli.trace import trace
 from tokenloom.cli.verify import verify
 from tokenloom.errors import JobError, TokenloomError
@@ -75,10 +77,15 @@ def main() -> None:
     try:
         app(prog_name="tokenloom")
     except Stopped as stopped:
-        print("Stopped. Run the same command again to resume.", file=sys.stderr)
+        print(STOPPED, file=sys.stderr)
         sys.exit(128 + stopped.args[0])
     except TokenloomError as error:
         if "--verbose" in sys.argv:
             print(inert(redact(traceback.format_exc())), file=sys.stderr)
         print(inert(redact(str(error))), file=sys.stderr)
         sys.exit(2 if isinstance(error, JobError) else 1)
+    finally:
+        # A step's threads and exit handlers may still print.
+        with suppress(OSError):
+            sys.stdout.flush()
+            os.dup2(2, 1)

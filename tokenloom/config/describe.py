@@ -26,14 +26,23 @@ def meaning(description: dict[str, Any]) -> dict[str, Any]:
     """The keys of a described job that decide its data, without those that have their defaults.
 
     So a key that a later release adds changes no job's meaning. Exports are left out, since they
-    can be added to a finished dataset.
+    can be added to a finished dataset, and so are the steps' timeouts.
     """
     config = {key: value for key, value in description.items() if key not in ("export", "limit")}
     try:
         config = Job.model_validate(config).model_dump(exclude_defaults=True)
     except ValidationError:  # A later release wrote it, or a value was taken for a secret.
         config = copy.deepcopy(config)
+    for step in steps_of(config):
+        if isinstance(options := step.get("tokenloom"), dict) and list(options) == ["timeout"]:
+            del step["tokenloom"]
     return config | ({"limit": description["limit"]} if description.get("limit") else {})
+
+
+def steps_of(description: dict[str, Any]) -> list[dict[str, Any]]:
+    """All the steps of a described job."""
+    owners = [description, *description.get("sources", ())]
+    return [step for owner in owners for step in owner.get("steps", ())]
 
 
 def jsonable(value: Any) -> Any:

@@ -91,9 +91,11 @@ class Apply(FunctionStep):
 
 
 def _without(documents: Documents, name: str) -> tuple[Any, Documents]:
-    """A column, and the documents without it."""
+    """A column, and the documents without it. If all of them timed out, none has set it."""
     columns = dict(documents.columns)
-    return columns.pop(name), replace(documents, columns=columns, added=documents.added - {name})
+    return columns.pop(name, []), replace(
+        documents, columns=columns, added=documents.added - {name}
+    )
 
 
 def _emit(emit: Callable[..., Any], text: str, /, **given: Any) -> Document:

@@ -5,6 +5,7 @@ than a task can hold runs over several partitions, and the task in whose partiti
 """
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -21,9 +22,11 @@ from tokenloom.corpus.verdicts import TIES
 from tokenloom.executors.repartition import Producer, batches, read_all
 from tokenloom.hashing import hash_each
 from tokenloom.parts.values import decode, encode
-from tokenloom.steps.function import blaming, started
+from tokenloom.steps.blame import blaming, started, varies
+from tokenloom.steps.isolated import CRASHES, CrashedError, Isolated, TimedOutError, Work
 from tokenloom.steps.load import Definition
 from tokenloom.steps.results import WrongResultError
+from tokenloom.steps.signs import LAST_TRY
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import Segment, SegmentWriter
 
@@ -34,7 +37,10 @@ _KEY_BYTES = 16
 _EXPANSION = 8
 """At most about how much larger a pair is in a sorted table than in its part."""
 _BATCH_VALUES = 2**16
+_RECHECKED_KEYS, _RECHECKED_VALUES = 8, 1000
+"""How many small keys each task reduces twice more, to learn whether the results vary."""
 _END = object()
+_Key = tuple[bytes, "_Values"]
 
 
 def reduce_by_key(
@@ -54,7 +60,10 @@ def reduce_by_key(
             rest = list(itertools.takewhile(partial(_begins_with, last), later))
             to = repartition.scratch / "results" / str(number)
             tasks.append(partial(_reduce, definition, run, _begins_with(begun, run), rest, to))
-    return [segment.read for stored in corpus.run("reducing", tasks) for segment in stored]
+    done = list(corpus.run("reducing", tasks))
+    if any(is_varying for _, is_varying in done):
+        repartition.report.warn(varies(f"{definition.name}, in reduce,"))
+    return [segment.read for stored, _ in done for segment in stored]
 
 
 def _begins_with(key: bytes | None, run: SortedRun) -> bool:
@@ -85,21 +94,28 @@ def _first_key(run: SortedRun) -> pa.Table:
 
 def _reduce(
     definition: Definition, run: SortedRun, continues: bool, rest: list[SortedRun], to: Location
-) -> list[Segment]:
+) -> tuple[list[Segment], bool]:
     """Reduce the keys that begin in `run`. Its first key does not if the run `continues` another.
 
-    `rest` are the later runs that its last key goes on in.
+    `rest` are the later runs that its last key goes on in. Also returns whether `reduce` varies.
     """
-    step, table = started(definition.make, definition.name), run.rows.read()
-    starts, keys = _key_starts(table)[continues:], one_chunk(table["key"])
+    table = run.rows.read()
+    starts, encoded = _key_starts(table)[continues:], one_chunk(table["key"])
     values = table["value"].to_pylist()
 
-    def each_key() -> Iterator[bytes]:
+    def keys() -> Iterator[_Key]:
         for start, stop in itertools.pairwise(starts):
-            of_key = _Values(values[start:stop], rest if stop == len(table) else [])
-            yield from _results(step, definition, decode(keys[start].as_py()), of_key)
+            later = rest if stop == len(table) else []
+            yield encoded[start].as_py(), _Values(values[start:stop], later)
 
-    results, stored = each_key(), []
+    make = partial(_reducer, definition)
+    if definition.timeout or LAST_TRY.get():
+        reduce: Work = partial(
+            _isolated, Isolated(definition.name, make, definition.timeout), definition
+        )
+    else:
+        reduce = make()
+    results, stored = itertools.chain.from_iterable(reduce(keys())), []
     with to.create() as file:
         writer = SegmentWriter(to, file)
         for pairs in itertools.chain([table[starts[0] :]], map(_first_key, rest)):
@@ -107,7 +123,52 @@ def _reduce(
             places = pairs.select(["ordinal", "index"])
             stored.append(writer.add(with_columns(places, result=found)))
         next(results, None)  # The last key's check for results to spare.
-    return stored
+    # A choice can vary only among several values.
+    small = (k for k in keys() if 1 < len(k[1].first) < _RECHECKED_VALUES and not k[1].rest)
+    sample = list(itertools.islice(small, _RECHECKED_KEYS))
+    return stored, list(reduce(sample)) != list(reduce(sample))
+
+
+def _reducer(definition: Definition) -> Work:
+    """Set up the step. The function returned yields the results of some keys, a list at a time.
+
+    Each key ends with the only list of its own that is not full.
+    """
+    step = started(definition.make, definition.name)
+
+    def reduce(keys: Iterable[_Key]) -> Iterator[list[bytes]]:
+        for key, values in keys:
+            results, is_full = _results(step, definition, decode(key), values), True
+            while is_full:
+                yield (some := list(itertools.islice(results, _BATCH_VALUES)))
+                is_full = len(some) == _BATCH_VALUES
+
+    return reduce
+
+
+def _isolated(
+    reduce: Isolated, definition: Definition, keys: Iterable[_Key]
+) -> Iterator[list[bytes]]:
+    """Like `reduce(keys)`, but a timeout or a crash names its key. Neither has one record to skip."""
+    listed, number, given, crashes = list(keys), 0, 0, Counter[int]()
+    with blaming(definition.name, lambda: _place(decode(listed[min(number, len(listed) - 1)][0]))):
+        while number < len(listed):
+            try:
+                for some in itertools.islice(reduce(listed[number:]), given, None):
+                    yield some
+                    number, given = (
+                        (number, given + 1) if len(some) == _BATCH_VALUES else (number + 1, 0)
+                    )
+            except TimedOutError as error:
+                raise WrongResultError(f"{error} in reduce. Raise its timeout") from None
+            except CrashedError:
+                crashes[number] += 1
+                if crashes[number] == CRASHES:
+                    raise
+
+
+def _place(key: Any) -> str:
+    return f"The key {key!r:.80}"
 
 
 @dataclass
@@ -132,7 +193,7 @@ class _Values:
 
 
 def _results(step: Any, definition: Definition, key: Any, values: _Values) -> Iterator[bytes]:
-    with blaming(definition.name, lambda: f"The key {key!r:.80}"):
+    with blaming(definition.name, lambda: _place(key)):
         results: Iterator[Any]
         if definition.batch:
             arrays = _listed(step.reduce(key, values))

@@ -6,13 +6,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from tokenloom.errors import TokenloomError
+from tokenloom.steps.signs import LAST_TRY
+from tokenloom.usercode.stdout import diverted_stdout
 
 ITEM_ATTEMPTS, TASK_ATTEMPTS = 3, 6
 """How many workers an item of `Executor.pool`, or a task of `Executor.run`, may kill."""
 
 ITEM_KILLS_WORKERS = (
     f"the worker died each of the {ITEM_ATTEMPTS} times that it read this. "
-    "A record there crashes a step or needs too much memory; --verbose shows the workers' output."
+    "No filter or map was found at fault, so a record there probably needs too much memory, or "
+    "crashes its reader or the tokenizer; --verbose shows the workers' output."
 )
 TASK_KILLS_WORKERS = (
     "A task's worker died every time, probably for lack of memory. "
@@ -28,10 +31,12 @@ class Failure:
     traceback: str
 
 
-def call(task: Callable[[], Any]) -> Any:
+def call(task: Callable[[], Any], is_last_try: bool = False) -> Any:
     """In a worker: the task's result, or a `Failure` if it raises a `TokenloomError`."""
+    LAST_TRY.set(is_last_try)
     try:
-        return task()
+        with diverted_stdout():  # Ray may pass a worker's output on to the driver's.
+            return task()
     except TokenloomError as error:
         return Failure(error, traceback.format_exc())
 

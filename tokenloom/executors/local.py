@@ -105,8 +105,8 @@ class LocalExecutor:
         """In a thread: get the answer from an idle process, and try again if that dies."""
         is_task, process = call.pool is None, self._idle.get()
         try:
-            for _ in range(failures.TASK_ATTEMPTS if is_task else failures.ITEM_ATTEMPTS):
-                if not call.has_ended and (answer := process.ask(call, pickled)):
+            for left in range(failures.TASK_ATTEMPTS if is_task else failures.ITEM_ATTEMPTS, 0, -1):
+                if not call.has_ended and (answer := process.ask(call, pickled, left == 1)):
                     return answer
         finally:
             self._idle.put(process)

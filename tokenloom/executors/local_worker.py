@@ -1,18 +1,17 @@
 """The main loop of a worker process of the local engine. `process.py` is the driver's side."""
 
 import gc
-import os
 import pickle
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from multiprocessing.connection import Connection
 from typing import Any
 
 import cloudpickle
 
 from tokenloom.errors import TokenloomError
 from tokenloom.executors.failures import call
+from tokenloom.usercode.interpreter import connect
 
 Workers = dict[int, Callable[[Any], Any]]
 """The worker object of each pool that this process is serving, by the pool's number."""
@@ -21,23 +20,21 @@ Workers = dict[int, Callable[[Any], Any]]
 def serve(descriptor: int) -> None:
     """Answer the driver's requests on a socket, until the driver closes it.
 
-    A request is `(pool, make_worker, item)`, the last two pickled. With no `pool`, the item is a
-    task to call. With no `item`, the pool has ended, and no answer is sent.
+    A request is `(pool, make_worker, item, is_last_try)`, the middle two pickled. With no `pool`,
+    the item is a task to call. With no `item`, the pool has ended, and no answer is sent.
     """
-    channel = Connection(descriptor)
-    # The driver learns of this process's death when the socket closes, so no child may hold it.
-    os.set_inheritable(descriptor, False)
-    os.register_at_fork(after_in_child=channel.close)
+    channel = connect(descriptor)
     workers: Workers = {}
     with suppress(EOFError, ConnectionError):
         while True:
-            pool, make_worker, item = channel.recv()
+            pool, make_worker, item, is_last_try = channel.recv()
             if item is None:
                 workers.pop(pool, None)
                 gc.collect()
                 continue
             try:
-                answer = cloudpickle.dumps(call(partial(_work, workers, pool, make_worker, item)))
+                work = partial(_work, workers, pool, make_worker, item)
+                answer = cloudpickle.dumps(call(work, is_last_try))
             except Exception as error:
                 answer = cloudpickle.dumps(call(partial(_unexpected, error)))
             channel.send_bytes(answer)

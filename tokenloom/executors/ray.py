@@ -33,7 +33,8 @@ class RayExecutor:
         self._workers, self._private, self._verbose = workers, private, verbose
         self._report = report
         self._check: Callable[[], None] | None = None
-        self._call = ray.remote(num_cpus=1, max_retries=failures.TASK_ATTEMPTS - 1)(failures.call)
+        # A task cannot tell which of Ray's retries it is in, so `run` makes the last try itself.
+        self._call = ray.remote(num_cpus=1, max_retries=failures.TASK_ATTEMPTS - 2)(failures.call)
         self._most_workers = 0
 
     def pool(
@@ -83,19 +84,26 @@ class RayExecutor:
 
     def run(self, tasks: Iterable[Callable[[], T]]) -> Iterator[tuple[int, T]]:
         waiting = enumerate(tasks)
-        running: dict[Any, int] = {}
+        running: dict[Any, tuple[int, Callable[[], T] | None]] = {}
         try:
             with self._watching():
                 while True:
                     # More than there are cores, so that an autoscaler sees a reason to grow.
                     window = self._workers or 2 * self._cores() + 16
                     for position, task in itertools.islice(waiting, max(window - len(running), 0)):
-                        running[self._call.remote(task)] = position
+                        running[self._call.remote(task)] = position, task
                     if not running:
                         return
                     ray.wait(list(running))
                     for done in ray.wait(list(running), num_returns=len(running), timeout=0)[0]:
-                        yield running.pop(done), failures.unwrap(ray.get(done))
+                        position, again = running.pop(done)
+                        try:
+                            yield position, failures.unwrap(ray.get(done))
+                        except ray.exceptions.WorkerCrashedError:
+                            if again is None:
+                                raise
+                            last = self._call.options(max_retries=0).remote(again, is_last_try=True)
+                            running[last] = position, None
         finally:
             for task in running:
                 ray.cancel(task, force=True)

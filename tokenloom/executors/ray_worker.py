@@ -12,6 +12,7 @@ from ray.experimental import internal_kv
 
 from tokenloom.errors import TokenloomError
 from tokenloom.executors.failures import ITEM_ATTEMPTS, ITEM_KILLS_WORKERS, Failure, call
+from tokenloom.steps.signs import LAST_TRY
 
 
 def check_node(check: Callable[[], None]) -> None:
@@ -49,11 +50,12 @@ class PoolActor:
         """Work on one item. Ray Data would retry it for ever, so tries are counted in Ray's store."""
         key, node = f"tokenloom/{self._run}/{position}", ray.get_runtime_context().get_node_id()
         tried_on = (internal_kv._internal_kv_get(key) or b"").decode().split()
-        if len(tried_on) >= ITEM_ATTEMPTS:
+        if len(tried_on) >= ITEM_ATTEMPTS - 1:
             # A try on a node that has since been lost says nothing about the item.
             alive = {node["NodeID"] for node in ray.nodes() if node["Alive"]}
-            if sum(node in alive for node in tried_on) >= ITEM_ATTEMPTS:
+            if (deaths := sum(node in alive for node in tried_on)) >= ITEM_ATTEMPTS:
                 raise TokenloomError(f"{item}: {ITEM_KILLS_WORKERS}")
+            LAST_TRY.set(deaths == ITEM_ATTEMPTS - 1)
         internal_kv._internal_kv_put(key, " ".join([*tried_on, node]).encode())
         try:
             if self._worker is None:

@@ -22,7 +22,7 @@ from tokenloom.parts.footer import Extent, extent_of, read_footer, write_footer
 from tokenloom.parts.values import UnstorableError, decode, encode, hash_rows
 from tokenloom.pipeline.cache_index import CacheFiles, cache_folder, new_file_name
 from tokenloom.readers.units import Unit
-from tokenloom.steps.batches import joined, selected, without_same_text
+from tokenloom.steps.batches import joined, selected, timed_out, without_same_text
 from tokenloom.steps.documents import Documents
 from tokenloom.steps.function import FunctionStep
 from tokenloom.storage.location import Location
@@ -181,13 +181,17 @@ class _StepCache:
             self._folder.remove([file.url.rpartition("/")[2]])
 
     def _remember(self, keys: Array, batch: Batch) -> None:
+        # A document that timed out gets no key, so the next run tries it again.
+        if len(late := timed_out(batch)) == len(keys):
+            return
         try:
             self._calls.append(encode(list(vars(batch).values())))
         except UnstorableError as error:
             self.counts.problems[f"among its results, {error}"] += len(keys)
             return
-        call = len(self._calls) - 1
-        self._new |= {key: (call, row) for row, key in enumerate(keys.view("V16").tolist())}
+        call, rows = len(self._calls) - 1, np.delete(np.arange(len(keys)), late)
+        for row, key in zip(rows.tolist(), keys[rows].view("V16").tolist(), strict=True):
+            self._new[key] = call, row
         waiting = sum(len(data) for data in self._calls if isinstance(data, bytes))
         if (
             waiting + 100 * len(self._new) > _FLUSH_BYTES

@@ -18,7 +18,7 @@ from tokenloom.corpus.weights import Weights
 from tokenloom.errors import JobError, at_key
 from tokenloom.sinks.base import Sink
 from tokenloom.steps.function import FunctionStep
-from tokenloom.steps.load import load_step
+from tokenloom.steps.load import load_step, split_options
 from tokenloom.usercode.construct import construct
 
 Operator = FunctionStep | Barrier
@@ -30,16 +30,19 @@ plans it, given those, the job, and whether it is at the top level."""
 def listed_steps(job: Job, source: SourceConfig | None) -> tuple[list[Operator], list[StepConfig]]:
     """The operators in a source's `steps`, or with no source in the job's.
 
-    Also returns the list without tokenloom's options, which say how steps run and not what they do.
+    Also returns the list as the manifest records it. Of tokenloom's options that has only `timeout`,
+    without which the job might never end.
     """
     key, operators, described = f"sources.{source.name}." if source else "", list[Operator](), []
     for number, config in enumerate(source.steps if source else job.steps):
         with at_key(f"{key}steps.{number}"):
             if isinstance(config.use, str) and config.use in BARRIERS:
                 model, plan = BARRIERS[config.use]
-                keys = construct(model, config.model_extra or {}, config.use)
-                operators += plan(keys, job, source is None)
-                described.append(config)
+                # Their work on a document is bounded, so a timeout is never reached.
+                given, options = split_options(model, config.model_extra or {})
+                given |= options.model_dump(exclude={"timeout"}, exclude_none=True)
+                operators += plan(construct(model, given, config.use), job, source is None)
+                described.append(StepConfig(use=config.use, batch=config.batch, **given))
                 continue
             definition, instance = load_step(config, BARRIERS)
             if not isinstance(instance, CorpusStep):
@@ -49,7 +52,8 @@ def listed_steps(job: Job, source: SourceConfig | None) -> tuple[list[Operator],
             else:
                 raise JobError(f"{definition.name} is a corpus step. Give it under the key `use`.")
         keys = {config.kind: getattr(config, config.kind), "batch": config.batch}
-        described.append(StepConfig(**keys, **definition.parameters))
+        keys |= {"tokenloom": {"timeout": definition.timeout}} if definition.timeout else {}
+        described.append(StepConfig(**keys | definition.parameters))
     return operators, described
 
 

@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
+from tokenloom.config.describe import steps_of
 from tokenloom.dataset.manifest import (
     CARD,
     MANIFEST,
@@ -72,6 +73,9 @@ class Output:
         plan, manifest = self._plan, self.manifest
         if not manifest or differences(plan, manifest, self.run):
             return False
+        has_timed_out = any("timed_out" in source for source in manifest["sources"].values())
+        if has_timed_out and steps_of(manifest["job"]) != steps_of(plan.description):
+            return False  # With other timeouts, those records get another try.
         if self.run.get("fingerprint") == plan.fingerprint:
             return True
         # A copy of the project or an upgrade changes the fingerprint, but not an expected digest.

@@ -3,7 +3,7 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from tokenloom.corpus.catalog import StoredPart, make_catalog
@@ -20,6 +20,7 @@ from tokenloom.pipeline.reuse import Reuse
 from tokenloom.pipeline.skipped import Ceiling
 from tokenloom.pipeline.worker import Outcome, StageWorker, Task
 from tokenloom.progress import Stopwatch
+from tokenloom.steps.blame import varies
 from tokenloom.steps.masks.chats import TOOLS
 from tokenloom.steps.step import Context
 from tokenloom.storage.segments import Segment
@@ -62,13 +63,15 @@ class _SourceRun:
         cached = cache_files(self._plan.store, source.stages[self.stage], source.inputs.units)
         tasks = {}
         for unit, stop in wave.items():
-            blocks = None
+            blocks, lacks_records = None, False
             if self.stage:
                 part = self.parts[unit]
                 blocks = [Segment(part.location, *extent) for extent in part.summary.blocks]
+                lacks_records = bool(part.summary.timed_out)
             stem = self._plan.part_stem(self.number, self.stage, unit)
             what = self.number, source.inputs.units[unit], source.versions[unit], stem
-            tasks[unit] = Task(*what, stop, blocks, self.verdicts.get(unit, []), cached[unit])
+            verdicts = self.verdicts.get(unit, [])
+            tasks[unit] = Task(*what, stop, blocks, verdicts, cached[unit], lacks_records)
         return tasks
 
     def add(self, unit: int, outcome: Outcome) -> None:
@@ -112,6 +115,7 @@ class StageRunner:
     clock: Stopwatch
     worker: type[StageWorker] = StageWorker
     """A subclass can watch the documents go by, as that of `estimate` does."""
+    _warned: set[str] = field(default_factory=set, init=False)
 
     def __call__(self) -> Parts:
         plan, duplicates = self.plan, Losses()
@@ -153,6 +157,9 @@ class StageRunner:
         while tasks := {(run, n): task for run in runs for n, task in run.next_wave().items()}:
             for (run, unit), outcome in self._run_tasks(tasks):
                 self.reuse.count_cache(outcome.cache)
+                for name in sorted(outcome.varying - self._warned):
+                    self._warned.add(name)
+                    self.repartition.report.warn(varies(name))
                 run.add(unit, outcome)
             for run in runs:
                 for unit, outcome in run.end_wave():
@@ -200,7 +207,7 @@ def _counts(source: SourcePlan, summaries: list[Summary]) -> SourceCounts:
     for summary in summaries:
         dropped.update(summary.dropped)
         notes.update(summary.notes)
-    return SourceCounts(
+    counts = SourceCounts(
         read=sum(summary.read for summary in summaries),
         kept=sum(summary.kept for summary in summaries),
         dropped=dict(sorted(dropped.items())),
@@ -212,3 +219,6 @@ def _counts(source: SourcePlan, summaries: list[Summary]) -> SourceCounts:
         bytes=sum(file.size for file in source.inputs.files),
         revisions=source.inputs.listing.revisions,
     )
+    if timed_out := sum(summary.timed_out for summary in summaries):
+        counts["timed_out"] = timed_out
+    return counts

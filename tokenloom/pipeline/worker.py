@@ -2,23 +2,28 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 from tokenloom.corpus.first import Stop, until_full
 from tokenloom.corpus.verdicts import with_verdicts
+from tokenloom.document import Batch
 from tokenloom.errors import TokenloomError
 from tokenloom.hashing import fingerprint
 from tokenloom.parts.append import append
 from tokenloom.parts.blocks import load_block
 from tokenloom.parts.part import PartWriter, Summary, read_blocks, read_summary
 from tokenloom.parts.samples import Sampler
-from tokenloom.pipeline.cache import CacheCounts, UnitCache
+from tokenloom.pipeline.cache import CacheCounts, Compute, UnitCache
 from tokenloom.pipeline.cache_index import CacheFiles
 from tokenloom.pipeline.plan import Stage
+from tokenloom.pipeline.recheck import Recheck
 from tokenloom.readers.base import Request
 from tokenloom.readers.fields import Fields
 from tokenloom.readers.file import stat
 from tokenloom.readers.units import Unit, read_unit
 from tokenloom.steps.documents import Documents
+from tokenloom.steps.function import FunctionStep
+from tokenloom.steps.signs import raise_if_stopped
 from tokenloom.steps.step import Chain, Context
 from tokenloom.storage.location import Location, MissingFileError
 from tokenloom.storage.segments import Segment
@@ -43,6 +48,8 @@ class Task:
     verdicts: list[Segment]
     """What the corpus step in between decided about them."""
     cached: CacheFiles
+    lacks_records: bool = False
+    """Whether records timed out in the stage before, so that no older part agrees with `blocks`."""
 
     def __str__(self) -> str:
         return str(self.unit)
@@ -60,6 +67,8 @@ class Outcome:
     is_reused: bool = False
     cache: Mapping[str, CacheCounts] = field(default_factory=dict)
     """How each cached step fared, by the folder of its cache."""
+    varying: frozenset[str] = frozenset()
+    """The names of the steps that have given this worker two results for one document."""
 
 
 @dataclass
@@ -73,6 +82,7 @@ class StageWorker:
     """Whether bad records are skipped."""
     store: Location
     _chains: dict[int, Chain] = field(default_factory=dict, init=False)
+    _recheck: Recheck = field(default_factory=Recheck, init=False)
 
     def __call__(self, task: Task) -> Outcome:
         stop, location = task.stop, self.store / task.part()
@@ -80,7 +90,7 @@ class StageWorker:
         if stop and stop.is_exact and not (summary and summary.total(stop.measure) < stop.left):
             location = self.store / task.part(stop.measure, stop.left)
             summary = self._existing(location)
-        if summary:
+        if summary and not task.lacks_records:
             return Outcome(summary, is_reused=True)
         with UnitCache(self.store, task.unit, task.cached) as cache:
             try:
@@ -88,7 +98,7 @@ class StageWorker:
             except TokenloomError:
                 if not stop or stop.is_exact:  # Past the quota, nothing is an error.
                     raise
-        return Outcome(summary, cache=cache.counts)
+        return Outcome(summary, cache=cache.counts, varying=frozenset(self._recheck.varying))
 
     def _write(self, task: Task, location: Location, cache: UnitCache) -> Summary:
         (_, request, stage), sampler = self.stages[task.source], Sampler()
@@ -97,6 +107,7 @@ class StageWorker:
             for documents in self.documents(task, cache):
                 append(documents, part, stage.carried)
                 sampler.add(documents)
+            raise_if_stopped()
             return part.finish(sampler.chosen(), {**stage.recipe, INPUT: task.version})
 
     def documents(self, task: Task, cache: UnitCache) -> Iterator[Documents]:
@@ -105,8 +116,14 @@ class StageWorker:
         if task.source not in self._chains:
             self._chains[task.source] = Chain(stage.steps, self.context)
 
+        def call(step: FunctionStep, documents: Documents, compute: Compute) -> Batch:
+            # Inside the cache, so that no document that it has is ever computed again.
+            checked = partial(self._recheck, step, compute)
+            is_cached = step.definition.is_cached
+            return cache(step, documents, checked) if is_cached else checked(documents)
+
         def run(documents: Documents) -> Documents:
-            documents.ledger.cache = cache
+            documents.ledger.call = call
             return self._chains[task.source](documents)
 
         if task.blocks is not None:
@@ -125,4 +142,6 @@ class StageWorker:
         except MissingFileError:
             return None
         summary = read_summary(location, file.size) if file else None
-        return summary if summary and (self.skip or not summary.skipped) else None
+        # A timeout depends on the clock, so the next run tries those records again.
+        is_usable = summary and not summary.timed_out and (self.skip or not summary.skipped)
+        return summary if is_usable else None

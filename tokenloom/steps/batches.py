@@ -10,11 +10,31 @@ import pyarrow.compute as pc
 
 from tokenloom.arrays import Ints, expand, to_arrow
 from tokenloom.document import Batch
-from tokenloom.readers.base import Column, join_columns, taker
+from tokenloom.readers.base import Column, as_list, join_columns, taker
 from tokenloom.steps.results import INHERIT
 
 _GAPS = {"columns": INHERIT, "arrays": None, "notes": False}
 """What stands in each of a batch's mappings for a document that a call said nothing of."""
+TIMED_OUT = "\0timed out"
+"""In a batch's `drop`, stands for the result that a document did not get in time."""
+
+
+def timed_out(batch: Batch) -> Ints:
+    """The inputs of a call that timed out."""
+    if TIMED_OUT not in (batch.drop or ()):
+        return batch.rows[:0]
+    return batch.rows[[reason == TIMED_OUT for reason in batch.drop]]
+
+
+def contents(batch: Batch) -> dict[tuple[str, str], list[Any]]:
+    """A batch's values in one form, without the fields and columns that it says nothing in."""
+    found = {}
+    for field, value in vars(replace(batch, rows=batch.rows.tolist())).items():
+        for name, column in sorted(value.items()) if field in _GAPS else [("", value)]:
+            values = [] if column is None else as_list(column)
+            if any(each is not _GAPS.get(field) for each in values):
+                found[field, name] = values
+    return found
 
 
 def without_same_text(batch: Batch, before: pa.Array) -> Batch:

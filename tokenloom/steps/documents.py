@@ -35,8 +35,8 @@ class Ledger:
     """Records (first row), and the benchmark items that were found in them (second row)."""
     verdicts: pa.Table | None = None
     """What the corpus step before this stage decided, by each `document`'s position."""
-    cache: Callable[..., Any] | None = None
-    """The cache of the block's unit, through which cached steps are called."""
+    call: Callable[..., Any] | None = None
+    """What filters and maps are called through, so that a worker can cache and check their results."""
     payload: dict[str, pa.Array] = field(default_factory=dict)
     """Columns that a stage's last steps hand to the part, for a sink or a corpus step."""
     types: dict[str, set[str]] = field(default_factory=dict)

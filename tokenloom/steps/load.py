@@ -38,6 +38,8 @@ class Definition:
     """Those of them that no record need have."""
     gpus: float
     is_cached: bool
+    timeout: float | None
+    """The seconds that it may take over one document."""
     recipe: dict[str, str]
 
     def make(self) -> Any:
@@ -90,7 +92,7 @@ def load_step(config: StepConfig, others: Collection[str] = ()) -> tuple[Definit
     is_cached = is_costly if options.cache is None else options.cache
     recipe = {what: fingerprint(value) for what, value in made_of.items()}
     return Definition(
-        name, code, parameters, batch, columns, optional, gpus, is_cached, recipe
+        name, code, parameters, batch, columns, optional, gpus, is_cached, options.timeout, recipe
     ), step
 
 

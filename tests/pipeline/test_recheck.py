@@ -1,0 +1,73 @@
+"""A few documents go through a user's step twice, and one whose results vary is named."""
+
+import itertools
+from collections import Counter
+
+import pytest
+from step_support import run
+from support import build, stored
+
+import tokenloom
+from tokenloom import Document
+
+WARNING = "gave different results for the same input"
+
+
+def warnings(capsys):
+    return [line for line in capsys.readouterr().err.splitlines() if WARNING in line]
+
+
+def varying_steps():
+    numbers, seen = itertools.count(), set()
+
+    def once(text):
+        return text not in seen and not seen.add(text)
+
+    class Pick(tokenloom.CorpusStep):
+        def emit(self, text):
+            yield len(text), None
+
+        def reduce(self, key, values):
+            return [next(numbers) for _ in values]
+
+        def apply(self, text, results):
+            return text
+
+    return [
+        ("once", {"filter": once}),
+        ("lambda", {"map": lambda text: f"{next(numbers)}", "cache": True}),
+        ("lambda", {"map": lambda text: Document(columns={"x": next(numbers)})}),
+        ("lambda", {"map": lambda text: [f"{len(text)}"] * len(text), "batch": True}),
+        ("Pick", {"use": Pick}),
+    ]
+
+
+@pytest.mark.parametrize("number", range(5))
+def test_a_step_that_varies_is_named_once(corpus, capsys, number):
+    name, step = varying_steps()[number]
+    build("in", steps=[step], tuning={"unit_bytes": 6000})
+    [warning] = warnings(capsys)
+    assert warning.startswith(f"Warning: the step {name}")
+
+
+def test_a_steady_step_is_called_again_for_eight_documents_and_is_not_named(capsys):
+    calls = Counter()
+
+    def steady(text, rng):
+        calls[text] += 1
+        columns = {"nan": float("nan"), "draw": rng.random(2)} | {f"only {text}": 1}
+        return [Document(columns=columns, notes=[f"n{text}"])] * (int(text) % 3)
+
+    run(map(str, range(40)), {"map": steady}, tuning={"block_bytes": 60})
+    assert Counter(calls.values()) == {1: 32, 2: 8}
+    assert warnings(capsys) == []
+
+
+def test_the_second_call_cannot_change_a_column_or_trip_over_what_cannot_be_compared(capsys):
+    def appends(text, tags):
+        tags.append("x")
+        return Document(columns={"opaque": object()})
+
+    shows = {"map": lambda text, tags, opaque: "".join(tags)}
+    assert stored(run([{"text": "a", "tags": ["t"]}], {"map": appends}, shows)) == ["tx"]
+    assert warnings(capsys) == []
