@@ -161,8 +161,8 @@ def test_sigterm_ends_an_inline_run_whatever_its_step_does_and_keeps_nothing_of_
             wait_for(Path(name, "stalled").exists)
             runs[name].terminate()
         for name, run in runs.items():
-            _, said = run.communicate(timeout=60)
-            assert run.returncode == statuses[name], said
+            status, said = run.wait(60), run.stderr.read()
+            assert status == statuses[name], said
             if run.returncode:
                 assert said.splitlines()[-1].startswith("Stopped.")
                 assert not [*Path(name).rglob("*.cache"), *Path(name).rglob("*.part")]
