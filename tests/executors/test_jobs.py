@@ -134,6 +134,7 @@ def test_the_command_line_ends_with_the_sentence_from_a_local_worker(corpus):
     assert said[-1].endswith("(at steps.py, line 14).")
 
 
+@pytest.mark.slow
 def test_auto_uses_the_callers_ray_and_leaves_it_running(corpus, running_ray):
     data = build("in", run={"engine": "auto", "workers": 1}, **KEYS)
     assert data.digest == build("in", "inline", **KEYS).digest

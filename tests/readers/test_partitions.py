@@ -44,9 +44,8 @@ def test_the_working_directory_gives_no_column(monkeypatch):
 def test_parts_are_not_reused_when_a_partitions_value_or_type_changes():
     def run():
         steps = [{"map": "show.py:show"}]
-        options = {"keep_parts": True, "overwrite": False}
-        keys = {"shuffle": False, "tuning": {"unit_bytes": 100}}
-        return stored(build("in", source={"steps": steps}, run=options, **keys))
+        keys = {"shuffle": False, "tuning": {"unit_bytes": 100}, "parts": "store"}
+        return stored(build("in", source={"steps": steps}, run={"overwrite": True}, **keys))
 
     Path("show.py").write_text("def show(text, n): return repr(n)\n")
     write_jsonl("in/n=1/a.jsonl", ["a"])
