@@ -69,5 +69,5 @@ def test_the_second_call_cannot_change_a_column_or_trip_over_what_cannot_be_comp
         return Document(columns={"opaque": object()})
 
     shows = {"map": lambda text, tags, opaque: "".join(tags)}
-    assert stored(run([{"text": "a", "tags": ["t"]}], {"map": appends}, shows)) == ["tx"]
+    assert stored(run([{"text": "a", "tags": ["t"]}] * 2, {"map": appends}, shows)) == ["tx"] * 2
     assert warnings(capsys) == []

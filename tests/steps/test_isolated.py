@@ -200,3 +200,8 @@ def test_a_timeout_changes_no_result():
     assert timed["job"]["sources"][0]["steps"][0]["tokenloom"] == {"timeout": 30}
     for key in ("digest", "sources", "streams"):
         assert plain[key] == timed[key]
+
+
+def test_a_step_that_raises_stop_iteration_does_not_end_its_block_early():
+    with pytest.raises(TokenloomError, match=r"line 3: .* raised StopIteration.*test_isolated"):
+        run(TEXTS, {"map": lambda text: next(c for c in text if c == "o")})

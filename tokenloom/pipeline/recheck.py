@@ -18,7 +18,7 @@ from tokenloom.steps.documents import Documents
 from tokenloom.steps.function import FunctionStep
 
 RECHECKED = 8
-"""How many documents each worker gives each step twice."""
+"""How many documents each worker gives each step twice. It is never more than half of them."""
 
 
 @dataclass
@@ -27,15 +27,17 @@ class Recheck:
 
     varying: set[str] = field(default_factory=set)
     """The names of the steps that have given two results for one document."""
-    _checked: Counter[str] = field(default_factory=Counter)
+    _seen: Counter[str] = field(default_factory=Counter)
 
     def __call__(self, step: FunctionStep, compute: Compute, documents: Documents) -> Batch:
         """Return `compute(documents)`."""
-        is_built_in = isinstance(step.definition.code, BuiltInCode)
-        if is_built_in or (left := RECHECKED - self._checked[key := cache_folder(step)]) <= 0:
+        if isinstance(step.definition.code, BuiltInCode):
             return compute(documents)
-        rows = np.linspace(0, len(documents) - 1, min(left, len(documents))).astype(np.int64)
-        self._checked[key] += len(rows)
+        checked = self._seen[key := cache_folder(step)] // 2
+        self._seen[key] += len(documents)
+        if (due := min(self._seen[key] // 2, RECHECKED) - checked) <= 0:
+            return compute(documents)
+        rows = np.linspace(0, len(documents) - 1, due).astype(np.int64)
         sample = documents.take(rows)
         try:  # A step may change a column's values in place.
             taken = {name: c for name, c in sample.columns.items() if name in step.inputs}

@@ -45,5 +45,7 @@ def what_it_did(error: BaseException) -> str:
     """Completes the sentence "The step ...", without a full stop."""
     if isinstance(error, WrongResultError):
         return str(error)
+    if type(error) is RuntimeError and isinstance(error.__cause__, StopIteration):
+        error = error.__cause__  # Python replaces it as it passes through a generator.
     verb = "failed:" if isinstance(error, TokenloomError) else "raised"
     return f"{verb} {failure(error).removesuffix('.')}"
