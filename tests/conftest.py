@@ -51,6 +51,13 @@ def remembering_between_runs():
 
 
 @pytest.fixture(autouse=True)
+def without_waiting_for_the_disk(monkeypatch):
+    """Thousands of commits would each wait for it. `test_staging.py` checks what is flushed, and
+    commands that run in a process of their own do flush."""
+    monkeypatch.setattr(os, "fsync", lambda file: None)
+
+
+@pytest.fixture(autouse=True)
 def in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("RAY_ADDRESS", raising=False)

@@ -1,5 +1,6 @@
 """Neither a run that has lost its lease nor a power cut spoils a committed dataset."""
 
+import errno
 import os
 import re
 import threading
@@ -10,7 +11,7 @@ from pathlib import Path
 import pytest
 import s3fs
 from s3_server import serving
-from support import build, write_jsonl
+from support import build, stored, write_jsonl
 
 from tokenloom.storage import lock
 from tokenloom.storage.location import Location
@@ -142,3 +143,14 @@ def test_every_file_and_folder_is_on_the_disk_before_the_manifest_appears(corpus
         folders = {folder.stat().st_ino for folder in file.parents}
         assert folders <= set(events[moved : commit if moved < commit else None])
     assert next(Path("out/.parts").glob("*.part")).stat().st_ino not in events
+
+
+def test_a_stream_that_is_linked_to_another_disk_is_copied_there(corpus, monkeypatch):
+    def replacing(source, target, replace=os.replace):
+        if ".staging" in str(source) and "/out/train/" in str(target):
+            raise OSError(errno.EXDEV, "Invalid cross-device link")
+        replace(source, target)
+
+    monkeypatch.setattr(os, "replace", replacing)
+    assert sorted(stored(build("in"))) == sorted(corpus)
+    assert not Path("out/.staging").exists()
