@@ -192,3 +192,14 @@ def test_a_wrong_tokenizer_is_explained(keys, message):
     with pytest.raises(JobError) as error:
         documents(["a"], keys)
     assert message in str(error.value)
+
+
+@pytest.mark.parametrize(("growth", "loads"), [(2**40, 1), (-1, 2)])
+def test_the_fast_path_starts_a_new_cache_only_when_memory_has_grown(monkeypatch, growth, loads):
+    loaded, load = [], fast._huggingface
+    monkeypatch.setattr(fast, "_huggingface", lambda spec: loaded.append(spec) or load(spec))
+    monkeypatch.setattr(fast, "MOST_GROWTH", growth)
+    tokenizer = DocumentTokenizer(resolve(TokenizerConfig(name="gpt2")), fast=True)
+    tokenizer.encode("word " * 2**18)
+    assert encode_each(tokenizer, SAMPLES) == list(map(reference_ids, SAMPLES))
+    assert len(loaded) == loads

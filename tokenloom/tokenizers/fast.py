@@ -8,6 +8,7 @@ import awkward as ak
 import gigatoken
 import msgspec
 import numpy as np
+import psutil
 import pyarrow as pa
 
 from tokenloom.arrays import Array, Ints, from_strings
@@ -16,6 +17,11 @@ from tokenloom.tokenizers.on_huggingface import plain_model
 from tokenloom.tokenizers.spec import TIKTOKEN_RANKS, TIKTOKEN_RULES, TokenizerSpec
 
 _WINDOW = 2**16
+MOST_GROWTH = 224 * 2**20
+"""How far a process may grow before gigatoken's cache is emptied. The cache's table doubles, and
+this stops it at 256 MiB, which is 3 million words."""
+_MEASURE_EVERY = 2**20
+"""The bytes of text between two looks at the process's memory."""
 
 
 class UnsupportedError(Exception):
@@ -28,12 +34,34 @@ class Fast:
     def __init__(self, spec: TokenizerSpec) -> None:
         self._spec = spec
         try:
-            self._tokenizer = _huggingface(spec) if spec.kind == "huggingface" else _tiktoken(spec)
+            self._load()
         except (ValueError, RuntimeError, OSError) as error:
             raise UnsupportedError(str(error).partition("\n")[0]) from None
 
+    def _load(self) -> None:
+        spec = self._spec
+        self._tokenizer = _huggingface(spec) if spec.kind == "huggingface" else _tiktoken(spec)
+        self._least_memory: int | None = None
+        self._unmeasured = 0
+
+    def _bound_cache(self) -> None:
+        """Load the tokenizer anew if the process has grown by `MOST_GROWTH` since the last time.
+
+        gigatoken caches every distinct word, and can neither trim that cache nor tell its size.
+        Growth that has another cause costs only a needless load.
+        """
+        info = psutil.Process().memory_info()
+        memory = info.rss - getattr(info, "shared", 0)  # Only Linux tells mapped files apart.
+        self._least_memory, self._unmeasured = min(self._least_memory or memory, memory), 0
+        if memory - self._least_memory > MOST_GROWTH:
+            del self._tokenizer
+            self._load()
+
     def encode(self, texts: pa.LargeStringArray) -> Tokens:
         data, offsets = from_strings(texts)
+        if self._unmeasured >= _MEASURE_EVERY:
+            self._bound_cache()
+        self._unmeasured += len(data)
         strings = ak.contents.ListOffsetArray(
             ak.index.Index64(offsets),
             ak.contents.NumpyArray(data, parameters={"__array__": "char"}),
