@@ -6,7 +6,7 @@ from typing import Protocol, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.arrays import Array, Ints, offsets_of
+from tokenloom.arrays import Array, Ints, copy_runs, offsets_of
 from tokenloom.errors import TokenloomError
 
 T = TypeVar("T")
@@ -17,6 +17,8 @@ Located = tuple[Array, Ints, Ints]
 """One text's ids, and the characters at which each token starts and ends."""
 BREAK = "\ufdd0\ufdef"
 """Two noncharacters. Put inside a special token's string, they make it ordinary text."""
+_RUNS_AT_ONCE = 2**16
+"""Counting characters takes 16 bytes for each byte of text, so it is done in slices."""
 
 
 class MismatchError(TokenloomError):
@@ -77,14 +79,35 @@ def explaining(encode: Callable[[str], T], text: str) -> T:
         raise NoTokensError(f"the tokenizer fails on it ({str(error)[:200]})", text) from None
 
 
+def replace_rows(tokens: Tokens, rows: Ints, others: Tokens) -> Tokens:
+    """`tokens`, with those of `rows` taken from `others`."""
+    lengths = np.diff(tokens[1])
+    lengths[rows] = np.diff(others[1])
+    offsets = offsets_of(lengths)
+    ids = np.empty(offsets[-1], np.uint32)
+    kept = np.setdiff1d(np.arange(len(lengths)), rows)
+    copy_runs(ids, offsets[kept], tokens[0], tokens[1][kept], lengths[kept])
+    copy_runs(ids, offsets[rows], others[0], others[1][:-1], lengths[rows])
+    return ids, offsets
+
+
 def locate_between_breaks(reference: Reference, sizes: Ints, text: str) -> Located:
     """Implement `Reference.locate` for a byte-level tokenizer, given its tokens' `sizes`."""
     pieces, start = [], 0
     for piece in text.split(BREAK):
         ids = reference.encode(pa.array([piece], pa.large_string()))[0]
         starts, ends = characters_of(np.frombuffer(piece.encode(), np.uint8), sizes[ids])
-        pieces.append((ids, starts + start, ends + start))
+        starts += start
+        ends += start
+        pieces.append((ids, starts, ends))
         start += len(piece) + len(BREAK)
+    return joined(pieces)
+
+
+def joined(pieces: list[Located]) -> Located:
+    """The tokens and offsets of a text, from those of its consecutive pieces."""
+    if len(pieces) == 1:
+        return pieces[0]
     ids, starts, ends = map(np.concatenate, zip(*pieces, strict=True))
     return ids, starts, ends
 
@@ -94,5 +117,12 @@ def characters_of(data: Array, sizes: Ints) -> tuple[Ints, Ints]:
 
     Two runs that split a character both cover it.
     """
-    before, cuts = offsets_of(data & 0xC0 != 0x80), offsets_of(sizes)
-    return before[cuts[:-1] + 1] - 1, before[cuts[1:]]
+    starts, ends = np.empty((2, len(sizes)), np.int64)
+    characters = 0
+    for first in range(0, len(sizes), _RUNS_AT_ONCE):
+        some = slice(first, first + _RUNS_AT_ONCE)
+        cuts = offsets_of(sizes[some])
+        before = characters + offsets_of(data[: cuts[-1]] & 0xC0 != 0x80)
+        starts[some], ends[some] = before[cuts[:-1] + 1] - 1, before[cuts[1:]]
+        data, characters = data[cuts[-1] :], before[-1]
+    return starts, ends

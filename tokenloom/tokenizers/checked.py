@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokenloom.arrays import Ints, copy_runs, from_strings, offsets_of, runs_of, to_arrow
-from tokenloom.tokenizers.base import MismatchError, Reference, Tokens
+from tokenloom.arrays import Ints, from_strings, runs_of, to_arrow
+from tokenloom.tokenizers.base import MismatchError, Reference, Tokens, replace_rows
 from tokenloom.tokenizers.fast import Fast
 
 # Between them these show whether a character counts as a letter, a capital, a digit, a space or a
@@ -50,7 +50,7 @@ class Checked:
     def encode(self, texts: pa.LargeStringArray) -> Tokens:
         tokens = self._fast.encode(texts)
         if len(rows := np.union1d(self._untrusted(texts), self._fast.unreliable(texts, tokens))):
-            return _replace(tokens, rows, self._reference.encode(texts.take(to_arrow(rows))))
+            return replace_rows(tokens, rows, self._reference.encode(texts.take(to_arrow(rows))))
         return tokens
 
     def _untrusted(self, texts: pa.LargeStringArray) -> Ints:
@@ -87,15 +87,3 @@ def _non_ascii_bytes(data: NDArray[np.uint8]) -> bytes:
     found = words[words & np.uint64(0x8080808080808080) != 0]
     candidates = np.concatenate([found.view(np.uint8), data[whole:]])
     return candidates[candidates >= 0x80].tobytes()
-
-
-def _replace(tokens: Tokens, rows: Ints, others: Tokens) -> Tokens:
-    """`tokens`, with those of `rows` taken from `others`."""
-    lengths = np.diff(tokens[1])
-    lengths[rows] = np.diff(others[1])
-    offsets = offsets_of(lengths)
-    ids = np.empty(offsets[-1], np.uint32)
-    kept = np.setdiff1d(np.arange(len(lengths)), rows)
-    copy_runs(ids, offsets[kept], tokens[0], tokens[1][kept], lengths[kept])
-    copy_runs(ids, offsets[rows], others[0], others[1][:-1], lengths[rows])
-    return ids, offsets

@@ -8,9 +8,22 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.arrays import Ints, offsets_of
-from tokenloom.tokenizers.base import BREAK, Located, NoTokensError, Tokens, explaining
+from tokenloom.arrays import Array, Ints, offsets_of
+from tokenloom.tokenizers.base import (
+    BREAK,
+    Located,
+    NoTokensError,
+    Tokens,
+    explaining,
+    joined,
+    replace_rows,
+)
+from tokenloom.tokenizers.cuts import Cutter
 from tokenloom.tokenizers.spec import MODEL, TokenizerSpec
+
+LONG = 2**18
+"""A text of more characters than this is tokenized in pieces."""
+_PIECES_AT_ONCE = 16
 
 
 def plain_model(spec: TokenizerSpec) -> dict[str, Any]:
@@ -72,6 +85,12 @@ def _token_sizes(tokenizer: Any, vocab_size: int) -> Ints:
     return sizes
 
 
+def _located(tokenizer: Any, text: str) -> Located:
+    encoding = tokenizer.encode(text, add_special_tokens=False)
+    starts, ends = np.array(encoding.offsets, np.int64).reshape(-1, 2).T
+    return np.array(encoding.ids, np.uint32), starts, ends
+
+
 class HuggingFace:
     """The `Reference` for a tokenizer.json."""
 
@@ -96,9 +115,22 @@ class HuggingFace:
     def vocab_size(self) -> int:
         return self._spec.vocab_size or _vocab_size(self._tokenizer)
 
+    @cached_property
+    def _cutter(self) -> Cutter:
+        return Cutter(plain_model(self._spec), self._tokenizer)
+
     def encode(self, texts: pa.LargeStringArray) -> Tokens:
-        encode = partial(self._encoder.encode_batch_fast, add_special_tokens=False)
         strings = texts.to_pylist()
+        long = [row for row, text in enumerate(strings) if len(text) > LONG]
+        tokens = self._encode_whole(["" if len(text) > LONG else text for text in strings])
+        if not long:
+            return tokens
+        each = [explaining(self._encode_in_pieces, strings[row]) for row in long]
+        offsets = offsets_of(list(map(len, each)))
+        return replace_rows(tokens, np.array(long), (np.concatenate(each), offsets))
+
+    def _encode_whole(self, strings: list[str]) -> Tokens:
+        encode = partial(self._encoder.encode_batch_fast, add_special_tokens=False)
         try:
             encodings = explaining(encode, strings)
         except NoTokensError:
@@ -107,15 +139,33 @@ class HuggingFace:
         ids = itertools.chain.from_iterable(encoding.ids for encoding in encodings)
         return np.fromiter(ids, np.uint32, offsets[-1]), offsets
 
+    def _encode_in_pieces(self, text: str) -> Array:
+        encode = partial(self._encoder.encode_batch_fast, add_special_tokens=False)
+        pieces, ids = self._cutter.pieces(text), []
+        while batch := list(itertools.islice(pieces, _PIECES_AT_ONCE)):
+            contexts = encode([text[context:start] for context, start, _ in batch])
+            encodings = encode([text[context:stop] for context, _, stop in batch])
+            for skipped, encoding in zip(contexts, encodings, strict=True):
+                ids.append(np.array(encoding.ids[len(skipped) :], np.uint32))
+        return np.concatenate(ids)
+
     def locate(self, text: str) -> Located:
-        tokenizer = (
-            self._break_remover
-            if BREAK in text and self._spec.special == "parse"
-            else self._encoder
+        has_break = BREAK in text and self._spec.special == "parse"
+        locate = self._locate_in_pieces if len(text) > LONG else _located
+        return explaining(
+            partial(locate, self._break_remover if has_break else self._encoder), text
         )
-        encoding = explaining(partial(tokenizer.encode, add_special_tokens=False), text)
-        starts, ends = np.array(encoding.offsets, np.int64).reshape(-1, 2).T
-        return np.array(encoding.ids, np.uint32), starts, ends
+
+    def _locate_in_pieces(self, tokenizer: Any, text: str) -> Located:
+        pieces = []
+        for context, start, stop in self._cutter.pieces(text):
+            skipped = len(tokenizer.encode(text[context:start], add_special_tokens=False))
+            ids, starts, ends = (each[skipped:] for each in _located(tokenizer, text[context:stop]))
+            # The library's shifted offsets would run on past the cut, and only it can repeat them.
+            if self._cutter.may_drift and stop < len(text) and ends[-1:].sum() != stop - context:
+                return _located(tokenizer, text)
+            pieces.append((ids, starts + context, ends + context))
+        return joined(pieces)
 
     @cached_property
     def _break_remover(self) -> Any:

@@ -100,13 +100,16 @@ class Tokenizer:
             per_text = np.split(all_ids, cuts[1:-1])
         for text, ids in zip(texts, per_text, strict=False):
             data = np.frombuffer(text.encode(), np.uint8)
-            has_break = self._spec.special == "parse" and BREAK in text
             # A normaliser may have changed the text, and then the sizes do not add up.
-            if sizes is not None and not has_break and sizes[ids].sum() == len(data):
+            if sizes is not None and not self._has_break(text) and sizes[ids].sum() == len(data):
                 starts, ends = characters_of(data, sizes[ids])
             else:
                 ids, starts, ends = self._reference.locate(text)
             yield ids.astype(self.dtype), starts, ends
+
+    def _has_break(self, text: str) -> bool:
+        """Whether a text holds a defused special token, which only the reference can tokenize."""
+        return self._spec.special == "parse" and BREAK in text
 
     def decode(self, ids: ArrayLike) -> str:
         """Turn token ids back into text.
@@ -151,7 +154,10 @@ class DocumentTokenizer(Tokenizer):
         """`encode_with_offsets` for each text. The rows `checked` are verified by the reference."""
         located = list(self._locate(texts))
         for row in checked.tolist() if self._is_fast else ():
-            if not np.array_equal(located[row][0], self._reference.locate(texts[row])[0]):
+            if self._has_break(texts[row]):
+                continue
+            expected, _ = self._reference.encode(pa.array([texts[row]], pa.large_string()))
+            if not np.array_equal(located[row][0], expected):
                 raise MismatchError.on(f"the text that begins {texts[row][:60]!a}")
         return located
 

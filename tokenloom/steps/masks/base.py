@@ -101,8 +101,10 @@ class Masker:
         if not head and not tail:
             return ids, mask
         return (
-            np.concatenate([head, ids, tail]).astype(ids.dtype),
-            np.concatenate([[0] * len(head), mask, [1] * len(tail)]).astype(np.uint8),
+            np.concatenate([head, ids, tail], dtype=ids.dtype, casting="unsafe"),
+            np.concatenate(
+                [[0] * len(head), mask, [1] * len(tail)], dtype=np.uint8, casting="unsafe"
+            ),
         )
 
 

@@ -1,0 +1,208 @@
+"""Finds where a long text can be cut without changing what a tokenizer.json makes of it.
+
+Hugging Face's library needs about 200 bytes for each byte of a text, so a long one is given to it
+in pieces. A cut is safe if none of the library's phases acts across it: matching added tokens,
+normalising, splitting into words, and merging. A component that is not listed here allows no cut.
+"""
+
+import string
+import unicodedata
+from collections.abc import Iterable, Iterator
+from functools import cache, cached_property, partial
+from typing import Any
+
+from tokenloom.tokenizers.base import NoTokensError, explaining
+
+PIECE = 2**15
+"""The characters from one attempt at a cut to the next."""
+REACH = 2**9
+"""The places that one attempt tries."""
+CONTEXT = 2
+"""The characters on each side of a cut that decide whether it is safe."""
+
+# These change a plain character without regard to any other, or only at the ends of a text.
+_NORMALIZERS = {
+    *("NFC", "NFD", "NFKC", "NFKD", "Lowercase", "StripAccents", "Nmt"),
+    *("BertNormalizer", "Precompiled", "Prepend", "Strip"),
+}
+_SPACES = ({"String": " "}, {"Regex": " {2,}"}, {"Regex": r"\s+"})
+
+_SUFFIX, _PREFIX = "(?i:'s|'t|'re|'ve|'m|'ll|'d)", r"[^\r\n\p{L}\p{N}]?"
+_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_WHITESPACE = r"\s*[\r\n]+|\s+(?!\S)|\s+"
+# None of these patterns looks behind, and in each a match ends where `_ends_word` says.
+_WORD_PATTERNS = {
+    r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+",  # GPT-2
+    r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+"""
+    r"| ?[\p{P}\p{S}]+[\r\n]*|" + _WHITESPACE,  # DeepSeek V3
+    *(  # GPT-4 and GPT-4o, and their variants in Llama 3, Qwen, OLMo and Mistral's Tekken
+        f"{letters}|{digits}| ?{symbols}|{_WHITESPACE}"
+        for letters in (
+            _SUFFIX + "|" + _PREFIX + r"\p{L}+",
+            _SUFFIX + "|" + _PREFIX + r"[\p{L}\p{M}]+",
+            f"{_PREFIX}{_UPPER}*{_LOWER}+|{_PREFIX}{_UPPER}+{_LOWER}*",
+            f"{_PREFIX}{_UPPER}*{_LOWER}+{_SUFFIX}?|{_PREFIX}{_UPPER}+{_LOWER}*{_SUFFIX}?",
+        )
+        for digits in (r"\p{N}", r"\p{N}{1,3}")
+        for symbols in (
+            r"[^\s\p{L}\p{N}]+[\r\n]*",
+            r"[^\s\p{L}\p{N}]+[\r\n/]*",
+            r"[^\s\p{L}\p{M}\p{N}]+[\r\n]*",
+        )
+    ),
+}
+_RUN_PATTERNS = {" ", r"\p{N}{1,3}", "[一-龥぀-ゟ゠-ヿ]+"}
+"""Patterns that match a run of one class of characters, and leave the rest to a later stage."""
+_KINDS = {"Lu": "letter", "Ll": "letter", "Lo": "letter", "Nd": "digit"} | dict.fromkeys(
+    ("Pc", "Pd", "Ps", "Pe", "Po"), "punctuation"
+)
+
+
+class Cutter:
+    """Cuts texts for one tokenizer, given as its parsed tokenizer.json and as loaded from that."""
+
+    def __init__(self, model: dict[str, Any], tokenizer: Any) -> None:
+        self._tokenizer, self._model = tokenizer, model["model"]
+        self._stages = _members(model.get("pre_tokenizer"), "pretokenizers")
+        self._normalize = tokenizer.normalizer.normalize_str if tokenizer.normalizer else str
+        normalizers = _members(model.get("normalizer"), "normalizers")
+        self._can_cut = all(
+            each["type"] in _NORMALIZERS
+            or (each.get("pattern") in _SPACES and each["content"] in (" ", "▁"))
+            for each in normalizers
+        )
+        self.may_drift = any(each["type"] == "Precompiled" for each in normalizers)
+        """Whether a character that is removed from a text's start shifts all the offsets after it."""
+        added = [token["content"] for token in model.get("added_tokens") or []]
+        added += map(self._normalize, tuple(added))
+        self._in_added, self._ends_added = _pairs(added), {token[-1:] for token in added}
+
+    def pieces(self, text: str) -> Iterator[tuple[int, int, int]]:
+        """Yield each piece as three offsets: where its context starts, and its own start and stop.
+
+        The text's tokens are those of each `text[context:stop]`, less as many at the front as
+        `text[context:start]` has. The context takes whatever is done only to the start of a text.
+        """
+        context = start = 0
+        for first in range(PIECE, len(text), PIECE) if self._can_cut else ():
+            for at in range(max(first, start + CONTEXT), min(first + REACH, len(text) - 1)):
+                if self._is_safe(text[at - CONTEXT : at], text[at : at + CONTEXT]):
+                    yield context, start, at
+                    context, start = at - CONTEXT, at
+                    break
+        yield context, start, len(text)
+
+    def _is_safe(self, before: str, after: str) -> bool:
+        if before[-1].isspace() or not all(map(_kind, before + after)):
+            return False
+        head, whole = self._normalize(before), self._normalize(before + after)
+        if not head or not whole.startswith(head) or len(whole) < len(head) + CONTEXT:
+            return False
+        left, right = head[-1], whole[len(head)]
+        return (
+            self._in_added.isdisjoint((before[-1] + after[0], left + right))
+            and self._ends_added.isdisjoint((before[-1], left))
+            and self._separates(left, right)
+            and self._has_tokens(before)
+        )
+
+    def _has_tokens(self, context: str) -> bool:
+        """The offsets of a text's first token are special, so the context must supply that token."""
+        encode = partial(self._tokenizer.encode, add_special_tokens=False)
+        try:
+            return len(explaining(encode, context)) > 0
+        except NoTokensError:  # Half a word, and the tokenizer has no token for unknown ones.
+            return False
+
+    def _separates(self, left: str, right: str) -> bool:
+        """Whether no token can hold both of these neighbours in the normalised text."""
+        for stage in self._stages:
+            if _splits(stage, left, right):
+                return True
+            if stage["type"] == "Metaspace":
+                left, right = (left + right).replace(" ", stage["replacement"])
+            elif not _leaves_to_later_stages(stage, left, right):
+                return False
+        # They may be in one word, as all of a text is for Llama 2. But BPE makes only known tokens.
+        options = ("continuing_subword_prefix", "end_of_word_suffix", "ignore_merges")
+        return (
+            "merges" in self._model
+            and not any(map(self._model.get, options))
+            and None not in map(self._tokenizer.model.token_to_id, (left, right))
+            and left + right not in self._in_vocabulary
+        )
+
+    @cached_property
+    def _in_vocabulary(self) -> set[str]:
+        return _pairs(self._tokenizer.get_vocab())
+
+
+def _splits(stage: dict[str, Any], left: str, right: str) -> bool:
+    """Whether a pre-tokenizer ends a word between two characters, whatever is around them."""
+    match stage["type"]:
+        case "ByteLevel":
+            return stage.get("use_regex", True) and _ends_word(left, right)
+        case "Split":
+            keeps_matches = stage["behavior"] == ("Removed" if stage["invert"] else "Isolated")
+            pattern = stage["pattern"].get("Regex", "").replace("\r\n", r"\r\n")
+            return keeps_matches and pattern in _WORD_PATTERNS and _ends_word(left, right)
+        case "Metaspace":
+            return stage.get("split") is not False and right in (" ", stage["replacement"])
+        case "Whitespace" | "WhitespaceSplit":
+            return _kind(right) == "space"
+        case "BertPreTokenizer":
+            return _kind(right) in ("space", "punctuation")
+        case "Digits":
+            return stage["individual_digits"] and _kind(right) == "digit"
+    return False
+
+
+def _ends_word(left: str, right: str) -> bool:
+    """Whether GPT-2's pattern and its successors all end a match between two characters."""
+    match _kind(left), _kind(right):
+        case ("letter", "space" | "digit" | "punctuation") | ("digit", "space" | "punctuation"):
+            return right != "'"  # GPT-4o keeps "it's" together.
+        case "punctuation", "space":
+            return right == " "  # GPT-4 keeps a line break with the punctuation before it.
+    return False
+
+
+def _leaves_to_later_stages(stage: dict[str, Any], left: str, right: str) -> bool:
+    """Whether a pre-tokenizer changes no character, and decides here by these two alone."""
+    if stage["type"] == "Split":
+        in_number = left.isnumeric() and right.isnumeric()  # Digits are counted off in threes.
+        return not in_number and _RUN_PATTERNS.issuperset(stage["pattern"].values())
+    return stage["type"] in ("Digits", "Punctuation")
+
+
+@cache
+def _kind(character: str) -> str | None:
+    """A plain character's kind: "letter", "digit", "punctuation" or "space". None for the others.
+
+    A plain character never combines with the one before it, and has been of its kind since Unicode
+    3.2, so every library agrees on it.
+    """
+    if character in " \t\n\r":
+        return "space"
+    if character in string.punctuation:
+        return "punctuation"
+    base = unicodedata.normalize("NFKD", character)[0]
+    if "\u1160" <= base <= "\u11ff":  # Hangul's vowels and final consonants do combine.
+        return None
+    versions = (unicodedata.category, unicodedata.ucd_3_2_0.category)
+    kinds = {_KINDS.get(category(each)) for category in versions for each in (character, base)}
+    return kinds.pop() if len(kinds) == 1 else None
+
+
+def _members(component: dict[str, Any] | None, key: str) -> list[dict[str, Any]]:
+    """The normalisers or pre-tokenizers that `component` consists of, in order."""
+    if not component:
+        return []
+    if key not in component:
+        return [{"type": None} | component]
+    return [member for each in component[key] for member in _members(each, key)]
+
+
+def _pairs(tokens: Iterable[str]) -> set[str]:
+    """Every two characters that are neighbours in one of the tokens."""
+    return {token[n : n + 2] for token in tokens for n in range(len(token) - 1)}
