@@ -49,13 +49,21 @@ def runs_in(folded: Folded, words: int, min_words: int) -> Runs:
     return Runs(*(array[:count] for array in outputs))
 
 
-def make_index(letters: Bytes, runs: Runs, anchor: int) -> RunIndex:
+def have_anchor(runs: Runs, anchor: int) -> Array:
+    """A mask of the runs whose anchor size is `anchor`."""
+    return (runs.stops - runs.starts >= LONG) == (anchor == LONG)
+
+
+def empty_index(runs: int) -> RunIndex:
+    """An index with room for this many distinct runs. It takes 10 to 20 bytes for each."""
+    slots = 1 << max(runs.bit_length(), 4)
+    return RunIndex(*(np.zeros(size, np.uint64) for size in (slots // 8, slots, slots // 8)))
+
+
+def add_to_index(index: RunIndex, letters: Bytes, runs: Runs, anchor: int) -> None:
     """Index those of `runs` whose anchor size is `anchor`."""
-    selected = np.flatnonzero((runs.stops - runs.starts >= LONG) == (anchor == LONG))
-    slots = 1 << max(len(selected).bit_length(), 4)
-    index = RunIndex(*(np.zeros(size, np.uint64) for size in (slots // 8, slots, slots // 8)))
+    selected = np.flatnonzero(have_anchor(runs, anchor))
     _insert(letters, selected, runs.starts, runs.stops, runs.hashes, anchor, *index)
-    return index
 
 
 def search(folded: Folded, index: RunIndex, anchor: int) -> tuple[Ints, Hashes]:
@@ -67,6 +75,55 @@ def search(folded: Folded, index: RunIndex, anchor: int) -> tuple[Ints, Hashes]:
     texts, hashes = _candidates(letters, starts, firsts, words, known, anchor)
     likely = _bloom_hits(index.wholes, hashes)
     return texts[likely], hashes[likely]
+
+
+@kernel
+def first_items(
+    texts: Ints, firsts: Ints, ends: Ints, items: Array, benchmarks: Array, most: int
+) -> tuple[Ints, Ints]:
+    """Pair each text with the `most` lowest items of each benchmark that it shares a run with.
+
+    The text `texts[n]` has a run that the items `items[firsts[n]:ends[n]]` have too. The texts are
+    in rising order, as are each run's items, and `benchmarks`, which has each item's benchmark.
+    """
+    lowest = np.empty((benchmarks[-1] + 1, most + 1), np.int64)
+    counts, offered_to = np.zeros(len(lowest), np.int64), np.full(len(benchmarks), -1)
+    rows, found = [np.int64(0)][:0], [np.int64(0)][:0]
+    for n, text in enumerate(texts):
+        at = firsts[n]
+        while at < ends[n]:
+            item = items[at]
+            benchmark = benchmarks[item]
+            kept, place = lowest[benchmark], counts[benchmark]
+            if place == most and item > kept[most - 1]:
+                at = _next_benchmark(items, benchmarks, at, ends[n])
+                continue
+            if offered_to[item] != text:
+                offered_to[item], counts[benchmark] = text, min(place + 1, most)
+                while place and kept[place - 1] > item:
+                    kept[place], place = kept[place - 1], place - 1
+                kept[place] = item
+            at += 1
+        if n + 1 == len(texts) or texts[n + 1] != text:
+            for benchmark in range(len(counts)):
+                for place in range(counts[benchmark]):
+                    rows.append(text)
+                    found.append(lowest[benchmark, place])
+                counts[benchmark] = 0
+    return np.array(rows), np.array(found)
+
+
+@inner
+def _next_benchmark(items: Array, benchmarks: Array, at: int, end: int) -> int:
+    """Bisect `items[at:end]` for the first that is of a later benchmark than `items[at]`."""
+    benchmark = benchmarks[items[at]]
+    while at < end:
+        middle = (at + end) // 2
+        if benchmarks[items[middle]] > benchmark:
+            end = middle
+        else:
+            at = middle + 1
+    return at
 
 
 @inner

@@ -1,46 +1,73 @@
 """Lists which benchmark items were found in which records, and adds them up."""
 
 import json
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pyarrow as pa
 
-from tokenloom.arrays import groups_of, one_chunk, to_numpy
+from tokenloom.arrays import (
+    Ints,
+    firsts_of,
+    groups_of,
+    one_chunk,
+    rank_in_group,
+    rows_of,
+    to_numpy,
+    with_columns,
+)
 from tokenloom.corpus.catalog import StoredPart
 from tokenloom.dataset.manifest import CONTAMINATION, BenchmarkCounts
 from tokenloom.storage.checksums import SummedFolder
 from tokenloom.storage.segments import Segment
 
+if TYPE_CHECKING:
+    from tokenloom.steps.contamination.index import Items
+
+_LINES_AT_ONCE = 2**16
+
 
 def write_contamination(
-    files: list[tuple[str, str]], parts: list[StoredPart], items: pa.Table, folder: SummedFolder
+    files: list[tuple[str, str]], parts: list[StoredPart], index: "Items", folder: SummedFolder
 ) -> dict[str, BenchmarkCounts]:
-    """`files` are the plan's, and `items` is the table that `build_index` returned."""
+    """`files` are the plan's, and `index` is what `build_index` returned."""
+    items, finder = index
     names = one_chunk(items["benchmark"]).dictionary_encode()
     benchmark, found = to_numpy(names.indices).astype(np.int64), np.zeros(len(items), bool)
-    records = np.zeros(len(names.dictionary), np.int64)
+    records, runs = np.zeros(len(names.dictionary), np.int64), np.zeros(finder.runs, bool)
     places = [json.dumps({"source": source, "file": name})[1:-1] for source, name in files]
     listed = items.select(["benchmark", "file", "record"])
     listed = listed.rename_columns(["benchmark", "item_file", "item"])
     heads: dict[int, str] = {}
+
+    def lines(part: StoredPart, rows: Ints) -> Iterator[str]:
+        for item, file, record, has_more in rows.tolist():
+            place = f'{places[part.first_file + file]}, "record": {part.first_record + record}'
+            yield "{" + heads[item] + ", " + place + ', "more": true' * has_more + "}\n"
+
     with folder.create(CONTAMINATION) as out:
         for part in parts:
-            first_file, first_record = part.first_file, part.first_record
             for extent in part.summary.contamination:
                 table = Segment(part.location, *extent).read()
+                matches = to_numpy(table["item"])  # Items and runs: see `Finder.__call__`.
+                runs[matches[matches >= len(items)] - len(items)] = True
+                table = rows_of(table, matches < len(items))
                 file, record, item = (to_numpy(table[n]) for n in ("file", "record", "item"))
                 new = np.unique(item[~found[item]])
                 texts = (json.dumps(row)[1:-1] for row in listed.take(new).to_pylist())
                 heads.update(zip(new.tolist(), texts, strict=True))
                 found[new] = True
-                distinct = np.unique(np.stack([benchmark[item], file, record]), axis=1)
+                table = with_columns(table, benchmark=benchmark[item])
+                firsts = firsts_of(table, "file", "record", "benchmark")
+                distinct = np.unique(np.stack([benchmark[item], file, record])[:, firsts], axis=1)
                 records += np.bincount(distinct[0], minlength=len(records))
-                rows = zip(item.tolist(), file.tolist(), record.tolist(), strict=True)
-                lines = (
-                    f'{{{heads[n]}, {places[first_file + f]}, "record": {first_record + r}}}\n'
-                    for n, f, r in rows
-                )
-                out.write("".join(lines).encode())
+                ranks = rank_in_group(firsts)
+                has_more = np.append(ranks[1:] == finder.most, False)
+                rows = np.stack([item, file, record, has_more], axis=1)[ranks < finder.most]
+                for first in range(0, len(rows), _LINES_AT_ONCE):
+                    out.write("".join(lines(part, rows[first : first + _LINES_AT_ONCE])).encode())
+    for some in finder.items_with(runs):
+        found[some] = True
     return {
         names.dictionary[number].as_py(): BenchmarkCounts(
             items=len(members),

@@ -32,7 +32,7 @@ class Ledger:
     filled: set[str] = field(default_factory=set)
     """The columns and arrays that have had a value for any document."""
     contamination: Ints = field(default_factory=lambda: np.empty((2, 0), np.int64))
-    """Records (first row), and the benchmark items that were found in them (second row)."""
+    """Records (first row), and their matches with benchmarks, as `Finder` numbers them."""
     verdicts: pa.Table | None = None
     """What the corpus step before this stage decided, by each `document`'s position."""
     cache: Callable[..., Any] | None = None

@@ -129,3 +129,40 @@ def test_two_benchmarks_are_never_added_up_under_one_name():
 
 def test_a_benchmark_with_nothing_to_look_for_drops_nothing():
     assert kept([ITEM, "?!"], ["Too short", "..."], max_items=1) == [ITEM, "?!"]
+
+
+def test_items_that_share_a_header_are_all_counted_but_only_the_first_are_listed():
+    other = " ".join(reversed(WORDS))
+    # The record meets the items of `other` and of `ITEM` in no particular order.
+    write_jsonl("quiz.jsonl", [f"{other if n % 3 else ITEM} number {n}" for n in range(330)])
+    write_jsonl("exam.jsonl", ["nothing in the corpus is like this", *[ITEM] * 100])
+    records = [other, "clean", f"{ITEM}. {other}"]
+    source = {"name": "main", "path": write_jsonl("in.jsonl", records)}
+    benchmarks = [{"path": "quiz.jsonl", "mode": "report"}, "exam.jsonl"]
+    data = build_both_ways([source], decontaminate=benchmarks, shuffle=False)
+    assert stored(data) == records[:2]
+    found = [(each["found"], each["records"]) for each in data.info()["benchmarks"].values()]
+    assert sorted(found) == [(100, 1), (330, 2)]
+    assert [(line["record"], line["benchmark"], line["item"]) for line in listed()] == [
+        *((0, "quiz.jsonl", n) for n in range(150) if n % 3),
+        *((2, "quiz.jsonl", n) for n in range(100)),
+        *((2, "exam.jsonl", n) for n in range(1, 101)),
+    ]
+    assert [n for n, line in enumerate(listed()) if line.get("more")] == [99, 199]
+
+
+def test_a_record_that_turns_out_bad_finds_no_items_listed_or_not():
+    chat = [{"role": "user", "content": ITEM}, {"role": "assistant", "content": "No."}]
+    template = (
+        "{% for m in messages %}{{ raise_exception('no') if m.content == 'No.' else m.content }}\n"
+        "{% endfor %}"
+    )
+    good = [{"role": "user", "content": "Well?"}, {"role": "assistant", "content": "Yes."}]
+    data = build(
+        write_jsonl("in.jsonl", [{"messages": chat}, {"messages": good}]),
+        source={"messages": "messages", "template": template.replace("\n", ";")},
+        decontaminate={"path": write_jsonl("exam.jsonl", [ITEM] * 150), "mode": "report"},
+        on_error="skip",
+    )
+    assert counts(data) == (2, 1, {"bad_record": 1})
+    assert (data.info()["benchmarks"]["exam.jsonl"]["found"], listed()) == (0, [])

@@ -32,7 +32,9 @@ class Benchmark:
     @property
     def fingerprint(self) -> str:
         spans = [span.identity for unit in self.inputs.units for span in unit.spans]
-        return fingerprint(self.keys.model_dump(exclude={"name", "storage_options"}), spans)
+        keys = self.keys.model_dump(exclude={"name", "storage_options"})
+        # A record's matches are limited for each benchmark, and a name makes the files one.
+        return fingerprint(keys, spans, len(self.inputs.names) > 1 and not self.keys.name)
 
     def items(self) -> pa.Table:
         """Their `text`, `file` and `record`. One that cannot be read is an error, never skipped."""
@@ -55,4 +57,4 @@ class Benchmark:
             before += count
         if not tables:
             raise JobError(f"decontaminate: {one_line(self.inputs.names[0])} has no items.")
-        return pa.concat_tables(tables).combine_chunks()
+        return pa.concat_tables(tables)

@@ -1,9 +1,9 @@
-"""The runs of words of all the items: built once, stored, and mapped by every actor."""
+"""Builds the index of the runs of words of all the items, which every worker then maps."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +11,7 @@ import pyarrow as pa
 from tokenloom.arrays import (
     Array,
     Ints,
+    firsts_of,
     offsets_of,
     one_chunk,
     table_of,
@@ -19,76 +20,132 @@ from tokenloom.arrays import (
 )
 from tokenloom.config.job import BenchmarkConfig
 from tokenloom.errors import JobError
-from tokenloom.kernels.folding import PADDING, fold
-from tokenloom.kernels.runs import LONG, SHORTEST, RunIndex, Runs, make_index, runs_in, search
+from tokenloom.hashing import Hashes
+from tokenloom.kernels.folding import fold
+from tokenloom.kernels.runs import Runs, add_to_index, empty_index, have_anchor, runs_in
 from tokenloom.steps.contamination.benchmarks import Benchmark
+from tokenloom.steps.contamination.finder import ANCHORS, Finder
 from tokenloom.storage.location import Location
-from tokenloom.storage.segments import Segment, SegmentWriter
+from tokenloom.storage.segments import SegmentWriter
 
-_ANCHORS = (SHORTEST, LONG)
+_BUCKETS = 256
+
+
+class Items(NamedTuple):
+    """What the driver needs to report the matches."""
+
+    table: pa.Table
+    """Each item's `benchmark`, `file` and `record`, whether it is `indexed`, and if it `drops`."""
+    finder: Finder
 
 
 @dataclass(frozen=True)
-class Finder:
-    segments: list[Segment]
-    """The runs' sorted hashes, their items, whether to drop for each item, and then the indexes."""
+class _Texts:
+    """The items of each entry of `decontaminate`, numbered in one sequence.
 
-    def __call__(self, texts: pa.LargeStringArray) -> tuple[Ints, Ints, Array]:
-        """Each text and item that share a run, once, and whether that is a reason to drop."""
-        (hashes, items, drops, *tables), folded = self._arrays, fold(texts)
-        indexes = RunIndex(*tables[:3]), RunIndex(*tables[3:])
-        likely = [search(folded, *each) for each in zip(indexes, _ANCHORS, strict=True)]
-        rows, wanted = map(np.concatenate, zip(*likely, strict=True))
-        order = np.argsort(wanted)  # In order, each search finds its way in the cache.
-        firsts, ends = (np.searchsorted(hashes, wanted[order], side) for side in ("left", "right"))
-        # Once for a text that repeats a run, however many items have it.
-        _, once = np.unique(rows[order] * (len(hashes) + 1) + ends * (ends > firsts), True)
-        rows, firsts, counts = rows[order][once], firsts[once], (ends - firsts)[once]
-        runs = np.repeat(firsts - offsets_of(counts)[:-1], counts) + np.arange(counts.sum())
-        pairs = np.unique(np.repeat(rows, counts) * len(drops) + items[runs])
-        rows, found = np.divmod(pairs, len(drops))
-        return rows, found, drops[found] > 0
+    A run takes 32 bytes as it is cut, so runs are cut again for each pass, and never all held.
+    """
 
-    @cached_property
-    def _arrays(self) -> list[Array]:
-        return [to_numpy(segment.read()["values"]) for segment in self.segments]
+    keys: list[BenchmarkConfig]
+    texts: list[pa.ChunkedArray]
+
+    def __iter__(self) -> Iterator[tuple[Array, Runs]]:
+        """Yield each block's letters, and its runs but for those that the job ignores."""
+        first = 0
+        for keys, texts in zip(self.keys, self.texts, strict=True):
+            passages = fold(pa.array(keys.ignore or [], pa.large_string()))
+            ignored = runs_in(passages, keys.words, keys.min_words).hashes
+            for block in texts.chunks:
+                folded = fold(block)
+                runs = runs_in(folded, keys.words, keys.min_words)
+                if len(ignored):
+                    wanted = ~np.isin(runs.hashes, ignored)
+                    runs = Runs._make(column[wanted] for column in runs)
+                runs.texts[:] += first
+                yield folded.letters, runs
+                first += len(block)
 
 
-def build_index(benchmarks: list[Benchmark], to: Location) -> tuple[Finder, pa.Table]:
-    """Also returns each item's `benchmark`, `file` and `record`, and whether it is `indexed`."""
+def build_index(benchmarks: list[Benchmark], to: Location) -> tuple[Finder, Items]:
+    """Store the index at `to`. Only one of its two large tables is in memory at a time."""
     tables: list[pa.Table] = []
-    letters: list[Array] = []
-    each = []
+    texts = _Texts([benchmark.keys for benchmark in benchmarks], [])
     for benchmark in benchmarks:
         keys, items = benchmark.keys, benchmark.items()
-        folded = fold(one_chunk(items["text"]))
-        runs = _telling(runs_in(folded, keys.words, keys.min_words), len(items), keys)
+        texts.texts.append(items["text"])
         tables.append(
             with_columns(
                 items.drop_columns("text"),
                 benchmark=pa.repeat(keys.name, len(items)) if keys.name else items["file"],
-                indexed=(np.bincount(runs.texts, minlength=len(items)) > 0).view(np.uint8),
                 drops=np.full(len(items), keys.mode == "drop", np.uint8),
             )
         )
-        runs.texts[:] += sum(map(len, tables[:-1]))
-        for bounds in (runs.starts, runs.stops):
-            bounds += sum(map(len, letters))
-        each.append(runs)
-        letters.append(folded.letters[: folded.starts[-1] + PADDING])
     _check_names(tables)
     table = pa.concat_tables(tables).combine_chunks()
-    runs = Runs(*map(_joined, zip(*each, strict=True)))
-    order = np.argsort(runs.hashes)
-    arrays = [runs.hashes[order], runs.texts.astype(np.int32)[order], to_numpy(table["drops"])]
-    arrays += [array for anchor in _ANCHORS for array in make_index(_joined(letters), runs, anchor)]
+    sizes, by_anchor = np.zeros(_BUCKETS, np.int64), dict.fromkeys(ANCHORS, 0)
+    for _, runs in texts:
+        sizes += np.bincount(_buckets(runs.hashes), minlength=_BUCKETS)
+        for anchor in ANCHORS:
+            by_anchor[anchor] += int(have_anchor(runs, anchor).sum())
     with to.create() as file:
-        writer = SegmentWriter(to, file)
-        return Finder([writer.add(table_of({"values": values})) for values in arrays]), table
+        writer, segments = SegmentWriter(to, file), []
+
+        def store(*arrays: Array) -> None:
+            segments.extend(writer.add(table_of({"values": values})) for values in arrays)
+
+        hashes, owners, distinct = _sorted_runs(texts, offsets_of(sizes))
+        indexed, count = np.zeros(len(table), np.uint8), len(hashes)
+        indexed[owners] = 1
+        names = to_numpy(one_chunk(table["benchmark"]).dictionary_encode().indices)
+        numbers = np.cumsum(np.diff(names, prepend=0) != 0, dtype=np.int32)
+        store(hashes, owners, numbers, to_numpy(table["drops"]))
+        del hashes, owners
+        indexes = {anchor: empty_index(min(by_anchor[anchor], distinct)) for anchor in ANCHORS}
+        for letters, runs in texts:
+            for anchor, index in indexes.items():
+                add_to_index(index, letters, runs, anchor)
+        for index in indexes.values():
+            store(*index)
+    finder = Finder(segments, count)
+    return finder, Items(with_columns(table, indexed=indexed), finder)
 
 
-def _joined(arrays: Sequence[Array]) -> Array:
-    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+def _buckets(hashes: Hashes) -> Array:
+    return (hashes >> np.uint64(56)).astype(np.uint8)
+
+
+def _sorted_runs(texts: _Texts, bounds: Ints) -> tuple[Hashes, Array, int]:
+    """The runs' hashes and items, sorted by both, and how many distinct runs were cut.
+
+    `bounds` are the offsets of the buckets of hashes. Each is filled, and then sorted in place,
+    without the runs that an item repeats or that more than `max_items` items have.
+    """
+    hashes, items = np.empty(bounds[-1], np.uint64), np.empty(bounds[-1], np.int32)
+    ends = bounds[:-1].copy()
+    for _, runs in texts:
+        buckets = _buckets(runs.hashes)
+        order, sizes = np.argsort(buckets, kind="stable"), np.bincount(buckets, minlength=_BUCKETS)
+        places = np.repeat(ends - offsets_of(sizes)[:-1], sizes) + np.arange(len(order))
+        hashes[places], items[places] = runs.hashes[order], runs.texts[order]
+        ends += sizes
+    entries = np.repeat(np.arange(len(texts.keys)), list(map(len, texts.texts)))
+    limits = np.array([keys.max_items or len(entries) for keys in texts.keys])
+    count = distinct = 0
+    for start, end in zip(bounds, ends, strict=False):
+        order = start + np.argsort(hashes[start:end], kind="stable")
+        bucket = table_of(
+            {"hash": hashes[order], "item": items[order], "entry": entries[items[order]]}
+        )
+        distinct += int(firsts_of(bucket, "hash").sum())
+        is_new, groups = (
+            firsts_of(bucket, "hash", "item"),
+            np.cumsum(firsts_of(bucket, "hash", "entry")),
+        )
+        having = np.bincount(groups[is_new])[groups]
+        order = order[is_new & (having <= limits[entries[items[order]]])]
+        kept = slice(count, count := count + len(order))
+        hashes[kept], items[kept] = hashes[order], items[order]
+    return hashes[:count], items[:count], distinct
 
 
 def _check_names(tables: list[pa.Table]) -> None:
@@ -98,22 +155,3 @@ def _check_names(tables: list[pa.Table]) -> None:
             f'decontaminate: two benchmarks would be reported as "{name}". '
             "Give each a `name` of its own."
         )
-
-
-def _telling(runs: Runs, items: int, keys: BenchmarkConfig) -> Runs:
-    """The runs that are not boilerplate."""
-    if keys.ignore:
-        ignored = runs_in(
-            fold(pa.array(keys.ignore, pa.large_string())), keys.words, keys.min_words
-        )
-        runs = _only(runs, ~np.isin(runs.hashes, ignored.hashes))
-    if keys.max_items:
-        _, run = np.unique(runs.hashes, return_inverse=True)
-        pairs = np.sort(run * items + runs.texts)
-        distinct = pairs[np.diff(pairs, prepend=-1) > 0]
-        runs = _only(runs, np.bincount(distinct // items)[run] <= keys.max_items)
-    return runs
-
-
-def _only(runs: Runs, wanted: Array) -> Runs:
-    return Runs._make(column[wanted] for column in runs)

@@ -33,8 +33,6 @@ class Decontaminate(Step):
         assert context.finder, "the index is built before the first stage"
         splits = documents.labels.get("split", [None] * len(documents))
         searched = np.flatnonzero([split == "train" if split else self.trains for split in splits])
-        rows, items, drops = context.finder(documents.take(searched).text)
-        found = np.stack([documents.records[searched[rows]], items])
-        documents.ledger.contamination = np.unique(found, axis=1)
-        is_dropped = np.isin(np.arange(len(documents)), searched[rows[drops]])
-        return documents.drop(is_dropped, CONTAMINATED)
+        found, drops = context.finder(documents.take(searched).text, documents.records[searched])
+        documents.ledger.contamination = found
+        return documents.drop(np.isin(np.arange(len(documents)), searched[drops]), CONTAMINATED)
