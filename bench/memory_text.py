@@ -1,0 +1,129 @@
+"""The peak memory of one worker on text that is hard on it, at a size and at ten times that.
+
+Each job runs inline, so the one process is the driver too. Its memory is the high-water mark that
+the kernel keeps, which misses no short peak, and counts libraries and mapped files as well.
+"""
+
+import argparse
+import json
+import os
+import random
+import string
+import subprocess
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from measure import launch, machine, print_table
+from passages import write
+
+Job = dict[str, Any]
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+WORDS = [" the", " of", " and", " which", " people,", " water", " 1984", " it's", " said.\n"]
+CHILD = """
+import json, re, sys
+import tokenloom
+from tokenloom.steps import tokenize
+tokenize.CHECK_ONE_IN = int(sys.argv[3]) or tokenize.CHECK_ONE_IN
+tokenloom.run(json.loads(sys.argv[1]), output=sys.argv[2], engine="inline", overwrite=True, quiet=True)
+print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+"""
+
+
+def job(path: Path, tokenizer: Any = "gpt2", **source: Any) -> Job:
+    return {"tokenizer": tokenizer, "sources": [{"name": "a", "path": str(path), **source}]}
+
+
+def header(scale: float, folder: Path) -> tuple[str, Job]:
+    draw = random.Random(0)
+
+    def words(count: int) -> str:
+        return " ".join("".join(draw.choices(string.ascii_lowercase, k=5)) for _ in range(count))
+
+    shared, items, documents = words(200), round(14_000 * scale), round(2000 * scale)
+    exam = write(folder / "exam.jsonl", (f"{shared} {words(20)}" for _ in range(items)))
+    path = write(folder / "in.jsonl", (f"{shared} {words(100)}" for _ in range(documents)))
+    keys = {"decontaminate": {"path": str(exam), "mode": "report"}}
+    return f"{items:,} items, {documents:,} documents", job(path) | keys
+
+
+def index(scale: float, folder: Path) -> tuple[str, Job]:
+    items = round(100_000 * scale)
+    exam = write(folder / "exam.jsonl", (distinct_words(60 * n, 60) for n in range(items)))
+    keys = {"decontaminate": str(exam)}
+    return f"{48 * items:,} runs", job(write(folder / "in.jsonl", ["Clean."])) | keys
+
+
+def document(tokenizer: Any, ending: str, scale: float, folder: Path) -> tuple[str, Job]:
+    path = write(folder / "in.jsonl", [long_text(scale) + ending])
+    return f"{20 * scale:g} MB", job(path, tokenizer)
+
+
+def chat(ending: str, scale: float, folder: Path) -> tuple[str, Job]:
+    turns = {"user": long_text(scale) + ending, "assistant": "Yes."}
+    messages = [{"role": role, "content": content} for role, content in turns.items()]
+    (path := folder / "in.jsonl").write_text(json.dumps({"messages": messages}))
+    return f"{20 * scale:g} MB", job(path, SMOL, messages="messages")
+
+
+def long_text(scale: float) -> str:
+    size = round(20e6 * scale)
+    return "".join(random.Random(0).choices(WORDS, k=size // 4))[:size]
+
+
+def words(scale: float, folder: Path) -> tuple[str, Job]:
+    count = round(16e6 * scale)
+    path = write(folder / "in.jsonl", (distinct_words(n, 1000) for n in range(0, count, 1000)))
+    return f"{count:,} words", job(path)
+
+
+def distinct_words(first: int, count: int) -> str:
+    """Words of 8 letters. Each number from `first` on gives a word that no other does."""
+    numbers = np.arange(first, first + count) * 2654435761 % 26**8
+    letters = np.full((count, 9), ord(" "), np.uint8)
+    letters[:, 1:] = numbers[:, None] // 26 ** np.arange(8) % 26 + ord("a")
+    return letters.tobytes().decode()
+
+
+# Each case's function, and its smaller size as a share of the size that the function names.
+CASES: dict[str, tuple[Callable[[float, Path], tuple[str, Job]], float]] = {
+    "header": (header, 1),
+    "index": (index, 1),
+    "checked": (partial(document, "gpt2", ""), 0.1),
+    "new-code-point": (partial(document, "gpt2", " It\U000323b0's \U00010940's"), 0.1),
+    "smollm2": (partial(document, SMOL, " \x04 ٣"), 0.1),
+    "t5": (partial(document, "google-t5/t5-small", ""), 0.1),
+    "chat": (partial(chat, " <|im_end|>"), 0.1),
+    "words": (words, 1),
+}
+
+
+def peak(keys: Job, out: Path, check_all: bool) -> str:
+    command = [sys.executable, "-c", CHILD, json.dumps(keys), str(out), str(int(check_all))]
+    environment = os.environ | {"TOKENIZERS_PARALLELISM": "false"}  # A worker has one core.
+    done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True)
+    return f"{int(done.stdout) * 1024 / 1e9:.2f} GB"
+
+
+def main(only: list[str] | None, scale: float, scratch: Path) -> None:
+    rows, out = [], scratch / "out"
+    peak(header(0.01, scratch)[1], out, False)  # Compiles the kernels.
+    for name in only or CASES:
+        make, share = CASES[name]
+        row = [name]
+        for times in (1, 10):
+            size, keys = make(scale * share * times, scratch)
+            row += [size, peak(keys, out, check_all=name == "checked")]
+        rows.append(row)
+    print(machine())
+    print_table(["case", "size", "peak memory", "ten times", "peak memory"], rows)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=CASES, action="append")
+    parser.add_argument("--scale", type=float, default=1, help="multiplies every size")
+    launch(main, parser)
