@@ -1,7 +1,8 @@
 """The peak memory of one worker on text that is hard on it, at a size and at ten times that.
 
-Each job runs inline, so the one process is the driver too. Its memory is the high-water mark that
-the kernel keeps, which misses no short peak, and counts libraries and mapped files as well.
+Each job runs inline, so the one process is the driver too. The first figure is sampled, as in the
+other benchmarks. The one in brackets is the kernel's high-water mark, which misses no short peak,
+but counts libraries and mapped files as well.
 """
 
 import argparse
@@ -9,7 +10,6 @@ import json
 import os
 import random
 import string
-import subprocess
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from measure import launch, machine, print_table
+from measure import launch, machine, measure, print_table
 from passages import write
 
 Job = dict[str, Any]
@@ -103,13 +103,15 @@ CASES: dict[str, tuple[Callable[[float, Path], tuple[str, Job]], float]] = {
 
 def peak(keys: Job, out: Path, check_all: bool) -> str:
     command = [sys.executable, "-c", CHILD, json.dumps(keys), str(out), str(int(check_all))]
-    environment = os.environ | {"TOKENIZERS_PARALLELISM": "false"}  # A worker has one core.
-    done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True)
-    return f"{int(done.stdout) * 1024 / 1e9:.2f} GB"
+    result = measure(command, out)
+    return f"{result.memory / 1e9:.2f} ({int(result.output) * 1024 / 1e9:.2f})"
 
 
 def main(only: list[str] | None, scale: float, scratch: Path) -> None:
-    rows, out = [], scratch / "out"
+    out = scratch / "out"
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"  # A worker has one core.
+    print(machine())
+    print_table(["case", "size", "peak GB", "ten times", "peak GB"], [])
     peak(header(0.01, scratch)[1], out, False)  # Compiles the kernels.
     for name in only or CASES:
         make, share = CASES[name]
@@ -117,9 +119,7 @@ def main(only: list[str] | None, scale: float, scratch: Path) -> None:
         for times in (1, 10):
             size, keys = make(scale * share * times, scratch)
             row += [size, peak(keys, out, check_all=name == "checked")]
-        rows.append(row)
-    print(machine())
-    print_table(["case", "size", "peak memory", "ten times", "peak memory"], rows)
+        print(f"| {' | '.join(row)} |", flush=True)
 
 
 if __name__ == "__main__":
