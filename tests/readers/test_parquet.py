@@ -3,7 +3,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support import build, run_record, stored, texts
+from support import build, run_record, stored, texts, write_jsonl
 
 from tokenloom import TokenloomError
 
@@ -49,3 +49,20 @@ def test_a_truncated_file_is_named():
     Path("in.parquet").write_bytes(Path("in.parquet").read_bytes()[:-20])
     with pytest.raises(TokenloomError, match=r"in\.parquet: not a whole Parquet file"):
         build("in.parquet")
+
+
+@pytest.mark.parametrize("name", ["plain.parquet", "dictionary.parquet", "in.jsonl"])
+def test_a_block_of_short_texts_is_limited_by_its_wide_columns(name):
+    records, sizes = [{"text": f"{n}", "html": "x" * 5000} for n in range(200)], []
+    if name == "in.jsonl":
+        write_jsonl(name, records)
+    else:
+        pq.write_table(pa.Table.from_pylist(records), name, use_dictionary="dictionary" in name)
+
+    def note(text, html):
+        sizes.append(len(html))
+        return text
+
+    build(name, steps=[{"map": note, "batch": True}], tuning={"block_bytes": 20_000})
+    assert sum(sizes) >= len(records)
+    assert max(sizes) <= 25

@@ -106,7 +106,7 @@ def read_unit(unit: Unit, fields: Fields, request: Request) -> Iterator[Block]:
     try:
         for piece in _pieces(unit, fields, request):
             pending.append(piece)
-            size += piece[0].text.nbytes + 64
+            size += _size(piece, request)
             if size >= request.block_bytes // 2:
                 yield join_pieces(pending, unit, request)
                 pending, size = [], 0
@@ -116,6 +116,15 @@ def read_unit(unit: Unit, fields: Fields, request: Request) -> Iterator[Block]:
         raise
     if pending:
         yield join_pieces(pending, unit, request)
+
+
+def _size(piece: Piece, request: Request) -> int:
+    """About how many bytes a piece adds to a block, with its columns."""
+    records, _, number = piece
+    arrays = [column for column in records.columns.values() if not isinstance(column, list)]
+    # Lists are slow to measure. If a file has several batches, its reader has filled them.
+    unmeasured = request.block_bytes // 8 if number and len(arrays) < len(records.columns) else 64
+    return sum(array.nbytes for array in (records.text, *arrays)) + unmeasured
 
 
 def _pieces(unit: Unit, fields: Fields, request: Request) -> Iterator[Piece]:

@@ -1,7 +1,7 @@
 """Reads Parquet. A range owns the row groups that begin in it, so planning opens no file."""
 
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -13,6 +13,7 @@ from tokenloom.readers.formats.tables import check_schema, explaining, records_o
 MAGIC = b"PAR1"
 _MAX_BATCH_ROWS = 8192
 _SMALL_CHUNK = 2**26
+_STRINGS = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
 
 def read(byte_range: Range, request: Request) -> Iterator[Records]:
@@ -29,10 +30,11 @@ def read(byte_range: Range, request: Request) -> Iterator[Records]:
         names = file.schema_arrow.names
         wanted = check_schema(byte_range.file, file.schema_arrow, request)
         paths = [file.schema.column(n).path for n in range(len(file.schema))]
-        text_index = paths.index(request.text) if request.text in paths else None
-        dictionary_file = open_as(
-            metadata=file.metadata, read_dictionary=None if text_index is None else [request.text]
-        )
+        inner = tuple(f"{name}." for name in wanted)
+        leaves = [n for n, path in enumerate(paths) if f"{path}.".startswith(inner)]
+        strings = {request.text, *(f.name for f in file.schema_arrow if f.type in _STRINGS)}
+        # With large strings, Arrow ignores `read_dictionary` unless the file has an Arrow schema.
+        reopen = cache(partial(open_as, metadata=file.metadata, binary_type=pa.binary()))
 
         total = 0
         for number in range(file.num_row_groups):
@@ -43,19 +45,16 @@ def read(byte_range: Range, request: Request) -> Iterator[Records]:
                 continue
             # A small dictionary-encoded chunk can expand to any amount of text, so it is read
             # still encoded. For other chunks, the stored size predicts the size in memory.
-            chunk = group.column(text_index or 0)
-            if (
-                text_index is not None
-                and chunk.has_dictionary_page
-                and chunk.total_uncompressed_size < _SMALL_CHUNK
-            ):
-                reader, rows = dictionary_file, _MAX_BATCH_ROWS
-            else:
-                reader = file
-                rows = request.block_bytes * group.num_rows // max(group.total_byte_size, 1)
-            for batch in reader.iter_batches(
-                min(max(rows, 1), _MAX_BATCH_ROWS), [number], wanted, False
-            ):
+            encoded, size = [], 1
+            for chunk in map(group.column, leaves):
+                is_small = chunk.total_uncompressed_size < _SMALL_CHUNK
+                if chunk.path_in_schema in strings and chunk.has_dictionary_page and is_small:
+                    encoded.append(chunk.path_in_schema)
+                else:
+                    size += chunk.total_uncompressed_size
+            rows = min(max(request.block_bytes * group.num_rows // size, 1), _MAX_BATCH_ROWS)
+            reader = reopen(read_dictionary=tuple(encoded)) if encoded else file
+            for batch in reader.iter_batches(rows, [number], wanted, False):
                 yield from records_of(batch, row, byte_range.file, names, request)
                 row += len(batch)
             if row != total:

@@ -68,12 +68,11 @@ def records_of(
         column = batch[name]
         # The text's UTF-8 is validated later, row by row, so that only the bad records fail.
         (_as_binary(column) if name == request.text else column).validate(full=True)
-    sizes = (
-        _sizes(batch[request.text])
-        if request.text
-        else np.full(len(batch), batch.nbytes // len(batch))
-    )
-    if sizes.max() > LARGEST_RECORD:
+    lengths = {name: _sizes(batch[name]) for name in batch.schema.names}
+    if request.text and lengths[request.text].max() > LARGEST_RECORD:
+        raise too_large(file, f"row {first + lengths[request.text].argmax() + 1}")
+    sizes = sum(lengths.values(), np.zeros(len(batch), np.int64))
+    if not request.text and sizes.mean() > LARGEST_RECORD:
         raise too_large(file, f"row {first + sizes.argmax() + 1}")
     cuts = np.flatnonzero(np.diff((np.cumsum(sizes) - sizes) // request.block_bytes)) + 1
     for start, stop in zip([0, *cuts], [*cuts, len(batch)], strict=True):
@@ -102,7 +101,9 @@ def _as_binary(column: pa.Array) -> pa.Array:
 
 
 def _sizes(column: pa.Array) -> Ints:
-    """The length in bytes of each value, with 0 for null."""
+    """The length in bytes of each value, with 0 for null. For other types than text, the average."""
+    if _value_type(column.type) not in _TEXT_TYPES:
+        return np.full(len(column), column.nbytes // len(column))
     if pa.types.is_dictionary(column.type):
         lengths = pc.binary_length(column.dictionary.cast(pa.large_binary())).take(column.indices)
     else:
