@@ -78,7 +78,7 @@ def test_components_are_those_of_a_plain_search_however_little_a_task_holds(link
         for s in components(tables, len(links), most, repartition)
         for row in s.read().to_pylist()
     ]
-    assert sorted((row["node"], row["root"]) for row in stars) == sorted(
+    assert sorted({(row["node"], row["root"]) for row in stars}) == sorted(
         (node, root) for node, root in label.items() if node != root
     )
 

@@ -127,8 +127,9 @@ def make_catalog(job: Job, parts: Sequence[StoredPart]) -> Catalog:
             taken[source] += getattr(chunk, next((a.unit for a in quota.values()), "documents"))
 
     def share_of_a_task(chunk: StoredChunk) -> float:
-        tuning = job.tuning
-        return max(chunk.size / tuning.group_bytes, chunk.documents / tuning.bucket_documents)
+        # A payload counts twice, since kept columns are copied more often than tokens.
+        tuning, size = job.tuning, chunk.size + chunk.payload.size
+        return max(size / tuning.group_bytes, chunk.documents / tuning.bucket_documents)
 
     groups, sources = list(batches(chunks, share_of_a_task, 1)), np.array([s for s, _ in names])
     return Catalog(chunks, groups, streams, routes, sources, taken)

@@ -46,8 +46,8 @@ class MinHash(Step):
         return replace(documents, signals=documents.signals | signals)
 
 
-def by_cluster(corpus: Corpus, config: DedupConfig, references: Sequence[bool]) -> Corpus:
-    """The corpus with the column `cluster`, and with each cluster's documents in one table.
+def with_clusters(corpus: Corpus, config: DedupConfig, references: Sequence[bool]) -> Corpus:
+    """The corpus with the column `cluster`.
 
     It must still be in the input's order. `references` says which sources are in every scope.
     """
@@ -67,7 +67,11 @@ def by_cluster(corpus: Corpus, config: DedupConfig, references: Sequence[bool]) 
     starts = np.array([batch[0][1].first_ordinal for batch in input_batches(job, catalog)])
     roots = dict(corpus.repartition.by_range((s.read for s in stars), "node", starts, "roots"))
     tables = (lazily(_clustered, table, roots.get(n)) for n, table in enumerate(corpus.tables))
-    return replace(corpus, tables=tables).partitioned("cluster", _cluster_key)
+    return replace(corpus, tables=tables)
+
+
+def cluster_key(table: pa.Table) -> Hashes:
+    return mix("cluster", column(table, "cluster").view(np.uint64))
 
 
 def _links(chunks: list[StoredChunk], scopes: list[list[int]]) -> pa.Table:
@@ -103,7 +107,3 @@ def _clustered(table: pa.Table, roots: Producer | None) -> pa.Table:
         edges = roots()
         cluster[column(edges, "node") - cluster[0]] = column(edges, "root")
     return with_columns(table, cluster=cluster)
-
-
-def _cluster_key(table: pa.Table) -> Hashes:
-    return mix("cluster", column(table, "cluster").view(np.uint64))

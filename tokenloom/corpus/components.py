@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokenloom.arrays import Array, Ints, table_of, to_numpy
+from tokenloom.corpus.groups import cut_overfull
 from tokenloom.corpus.tables import bucket_of
 from tokenloom.executors.repartition import Producer, Repartitioner, lazily, read_all
 from tokenloom.hashing import Hashes, mix
@@ -31,7 +32,7 @@ def components(
     """For each `node` that is not its component's lowest, that one as its `root`.
 
     `links` are about `count` rows of `key` and `node`, and nodes that share a key are connected.
-    A task can hold `most` rows.
+    A task can hold `most` rows. A few nodes of a larger component may be listed more than once.
     """
     steps: Iterable[_Step] = itertools.chain(
         [_sharing], itertools.cycle([_large_star, _small_star])
@@ -40,7 +41,9 @@ def components(
         name, buckets = f"components/{number}", -(-count // most) or 1
         groups = repartition.by(links, partial(bucket_of, _link_key, buckets), buckets, name)
         folder = repartition.scratch / name
-        tasks = (lazily(_apply, table, step, folder / f"edges-{n}") for n, table in groups)
+        # A step needs only the lowest node of each key, which every run of a crowded key has.
+        tables = itertools.chain(*cut_overfull(groups, ("key", "node"), most, repartition, name))
+        tasks = (lazily(_apply, t, step, folder / f"edges-{n}") for n, t in enumerate(tables))
         done = repartition.run(_LABEL, tasks)
         repartition.discard(f"components/{number - 1}")
         edges, count = [segment for segment, _, _ in done], sum(size for _, size, _ in done)

@@ -4,8 +4,11 @@ from types import MappingProxyType
 
 import pyarrow as pa
 
-from tokenloom.arrays import firsts_of, rank_in_group, sorted_by, with_columns
-from tokenloom.corpus.tables import CONTENT, ORIGIN, Corpus, TableStep
+from tokenloom.arrays import with_columns
+from tokenloom.corpus.groups import RANK, group_firsts, map_sorted
+from tokenloom.corpus.tables import CONTENT, ORIGIN, Corpus, TableStep, column, content_key
+
+_SAME = (*CONTENT, "stream", "reason")
 
 
 class NumberCopies(TableStep):
@@ -18,10 +21,10 @@ class NumberCopies(TableStep):
     columns = MappingProxyType({})
 
     def __call__(self, corpus: Corpus) -> Corpus:
-        return corpus.by_content().map(_numbered)
+        order = (*_SAME, "source_rank", *ORIGIN, "arrays_hash", "ordinal")
+        return map_sorted(corpus, "content", content_key, order, _numbered)
 
 
 def _numbered(table: pa.Table) -> pa.Table:
-    same = (*CONTENT, "stream", *{"reason"} & set(table.column_names))
-    table = sorted_by(table, *same, "source_rank", *ORIGIN, "arrays_hash", "ordinal")
-    return with_columns(table, copy=rank_in_group(firsts_of(table, *same)))
+    rank, same = column(table, RANK), (name for name in _SAME if name in table.column_names)
+    return with_columns(table, copy=rank - rank[group_firsts(table, *same)])

@@ -11,20 +11,12 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.arrays import (
-    Array,
-    Ints,
-    firsts_of,
-    rank_in_group,
-    rows_of,
-    sorted_by,
-    to_arrow,
-    with_columns,
-)
+from tokenloom.arrays import Array, Ints, rows_of, to_arrow, with_columns
 from tokenloom.config.job import DedupConfig, Job
-from tokenloom.corpus.clusters import MinHash, by_cluster
+from tokenloom.corpus.clusters import MinHash, cluster_key, with_clusters
+from tokenloom.corpus.groups import group_firsts, group_sizes, map_sorted
 from tokenloom.corpus.losses import MATCH, Losses, count_losses
-from tokenloom.corpus.tables import CONTENT, Corpus, TableStep, column, dropping
+from tokenloom.corpus.tables import CONTENT, Corpus, TableStep, column, content_key, dropping
 from tokenloom.corpus.verdicts import TIES, Barrier
 from tokenloom.errors import JobError
 from tokenloom.executors.repartition import Producer
@@ -60,47 +52,52 @@ class Dedup(TableStep):
         standing = np.where(np.array(corpus.catalog.splits) == "train", _TRAINED, _HELD_OUT)
         same: Sequence[str]
         if config.kind == "near":
-            corpus, same = by_cluster(corpus, config, self.references), ["cluster"]
+            corpus = with_clusters(corpus, config, self.references)
+            name, key, same = "cluster", cluster_key, ["cluster"]
         else:
-            corpus, same = corpus.by_content(), _EQUAL
+            name, key, same = "content", content_key, _EQUAL
         # Clusters have been made within their scope already.
         within_source = config.kind == "exact" and config.scope == "source"
-        return corpus.map(partial(self._choose, ranks, standing, same, within_source), *REASONS)
+        scope = (*same, "writes", "source_rank") if within_source else same
+        text = *scope, "priority", *CONTENT
+        corpus = corpus.map(partial(self._with_priority, ranks, standing))
+        choose = partial(self._choose, same, scope, text)
+        return map_sorted(corpus, name, key, (*text, *_EQUAL, *TIES), choose, *REASONS)
 
-    def _choose(
-        self,
-        ranks: Ints,
-        standing: Ints,
-        same: Sequence[str],
-        within_source: bool,
-        table: pa.Table,
-        *reasons: int,
-    ) -> pa.Table:
-        """Of the documents that agree in the columns `same`, drop all but one, and note its place.
+    def _with_priority(self, ranks: Ints, standing: Ints, table: pa.Table) -> pa.Table:
+        """Splits have not been drawn yet, so a copy counts as held out only if the job says so.
 
-        Splits have not been drawn yet, so a copy counts as held out only if the job says so.
         Otherwise a page with many copies would always end up in `valid`.
         """
         source = column(table, "source")
         writes = ~np.array(self.references)[source]
         priority = ranks[source] + standing[column(table, "stream")] * writes
-        table = with_columns(table, writes=writes.view(np.uint8), priority=priority)
-        scope = ("writes", "source_rank") if within_source else ()
-        text = *same, *scope, "priority", *CONTENT
-        ties = [name for name in TIES if name in table.column_names]
-        table = sorted_by(table, *dict.fromkeys([*text, *_EQUAL, *ties]))
-        rows = np.arange(len(table))
+        return with_columns(table, writes=writes.view(np.uint8), priority=priority.astype(np.int32))
 
-        def first(*columns: str) -> Ints:
-            return rows - rank_in_group(firsts_of(table, *columns))
+    def _choose(
+        self,
+        same: Sequence[str],
+        scope: Sequence[str],
+        text: Sequence[str],
+        table: pa.Table,
+        *reasons: int,
+    ) -> pa.Table:
+        """Of the documents that match, drop all but one, and note its place.
 
-        winner, overall = first(*same, *scope), first(*same)
+        They match if they agree in the columns `scope`, or with a reference in the columns `same`.
+        Those that agree in `text` also have one priority and one text.
+        """
+        first, size = partial(group_firsts, table), partial(group_sizes, table)
+        rows, best, overall = np.arange(len(table)), first(*scope), first(*same)
         # The text that wins is kept once with each of its arrays.
-        winner = np.where(first(*text) == winner, first(*text, *_EQUAL), winner)
-        winner = np.where(column(table, "writes")[overall], winner, overall)
+        winner = np.where(first(*text) == best, first(*text, *_EQUAL), best)
+        sizes = size(*text, *_EQUAL)
+        sizes = np.where(winner == best, (size(*scope) - size(*text) + sizes)[best], sizes)
+        writes = column(table, "writes")[overall]
+        winner, sizes = np.where(writes, winner, overall), np.where(writes, sizes, size(*same))
         lost = (winner != rows) & ~np.array(self.protected)[column(table, "source")]
         is_equal = np.all([column(table, n) == column(table, n)[winner] for n in CONTENT], axis=0)
-        found: dict[str, Array] = {CLUSTER_SIZE: np.bincount(winner)[winner]}
+        found: dict[str, Array] = {CLUSTER_SIZE: sizes}
         for name, own in zip(MATCH, ("file", "record"), strict=True):
             found[name] = np.where(lost, column(table, own)[winner], -1)
         table = dropping(table, lost, np.where(is_equal, *reasons))

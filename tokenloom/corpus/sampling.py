@@ -14,6 +14,7 @@ import pyarrow as pa
 from tokenloom.arrays import Ints, rows_of
 from tokenloom.config.amounts import MEASURES, Measure
 from tokenloom.corpus.tables import CONTENT, Corpus, column, is_kept, times_of
+from tokenloom.executors.repartition import lazily
 from tokenloom.hashing import mix
 
 KEY_BITS = 60
@@ -58,11 +59,22 @@ def sample_keys(table: pa.Table) -> Ints:
 
 def totals(corpus: Corpus) -> dict[Measure, Ints]:
     """The size of each stratum of a stored corpus in each measure, with its repeats."""
+    return _measured(corpus)[0]
+
+
+def table_sizes(corpus: Corpus) -> dict[int, int]:
+    """How many documents each table of a stored corpus stands for, with their repeats."""
+    return _measured(corpus)[1]
+
+
+def _measured(corpus: Corpus) -> tuple[dict[Measure, Ints], dict[int, int]]:
     if "totals" not in corpus.memo:
-        strata = Strata.of(corpus)
-        nothing = np.zeros((len(MEASURES), len(strata)), np.int64)
-        sums = corpus.sum(partial(_totals, strata), nothing)
-        corpus.memo["totals"] = dict(zip(MEASURES, sums, strict=True))
+        strata, sizes = Strata.of(corpus), {}
+        sums = np.zeros((len(MEASURES), len(strata)), np.int64)
+        tasks = (lazily(partial(_totals, strata), table) for table in corpus.tables)
+        for number, own in corpus.repartition.executor.run(tasks):
+            sums, sizes[number] = sums + own, int(own[MEASURES.index("documents")].sum())
+        corpus.memo["totals"] = dict(zip(MEASURES, sums, strict=True)), sizes
     return corpus.memo["totals"]
 
 

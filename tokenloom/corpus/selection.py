@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from tokenloom.arrays import expand, rows_of, with_columns
 from tokenloom.corpus.losses import Losses, count_losses
-from tokenloom.corpus.sampling import totals
+from tokenloom.corpus.sampling import table_sizes, totals
 from tokenloom.corpus.tables import Corpus, TableStep, times_of
 from tokenloom.executors.repartition import lazily
 from tokenloom.storage.location import Location
@@ -31,12 +31,12 @@ def select(corpus: Corpus, steps: Sequence[TableStep], keep_in: Location) -> tup
     for number, source in enumerate(counts):
         source.update({"documents": int(documents[number]), "tokens": int(tokens[number])})
     # Repeats make a table larger, so its epochs are dealt to several tasks.
-    tables, has_epochs = list(corpus.tables), corpus.epochs.max() > 1
-    portions = corpus.buckets_for(-(-int(documents.sum()) // max(len(tables), 1)))
+    has_epochs, sizes = corpus.epochs.max() > 1, table_sizes(corpus)
+    portions = [corpus.buckets_for(sizes[n]) if has_epochs else 1 for n in range(len(sizes))]
     survivors = (
-        lazily(_survivors, table, portion, portions, has_epochs)
-        for table in tables
-        for portion in range(portions)
+        lazily(_survivors, table, portion, count, has_epochs)
+        for table, count in zip(corpus.tables, portions, strict=True)
+        for portion in range(count)
     )
     return replace(corpus, tables=survivors), losses
 

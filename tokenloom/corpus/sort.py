@@ -3,6 +3,7 @@
 A sample of the rows gives the cuts between partitions, and each partition is sorted by one task.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,11 +12,13 @@ import pyarrow as pa
 
 from tokenloom.arrays import Array, Ints, one_chunk, sorted_by
 from tokenloom.corpus.tables import Corpus
-from tokenloom.executors.repartition import PARTITION, Producer, lazily
+from tokenloom.executors.repartition import PARTITION, Groups, Producer, Repartitioner, lazily
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import Segment, store
 
 _SAMPLES_PER_PARTITION = 32
+Orders = Callable[[pa.Table], Array]
+"""Gives a NumPy string for each row, by which the rows sort."""
 
 
 @dataclass(frozen=True)
@@ -27,12 +30,19 @@ class SortedRun:
     last: bytes
 
 
+def order_strings(words: list[Array]) -> Array:
+    """NumPy strings that sort as rows of these whole numbers do."""
+    matrix = np.empty((len(words[0]), len(words)), ">u8")
+    for number, each in enumerate(words):
+        matrix[:, number] = each.astype(np.uint64) ^ np.uint64((each.dtype.kind == "i") << 63)
+    return matrix.view(f"S{8 * len(words)}")[:, 0]
+
+
 def order_column(words: list[Array]) -> pa.Array:
-    """A column of bytes that sorts as rows of these unsigned numbers do."""
-    matrix = np.stack([each.astype(np.uint64) for each in words], axis=1).astype(">u8")
-    return pa.Array.from_buffers(
-        pa.binary(8 * len(words)), len(matrix), [None, pa.py_buffer(matrix)]
-    )
+    """`order_strings` as a column of bytes."""
+    strings = order_strings(words)
+    buffers = [None, pa.py_buffer(strings.view(np.uint8))]
+    return pa.Array.from_buffers(pa.binary(strings.itemsize), len(strings), buffers)
 
 
 def orders_of(table: pa.Table) -> Array:
@@ -44,27 +54,35 @@ def orders_of(table: pa.Table) -> Array:
 
 def sort(tables: list[Producer], corpus: Corpus) -> list[SortedRun]:
     """All the rows in the order of their `order`, which no two of them share."""
-    repartition, cuts = corpus.repartition, np.empty(0, "S1")
-    if len(tables) > 1:
-        spacing = repartition.task_bytes / 2 / _SAMPLES_PER_PARTITION
-        tasks = (lazily(_sample, table, spacing, seed) for seed, table in enumerate(tables))
-        samples = np.sort(np.concatenate(corpus.run("sampling", tasks)))
-        cuts = samples[_SAMPLES_PER_PARTITION::_SAMPLES_PER_PARTITION]
-    groups = repartition.by(tables, partial(_partition_of, cuts), len(cuts) + 1, "order")
+    repartition = corpus.repartition
+    groups = by_order(tables, orders_of, repartition.task_bytes / 2, repartition, "order")
     sorting = (lazily(_sort, table, repartition.scratch / "sorted" / str(n)) for n, table in groups)
     runs = list(filter(None, corpus.run("sorting", sorting)))
     repartition.discard("order")
     return runs
 
 
-def _sample(table: pa.Table, spacing: float, seed: int) -> Array:
+def by_order(
+    tables: list[Producer], orders: Orders, size: float, repartition: Repartitioner, name: str
+) -> Groups:
+    """Partitions of about `size` bytes, each with a range of the `orders`, and not yet sorted."""
+    cuts = np.empty(0, "S1")
+    if len(tables) > 1:
+        spacing = size / _SAMPLES_PER_PARTITION
+        tasks = (lazily(_sample, table, orders, spacing, seed) for seed, table in enumerate(tables))
+        samples = np.sort(np.concatenate(repartition.run("order: sampling", tasks)))
+        cuts = samples[_SAMPLES_PER_PARTITION::_SAMPLES_PER_PARTITION]
+    return repartition.by(tables, partial(_partition_of, orders, cuts), len(cuts) + 1, name)
+
+
+def _sample(table: pa.Table, orders: Orders, spacing: float, seed: int) -> Array:
     """About one row for each `spacing` bytes. Which they are changes only where the cuts fall."""
     share = table.nbytes / max(len(table), 1) / spacing
-    return orders_of(table)[np.random.default_rng(seed).random(len(table)) < share]
+    return orders(table)[np.random.default_rng(seed).random(len(table)) < share]
 
 
-def _partition_of(cuts: Array, table: pa.Table) -> Ints:
-    return np.searchsorted(cuts, orders_of(table), "right")
+def _partition_of(orders: Orders, cuts: Array, table: pa.Table) -> Ints:
+    return np.searchsorted(cuts, orders(table), "right")
 
 
 def _sort(table: pa.Table, to: Location) -> SortedRun | None:

@@ -10,6 +10,7 @@ own, so neighbouring steps run in one task until the rows have to be repartition
 | `source_rank` | The index of its source's name in sorted order. |
 | `ordinal`; `group`, `chunk`, `row` | Its place in the input's order; its place in the parts. |
 | `length`, `stream`, `route` | Its tokens, its stream, and its row of `Catalog.routes`. |
+| `kept_bytes`, `kept_text_bytes` | The size of its kept columns and of its kept text, if any are kept. |
 | `source`, `file`, `record`, `bytes`, `reason` | Only if a step asks for `DETAILS`. |
 
 A dropped document keeps its row until the drops have been counted, with a `reason` that is not 0.
@@ -28,7 +29,7 @@ from tokenloom.config.job import Job
 from tokenloom.corpus.catalog import Catalog, StoredChunk
 from tokenloom.dataset.manifest import SourceCounts
 from tokenloom.executors.repartition import Producer, Repartitioner, batches, lazily, read_all
-from tokenloom.hashing import Hashes
+from tokenloom.hashing import Hashes, mix
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import Segment, store
 
@@ -97,18 +98,11 @@ class Corpus:
         tables = list(tables) if isinstance(self.tables, list) else tables
         return replace(self, tables=tables, reasons=(*self.reasons, *reasons))
 
-    def partitioned(self, name: str, key: Callable[[pa.Table], Hashes], buckets: int = 0) -> Self:
+    def partitioned(self, name: str, key: Callable[[pa.Table], Hashes], buckets: int) -> Self:
         """With the rows moved so that each table has a range of the uniform `key`, in its order."""
-        if self.partitioned_by == name:
-            return self
-        buckets = buckets or self.buckets_for(self.catalog.documents)
         groups = self.repartition.by(self.tables, partial(bucket_of, key, buckets), buckets, name)
         tables = (table for _, table in groups)
         return replace(self, tables=tables, partitioned_by=name)
-
-    def by_content(self) -> Self:
-        """With all documents of one text in one table."""
-        return self.partitioned("content", partial(column, name=CONTENT[0]))
 
     def stored(self) -> Self:
         """With the work so far done and written to scratch, to be read more than once."""
@@ -149,6 +143,14 @@ def column(table: pa.Table, name: str) -> Array:
 
 def is_kept(table: pa.Table) -> Array:
     return column(table, "reason") == 0
+
+
+def content_key(table: pa.Table) -> Hashes:
+    """A hash in which all kept documents of one text agree. Dropped ones need not meet."""
+    key = column(table, CONTENT[0])
+    if "reason" not in table.column_names or (kept := is_kept(table)).all():
+        return key
+    return np.where(kept, key, mix("ordinal", column(table, "ordinal").view(np.uint64)))
 
 
 def times_of(table: pa.Table) -> Array:

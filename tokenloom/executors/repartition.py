@@ -6,7 +6,7 @@ The next pass reads the segments of one way, and splits them again. So a task ma
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -24,9 +24,52 @@ from tokenloom.storage.segments import Segment, SegmentWriter
 T = TypeVar("T")
 Producer = Callable[[], pa.Table]
 """A table that has not been made or read yet. It travels to the task that calls it."""
-Groups = Iterable[tuple[int, Producer]]
+Groups = Iterable[tuple[int, "Partition"]]
+Weigh = Callable[[pa.Table], Ints]
 PARTITION = "partition"
 """The column that `Repartitioner.by` adds."""
+
+
+@dataclass(frozen=True)
+class Partition:
+    """The `Producer` of one group's rows. A group that is too large can be read in `slices`."""
+
+    segments: list[Segment]
+    weight: float = 0
+    """How many rows the segments have, unless the caller weighed them in another way."""
+    unmoved: Sequence[Producer] = ()
+    """In place of segments, the tables of an only group, which no pass has stored or weighed."""
+
+    def __call__(self) -> pa.Table:
+        return pa.concat_tables([table() for table in self.unmoved] or read_all(self.segments))
+
+    @property
+    def size(self) -> int:
+        return sum(segment.size for segment in self.segments)
+
+    def slices(self, most: float) -> Iterator["Partition"]:
+        """The rows in order, about `most` bytes or one task's table at a time."""
+        yield from (Partition([], unmoved=[table]) for table in self.unmoved)
+        size = self.size
+        for batch in batches(self.segments, lambda segment: segment.size, most):
+            yield Partition(batch, self.weight * Partition(batch).size / size)
+
+
+@dataclass(frozen=True)
+class _Pass:
+    """What a pass wrote. It makes each group's list of segments only when that is asked for."""
+
+    files: dict[int, list[tuple[Location, Array]]]
+    """For each group of the pass before, the files that were made of it, with their indexes."""
+    weights: dict[int, Ints]
+    """For each group of the pass before, the weight of each way."""
+
+    def __iter__(self) -> Iterator[tuple[int, Partition]]:
+        for parent, own in self.files.items():
+            weights = self.weights[parent].tolist()
+            for way, weight in enumerate(weights):
+                if segments := [Segment(f, *i[way].tolist()) for f, i in own if i[way, 1]]:
+                    yield parent * len(weights) + way, Partition(segments, weight)
 
 
 @dataclass(frozen=True)
@@ -38,28 +81,33 @@ class Repartitioner:
     report: Reporter
 
     def __call__(
-        self, producers: Iterable[Producer], column: str, groups: int, name: str
+        self,
+        producers: Iterable[Producer],
+        column: str,
+        groups: int,
+        name: str,
+        weigh: Weigh | None = None,
     ) -> Groups:
         """All rows with the same value of `column`, which is below `groups`, as one table each.
 
-        Groups come in rising order, leaving out empty ones, and can be gone through once. They are
-        stored under `name` until `discard`. One group needs no pass.
+        Groups come in rising order, leaving out empty ones, and rows keep their order. They are
+        stored under `name` until `discard`. `weigh` gives each row's share of its group's `weight`.
+        Without it, one group needs no pass.
         """
-        if groups == 1:
+        if groups == 1 and not weigh:
             every = list(producers)
-            return [(0, partial(_concatenated, every))] if every else []
+            return [(0, Partition([], unmoved=every))] if every else []
         passes = next(n for n in range(1, 64) if self.fan_out**n >= groups)
         ways = next(n for n in range(2, self.fan_out + 1) if n**passes >= groups)
-        work: Groups = ((0, producer) for producer in producers)
+        work: Iterable[tuple[int, Producer]] = ((0, producer) for producer in producers)
         for level in range(passes):
-            folder = self.scratch / name / str(level)
             label = f"repartition: by {name}, pass {level + 1} of {passes}"
-            files = self._spread(work, column, ways ** (passes - 1 - level), ways, folder, label)
+            split = partial(_partition, column, ways ** (passes - 1 - level), ways, weigh)
+            made = self._spread(work, split, self.scratch / name / str(level), label)
             if level:
                 self.discard(f"{name}/{level - 1}")
-            last = level == passes - 1
-            work = _collect(files, folder, ways, None if last else self.task_bytes)
-        return work
+            work = ((n, each) for n, group in made for each in group.slices(self.task_bytes))
+        return made
 
     def by(
         self, producers: Iterable[Producer], key: Callable[[pa.Table], Ints], groups: int, name: str
@@ -81,18 +129,27 @@ class Repartitioner:
         (self.scratch / name).remove_tree()
 
     def _spread(
-        self, work: Groups, column: str, divisor: int, ways: int, folder: Location, label: str
-    ) -> list[tuple[int, Array]]:
-        """For each task, the group of the pass before that it read, and its file's index."""
+        self,
+        work: Iterable[tuple[int, Producer]],
+        split: Callable[[Producer, Location], tuple[Array, Ints]],
+        folder: Location,
+        label: str,
+    ) -> _Pass:
+        """One pass. Each table of `work` comes with the group of the pass before that it is of."""
         parents = []
 
-        def tasks() -> Iterator[Callable[[], Array]]:
+        def tasks() -> Iterator[Callable[[], tuple[Array, Ints]]]:
             for number, (parent, producer) in enumerate(work):
                 parents.append(parent)
-                yield partial(_partition, producer, column, divisor, ways, folder / str(number))
+                yield partial(split, producer, folder / str(number))
 
-        indexes = self.run(label, tasks())
-        return list(zip(parents, indexes, strict=True))
+        indexes, totals, files = {}, dict[int, Ints](), defaultdict(list)
+        for number, (index, weights) in self.report.counting(label, self.executor.run(tasks())):
+            indexes[number] = index
+            totals[parents[number]] = weights + totals.get(parents[number], 0)
+        for number, parent in enumerate(parents):
+            files[parent].append((folder / str(number), indexes[number]))
+        return _Pass(files, totals)
 
 
 def lazily(function: Callable[..., T], table: Producer, *arguments: Any) -> Callable[[], T]:
@@ -133,34 +190,16 @@ def _range_of(column: str, starts: Ints, table: pa.Table) -> Ints:
     return np.searchsorted(starts, to_numpy(table[column]), "right") - 1
 
 
-def _partition(producer: Producer, column: str, divisor: int, ways: int, to: Location) -> Array:
-    """Returns each way's start, stop and checksum; zeros where it has no rows."""
+def _partition(
+    column: str, divisor: int, ways: int, weigh: Weigh | None, producer: Producer, to: Location
+) -> tuple[Array, Ints]:
+    """Returns each way's start, stop and checksum, and its weight; zeros where it has no rows."""
     table = producer().combine_chunks()
-    index = np.zeros((ways, 3), np.uint64)
+    index, weights = np.zeros((ways, 3), np.uint64), np.zeros(ways, np.int64)
     with to.create() as file:
         writer = SegmentWriter(to, file)
         for way, rows in groups_of((to_numpy(table[column]) // divisor % ways).astype(np.uint8)):
-            segment = writer.add(table.take(to_arrow(rows)))
+            own = table if len(rows) == len(table) else table.take(to_arrow(rows))
+            segment, weights[way] = writer.add(own), weigh(own).sum() if weigh else len(rows)
             index[way] = np.array([segment.start, segment.stop, segment.checksum], np.uint64)
-    return index
-
-
-def _collect(
-    files: list[tuple[int, Array]], folder: Location, ways: int, most: int | None
-) -> Groups:
-    by_parent = defaultdict(list)
-    for number, (parent, index) in enumerate(files):
-        by_parent[parent].append((folder / str(number), index))
-    for parent, own in by_parent.items():
-        for way in range(ways):
-            segments = (Segment(file, *index[way].tolist()) for file, index in own if index[way, 1])
-            for batch in batches(segments, lambda segment: segment.size, most or np.inf):
-                yield parent * ways + way, partial(_read, batch)
-
-
-def _read(segments: list[Segment]) -> pa.Table:
-    return pa.concat_tables(read_all(segments))
-
-
-def _concatenated(producers: list[Producer]) -> pa.Table:
-    return pa.concat_tables([producer() for producer in producers])
+    return index, weights
