@@ -1,7 +1,10 @@
 """The columns of a dataset of documents, and the hash of them that its digest is made from."""
 
 import hashlib
+import tempfile
 from collections.abc import Collection, Iterable
+from contextlib import ExitStack
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +16,7 @@ from tokenloom.readers.values import python_values
 CONTENT_COLUMNS = ("text", "messages", "tools", "prompt", "completion")
 """What a document consists of. A dataset has `text`, and the others if a source gives them."""
 _RESERVED = ("source", "file", "record", "epoch")
+_HELD_BYTES = 2**26
 
 
 def column_name(kept: str, content: Collection[str]) -> str:
@@ -21,22 +25,35 @@ def column_name(kept: str, content: Collection[str]) -> str:
     return f"kept_{kept}" if clashes else kept
 
 
-def hash_content(table: pa.Table, content: Iterable[str]) -> str:
-    """The SHA-256 of a shard's content columns, as `docs/format.md` specifies it."""
-    total = hashlib.sha256()
-    for name in content:
-        column = table[name]
-        if column.null_count == len(
-            column
-        ):  # It may be there only for documents that were dropped.
-            continue
-        if name == "messages":
-            chats = python_values(column)
-            column = pa.array(
-                [None if c is None else canonical_json(c) for c in chats], pa.large_binary()
-            )
-        data, offsets = from_strings(column := one_chunk(column.cast(pa.large_binary())))
-        total.update(name.encode())
-        total.update(np.where(column.is_valid(), np.diff(offsets), -1).astype("<i8").data)
-        total.update(data.data)
+def hash_content(tables: Iterable[pa.Table], content: Collection[str]) -> str:
+    """The SHA-256 of a shard's content columns, as `docs/format.md` specifies it.
+
+    `tables` are the shard's rows in order. The hash takes a column's lengths before its values, so
+    both wait until the end, in temporary files if they are large.
+    """
+    total, filled = hashlib.sha256(), set()
+    with ExitStack() as stack:
+        spool = partial(tempfile.SpooledTemporaryFile, _HELD_BYTES)
+        waiting = {name: [stack.enter_context(spool()) for _ in range(2)] for name in content}
+        for table in tables:
+            for name, (lengths, values) in waiting.items():
+                data, offsets = from_strings(column := _as_bytes(name, table[name]))
+                lengths.write(np.where(column.is_valid(), np.diff(offsets), -1).astype("<i8").data)
+                values.write(data.data)
+                if column.null_count < len(column):
+                    filled.add(name)
+        # A column may be there only for documents that were dropped.
+        for name in filter(filled.__contains__, content):
+            total.update(name.encode())
+            for file in waiting[name]:
+                file.seek(0)
+                while block := file.read(2**20):
+                    total.update(block)
     return total.hexdigest()
+
+
+def _as_bytes(name: str, column: pa.ChunkedArray) -> pa.Array:
+    if name != "messages":
+        return one_chunk(column.cast(pa.large_binary()))
+    chats = [None if chat is None else canonical_json(chat) for chat in python_values(column)]
+    return pa.array(chats, pa.large_binary())

@@ -11,7 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenloom.dataset.manifest import FINAL_TEXT, Manifest, array_file, damaged, shard_files
+from tokenloom.dataset.manifest import (
+    FINAL_TEXT,
+    Manifest,
+    array_file,
+    damaged,
+    kept_column,
+    shard_files,
+)
 from tokenloom.storage.location import Location
 
 _OPEN_MAPS = 256
@@ -155,6 +162,13 @@ class Shards:
                 yield pq.ParquetFile(data, pre_buffer=False)
         except (pa.ArrowException, OSError):
             raise damaged(self.folder / name) from None
+
+    def entries(self, shard: int) -> Any:
+        """A shard's document table without its kept columns, which may be of any size."""
+        left_out = {FINAL_TEXT, *map(kept_column, self.manifest["columns"])}
+        with self.table_file(shard) as file:
+            columns = [name for name in file.schema_arrow.names if name not in left_out]
+            return file.read(columns, use_threads=False).combine_chunks()
 
     def _table(self, shard: int, columns: list[str] | None = None) -> Any:
         with self.table_file(shard) as file:

@@ -79,12 +79,15 @@ def _check_tables(folder: Location, manifest: Manifest, damaged: set[str]) -> It
             if (file := format.shard_files(shard["name"], manifest["arrays"])[-1]) in damaged:
                 continue
             if manifest["arrays"]:
-                table = shards.table(number)
+                table = shards.entries(number)
+                count = len(table)
                 sums = [format.sha256_of_ints(to_numpy(table[k])) for k in ("position", "length")]
                 due = [shard.get("starts"), shard.get("lengths")]
             else:
                 with shards.table_file(number) as parquet:
-                    table = parquet.read(manifest["content"])
-                sums, due = [hash_content(table, manifest["content"])], [shard.get("texts")]
-            if len(table) != shard["documents"] or sums != due:
+                    content, count = manifest["content"], parquet.metadata.num_rows
+                    groups = range(parquet.num_row_groups)
+                    tables = (parquet.read_row_group(group, content) for group in groups)
+                    sums, due = [hash_content(tables, content)], [shard.get("texts")]
+            if count != shard["documents"] or sums != due:
                 yield f"{folder / file}: its documents are not the ones that the digest covers."

@@ -9,6 +9,7 @@ import pyarrow as pa
 from tokenloom.arrays import Array, groups_of, table_of
 from tokenloom.document import LOSS_MASK
 from tokenloom.parts.blocks import dump_block
+from tokenloom.parts.kept import kept_sizes
 from tokenloom.parts.part import LENGTH, PartWriter, Summary, Tally
 from tokenloom.readers.units import Block
 from tokenloom.steps.documents import Documents
@@ -39,6 +40,7 @@ def append(documents: Documents, part: PartWriter, carried: Collection[str] | No
         "length": documents.sizes("tokens"),
         "bytes": documents.sizes("bytes"),
         "label": _labels(documents, summary),
+        **kept_sizes(documents),
     }
     for name, lists in list(arrays.items())[1:]:
         table[LENGTH + name] = lengths = lengths_of(lists)

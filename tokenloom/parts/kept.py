@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tokenloom.arrays import Ints, from_strings, to_numpy
 from tokenloom.dataset.manifest import FINAL_TEXT
 from tokenloom.hashing import fingerprint
-from tokenloom.parts.part import KEPT, Summary
+from tokenloom.parts.part import KEPT, KEPT_SIZES, Summary
 from tokenloom.readers.base import Column, as_list
 from tokenloom.readers.values import room_to_recurse
 from tokenloom.steps.documents import Documents
@@ -47,6 +48,16 @@ class Keep(Step):
 
 def keep_column(documents: Documents, name: str, column: Column) -> None:
     documents.ledger.payload[KEPT + name], documents.ledger.types[name] = _to_text(column)
+
+
+def kept_sizes(documents: Documents) -> dict[str, Ints]:
+    """The document table's columns `KEPT_SIZES`, by which a sink knows how much it can hold."""
+    kept = {name: c for name, c in documents.ledger.payload.items() if name.startswith(KEPT)}
+    sizes = np.zeros((2, len(documents)), np.int64)
+    for name, column in kept.items():
+        lengths = np.diff(from_strings(column)[1]) * to_numpy(column.is_valid().cast(pa.uint8()))
+        sizes[int(name == KEPT + FINAL_TEXT)] += lengths
+    return dict(zip(KEPT_SIZES, sizes, strict=True)) if kept else {}
 
 
 def _to_text(column: Column) -> tuple[pa.LargeStringArray, set[str]]:

@@ -21,7 +21,7 @@ from tokenloom.steps.step import Recipe
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import DamagedError, Segment, SegmentWriter
 
-VERSION = "4"
+VERSION = "5"
 """Change this with any change to what a part holds, so that older parts are not reused."""
 
 # The prefixes of columns' names.
@@ -31,6 +31,9 @@ LENGTH = "length:"
 """Of every array in the payload, and of all but the first in the document table."""
 KEPT = "kept:"
 """In the payload: a column that the output keeps."""
+
+KEPT_SIZES = ("kept_bytes", "kept_text_bytes")
+"""In the document table of a chunk that keeps any: the size of the kept columns, and of the text."""
 
 Label = tuple[str | None, str | None]
 """The split and the stream that a step gave a document."""
@@ -127,7 +130,7 @@ class PartWriter:
             self._segments.write(values[offsets[0] : offsets[-1]].view(np.uint8).data)
         self._tables.append(table)
         self._payloads.append(with_columns(payload, **places))
-        self._hold(self._payloads[-1].nbytes)
+        self._hold(table.nbytes + self._payloads[-1].nbytes)
 
     def add_block(self, data: bytes) -> None:
         """Store a block for the next stage, which gets it from `read_blocks`."""

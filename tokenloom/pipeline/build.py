@@ -18,6 +18,7 @@ from tokenloom.errors import TokenloomError
 from tokenloom.executors.repartition import Repartitioner
 from tokenloom.executors.shared import Engines
 from tokenloom.parts.kept import kept_types
+from tokenloom.parts.part import KEPT_SIZES
 from tokenloom.pipeline import preflight
 from tokenloom.pipeline.contamination import write_contamination
 from tokenloom.pipeline.dropped import Sample, dropped_by_steps, write_dropped
@@ -86,6 +87,8 @@ def build(
 def selected(plan: Plan, parts: Parts, repartition: Repartitioner) -> tuple[Corpus, Losses]:
     """The documents to write, after the plan's `table_steps`. Brings the parts' counts up to date."""
     columns = dict(plan.sink.columns)
+    if any(part.summary.types for part in parts.parts):
+        columns |= dict.fromkeys(KEPT_SIZES, 0)
     for step in plan.table_steps:
         columns |= step.columns
     catalog = make_catalog(plan.job, parts.parts)

@@ -1,12 +1,14 @@
 """What the pipeline needs of a sink, which turns the selected documents into a dataset's shards."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from tokenloom.arrays import Array, Ints
 from tokenloom.config.source import SourceConfig
@@ -16,7 +18,7 @@ from tokenloom.dataset.manifest import ShardEntry
 from tokenloom.executors.repartition import Producer
 from tokenloom.sinks.layout import ArrayLayout
 from tokenloom.steps.step import Step
-from tokenloom.storage.checksums import FileSum
+from tokenloom.storage.checksums import FileSum, SummedFolder
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import Segment
 
@@ -73,9 +75,29 @@ class ShardWriter:
     files: Segment
     """A table of the source and the name of each input file."""
 
-    def write(self, shard: Shard, arrays: Mapping[str, Array], pieces: pa.Table) -> WrittenShard:
-        """`arrays` are filled already, and `pieces` have their kept columns and provenance."""
+    def write(
+        self, shard: Shard, arrays: Mapping[str, Array], row_groups: Iterable[pa.Table]
+    ) -> WrittenShard:
+        """`row_groups` are the pieces in order of position, with their kept columns and provenance.
+
+        `arrays` are filled once all of them have been drawn.
+        """
         raise NotImplementedError
+
+
+@contextmanager
+def table_file(folder: SummedFolder, name: str, **options: Any) -> Iterator[Callable[..., None]]:
+    """Yields `ParquetWriter.write_table` for a shard's table, whose schema is the first one's."""
+    options |= {"compression": "zstd", "use_dictionary": ["source", "file"], "store_schema": False}
+    with folder.create(name) as file, ExitStack() as stack:
+        writer = None
+
+        def write(table: pa.Table, row_group_size: int | None = None) -> None:
+            nonlocal writer
+            writer = writer or stack.enter_context(pq.ParquetWriter(file, table.schema, **options))
+            writer.write_table(table, row_group_size)
+
+        yield write
 
 
 class Sink:

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from types import MappingProxyType
@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
-from tokenloom.arrays import Array, Ints, offsets_of, sorted_by, with_columns
+from tokenloom.arrays import Array, Ints, offsets_of, with_columns
 from tokenloom.config.pack import PackConfig
 from tokenloom.config.source import SourceConfig
 from tokenloom.corpus.catalog import StoredChunk, StoredPart
@@ -23,9 +22,10 @@ from tokenloom.dataset.manifest import DOCUMENTS_VERSION, ShardEntry, shard_file
 from tokenloom.executors.repartition import Producer
 from tokenloom.parts.kept import TYPES, from_text
 from tokenloom.parts.part import KEPT
-from tokenloom.sinks.base import Packed, Shard, ShardWriter, Sink, WrittenShard
+from tokenloom.sinks.base import Packed, Shard, ShardWriter, Sink, WrittenShard, table_file
 from tokenloom.sinks.gather import text_of
 from tokenloom.sinks.layout import ArrayLayout
+from tokenloom.sinks.row_groups import kept_bytes
 from tokenloom.sinks.structure import FINAL, MESSAGE_KEY, KeepChat, KeepCompletion
 from tokenloom.steps.step import Step
 from tokenloom.storage.checksums import SummedFolder
@@ -113,33 +113,40 @@ class _Writer(ShardWriter):
     message: dict[str, str]
     """The type of each key of a message. Those with nested or mixed values are `json`."""
 
-    def write(self, shard: Shard, arrays: Mapping[str, Array], pieces: pa.Table) -> WrittenShard:
-        pieces, (content, kept) = sorted_by(pieces, "position"), _names(self)
+    def write(
+        self, shard: Shard, arrays: Mapping[str, Array], row_groups: Iterable[pa.Table]
+    ) -> WrittenShard:
+        folder, files, counts = SummedFolder(self.output), self.files.read(), Counter[str]()
+
+        def written() -> Iterator[pa.Table]:
+            with table_file(
+                folder, shard_files(shard.name, {})[0], write_statistics=False
+            ) as write:
+                for pieces in row_groups:
+                    table, size = self._table(pieces, files), int(kept_bytes(pieces).sum())
+                    write(table, max(_ROW_GROUP_BYTES * len(table) // (size + 64 * len(table)), 1))
+                    counts["documents"] += len(table)
+                    counts["bytes"] += pc.sum(pc.binary_length(table["text"])).as_py()
+                    yield table
+
+        texts = hash_content(written(), _names(self)[0])
+        entry = ShardEntry(name=shard.name, position=0, size=0, documents=counts["documents"])
+        entry["texts"], entry["bytes"] = texts, counts.pop("bytes")
+        return WrittenShard(entry, folder.sums, counts)
+
+    def _table(self, pieces: pa.Table, files: pa.Table) -> pa.Table:
+        content, kept = _names(self)
         columns = {name: pieces[KEPT + FINAL + name] for name in content}
         if "messages" in columns:
             columns["messages"] = self._messages(columns["messages"])
         for name in kept:
             columns[column_name(name, content)] = from_text(pieces[KEPT + name], self.kept[name])
-        files = self.files.read().take(pieces["file"])
+        files = files.take(pieces["file"])
         columns |= {"source": files["source"], "file": files["file"]}
         columns |= {
             name: pieces[name] for name in ("record", "epoch") if name in pieces.column_names
         }
-        table, folder = pa.table(columns), SummedFolder(self.output)
-        with folder.create(shard_files(shard.name, {})[0]) as file:
-            pq.write_table(
-                table,
-                file,
-                row_group_size=max(_ROW_GROUP_BYTES * len(table) // table.nbytes, 1),
-                compression="zstd",
-                use_dictionary=["source", "file"],
-                write_statistics=False,
-                store_schema=False,
-            )
-        entry = ShardEntry(name=shard.name, position=0, size=0, documents=len(table))
-        entry["texts"] = hash_content(table, content)
-        entry["bytes"] = pc.sum(pc.binary_length(table["text"])).as_py()
-        return WrittenShard(entry, folder.sums, Counter(documents=len(table)))
+        return pa.table(columns)
 
     def _messages(self, chats: pa.ChunkedArray) -> pa.Array:
         def stored(message: dict[str, Any]) -> dict[str, Any]:

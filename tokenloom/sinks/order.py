@@ -10,10 +10,11 @@ from tokenloom.arrays import Ints, offsets_of, sorted_by, with_columns
 from tokenloom.corpus.tables import ADDRESS, CONTENT, Corpus, column
 from tokenloom.executors.repartition import Producer
 from tokenloom.hashing import Hashes, mix
+from tokenloom.parts.part import KEPT_SIZES
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import Segment, store
 
-_PLACED = ("stream", "length", "epoch", "lost", *ADDRESS)
+_PLACED = ("stream", "length", "epoch", "lost", *KEPT_SIZES, *ADDRESS)
 """The columns that packing needs, where the job has them."""
 
 

@@ -2,7 +2,8 @@
 
 A small job on a local disk gathers each shard straight from the mapped parts. A larger one would
 seek all over them. So its pieces are sent to their part groups, pick up their tokens there, and
-are then repartitioned by shard.
+are then repartitioned by shard. Either way a task holds its shard's arrays, and a few row groups of
+its table.
 """
 
 from collections.abc import Callable, Iterator
@@ -11,15 +12,23 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.arrays import Array, rows_of, to_numpy
+from tokenloom.arrays import Array, Ints, rows_of, to_numpy
 from tokenloom.corpus.catalog import StoredChunk
 from tokenloom.corpus.tables import Corpus
 from tokenloom.errors import TokenloomError
-from tokenloom.executors.repartition import Producer
+from tokenloom.executors.repartition import Partition, Producer
 from tokenloom.sinks.base import Shard, ShardWriter, WrittenShard
 from tokenloom.sinks.gather import checking_on_error, gather, unload, with_arrays
+from tokenloom.sinks.layout import ArrayLayout
+from tokenloom.sinks.row_groups import by_position, in_row_groups, kept_bytes
+from tokenloom.storage.location import Location
 
 Task = Callable[[], WrittenShard]
+_SLICE_BYTES = 96 * 2**20
+"""How much of a partition is read at a time. An ordinary part group's pieces are one slice."""
+_LOADED_PIECE_BYTES = 88
+_LEEWAY = 1.25
+"""By how much a part group's pieces may outweigh `group_bytes`, before a second task reads it."""
 
 
 def write_shards(
@@ -51,21 +60,31 @@ def _repartitioned(
 ) -> Iterator[Task]:
     groups, repartition = corpus.catalog.groups, corpus.repartition
 
-    def portions(group: list[StoredChunk]) -> list[slice]:
-        """A part group whose documents are repeated is too much for one task."""
-        repeats = sum(chunk.size * int(corpus.epochs[chunk.source] - 1) for chunk in group)
-        count = 1 + repeats // max(repartition.task_bytes, *(chunk.size for chunk in group))
+    def portions(pieces: Partition) -> list[slice]:
+        """Repeats, and the kept columns of a document's many pieces, can be too much for a task."""
+        count = 1 + int(pieces.weight / _LEEWAY / max(repartition.task_bytes, largest))
         return [slice(n, None, count) for n in range(count)]
 
+    largest = max(chunk.size for chunk in corpus.catalog.chunks)
+    weigh = partial(_loaded_bytes, writer.layout)
     loaded = (
         partial(_load_group, writer, table, groups[number], portion)
-        for number, table in repartition(pieces, "group", len(groups), "part group")
-        for portion in portions(groups[number])
+        for number, partition in repartition(pieces, "group", len(groups), "part group", weigh)
+        for table in partition.slices(_SLICE_BYTES)
+        for portion in portions(table)
     )
     return (
-        partial(_unload_shard, writer, shards[number], table)
+        partial(_unload_shard, writer, shards[number], table, repartition.scratch / "merging")
         for number, table in repartition(loaded, "shard", len(shards), "shard")
     )
+
+
+def _loaded_bytes(layout: ArrayLayout, pieces: pa.Table) -> Ints:
+    """What each piece weighs once it is loaded. Kept columns count twice, as in a part group."""
+    sizes, count = 2 * kept_bytes(pieces) + _LOADED_PIECE_BYTES, to_numpy(pieces["count"])
+    for name, array in layout.arrays.items():
+        sizes += layout.counts(name, count) * np.dtype(array["dtype"]).itemsize
+    return sizes
 
 
 def _blank(writer: ShardWriter, shard: Shard) -> dict[str, Array]:
@@ -79,17 +98,22 @@ def _blank(writer: ShardWriter, shard: Shard) -> dict[str, Array]:
 
 
 def _gather_shard(
-    writer: ShardWriter, shard: Shard, producer: Producer, chunks: list[StoredChunk], share: slice
+    writer: ShardWriter, shard: Shard, pieces: Partition, chunks: list[StoredChunk], share: slice
 ) -> WrittenShard:
-    pieces, arrays = producer(), _blank(writer, shard)
-    at = to_numpy(pieces["position"]) - shard.position
-    into = {name: (values, writer.layout.at(name, at)) for name, values in arrays.items()}
+    """The pieces are in order of position, since they were placed in that order."""
+    arrays, layout = _blank(writer, shard), writer.layout
+
+    def gathered(row_group: pa.Table) -> pa.Table:
+        at = to_numpy(row_group["position"]) - shard.position
+        into = {name: (values, layout.at(name, at)) for name, values in arrays.items()}
+        return gather(row_group, chunks, list(writer.kept), layout, into, checked=False)
+
+    # Every shard takes a little from every chunk, so they share out the checking of the chunks.
+    for chunk in chunks[share]:
+        chunk.check()
+    tables = (table() for table in pieces.slices(_SLICE_BYTES))
     with checking_on_error(chunks):
-        pieces = gather(pieces, chunks, list(writer.kept), writer.layout, into, checked=False)
-        # Every shard takes a little from every chunk, so they share out the checking of the chunks.
-        for chunk in chunks[share]:
-            chunk.check()
-        return writer.write(shard, arrays, pieces)
+        return writer.write(shard, arrays, map(gathered, in_row_groups(tables)))
 
 
 def _load_group(
@@ -102,6 +126,9 @@ def _load_group(
     return with_arrays(chosen, chunks, list(writer.kept), writer.layout).slice(0, len(rows))
 
 
-def _unload_shard(writer: ShardWriter, shard: Shard, producer: Producer) -> WrittenShard:
-    arrays = _blank(writer, shard)
-    return writer.write(shard, arrays, unload(producer(), writer.layout, arrays, shard.position))
+def _unload_shard(
+    writer: ShardWriter, shard: Shard, pieces: Partition, scratch: Location
+) -> WrittenShard:
+    arrays, slices = _blank(writer, shard), pieces.slices(_SLICE_BYTES)
+    tables = (unload(table(), writer.layout, arrays, shard.position) for table in slices)
+    return writer.write(shard, arrays, in_row_groups(by_position(tables, scratch)))

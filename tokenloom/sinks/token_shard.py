@@ -1,13 +1,12 @@
 """Writes one shard's files: its arrays, and the table of the documents that start in it."""
 
-import io
+import hashlib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from tokenloom.arrays import Array, rows_of, table_of, to_numpy
 from tokenloom.corpus.tables import CONTENT
@@ -17,18 +16,29 @@ from tokenloom.dataset.manifest import (
     array_file,
     documents_file,
     kept_column,
-    sha256_of_ints,
 )
 from tokenloom.parts import kept
 from tokenloom.parts.part import KEPT
-from tokenloom.sinks.base import Shard, ShardWriter, WrittenShard
+from tokenloom.sinks.base import Shard, ShardWriter, WrittenShard, table_file
 from tokenloom.storage.checksums import SummedFolder
 
 
 @dataclass(frozen=True)
 class TokenShardWriter(ShardWriter):
-    def write(self, shard: Shard, arrays: Mapping[str, Array], pieces: pa.Table) -> WrittenShard:
-        folder, name = SummedFolder(self.output), shard.name
+    def write(
+        self, shard: Shard, arrays: Mapping[str, Array], row_groups: Iterable[pa.Table]
+    ) -> WrittenShard:
+        name, files, counts, entries = shard.name, self.files.read(), Counter[str](), 0
+        folder, listed = SummedFolder(self.output), SummedFolder(self.output)
+        hashes = {"position": hashlib.sha256(), "length": hashlib.sha256()}
+        with table_file(listed, documents_file(name)) as write:
+            for pieces in row_groups:
+                write(documents := self._documents(pieces, files))
+                counts.update(self._counts(pieces))
+                entries += len(documents)
+                for column, total in hashes.items():
+                    total.update(to_numpy(documents[column]).astype("<i8").data)
+
         seq_len = self.layout.pack.seq_len
         for array, values in arrays.items():
             with folder.create(array_file(name, self.layout.arrays[array])) as file:
@@ -37,24 +47,15 @@ class TokenShardWriter(ShardWriter):
                 np.lib.format.write_array_header_1_0(file, header)
                 file.write_bulk(values.view(np.uint8).data)
 
-        documents, buffer = self._documents(pieces), io.BytesIO()
-        pq.write_table(
-            documents,
-            buffer,
-            compression="zstd",
-            use_dictionary=["source", "file"],
-            store_schema=False,
-        )
-        folder.write(documents_file(name), buffer.getbuffer())
         entry = ShardEntry(
             name=name,
             position=shard.position,
             size=shard.size,
-            documents=len(documents),
-            starts=sha256_of_ints(to_numpy(documents["position"])),
-            lengths=sha256_of_ints(to_numpy(documents["length"])),
+            documents=entries,
+            starts=hashes["position"].hexdigest(),
+            lengths=hashes["length"].hexdigest(),
         )
-        return WrittenShard(entry, folder.sums, self._counts(pieces))
+        return WrittenShard(entry, folder.sums | listed.sums, counts)
 
     def _counts(self, pieces: pa.Table) -> Counter[str]:
         firsts = to_numpy(pieces["skip"]) == 0
@@ -69,15 +70,14 @@ class TokenShardWriter(ShardWriter):
             truncated_tokens=int(lost.sum()),
         )
 
-    def _documents(self, pieces: pa.Table) -> pa.Table:
+    def _documents(self, pieces: pa.Table, files: pa.Table) -> pa.Table:
         """Each piece is an entry, unless a document's pieces lie end to end."""
         whole = self.layout.pack.end_to_end
         rows = np.flatnonzero((to_numpy(pieces["skip"]) == 0) | (not whole))
-        rows = rows[np.argsort(to_numpy(pieces["position"])[rows])]
         pieces = rows_of(pieces, rows)
         halves = [to_numpy(pieces[name]) for name in CONTENT]
         hashes = pa.py_buffer(np.stack(halves, axis=1).astype(">u8"))
-        files = self.files.read().take(pieces["file"])
+        files = files.take(pieces["file"])
         columns = {
             "position": pieces["position"],
             "length": pieces["length" if whole else "count"],

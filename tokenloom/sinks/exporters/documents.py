@@ -1,5 +1,6 @@
 """`<stream>/00000.parquet` or `.jsonl`: the surviving text, once each, with its columns."""
 
+import itertools
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -61,7 +62,9 @@ class Documents(Format):
             name: "kept_text" if name == "text" else name for name in (*content[1:], *origin, *kept)
         }
         with data[stream]._shards.table_file(shard) as file:
-            for batch in file.iter_batches(_BATCH_DOCUMENTS):
+            # A row group's bytes are bounded, however wide its columns are.
+            groups = (file.iter_batches(_BATCH_DOCUMENTS, [n]) for n in range(file.num_row_groups))
+            for batch in itertools.chain.from_iterable(groups):
                 firsts = np.ones(len(batch), bool)
                 for name in {"offset", "epoch"} & set(batch.column_names):
                     firsts &= to_numpy(batch[name]) == 0

@@ -109,7 +109,7 @@ class Walk:
 
     def _tables(self, shard: int | None) -> Iterator[pa.Table]:
         every = range(len(self._shards.positions) - 1)
-        return map(self._shards.table, every if shard is None else [shard])
+        return map(self._shards.entries, every if shard is None else [shard])
 
 
 def covered(starts: Ints, lengths: Ints, size: int) -> Array:

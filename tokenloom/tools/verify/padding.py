@@ -20,7 +20,7 @@ def padding_problems(data: Dataset, pack: PackConfig) -> Iterator[str]:
     for name, stream in manifest["streams"].items():
         shards, end = data[name]._shards, 0
         for number, shard in enumerate(stream["shards"]):
-            table, edges = shards.table(number), np.array(shards.positions[number : number + 2])
+            table, edges = shards.entries(number), np.array(shards.positions[number : number + 2])
             for array, entry in manifest["arrays"].items():
                 (starts, counts), (low, high) = (
                     extents(manifest, array, table),
