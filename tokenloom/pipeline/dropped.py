@@ -1,6 +1,5 @@
 """Writes what a user needs to judge the drops: samples of each reason, and the list of duplicates."""
 
-import io
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -22,6 +21,8 @@ from tokenloom.storage.location import Location
 from tokenloom.storage.segments import Segment
 
 _DUPLICATES_PER_FILE = 2**21
+_DUPLICATES_PER_ROW_GROUP = 2**17
+"""Each row has two names of files, so a whole file's rows would take a gigabyte."""
 Sample = dict[str, Any]
 """A dropped record's `source`, `reason`, sample `key`, `file`, `record` and `text`."""
 
@@ -92,13 +93,18 @@ def _list(
     segments: list[Segment], skip: int, files: Segment, output: Location, name: str
 ) -> dict[str, FileSum]:
     table = pa.concat_tables(s.read() for s in segments).slice(skip, _DUPLICATES_PER_FILE)
-    names, columns = files.read(), {}
+    names, folder = files.read(), SummedFolder(output)
+    schema = _named(table[:1], names).schema
+    with folder.create(name) as file, pq.ParquetWriter(file, schema, compression="zstd") as writer:
+        for start in range(0, len(table), _DUPLICATES_PER_ROW_GROUP):
+            writer.write_table(_named(table.slice(start, _DUPLICATES_PER_ROW_GROUP), names))
+    return folder.sums
+
+
+def _named(duplicates: pa.Table, names: pa.Table) -> pa.Table:
+    columns = {}
     for prefix, stored in (("", ""), ("matched_", "match_")):
         for column in ("source", "file"):
-            columns[prefix + column] = names[column].take(table[f"{stored}file"])
-        columns[f"{prefix}record"] = table[f"{stored}record"]
-    columns["reason"] = table["reason"]
-    folder, buffer = SummedFolder(output), io.BytesIO()
-    pq.write_table(pa.table(columns).combine_chunks(), buffer, compression="zstd")
-    folder.write(name, buffer.getbuffer())
-    return folder.sums
+            columns[prefix + column] = names[column].take(duplicates[f"{stored}file"])
+        columns[f"{prefix}record"] = duplicates[f"{stored}record"]
+    return pa.table(columns | {"reason": duplicates["reason"]}).combine_chunks()
