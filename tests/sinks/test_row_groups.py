@@ -15,7 +15,7 @@ RECORDS = [
     "keys",
     [
         {"export": "documents"},
-        {"pack": {"kind": "best_fit", "seq_len": 64}, "budget": 6000},
+        {"pack": {"kind": "best_fit", "seq_len": 64}, "budget": 10_000},
         {"tokenizer": None},
     ],
 )
