@@ -100,6 +100,7 @@ def test_quotes_in_a_tsv_that_may_be_plain_text_must_be_declared(cells, row):
     assert stored(build("in.tsv", source={"format": {"quoted": False}}, shuffle=False)) == cells
     quoted = build("in.tsv", source={"format": {"quoted": True}}, shuffle=False)
     assert stored(quoted)[0].startswith("Go on")
+    assert "quoted: true" in Path("out/README.md").read_text()  # So that its job can be run again.
 
 
 def test_a_quoted_tsv_of_code_is_not_doubted():

@@ -2,6 +2,7 @@
 
 import copy
 import os
+from contextlib import suppress
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -28,11 +29,14 @@ def meaning(description: dict[str, Any]) -> dict[str, Any]:
     So a key that a later release adds changes no job's meaning. Exports are left out, since they
     can be added to a finished dataset, and so are the steps' timeouts.
     """
-    config = {key: value for key, value in description.items() if key not in ("export", "limit")}
-    try:
+    config = copy.deepcopy({k: v for k, v in description.items() if k not in ("export", "limit")})
+    for files in (*config["sources"], *config.get("decontaminate", ())):
+        # `quoted: true` lifts a refusal, and reads the same records as leaving the key out.
+        if files["format"]["quoted"]:
+            files["format"]["quoted"] = None
+    # It is invalid if a later release wrote it, or a value was taken for a secret.
+    with suppress(ValidationError):
         config = Job.model_validate(config).model_dump(exclude_defaults=True)
-    except ValidationError:  # A later release wrote it, or a value was taken for a secret.
-        config = copy.deepcopy(config)
     for step in steps_of(config):
         if isinstance(options := step.get("tokenloom"), dict) and list(options) == ["timeout"]:
             del step["tokenloom"]

@@ -93,7 +93,7 @@ class FormatConfig(Config):
     """The text encoding, such as cp1252. By default UTF-8."""
     delimiter: Annotated[str, Field(pattern='^[^"\r\n]$')] | None = None
     """The delimiter of a CSV file. By default it is detected from the header."""
-    quoted: bool = True
+    quoted: bool | None = None
     """With false, quotes in a CSV file are plain text. Writing true trusts a TSV's doubtful ones."""
     records: Annotated[str, Field(min_length=1)] | None = None
     """The field of a JSON file that holds its list of records. By default its only such list."""

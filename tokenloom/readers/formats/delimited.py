@@ -51,7 +51,7 @@ def read(byte_range: Range, request: Request) -> Iterator[Records]:
         top = list(itertools.islice(lines, _HEADER_LINES))
         header = _find_header(top, byte_range.file, request)
         csv.field_size_limit(max(csv.field_size_limit(), 2 * LARGEST_RECORD))
-        quoting: Any = csv.QUOTE_MINIMAL if request.format.quoted else csv.QUOTE_NONE
+        quoting: Any = csv.QUOTE_NONE if request.format.quoted is False else csv.QUOTE_MINIMAL
         below: Iterator[str] = itertools.chain(top[header.line + 1 :], lines)
         dialect: dict[str, Any] = {"delimiter": header.delimiter, "quoting": quoting}
         if is_spaced := _is_spaced(header, top[header.line + 1 :]):
@@ -62,7 +62,7 @@ def read(byte_range: Range, request: Request) -> Iterator[Records]:
             indices = _column_indices(cells, request.wanted, byte_range.file)
             header = replace(header, cells=cells, indices=indices)
         check = None
-        if header.delimiter == "\t" and "quoted" not in request.format.model_fields_set:
+        if header.delimiter == "\t" and request.format.quoted is None:
             below = check = QuoteCheck(below, len(header.cells), [*header.indices.values()])
         reader = csv.reader(below, **dialect, skipinitialspace=is_spaced, strict=True)
         rows, positions, size = [], [], 0
