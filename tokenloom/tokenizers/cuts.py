@@ -120,7 +120,7 @@ class Cutter:
             if _splits(stage, left, right):
                 return True
             if stage["type"] == "Metaspace":
-                left, right = (left + right).replace(" ", stage["replacement"])
+                left, right = (c.replace(" ", stage["replacement"]) for c in (left, right))
             elif not _leaves_to_later_stages(stage, left, right):
                 return False
         # They may be in one word, as all of a text is for Llama 2. But BPE makes only known tokens.

@@ -132,7 +132,7 @@ class HuggingFace:
     def _encode_whole(self, strings: list[str]) -> Tokens:
         encode = partial(self._encoder.encode_batch_fast, add_special_tokens=False)
         try:
-            encodings = explaining(encode, strings)
+            encodings = explaining(lambda _: encode(strings), "")
         except NoTokensError:
             encodings = [explaining(lambda text: encode([text])[0], text) for text in strings]
         offsets = offsets_of([len(encoding) for encoding in encodings])

@@ -26,7 +26,7 @@ from tokenloom.kernels.runs import Runs, add_to_index, empty_index, have_anchor,
 from tokenloom.steps.contamination.benchmarks import Benchmark
 from tokenloom.steps.contamination.finder import ANCHORS, Finder
 from tokenloom.storage.location import Location
-from tokenloom.storage.segments import SegmentWriter
+from tokenloom.storage.segments import Segment, SegmentWriter
 
 _BUCKETS = 256
 
@@ -88,7 +88,8 @@ def build_index(benchmarks: list[Benchmark], to: Location) -> tuple[Finder, Item
         for anchor in ANCHORS:
             by_anchor[anchor] += int(have_anchor(runs, anchor).sum())
     with to.create() as file:
-        writer, segments = SegmentWriter(to, file), []
+        writer = SegmentWriter(to, file)
+        segments: list[Segment] = []
 
         def store(*arrays: Array) -> None:
             segments.extend(writer.add(table_of({"values": values})) for values in arrays)
