@@ -52,6 +52,7 @@ def padded(rows, width, rows_per_shard=2, vocab_size=1000):
         "tokenizer": {"name": "own", "vocab_size": vocab_size, "eos": 0},
         "seq_len": width,
         "arrays": {"input_ids": {"dtype": dtype.name, "file": "tokens"}},
+        "columns": [],
         "streams": {"train": {"shards": shards, "documents": sum(map(len, rows))}},
         "files": files,
     }

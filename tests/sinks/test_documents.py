@@ -6,6 +6,7 @@ import json
 import pickle
 import struct
 from pathlib import Path
+from unittest.mock import Mock
 
 import datasets
 import fsspec
@@ -16,6 +17,7 @@ from support import MANY_BUCKETS, cli, counts, stored, texts, write_jsonl
 import tokenloom
 from tokenloom import Document, JobError, TokenloomError
 from tokenloom.dataset.verify import problems
+from tokenloom.pipeline.output import Output
 from tokenloom.sinks import documents as sink
 
 CALL = {"type": "function", "function": {"name": "weave", "arguments": {"z": None, "a": [1.5]}}}
@@ -318,9 +320,11 @@ def test_another_job_reads_one_split_and_none_of_the_other_files(corpus, capsys)
 
 
 @pytest.mark.parametrize("path", ["outs/first", "outs", "outs/first/train", "outs/*/train/*"])
-def test_an_unfinished_dataset_is_never_read(path, corpus):
-    with pytest.raises(TokenloomError, match="expect"):  # This fails after the shards are written.
-        run(out="outs/first", expect={"digest": "0" * 64})
+def test_an_unfinished_dataset_is_never_read(path, corpus, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        # The shards are in their place by now, and only the manifest is missing.
+        patch.setattr(Output, "publish", Mock(side_effect=KeyboardInterrupt))
+        run(out="outs/first")
     with pytest.raises(JobError, match="outs/first is the output of a run that has not finished"):
         run(source(path=path))
 
