@@ -18,8 +18,8 @@ from tokenloom.pipeline.fuse import fuse
 from tokenloom.pipeline.operators import Operator
 from tokenloom.pipeline.plan import WORK_FOLDER, Plan, Round, SourcePlan
 from tokenloom.progress import Reporter
+from tokenloom.readers.chats import ChatFields
 from tokenloom.readers.fields import Fields
-from tokenloom.readers.messages import ChatFields
 from tokenloom.readers.plan import Inputs, plan_inputs
 from tokenloom.sinks.base import Sink
 from tokenloom.sinks.documents import DocumentSink

@@ -1,63 +1,96 @@
-"""Parses chat records, in OpenAI's or ShareGPT's format, into OpenAI's."""
+"""Parses a chat's messages, in any of the forms that datasets have, into the one that templates take.
 
+In that form a message has a `role` and a string as `content`. It may have `tool_calls` whose
+arguments are objects, and `weight: 0` if it is not to be trained on. Its reasoning and its other
+keys stay as they are. Parsing that form again changes nothing.
+"""
+
+import ast
 import json
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from typing import Any
 
-import pyarrow as pa
-
-from tokenloom.readers.base import Bad, Column, Records, Request, kind_of
-from tokenloom.readers.fields import Fields
-from tokenloom.readers.values import parsed, python_values
+from tokenloom.readers.base import kind_of
+from tokenloom.readers.values import SURROGATE, parsed
 
 Message = dict[str, Any]
-_ROLES = {"system": "system", "human": "user", "user": "user", "function_call": "assistant"}
-_ROLES |= dict.fromkeys(["gpt", "chatgpt", "bard", "bing", "model", "assistant"], "assistant")
-_ROLES |= dict.fromkeys(["tool", "observation"], "tool")
+REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
+FLAT_CALLS, STRING_ARGUMENTS = "calls without `function`", "arguments as a string"
+"""Forms of a tool call that some templates take as they are."""
+_NAMES = {
+    "system": "system",
+    "developer": "developer",
+    "user": "user human prompter",
+    "assistant": "assistant gpt chatgpt bard bing model bot chatbot ai "
+    "function_call tool_call tool_use",
+    "tool": "tool observation function ipython function_response tool_response tool_result",
+}
+ROLES = {name: role for role, names in _NAMES.items() for name in names.split()}
+_ROLE_KEYS = ("role", "from", "speaker")
+_CONTENT_KEYS = ("content", "value", "text", "parts")
+_FLAGS_OF_MASKING = ("masked", "mask")
+_FLAGS_OF_LOSS = ("weight", "loss", "loss_weight", "loss_scale", "loss_mask", "step_loss_mask")
+FLAGS = frozenset([*_FLAGS_OF_LOSS, "train", "training", "trainable", *_FLAGS_OF_MASKING])
+"""The keys by which trainers say whether a turn is trained on."""
+_TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
+_CALL_PARTS = ("tool_call", "tool_use", "function_call")
 
 
 class WrongChatError(Exception):
     """A record is not a valid chat. The message says why."""
 
 
-@dataclass(frozen=True)
-class ChatFields(Fields):
-    """`Fields` for a source of chats, where `text` names the column of messages.
+def messages_of(value: Any, as_written: Collection[str] = ()) -> list[Message]:
+    """Validate a list of messages, or its JSON, and convert it to the form that templates take.
 
-    Steps get that column in OpenAI's format, and the messages' plain text as the text.
+    `as_written` has those of `FLAT_CALLS` and `STRING_ARGUMENTS` that are not to be converted.
     """
-
-    tools: str | None = None
-
-    @property
-    def is_plain(self) -> bool:
-        return False
-
-    def apply(self, records: Records, request: Request) -> Records:
-        columns, bad = self.columns_of(records), dict(records.bad)
-        chats, tools = _values(columns[self.text]), _values(columns.get(self.tools or "", []))
-        for row, value in enumerate(chats):
-            try:
-                if value is None and row not in bad and self.text not in records.fields(row):
-                    lacking = Bad.lacking(self.text, records.fields(row))
-                    bad[row] = replace(lacking, remedy="Fix the record or the source's `messages`")
-                chats[row] = [] if row in bad else messages_of(value)
-                if tools:
-                    tools[row] = _list(tools[row], "tools") if tools[row] else None
-            except WrongChatError as error:
-                chats[row], bad[row] = [], Bad.of(f'in "{self.text}", {error}', repr(value))
-        columns |= {self.text: chats} | ({self.tools: tools} if self.tools else {})
-        text = pa.array(list(map(plain_text, chats)), pa.large_string())
-        return replace(records, text=text, columns=columns, bad=bad)
+    value = _decoded(value)
+    if isinstance(value, dict) and value and all(isinstance(v, list) for v in value.values()):
+        with suppress(ValueError):  # `datasets` may store a list of objects as an object of lists.
+            value = [
+                dict(zip(value, row, strict=True)) for row in zip(*value.values(), strict=True)
+            ]
+    if not isinstance(value, list):
+        raise WrongChatError(f"the messages are {kind_of(value)}, not an array")
+    messages: list[Message] = []
+    for number, item in enumerate(value, 1):
+        _append(messages, item if isinstance(item, dict) else _decoded(item), f"message {number}")
+    for message in messages:
+        if "tool_calls" in message:
+            message["tool_calls"] = [_converted(call, as_written) for call in message["tool_calls"]]
+    return messages
 
 
-def messages_of(value: Any) -> list[Message]:
-    """Validate a list of messages, or its JSON, and convert it to OpenAI's format."""
-    return [_message(item, n) for n, item in enumerate(_list(value, "messages"), 1)]
+def turns_of(value: Any, role: str, as_written: Collection[str] = ()) -> list[Message]:
+    """The messages of a prompt or an answer: a string that `role` says, one message, or a list."""
+    if isinstance(value, str):
+        value = _decoded(value) if are_messages(value) else {"role": role, "content": value}
+    is_one = isinstance(value, dict) and not all(isinstance(v, list) for v in value.values())
+    return messages_of([value] if is_one else value, as_written)
+
+
+def are_messages(value: Any) -> bool:
+    """Whether a prompt or an answer is given as messages, perhaps as their JSON, and not as text."""
+    if isinstance(value, str) and value.startswith(("[", "{")):
+        items = _listed(value)
+        return bool(items) and all(_is_message(parsed(item)) for item in items)
+    return isinstance(value, list | dict)
+
+
+def tools_of(value: Any) -> list[Any] | None:
+    """A chat's tool definitions, from a list, one definition, or the JSON of either."""
+    if not value or not (tools := _decoded(value)):
+        return None
+    if not isinstance(tools, list | dict):
+        raise WrongChatError(f"the tools are {kind_of(tools)}, not an array")
+    return list(map(_decoded, tools)) if isinstance(tools, list) else [tools]
 
 
 def plain_text(messages: list[Message]) -> str:
-    """A chat's contents and tool calls without any template, for filters, hashes and matching."""
+    """A chat's contents and tool calls without any template: what steps see, and hashes are of."""
     parts = [
         part
         if isinstance(part, str)
@@ -69,38 +102,217 @@ def plain_text(messages: list[Message]) -> str:
     return "\n".join(parts)
 
 
-def _values(column: Column) -> list[Any]:
-    return list(column) if isinstance(column, list) else python_values(column)
+def reasoning_of(message: Message) -> str | None:
+    """A message's reasoning, under whichever key it is."""
+    said = (message.get(key) for key in REASONING_KEYS)
+    return next((text for text in said if text and isinstance(text, str)), None)
 
 
-def _list(value: Any, what: str) -> list[Any]:
-    if not isinstance(value := parsed(value), list):
-        raise WrongChatError(f"the {what} are {kind_of(value)}, not an array")
-    return value
+def is_missing(value: Any) -> bool:
+    """Whether a value is null, or the NaN that pandas writes in its place."""
+    return value is None or (isinstance(value, float) and math.isnan(value))
 
 
-def _message(item: Any, number: int) -> Message:
-    """Validate one message and convert it to OpenAI's format. `number` is for errors."""
+def _is_message(item: Any) -> bool:
+    return _has_role(item) and any(key in item for key in (*_CONTENT_KEYS, "tool_calls"))
+
+
+def _has_role(item: Any) -> bool:
+    return isinstance(item, dict) and any(key in item for key in _ROLE_KEYS)
+
+
+def _decoded(value: Any) -> Any:
+    """What a string of JSON holds, or one of Python's literals as pandas writes them to CSV."""
+    if not isinstance(value, str):
+        return value
+    if (decoded := parsed(value)) is value and value.startswith(("[{'", "{'")):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            decoded = ast.literal_eval(value)
+    if ("\\ud" in value or "\\uD" in value) and SURROGATE.search(_json(decoded)):
+        raise WrongChatError("JSON inside a string has a lone surrogate")
+    return decoded
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _pop(mapping: dict[str, Any], keys: Iterable[str]) -> Any:
+    """Remove and return the value of the first of `keys` that `mapping` has."""
+    for key in keys:
+        if key in mapping:
+            return mapping.pop(key)
+    return None
+
+
+def _append(messages: list[Message], item: Any, where: str) -> None:
+    """Add one item of a chat to `messages`. `where` names it, for errors."""
     if not isinstance(item, dict):
-        raise WrongChatError(f"message {number} is {kind_of(item)}, not an object")
-    message = {key: value for key, value in item.items() if value is not None}
-    if "role" not in message and "from" in message:
-        speaker, value = str(message.pop("from")), message.pop("value", None)
-        if speaker not in _ROLES:
-            raise WrongChatError(f'message {number} is from "{speaker}", which is no known role')
-        message |= {"role": _ROLES[speaker], "content": value}
-        if speaker == "function_call":
-            calls = parsed(value) if isinstance(parsed(value), list) else [parsed(value)]
-            calls = [{"type": "function", "function": call} for call in calls]
-            message |= {"content": "", "tool_calls": calls}
-    if not isinstance(message.get("role"), str):
-        raise WrongChatError(f'message {number} has no "role", or "from" as in ShareGPT')
-    if isinstance(parts := message.get("content"), list):
-        if not all(isinstance(p, dict) and isinstance(p.get("text"), str) for p in parts):
-            raise WrongChatError(f"message {number} has a part that is not text")
-        message["content"] = "".join(part["text"] for part in parts)
-    if not isinstance(content := message.get("content"), str) and (
-        content is not None or not message.get("tool_calls")
-    ):
-        raise WrongChatError(f"the content of message {number} is {kind_of(content)}, not a string")
-    return message
+        raise WrongChatError(f"{where} is {kind_of(item)}, not an object")
+    is_usual = len(item) == 2 and item.get("role") in ("user", "assistant", "system")
+    if is_usual and isinstance(item.get("content"), str):
+        return messages.append(dict(item))
+    rest = {key: value for key, value in item.items() if not is_missing(value)}
+    if not _has_role(rest) and rest.get("type") in ("function_call", "function_call_output"):
+        rest = _from_responses(rest)
+    is_free = "role" in rest
+    if not isinstance(speaker := _pop(rest, _ROLE_KEYS), str):
+        raise WrongChatError(f'{where} has no "role", or "from" as in ShareGPT')
+    if (name := speaker.strip().lower()) not in ROLES and not is_free:
+        raise WrongChatError(f'{where} is from "{speaker}", which is no known role')
+    content = _pop(rest, _CONTENT_KEYS)
+    message = {"role": ROLES.get(name, speaker), "content": ""} | rest
+    listed, calls = (
+        _listed(_pop(message, ["tool_calls"])),
+        _listed(_pop(message, ["function_call"])),
+    )
+    if name in _CALL_PARTS and not (listed or calls):
+        calls, content = _listed(content), ""
+    _settle_weight(message, where)
+    if content is None and not (listed or calls or reasoning_of(message)):
+        content = message.pop("refusal", None)
+        if content is None:
+            raise WrongChatError(f"the content of {where} is null, not a string")
+    results = [] if content is None else _add_content(message, calls, content, where)
+    # A listed call in a form of its own is left to the template, which may know that form.
+    calls = [call if isinstance(call, dict) else _call(call, where) for call in listed] + [
+        _call(call, where) for call in calls
+    ]
+    if calls:
+        message["tool_calls"] = calls
+    is_only_a_call = name == "tool_call" and message.keys() == {"role", "content", "tool_calls"}
+    if is_only_a_call and messages and "tool_calls" in messages[-1]:  # They are made together.
+        return messages[-1]["tool_calls"].extend(calls)
+    messages += results if results and not (message["content"] or calls) else [*results, message]
+    return None
+
+
+def _from_responses(item: dict[str, Any]) -> Message:
+    """A call or its result, as OpenAI's Responses API lists them among the messages."""
+    identity = item.get("call_id")
+    if item["type"] == "function_call":
+        call = {key: item[key] for key in ("name", "arguments") if key in item}
+        return {"role": "tool_call", "content": call | ({"id": identity} if identity else {})}
+    result = {"role": "tool", "content": item.get("output")}
+    return result | ({"tool_call_id": identity} if identity else {})
+
+
+def _listed(value: Any) -> list[Any]:
+    value = _decoded(value)
+    return value if isinstance(value, list) else [value] if value else []
+
+
+def flag_of(value: Any) -> float | None:
+    """The number that the value of one of the `FLAGS` stands for, if any."""
+    flag = parsed(value.lower()) if isinstance(value, str) else value
+    return flag + 0 if isinstance(flag, int | float) else None
+
+
+def _settle_weight(message: Message, where: str) -> None:
+    """Turn each trainer's way to leave a turn out of the loss into `weight`. The lowest counts."""
+    weights = []
+    for key in [key for key in message if key in FLAGS]:
+        value = message[key]
+        if (flag := flag_of(value)) is not None:
+            weights.append(int(not flag) if key in _FLAGS_OF_MASKING else flag)
+        elif key == "weight":
+            raise WrongChatError(f"the weight of {where} is {kind_of(value)}, not a number")
+    if weights:
+        message["weight"] = min(weights)
+
+
+def _add_content(message: Message, calls: list[Any], content: Any, where: str) -> list[Message]:
+    """Share out `content` between the message and its `calls`, and return any results of tools."""
+    if isinstance(content, str):
+        message["content"] = content
+        return []
+    parts = content if isinstance(content, list) else [content]
+    is_data = message["role"] == "tool" and not (parts and all(map(_is_part, parts)))
+    if is_data or isinstance(content, int | float):
+        message["content"] = _json(content)
+        return []
+    results: list[Message] = []
+    for part in parts:
+        if not isinstance(part, str | dict):
+            raise WrongChatError(f"the content of {where} has {kind_of(part)}, not a string")
+        part = {"text": part} if isinstance(part, str) else part
+        part = {key: value for key, value in part.items() if value is not None}
+        kind = str(part.pop("type", "text"))
+        if kind in _CALL_PARTS or "functionCall" in part:
+            calls += _listed(_pop(part, ["functionCall", kind, *_CONTENT_KEYS]) or part)
+        elif kind == "tool_result" or "functionResponse" in part:
+            _append(results, _result(part.get("functionResponse", part)), where)
+        elif kind in (*REASONING_KEYS, *_TEXT_PARTS) or "text" in part:
+            is_reasoning = part.pop("thought", None) is True or kind in REASONING_KEYS
+            key = REASONING_KEYS[0] if is_reasoning else "content"
+            message[key] = f"{message.get(key, '')}{_text(part, kind, where)}"
+            # The part's other keys go on the message, so that they are counted as unused.
+            message |= {f"content.{k}": v for k, v in part.items() if v or v is False}
+        else:
+            raise WrongChatError(f"{where} has a part that is not text ({kind:.40})")
+    return results
+
+
+def _is_part(value: Any) -> bool:
+    """Whether an item of a tool's result is a part of a message, and not the tool's own data."""
+    if not isinstance(value, dict):
+        return False
+    keys = {key for key, item in value.items() if item is not None}
+    kinds = (*_TEXT_PARTS, "tool_result", "image", "image_url", "input_audio")
+    return keys in ({"text"}, {"functionResponse"}) or value.get("type") in kinds
+
+
+def _text(part: dict[str, Any], kind: str, where: str) -> str:
+    if not isinstance(text := _pop(part, ["text", "value", "content", kind]), str):
+        raise WrongChatError(f"{where} has a part that is not text")
+    return text
+
+
+def _result(part: Any) -> Message:
+    """A tool's message, from a part in Anthropic's or Gemini's form."""
+    part = dict(part) if isinstance(part, dict) else {"content": part}
+    content, identity = _pop(part, ["response", *_CONTENT_KEYS]), part.pop("tool_use_id", None)
+    result = {"role": "tool", "content": "" if content is None else content}
+    return part | result | {"tool_call_id": identity}
+
+
+def _call(call: Any, where: str) -> dict[str, Any]:
+    """A tool call that was given outside `tool_calls`, or as JSON, in OpenAI's form."""
+    if not (function := _function_of(call := _decoded(call))):
+        raise WrongChatError(f'{where} has a tool call that is not an object with a "name"')
+    return _wrapped(call) if function is call else call
+
+
+def _function_of(call: Any) -> dict[str, Any] | None:
+    """The object that has a call's name and arguments: its `function`, or the call itself."""
+    function = _decoded(call.get("function") or call) if isinstance(call, dict) else None
+    return (
+        function if isinstance(function, dict) and isinstance(function.get("name"), str) else None
+    )
+
+
+def _wrapped(flat: dict[str, Any]) -> dict[str, Any]:
+    function = {key: value for key, value in flat.items() if value is not None}
+    outer = {key: function.pop(key) for key in ("id", "type") if key in function}
+    return outer | {"type": "function", "function": function}
+
+
+def _converted(call: dict[str, Any], as_written: Collection[str]) -> dict[str, Any]:
+    """A tool call as `{"function": {"name": ..., "arguments": {...}}}`."""
+    if not (given := _function_of(call)):
+        return call
+    function = dict(given)
+    key = next((k for k in ("arguments", "parameters", "input", "args") if k in function), None)
+    arguments = function.get("arguments") if key in ("arguments", None) else function.pop(key)
+    decoded = {} if arguments in (None, "") else _decoded(_decoded(arguments))
+    stays = STRING_ARGUMENTS in as_written and isinstance(parsed(arguments), dict)
+    function["arguments"] = decoded if isinstance(decoded, dict) and not stays else arguments
+    if given is not call:
+        return call | {"function": function}
+    return function if FLAT_CALLS in as_written else _wrapped(function)
+
+
+def arguments_of(message: Message) -> list[Any]:
+    """The arguments of each of a message's tool calls, decoded if they are a string of JSON."""
+    functions = filter(None, map(_function_of, message.get("tool_calls", ())))
+    return [parsed(function.get("arguments")) for function in functions]
