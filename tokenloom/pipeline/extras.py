@@ -11,6 +11,7 @@ from tokenloom.steps.masks.chats import Chats
 from tokenloom.storage.checksums import FileSum, SummedFolder
 from tokenloom.storage.location import Location
 from tokenloom.storage.working_directory import working_directory
+from tokenloom.tokenizers.templates import configured_templates, template_file
 from tokenloom.usercode.code import Code
 
 
@@ -18,10 +19,7 @@ def write_extras(plan: Plan, parts: list[StoredPart], output: Location) -> dict[
     """The tokenizer, the code that made the documents, and the list of skipped records."""
     of_tokenizer = plan.tokenizer.files if plan.tokenizer else {}
     files = {f"tokenizer/{name}": data for name, data in of_tokenizer.items()}
-    for source in plan.sources:
-        for step in source.stages[-1].steps:
-            for name, template in step.templates.items() if isinstance(step, Chats) else ():
-                files[f"tokenizer/templates/{source.config.name}.{name}.jinja"] = template.encode()
+    files |= _template_files(plan)
     files |= code_files(codes_of(plan))
     folder = SummedFolder(output)
     for name, data in files.items():
@@ -31,6 +29,20 @@ def write_extras(plan: Plan, parts: list[StoredPart], output: Location) -> dict[
             for line in skipped_lines(plan.sources, parts):
                 file.write(line)
     return folder.sums
+
+
+def _template_files(plan: Plan) -> dict[str, bytes]:
+    """Each source's chat templates, and those that the tokenizer had in files of their own."""
+    files = {}
+    for source in plan.sources:
+        for step in (step for step in source.stages[-1].steps if isinstance(step, Chats)):
+            assert plan.tokenizer
+            in_config = configured_templates(plan.tokenizer).items() >= step.templates.items()
+            for name, template in step.templates.items():
+                files[f"tokenizer/templates/{source.config.name}.{name}.jinja"] = template.encode()
+                if not source.config.template and not in_config:
+                    files[f"tokenizer/{template_file(name)}"] = template.encode()
+    return files
 
 
 def codes_of(plan: Plan) -> list[Code | None]:

@@ -72,6 +72,8 @@ def make_plan(job: Job, limit: int | None, report: Reporter) -> Plan:
             ),
         }
         last, kept = _last_steps(source, job, sink, benchmarks)
+        for warning in (warning for step in last for warning in step.warnings):
+            report.warn(f"{source.name}: {warning}")
         stages = fuse([*chain, *last], kept, recipe, services)
         read = replace(read, request=replace(read.request, is_large=is_large))
         plans.append(SourcePlan(source, wanted, read, stages))

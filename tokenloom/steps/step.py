@@ -52,6 +52,11 @@ class Step:
         return ()
 
     @property
+    def warnings(self) -> Sequence[str]:
+        """What the user should hear before it runs, as sentences about its source."""
+        return ()
+
+    @property
     def gpus(self) -> float:
         return 0
 

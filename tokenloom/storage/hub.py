@@ -15,12 +15,12 @@ _NO_CONNECTION = {"OfflineModeIsEnabled", "ConnectError", "ConnectTimeout"}
 
 def ask(request: Callable[[], T]) -> T:
     """Call `request`, waiting out throttling. With no connection to the Hub, it fails at once."""
-    return retrying(request, lambda error: is_transient(error) and not _is_offline(error))
+    return retrying(request, lambda error: is_transient(error) and not is_offline(error))
 
 
 def is_unavailable(error: BaseException) -> bool:
     """Whether the Hub gave no answer, as opposed to refusing the request."""
-    return _is_offline(error) or is_transient(error)
+    return is_offline(error) or is_transient(error)
 
 
 def remedy(error: BaseException) -> str:
@@ -37,7 +37,8 @@ def remedy(error: BaseException) -> str:
     return "the Hub did not serve it, so check the spelling and the network, or give a local copy."
 
 
-def _is_offline(error: BaseException) -> bool:
+def is_offline(error: BaseException) -> bool:
+    """Whether there is no connection to the Hub."""
     return bool(_kinds(error) & _NO_CONNECTION)
 
 

@@ -10,11 +10,11 @@ from pathlib import Path
 from tokenloom.config.job import TokenizerConfig
 from tokenloom.errors import JobError, suggest
 from tokenloom.storage.hub import ask, remedy
+from tokenloom.tokenizers.added import LEGACY
 from tokenloom.tokenizers.quiet import quiet_transformers
 from tokenloom.tokenizers.spec import MODEL, TIKTOKEN_RANKS, TIKTOKEN_RULES, TokenizerSpec
 
 CONFIGS = ("tokenizer_config.json", "special_tokens_map.json", "config.json")
-_TEMPLATE = "chat_template.jinja"
 
 
 def find(config: TokenizerConfig) -> TokenizerSpec:
@@ -33,39 +33,11 @@ def find(config: TokenizerConfig) -> TokenizerSpec:
     return TokenizerSpec("huggingface", name, files, revision=revision)
 
 
-def chat_templates(spec: TokenizerSpec) -> dict[str, str]:
-    """The tokenizer's chat templates by name, from chat_template.jinja or its configuration."""
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-    from huggingface_hub.errors import RemoteEntryNotFoundError
-
-    path = Path(spec.name).expanduser()
-    template_file = (path.parent if path.name == MODEL else path) / _TEMPLATE
-    if template_file.is_file():
-        return {"default": template_file.read_text("utf-8")}
-    if given := json.loads(spec.files.get(CONFIGS[0], b"{}")).get("chat_template"):
-        is_single = isinstance(given, str)
-        return (
-            {"default": given}
-            if is_single
-            else {entry["name"]: entry["template"] for entry in given}
-        )
-    if not spec.revision:
-        return {}
-    try:
-        file = try_to_load_from_cache(spec.name, _TEMPLATE, revision=spec.revision)
-        file = file or ask(lambda: hf_hub_download(spec.name, _TEMPLATE, revision=spec.revision))
-    except RemoteEntryNotFoundError:
-        return {}
-    except Exception as error:
-        raise JobError(f'cannot get the chat template of "{spec.name}": {remedy(error)}') from None
-    return {"default": Path(file).read_text("utf-8")} if isinstance(file, str) else {}
-
-
 def _local(path: Path) -> dict[str, bytes]:
     """Read a tokenizer's files from a folder, or from a tokenizer.json."""
     model = path / MODEL if path.is_dir() else path
     # Only a file with the usual name is known to belong with the ones beside it.
-    siblings = [model.with_name(name) for name in CONFIGS] if model.name == MODEL else []
+    siblings = [model.with_name(name) for name in (*CONFIGS, LEGACY)] if model.name == MODEL else []
     files = {file.name: file.read_bytes() for file in siblings if file.is_file()}
     return files | {MODEL: model.read_bytes()} if model.is_file() else files | _convert(str(path))
 

@@ -39,6 +39,9 @@ def plain_model(spec: TokenizerSpec) -> dict[str, Any]:
     model["truncation"] = model["padding"] = None
     for token in model.get("added_tokens") or []:
         token["special"] = token.get("special") or token["id"] in (spec.bos, spec.eos)
+        # Matched after Llama 2's normaliser, `</s>` would be found only where a space precedes it.
+        if token["special"] and spec.special == "parse":
+            token["normalized"] = token["single_word"] = False
     return model
 
 
@@ -171,8 +174,6 @@ class HuggingFace:
     def _break_remover(self) -> Any:
         """A variant that removes each `BREAK`, but only after it has matched special tokens."""
         model = plain_model(self._spec)
-        for token in model.get("added_tokens") or []:
-            token["normalized"] = token["normalized"] and not token["special"]
         remove = {"type": "Replace", "pattern": {"String": BREAK}, "content": ""}
         both = filter(None, [remove, model.get("normalizer")])
         return self._load(model | {"normalizer": {"type": "Sequence", "normalizers": list(both)}})

@@ -8,6 +8,7 @@ from tokenloom.config.job import TokenizerConfig
 from tokenloom.config.values import Token
 from tokenloom.errors import JobError
 from tokenloom.terminal import some
+from tokenloom.tokenizers.added import with_configured_tokens
 from tokenloom.tokenizers.base import Reference
 from tokenloom.tokenizers.find import CONFIGS, find
 from tokenloom.tokenizers.spec import TokenizerSpec
@@ -20,6 +21,7 @@ def resolve(config: TokenizerConfig) -> TokenizerSpec:
     """Load the tokenizer, and decide its BOS, EOS and padding ids."""
     spec = replace(find(config), special=config.special)
     try:
+        spec = with_configured_tokens(spec)
         reference = reference_for(spec)
         vocab_size = reference.vocab_size
         declared = {role: _declared(spec, role) for role in ("bos", "eos")}

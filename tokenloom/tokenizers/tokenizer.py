@@ -162,8 +162,8 @@ class DocumentTokenizer(Tokenizer):
         return located
 
     def encode_documents(self, texts: pa.LargeStringArray) -> Tokens:
-        """Tokenize each text, and add BOS and EOS."""
-        ids, offsets = self._backend.encode(texts)
+        """Tokenize each text, and add BOS and EOS unless it has them."""
+        ids, offsets = self._without_ends(self._backend.encode(texts))
         ids, size = ids.astype(self.dtype, copy=False), self.dtype.itemsize
         # Viewing each document as a byte string lets Arrow add BOS and EOS in one compiled pass.
         buffers = [None, pa.py_buffer(offsets * size), pa.py_buffer(ids)]
@@ -175,12 +175,30 @@ class DocumentTokenizer(Tokenizer):
         data, offsets = from_strings(pc.binary_join_element_wise(bos, bodies, eos, nothing))
         return data.view(self.dtype), offsets // size
 
+    @cached_property
+    def parsed_ends(self) -> tuple[int | None, int | None]:
+        """BOS and EOS, each only if a text can spell it as a special token."""
+        special = self._reference.special_tokens() if self._spec.special == "parse" else []
+        ids = set(map(self._reference.token_id, special))
+        return self.bos if self.bos in ids else None, self.eos if self.eos in ids else None
+
+    def _without_ends(self, tokens: Tokens) -> Tokens:
+        """The tokens without a BOS that begins a text or an EOS that ends it."""
+        (ids, offsets), (bos, eos) = tokens, self.parsed_ends
+        for end, is_first in ((bos, True), (eos, False)):
+            if end is not None:
+                rows = np.flatnonzero(np.diff(offsets))
+                places = offsets[rows] if is_first else offsets[rows + 1] - 1
+                if len(places := places[ids[places] == end]):
+                    ids, offsets = np.delete(ids, places), offsets - places.searchsorted(offsets)
+        return ids, offsets
+
     def first_mismatch(self, texts: pa.LargeStringArray, tokens: Tokens, rows: Ints) -> int | None:
         """The first of `rows` where `encode_documents` disagreed with the reference, or None."""
         if not self._is_fast or not len(rows):
             return None
         ids, offsets = tokens
-        expected, cuts = self._reference.encode(texts.take(to_arrow(rows)))
+        expected, cuts = self._without_ends(self._reference.encode(texts.take(to_arrow(rows))))
         for n, row in enumerate(rows.tolist()):
             body = ids[
                 offsets[row] + (self.bos is not None) : offsets[row + 1] - (self.eos is not None)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.arrays import Array, offsets_of, to_lists
+from tokenloom.arrays import Array, Ints, offsets_of, to_lists
 from tokenloom.document import LOSS_MASK
 from tokenloom.errors import TokenloomError
 from tokenloom.readers.base import Bad, as_list
@@ -21,6 +21,8 @@ SECONDS_PER_BYTE = 1 / 5e6
 NOTHING_TO_TRAIN_ON = "nothing_to_train_on"
 IS_AS_READ = "is as read"
 """Among the columns that `Masker.render` gets: whether the text is still that of its record."""
+
+_NOWHERE = 2**62
 
 
 @dataclass(frozen=True)
@@ -38,8 +40,8 @@ class Masker:
     """Gives documents their tokens and their loss masks. Made once in each worker."""
 
     tokenizer: DocumentTokenizer
-    render: Callable[[str, Mapping[str, Any]], Rendered]
-    """Takes a document's text and its columns."""
+    render: Callable[[str, Mapping[str, Any]], list[Rendered]]
+    """Takes a document's text and its columns, and gives each document that it becomes."""
     bos: int | None
     eos: int | None
 
@@ -50,19 +52,23 @@ class Masker:
                 'Give the source "text" instead, and have the step make the mask too.'
             )
         while len(documents):
-            rendered, bad = self._rendered(documents)
+            made, bad = self._rendered(documents)
             if bad:
                 documents = documents.reject(bad)
                 continue
+            # The documents of one chat share its hashes, so they stay in one split.
+            expanded = documents.take(np.repeat(np.arange(len(made)), list(map(len, made))))
+            rendered = [each for of_document in made for each in of_document]
             texts = [each.text for each in rendered]
             try:
-                located = self.tokenizer.locate_documents(texts, rows_to_check(documents))
-                return self._masked(documents, rendered, located)
+                located = self.tokenizer.locate_documents(texts, rows_to_check(expanded))
+                return self._masked(expanded, rendered, located)
             except NoTokensError as error:
-                documents = reject_untokenizable(documents, pa.array(texts), error)
+                left = reject_untokenizable(expanded, pa.array(texts), error).records
+                documents = documents.take(np.flatnonzero(np.isin(documents.records, left)))
         return documents
 
-    def _rendered(self, documents: Documents) -> tuple[list[Rendered], dict[int, Bad]]:
+    def _rendered(self, documents: Documents) -> tuple[list[list[Rendered]], dict[int, Bad]]:
         lists = {name: as_list(column) for name, column in documents.columns.items()}
         origins = documents.ledger.origins[documents.records]
         lists[IS_AS_READ] = (documents.content == origins).all(1).tolist()
@@ -93,11 +99,10 @@ class Masker:
     def _arrays(self, rendered: Rendered, located: Located) -> tuple[Array, Array]:
         """The tokens and their mask. A token with any character that is trained on is trained on."""
         ids, starts, ends = located
-        mask = np.zeros(len(ids), np.uint8)
-        for start, end in rendered.spans:
-            mask[(ends > start) & (starts < end)] = 1
+        mask = _overlapping(starts, ends, rendered.spans)
         head = [] if self.bos is None or (len(ids) and ids[0] == self.bos) else [self.bos]
-        tail = [] if self.eos is None else [self.eos]
+        has_eos = self.eos is None or (len(ids) and ids[-1] == self.tokenizer.parsed_ends[1])
+        tail = [] if has_eos else [self.eos]
         if not head and not tail:
             return ids, mask
         return (
@@ -106,6 +111,13 @@ class Masker:
                 [[0] * len(head), mask, [1] * len(tail)], dtype=np.uint8, casting="unsafe"
             ),
         )
+
+
+def _overlapping(starts: Ints, ends: Ints, spans: list[tuple[int, int]]) -> Array:
+    """For each token, 1 if it has a character in any of the spans."""
+    firsts, lasts = np.array([*sorted(spans), (_NOWHERE, _NOWHERE)], np.int64).T
+    following = np.maximum.accumulate(lasts).searchsorted(starts, "right")
+    return (firsts[following] < ends).view(np.uint8)
 
 
 def _lists(each: tuple[Array, ...]) -> pa.LargeListArray:

@@ -1,11 +1,8 @@
-"""The step that renders and tokenizes a chat, and masks all but the assistant's turns.
-
-Only the template may write control tokens: in a message, their strings stay text.
-"""
+"""The step that renders and tokenizes a chat, and masks all but the assistant's turns."""
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -15,13 +12,16 @@ from tokenloom.errors import JobError, TokenloomError
 from tokenloom.hashing import fingerprint
 from tokenloom.readers.messages import Message, WrongChatError, messages_of, plain_text
 from tokenloom.steps.masks.base import IS_AS_READ, SECONDS_PER_BYTE, Masker, Rendered
-from tokenloom.steps.masks.template import Template, UnmaskableError
+from tokenloom.steps.masks.controls import spelled_out, written_controls
+from tokenloom.steps.masks.renderer import ChatRenderer
+from tokenloom.steps.masks.template import PROBE, UnmaskableError
 from tokenloom.steps.step import Context, Recipe, Step, Transform
 from tokenloom.storage.location import Location
-from tokenloom.tokenizers.base import BREAK
-from tokenloom.tokenizers.find import chat_templates
+from tokenloom.terminal import some
+from tokenloom.tokenizers.added import with_exact_tokens
 from tokenloom.tokenizers.resolve import named_tokens
 from tokenloom.tokenizers.spec import TokenizerSpec
+from tokenloom.tokenizers.templates import DEFAULT, TOOL_USE, chat_templates
 from tokenloom.tokenizers.tokenizer import DocumentTokenizer, reference_for
 
 TOOLS = "tools"
@@ -40,20 +40,20 @@ class Chats(Step):
     """The strings of the tokenizer's special tokens, longest first."""
     only_last: bool
     bos: int | None
+    written: tuple[str, ...] = ()
+    """The tokens that the templates write as controls, special or not."""
+    unknown: tuple[str, ...] = field(default=(), repr=False)
+    """What they write that looks like a control token, but is no token."""
 
     @classmethod
     def plan(cls, source: SourceConfig, keys: TokenizerConfig, spec: TokenizerSpec) -> "Chats":
-        templates = (
-            {"default": _given(source.template)} if source.template else chat_templates(spec)
-        )
-        if "default" not in templates:
-            raise JobError(f'{keys.name} has no chat template. Give a Jinja file as "template".')
+        templates = _templates_of(source, spec)
         tokens = named_tokens(keys, spec)
-        ends = (tokens[role] for role in ("bos_token", "eos_token") if role in tokens)
+        ends = [tokens[role] for role in ("bos_token", "eos_token") if role in tokens]
         chats = cls(
             str(source.messages),
             TOOLS if source.tools is None else source.tools,
-            {name: templates[name] for name in ("default", "tool_use") if name in templates},
+            templates,
             tokens | source.template_variables,
             tuple(
                 sorted({*reference_for(spec).special_tokens(), *ends}, key=lambda c: (-len(c), c))
@@ -61,15 +61,24 @@ class Chats(Step):
             source.train_on == "last",
             # As at inference, where the template alone decides, unless the job insists.
             spec.bos if keys.bos is not None else None,
+            tuple(written_controls(spec, templates.values(), ends)),
         )
         try:
-            chats._templates()["default"].check(chats.only_last)
+            template = chats.renderer(spec).templates[DEFAULT]
+            template.check()
+            return replace(chats, unknown=tuple(spelled_out(spec, template.text(PROBE))))
         except UnmaskableError as error:
-            last = "" if chats.only_last or "follow" not in str(error) else ', or "train_on: last"'
-            raise JobError(f"{error}. Use one with {{% generation %}} markers{last}.") from None
+            raise JobError(f"{error}. Use one with {{% generation %}} markers.") from None
         except WrongChatError as error:
             raise JobError(f"on a plain chat, {error}.") from None
-        return chats
+
+    @property
+    def warnings(self) -> list[str]:
+        unknown = some(list(self.unknown), 4)
+        return [
+            f"the chat template writes {unknown}, which this tokenizer spells out as text. "
+            "Use the tokenizer that the template was made for, or add these tokens to it."
+        ] * bool(unknown)
 
     @property
     def recipe(self) -> Recipe:
@@ -85,35 +94,27 @@ class Chats(Step):
     def start(self, context: Context) -> Transform:
         spec = context.spec
         assert spec, "a chat is rendered only in a job with a tokenizer"
-        tokenizer = DocumentTokenizer(replace(spec, special="parse"), context.fast)
-        tokenizer.probe()
-        strings = [c for c in self.controls if len(c) > 1 and spec.special == "text"]
-        special = re.compile("|".join(map(re.escape, strings)) or "(?!)")
-        return Masker(tokenizer, partial(self._render, self._templates(), special), self.bos, None)
+        render = partial(self._render, self.renderer(spec))
+        return Masker(self.tokenizer(context), render, self.bos, None)
 
-    def _templates(self) -> dict[str, Template]:
-        return {n: Template(s, self.variables, self.controls) for n, s in self.templates.items()}
+    def renderer(self, spec: TokenizerSpec) -> ChatRenderer:
+        special = self.controls if spec.special == "text" else ()
+        return ChatRenderer(self.templates, self.variables, self.controls, special)
+
+    def tokenizer(self, context: Context) -> DocumentTokenizer:
+        """The job's tokenizer, made to give a control token for each that a template writes."""
+        assert context.spec
+        spec = with_exact_tokens(replace(context.spec, special="parse"), self.written)
+        tokenizer = DocumentTokenizer(spec, context.fast)
+        tokenizer.probe()
+        return tokenizer
 
     def _render(
-        self,
-        templates: dict[str, Template],
-        special: re.Pattern[str],
-        text: str,
-        columns: Mapping[str, Any],
-    ) -> Rendered:
+        self, renderer: ChatRenderer, text: str, columns: Mapping[str, Any]
+    ) -> list[Rendered]:
         messages = final_messages(text, columns[IS_AS_READ], columns[self.messages], self.messages)
         tools = (columns[self.tools] if isinstance(self.tools, str) else self.tools) or None
-        template = templates["tool_use" if tools and "tool_use" in templates else "default"]
-        answers = [n for n, message in enumerate(messages) if message["role"] == "assistant"]
-        turns = [n for n in answers[-self.only_last :] if messages[n].get("weight", 1)]
-        if not turns:
-            return Rendered("", [])
-        notes, said = [], [messages, tools]
-        if (defused := _defused(said, special)) != said:
-            notes.append("special_token_as_text")
-        if "tool_calls" not in template.source and any(m.get("tool_calls") for m in messages):
-            notes.append("tool_calls_left_out_by_the_template")
-        return Rendered(*template.render(defused[0], defused[1], turns), tuple(notes))
+        return renderer.documents(messages, tools, self.only_last)
 
 
 def final_messages(text: str, is_as_read: bool, value: Any, column: str) -> list[Message]:
@@ -127,22 +128,17 @@ def final_messages(text: str, is_as_read: bool, value: Any, column: str) -> list
     return messages
 
 
-def _defused(value: Any, special: re.Pattern[str]) -> Any:
-    """`value` with a break inside each special token's string, so that it is tokenized as text."""
-    if isinstance(value, dict):
-        return {_defused(key, special): _defused(item, special) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_defused(item, special) for item in value]
-    while isinstance(value, str) and special.search(value):  # One may lie inside another.
-        value = special.sub(lambda found: found[0][0] + BREAK + found[0][1:], value)
-    return value
-
-
-def _given(template: str) -> str:
-    """Jinja itself, or the name of a file of it."""
-    if "{{" in template or "{%" in template:
-        return template
+def _templates_of(source: SourceConfig, spec: TokenizerSpec) -> dict[str, str]:
+    """The source's `template`, which is Jinja, a file or one of the tokenizer's names, or its default."""
+    if not (given := source.template):
+        if DEFAULT not in (templates := chat_templates(spec, [DEFAULT, TOOL_USE])):
+            raise JobError(f'{spec.name} has no chat template. Give a Jinja file as "template".')
+        return templates
+    if "{{" in given or "{%" in given:
+        return {DEFAULT: given}
     try:
-        return Location.of(template).read().decode("utf-8-sig")
+        return {DEFAULT: Location.of(given).read().decode("utf-8-sig")}
     except (TokenloomError, UnicodeDecodeError) as error:
+        if re.fullmatch(r"[\w-]+", given) and (named := chat_templates(spec, [given])):
+            return {DEFAULT: named[given]}
         raise JobError(f"cannot read the template: {error}") from None

@@ -29,9 +29,9 @@ class Completions(Step):
         tokenizer = context.tokenizer
         return Masker(tokenizer, self._render, tokenizer.bos, tokenizer.eos)
 
-    def _render(self, text: str, columns: Mapping[str, Any]) -> Rendered:
+    def _render(self, text: str, columns: Mapping[str, Any]) -> list[Rendered]:
         start = completion_start(text, columns[self.completion], self.completion)
-        return Rendered(text, [(start, len(text))] if start < len(text) else [])
+        return [Rendered(text, [(start, len(text))] if start < len(text) else [])]
 
 
 def completion_start(text: str, completion: Any, column: str) -> int:

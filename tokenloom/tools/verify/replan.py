@@ -124,7 +124,7 @@ def _use_stored_tokenizer(job: Job, data: Dataset, given: set[str], folder: Path
             for name in ("default", "tool_use")
         )
         is_given = f"sources.{source.name}.template" in given
-        # A template for tools can only come from the tokenizer's configuration, which is stored.
+        # A template for tools can only come from the tokenizer, whose copy has it.
         if not is_given and default.exists() and not for_tools.exists():
             source.template = str(default)
     is_given = bool(given & {"tokenizer", "tokenizer.name", "tokenizer.revision"})
