@@ -110,6 +110,10 @@ class Amount(Config):
     """What count measures."""
 
 
+YIELDING_KEYS = ("system",)
+"""Keys that are a custom source's parameters if its code takes them, since they once always were."""
+
+
 class SourceConfig(Config):
     """An entry of `sources`: files at `path`, or a custom `Source` named by `use`."""
 
@@ -125,8 +129,10 @@ class SourceConfig(Config):
     """How to read the files, if their names do not say."""
     text: Annotated[str, Field(min_length=1)] = "text"
     """The field that holds the text, a nested one (meta.body), or a template of several."""
-    messages: Annotated[str, Field(min_length=1)] | None = None
-    """In place of text: the field that holds a chat."""
+    messages: Annotated[str, Field(min_length=1)] | list[dict[str, Any]] | None = None
+    """In place of text: the field that holds a chat, or messages whose strings name {fields}."""
+    system: Annotated[str, Field(min_length=1)] | Literal[False] | None = None
+    """The field that opens a chat which has no system message. By default system; false for none."""
     tools: str | list[dict[str, Any]] | None = None
     """The field that holds a chat's tool definitions, or the list itself."""
     template: Path | None = None
@@ -138,7 +144,7 @@ class SourceConfig(Config):
     prompt: Annotated[str, Field(min_length=1)] | None = None
     """In place of text: a field, or a template of several, that is not trained on."""
     completion: Annotated[str, Field(pattern="^[^{}]+$")] | None = None
-    """The field that follows the prompt, and is trained on."""
+    """The field that follows the prompt, and is trained on. Either may hold text or messages."""
     keep: Annotated[list[str], BeforeValidator(listed)] = []
     """Fields to carry into the document table. They are outside the digest."""
     steps: list[Annotated[StepConfig, BeforeValidator(shorthand("use"))]] = []
@@ -168,7 +174,9 @@ class SourceConfig(Config):
         if not isinstance(raw, dict) or raw.get("use") is None:
             return raw
         raw = {key: value for key, value in raw.items() if key != "path" or value != []}
-        return gather(raw, cls.model_fields.keys() - {"path"}, "parameters")
+        if "parameters" in raw:  # A recorded job has every key, with null for those not given.
+            raw = {k: v for k, v in raw.items() if k not in YIELDING_KEYS or v is not None}
+        return gather(raw, cls.model_fields.keys() - {"path", *YIELDING_KEYS}, "parameters")
 
     @model_validator(mode="before")
     @classmethod
@@ -195,12 +203,23 @@ class SourceConfig(Config):
     def _one_kind_of_record(self) -> Self:
         if bool(self.prompt) != bool(self.completion):
             raise ValueError('"prompt" and "completion" go together')
-        if (self.text != "text") + bool(self.messages) + bool(self.prompt) > 1:
+        # A map gets the text, and may make the messages.
+        is_for_a_map = bool(self.steps) and not self.prompt and not isinstance(self.messages, list)
+        kinds = (self.text != "text" and not is_for_a_map) + bool(self.messages) + bool(self.prompt)
+        if kinds > 1:
             raise ValueError('give only one of "text", "messages", and "prompt" with "completion"')
-        for_chats = self.tools or self.template or self.template_variables or self.train_on != "all"
-        if for_chats and not self.messages:
-            raise ValueError('tools, template and train_on are for a source of "messages"')
+        if self.has_chats and not (self.messages or self.prompt or is_for_a_map):
+            raise ValueError('system, tools, template and train_on are for a source of "messages"')
+        for number, message in enumerate(self.messages if isinstance(self.messages, list) else ()):
+            if "role" not in message or not message.keys() & {"content", "tool_calls"}:
+                raise ValueError(f'message {number + 1} of "messages" needs "role" and "content"')
         return self
+
+    @property
+    def has_chats(self) -> bool:
+        """Whether it has a key that only chats take, so that every record is one."""
+        keys = self.messages, self.system, self.tools, self.template, self.template_variables
+        return any(keys) or self.train_on != "all"
 
     @property
     def trains(self) -> bool:

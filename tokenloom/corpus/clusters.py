@@ -15,6 +15,7 @@ from tokenloom.corpus.tables import Corpus, column, input_batches
 from tokenloom.executors.repartition import Producer, batches, lazily, read_all
 from tokenloom.hashing import Hashes, fingerprint, mix
 from tokenloom.steps.builtin_code import kernels_version
+from tokenloom.steps.chats import with_reasoning
 from tokenloom.steps.documents import Documents
 from tokenloom.steps.step import Context, Recipe, Step
 
@@ -41,7 +42,8 @@ class MinHash(Step):
     def __call__(self, documents: Documents) -> Documents:
         from tokenloom.kernels.minhash import band_hashes
 
-        bands = band_hashes(documents.text, documents.content, self.shingle, self.bands, self.rows)
+        texts = with_reasoning(documents)
+        bands = band_hashes(texts, documents.content, self.shingle, self.bands, self.rows)
         signals = {f"{_BAND}{number}": hashes for number, hashes in enumerate(bands)}
         return replace(documents, signals=documents.signals | signals)
 

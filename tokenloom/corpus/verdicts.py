@@ -87,7 +87,7 @@ class TieBreakers(Step):
         signals = {
             "read_hash": hashes(self.read, *labels),
             "kept_hash": hashes(self.kept, *[rows] * (EVERY_ADDED in self.kept)),
-            "arrays_hash": arrays_hash(documents),
+            "arrays_hash": arrays_hash(documents) + documents.signals.get("arrays_hash", 0),
         }
         return replace(documents, signals=documents.signals | signals)
 

@@ -11,6 +11,7 @@ from tokenloom.document import LOSS_MASK
 from tokenloom.parts.blocks import dump_block
 from tokenloom.parts.kept import kept_sizes
 from tokenloom.parts.part import LENGTH, PartWriter, Summary, Tally
+from tokenloom.readers.base import NOTES, as_list
 from tokenloom.readers.units import Block
 from tokenloom.steps.documents import Documents
 from tokenloom.steps.named_arrays import lengths_of, untrained_heads
@@ -62,6 +63,9 @@ def _count(documents: Documents, part: PartWriter) -> None:
     for note, have in documents.notes.items():
         if count := int(have.sum()):
             summary.notes[note] = summary.notes.get(note, 0) + count
+    for notes in filter(None, as_list(documents.columns.get(NOTES, []))):
+        for note in set(notes):
+            summary.notes[note] = summary.notes.get(note, 0) + 1
     records, items = ledger.contamination
     if len(records):
         found = {"file": block.spans[records], "record": block.numbers[records], "item": items}

@@ -9,6 +9,7 @@ from dataclasses import replace
 from tokenloom.errors import TokenloomError
 from tokenloom.pipeline.plan import SourcePlan
 from tokenloom.readers.units import Block, Unit, read_unit
+from tokenloom.steps.chats import ChatStep
 from tokenloom.steps.documents import Documents
 from tokenloom.steps.function import FunctionStep
 from tokenloom.steps.step import Chain, Context, Step
@@ -53,12 +54,13 @@ def shareable_seconds(
 
 def _triable(source: SourcePlan) -> list[Step]:
     """A source's first filters and maps, up to one that is cached and so must not be called twice."""
-    return list(
-        itertools.takewhile(
-            lambda step: isinstance(step, FunctionStep) and not step.definition.is_cached,
-            source.stages[0].steps,
-        )
-    )
+
+    def is_triable(step: Step) -> bool:
+        is_function = isinstance(step, FunctionStep) and not step.definition.is_cached
+        return is_function or isinstance(step, ChatStep)
+
+    steps = list(itertools.takewhile(is_triable, source.stages[0].steps))
+    return steps if any(isinstance(step, FunctionStep) for step in steps) else []
 
 
 def _trial(source: SourcePlan, steps: list[Step], context: Context) -> float | None:

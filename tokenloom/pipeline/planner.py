@@ -1,7 +1,6 @@
 """Compiles a job into a plan: checks it whole, lists its inputs and fuses its steps. Writes nothing."""
 
 import uuid
-from collections.abc import Sequence
 from dataclasses import replace
 
 from tokenloom.config.describe import describe
@@ -14,20 +13,21 @@ from tokenloom.parts import part
 from tokenloom.parts.blocks import EVERY_ADDED
 from tokenloom.parts.kept import Keep
 from tokenloom.pipeline import operators
+from tokenloom.pipeline.chats import chat_columns, fields_of, fitted_to_template, following_chats
 from tokenloom.pipeline.fuse import fuse
 from tokenloom.pipeline.operators import Operator
 from tokenloom.pipeline.plan import WORK_FOLDER, Plan, Round, SourcePlan
+from tokenloom.pipeline.source_keys import with_own_keys
 from tokenloom.progress import Reporter
-from tokenloom.readers.chats import ChatFields
 from tokenloom.readers.fields import Fields
 from tokenloom.readers.plan import Inputs, plan_inputs
 from tokenloom.sinks.base import Sink
 from tokenloom.sinks.documents import DocumentSink
 from tokenloom.sinks.exporters.plan import plan_exports
 from tokenloom.sinks.tokens import TokenSink
+from tokenloom.steps.chats import ChatColumns
 from tokenloom.steps.contamination.benchmarks import Benchmark
 from tokenloom.steps.contamination.step import Decontaminate
-from tokenloom.steps.masks.chats import TOOLS
 from tokenloom.steps.step import Step
 from tokenloom.steps.tokenize import tokenizer_fingerprint
 from tokenloom.storage.location import Location
@@ -45,9 +45,13 @@ def make_plan(job: Job, limit: int | None, report: Reporter) -> Plan:
     output, store = _places(job)
     chains, shared, described = _listed_steps(job)
     description = describe(described, limit)
+    job = job.model_copy(update={"sources": list(map(with_own_keys, job.sources))})
     rounds = _rounds(job, chains, shared)
     exports = plan_exports(job.export, has_tokens=bool(job.tokenizer))
-    fields = list(map(_fields, job.sources, chains))
+    fields = []
+    for source, chain in zip(job.sources, chains, strict=True):
+        with at_key(f"sources.{source.name}.{'prompt' if source.prompt else 'messages'}"):
+            fields.append(fields_of(source, chain))
     inputs = [
         _inputs(source, of_source, job, limit, output, report)
         for source, of_source in zip(job.sources, fields, strict=True)
@@ -63,7 +67,10 @@ def make_plan(job: Job, limit: int | None, report: Reporter) -> Plan:
         services["tokenizer"] = fingerprint(made_by, tokenizer.pad)
     is_large = sum(unit.work for each in inputs for unit in each.units) >= _LARGE
     plans = []
-    for source, chain, wanted, read in zip(job.sources, chains, fields, inputs, strict=True):
+    for source, chain, found, read in zip(job.sources, chains, fields, inputs, strict=True):
+        chats = chat_columns(source, found, chain)
+        last, kept = _last_steps(source, chats, job, sink, benchmarks)
+        wanted, chats = fitted_to_template(found, chats, last)
         reading = vars(wanted), read.request.block_bytes, read.request.format.model_dump()
         recipe = {
             "tokenloom's version": part.VERSION,
@@ -71,10 +78,10 @@ def make_plan(job: Job, limit: int | None, report: Reporter) -> Plan:
                 reading, read.request.partitions.is_integer
             ),
         }
-        last, kept = _last_steps(source, job, sink, benchmarks)
         for warning in (warning for step in last for warning in step.warnings):
             report.warn(f"{source.name}: {warning}")
-        stages = fuse([*chain, *last], kept, recipe, services)
+        listed = following_chats(chain, chats, has_tokens=bool(job.tokenizer))
+        stages = fuse([*listed, *last], kept, recipe, services)
         read = replace(read, request=replace(read.request, is_large=is_large))
         plans.append(SourcePlan(source, wanted, read, stages))
     scratch = output / WORK_FOLDER / "scratch" / uuid.uuid4().hex
@@ -138,14 +145,18 @@ def _rounds(job: Job, chains: list[list[Operator]], shared: list[Operator]) -> l
 
 
 def _last_steps(
-    source: SourceConfig, job: Job, sink: Sink, benchmarks: list[Benchmark]
+    source: SourceConfig,
+    chats: ChatColumns | None,
+    job: Job,
+    sink: Sink,
+    benchmarks: list[Benchmark],
 ) -> tuple[list[Step], list[str]]:
     """The steps that follow those that the job lists, and the columns that the output keeps."""
     last: list[Step] = []
     if benchmarks and not source.reference:
         searched = fingerprint([benchmark.fingerprint for benchmark in benchmarks])
         last.append(Decontaminate(searched, source.trains))
-    last += sink.steps(source)
+    last += sink.steps(source, chats)
     if dedup := operators.final_dedup(job):
         last += dedup.signals
     if source.reference:
@@ -154,21 +165,6 @@ def _last_steps(
     names = tuple(dict.fromkeys(source.keep))
     last.append(Keep(names, added=exports_text, text=exports_text or not job.tokenizer))
     return last, [*names, EVERY_ADDED] if exports_text else list(names)
-
-
-def _fields(source: SourceConfig, chain: Sequence[Operator]) -> Fields:
-    """What to read of each record: its text, and the columns that steps take or the output keeps."""
-    steps = [s for o in chain for s in ([*o.before, o.after] if isinstance(o, Barrier) else [o])]
-    columns = {name for step in steps for name in step.reads} | set(source.keep)
-    if source.messages:
-        tools = None if isinstance(source.tools, list) else source.tools or TOOLS
-        columns |= {source.messages, tools or source.messages}
-        return ChatFields(source.messages, tuple(sorted(columns)), tools)
-    if source.prompt and source.completion:
-        prompt = source.prompt if "{" in source.prompt else f"{{{source.prompt}}}"
-        columns.add(source.completion)
-        return Fields(f"{prompt}{{{source.completion}}}", tuple(sorted(columns)))
-    return Fields(source.text, tuple(sorted(columns)))
 
 
 def _inputs(

@@ -20,8 +20,8 @@ from tokenloom.pipeline.reuse import Reuse
 from tokenloom.pipeline.skipped import Ceiling
 from tokenloom.pipeline.worker import Outcome, StageWorker, Task
 from tokenloom.progress import Stopwatch
+from tokenloom.readers.chats import ChatFields
 from tokenloom.steps.blame import varies
-from tokenloom.steps.masks.chats import TOOLS
 from tokenloom.steps.step import Context
 from tokenloom.storage.segments import Segment
 
@@ -133,7 +133,7 @@ class StageRunner:
             counts[source.config.name] = _counts(source, summaries)
             for name in _never_filled(source, summaries):
                 self.repartition.report.warn(
-                    f'{source.config.name}: no record has "{name}", which a step takes or the job keeps.'
+                    f'{source.config.name}: no record has "{name}", which the job or a step names.'
                 )
         return Parts([part for run in runs for part in run.parts], counts, duplicates)
 
@@ -198,7 +198,7 @@ def _never_filled(source: SourcePlan, summaries: list[Summary]) -> list[str]:
     """The columns that were asked for and that no record had, which may be misspelt."""
     optional = (step.definition.optional for step in source.functions)
     filled = set(itertools.chain(*(summary.filled for summary in summaries), *optional))
-    filled |= {TOOLS} if source.config.messages and source.config.tools is None else set()
+    filled.update(source.fields.optional if isinstance(source.fields, ChatFields) else ())
     return sorted(set(source.fields.columns) - filled)
 
 

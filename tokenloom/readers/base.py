@@ -18,6 +18,10 @@ EXCERPT = 10_000
 """How many bytes or characters of a bad record are saved."""
 CHAT_FIELDS = ("messages", "conversations", "conversation", "chat")
 """The usual names of the field that holds a chat."""
+NOTES = "the notes"
+"""A column with a list of notes, or None, for each document. They are counted as steps' notes are."""
+_QUESTIONS, _DETAILS = ("instruction", "question", "query", "problem"), ("input", "context")
+_ANSWERS = ("output", "response", "answer", "solution", "completion")
 
 Column: TypeAlias = list[Any] | pa.Array
 """One field's values. Those from JSON are a list, since their types may differ between records."""
@@ -205,6 +209,26 @@ def advice_on_chats(fields: Sequence[str]) -> str | None:
         return (
             f"If these are chats, give the source `messages: {name}` "
             f"(for build, --set sources.main.messages={name})"
+        )
+    asked, detail, answer = (
+        next((name for name in names if name in fields), None)
+        for names in (_QUESTIONS, _DETAILS, _ANSWERS)
+    )
+    if asked and answer:
+        # Alpaca's records leave `input` out where it is empty.
+        detail = detail or ("input" if (asked, answer) == ("instruction", "output") else None)
+        content = f"{{{asked}}}" + (f"\\n\\n{{{detail}}}" if detail else "")
+        chat = (
+            f'[{{role: user, content: "{content}"}}, {{role: assistant, content: "{{{answer}}}"}}]'
+        )
+        return (
+            f"If these are questions and answers, give the source `messages: {chat}` "
+            f"(for build, --set 'sources.main.messages={chat}')"
+        )
+    if answer and "prompt" in fields:
+        return (
+            f"If these are prompts and answers, give the source `prompt: prompt` and `completion: {answer}` "
+            f"(for build, --set sources.main.prompt=prompt --set sources.main.completion={answer})"
         )
     return None
 

@@ -1,46 +1,198 @@
-"""Reads the records of a source of chats."""
+"""Reads the records of a source of chats, whose messages are in one column or are made of several."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from tokenloom.readers.base import Bad, Column, Records, Request
-from tokenloom.readers.fields import Fields
-from tokenloom.readers.messages import WrongChatError, messages_of, plain_text, tools_of
-from tokenloom.readers.values import python_values
+from tokenloom.config.source import FormatConfig
+from tokenloom.readers.base import NOTES, Bad, Records, Request, advice_on_chats
+from tokenloom.readers.fields import Fields, top_level
+from tokenloom.readers.messages import (
+    Message,
+    WrongChatError,
+    is_missing,
+    messages_of,
+    plain_text,
+    tools_of,
+)
+from tokenloom.readers.patterns import as_text, filled, named_in
+from tokenloom.readers.values import values_of
+
+MESSAGES, TOOLS, SYSTEM, FUNCTIONS = "messages", "tools", "system", "functions"
+MADE = "text of a made chat"
+"""The column that is not null where steps make the chat: its text when they last did, or ""."""
+NOTICED = (
+    *(SYSTEM, "system_prompt", "system_message", "history", "input", "context", "documents", TOOLS),
+    *("reasoning", "reasoning_content", "thinking", "chat_template_kwargs"),
+    *("label", "chosen", "rejected", "image", "images", "videos", "audios"),
+)
+"""Columns that trainers take as part of a chat. A record that has one which goes unused is counted."""
+
+Row = Mapping[str, Any]
+T = TypeVar("T")
+
+
+class ColumnError(WrongChatError):
+    """A `WrongChatError` that knows which column is at fault."""
+
+    def __init__(self, column: str, cause: str) -> None:
+        super().__init__(cause)
+        self.column = column
 
 
 @dataclass(frozen=True)
 class ChatFields(Fields):
     """`Fields` for a source of chats, where `text` names the column of messages.
 
-    Steps get that column in OpenAI's format, and the messages' plain text as the text.
+    Steps get that column in the form of `messages_of`, and the messages' plain text as the text.
     """
 
     tools: str | None = None
+    system: str | None = None
+    """The column that opens a chat which has no system message."""
+    optional: tuple[str, ...] = ()
+    """Those of the `columns` that no record need have."""
+    unused: tuple[str, ...] = ()
+    """Further columns, which are read only to count the records that have them."""
+    made_from: tuple[str, ...] = ()
+    """If a map may make the messages: a template of the text that it gets, and the columns it takes."""
+    as_written: tuple[str, ...] = ()
+    """The forms of tool calls that the chat template takes as they are."""
 
     @property
     def is_plain(self) -> bool:
         return False
 
+    def request(self, block_bytes: int, format: FormatConfig) -> Request:
+        columns = top_level([*self.columns, *self.unused, *self.needed])
+        return Request(None, columns, block_bytes, format, top_level(self.needed))
+
+    @property
+    def needed(self) -> tuple[str, ...]:
+        """The fields that a chat comes from."""
+        return (self.text, *named_in(self.made_from[:1]), *self.made_from[1:])
+
+    @property
+    def sets(self) -> list[str]:
+        """The columns that `read` may give a value."""
+        return [self.text, MADE]
+
     def apply(self, records: Records, request: Request) -> Records:
-        columns, bad = self.columns_of(records), dict(records.bad)
-        chats, tools = _values(columns[self.text]), _values(columns.get(self.tools or "", []))
-        for row, value in enumerate(chats):
+        own = {*self.needed, *self.unused, *filter(None, (self.tools, self.system))}
+        own |= {FUNCTIONS} & {*self.optional}
+        columns = replace(self, columns=(*self.columns, *own)).columns_of(records)
+        values = {name: values_of(columns[name]) for name in own}
+        bad, texts, changes = dict(records.bad), [], []
+        for number in range(len(records.text)):
+            row = {name: column[number] for name, column in values.items()}
+            text, changed = "", dict[str, Any]()
             try:
-                if value is None and row not in bad and self.text not in records.fields(row):
-                    lacking = Bad.lacking(self.text, records.fields(row))
-                    bad[row] = replace(lacking, remedy="Fix the record or the source's `messages`")
-                chats[row] = [] if row in bad else messages_of(value)
-                if tools:
-                    tools[row] = tools_of(tools[row])
-            except WrongChatError as error:
-                chats[row], bad[row] = [], Bad.of(f'in "{self.text}", {error}', repr(value))
-        columns |= {self.text: chats} | ({self.tools: tools} if self.tools else {})
-        text = pa.array(list(map(plain_text, chats)), pa.large_string())
-        return replace(records, text=text, columns=columns, bad=bad)
+                if number not in bad:
+                    text, changed = self.read(row)
+            except ColumnError as error:
+                bad[number] = _bad(error, row[error.column], records, number)
+            texts.append(text)
+            changes.append(changed)
+        columns = {name: columns[name] for name in self.columns}
+        for name in filter(None, [*self.sets, NOTES, self.tools]):
+            before = values.get(name, [None] * len(texts))
+            columns[name] = [new.get(name, old) for new, old in zip(changes, before, strict=True)]
+        return replace(records, text=pa.array(texts, pa.large_string()), columns=columns, bad=bad)
+
+    def read(self, row: Row) -> tuple[str, dict[str, Any]]:
+        """A record's text, and the new values of its columns."""
+        if self.made_from and row[self.text] is None and (text := self._text_for_maps(row)):
+            return text, self.besides(row, []) | {MADE: ""}
+        messages = self.messages(row)
+        changed = self.besides(row, messages)
+        return plain_text(messages), changed | {self.text: messages}
+
+    def messages(self, row: Row) -> list[Message]:
+        return in_column(self.text, messages_of, row[self.text], self.as_written)
+
+    def besides(self, row: Row, messages: list[Message]) -> dict[str, Any]:
+        """Open `messages` with the record's system prompt, and return its tools and notes."""
+        unused = [name for name in self.unused if says_something(row[name])]
+        if self.system and messages and not open_with(messages, row[self.system]):
+            unused.append(self.system)
+        changed: dict[str, Any] = {NOTES: notes_on(unused)}
+        if self.tools:
+            tools = in_column(self.tools, tools_of, row[self.tools])
+            if not tools and FUNCTIONS in self.optional:
+                functions = in_column(FUNCTIONS, tools_of, row[FUNCTIONS])
+                tools = functions and [{"type": "function", "function": f} for f in functions]
+            changed[self.tools] = tools
+        return changed
+
+    def _text_for_maps(self, row: Row) -> str:
+        """The text of a record that has no messages yet. Failing that, the values that maps take."""
+        template, *taken = self.made_from
+        said = {name: in_column(name, as_text, row[name]) for name in self.needed}
+        return filled(template, said) or "\n".join(filter(None, map(said.get, taken)))
 
 
-def _values(column: Column) -> list[Any]:
-    return list(column) if isinstance(column, list) else python_values(column)
+@dataclass(frozen=True)
+class ColumnChatFields(ChatFields):
+    """`Fields` for chats that are made from columns, by messages whose strings name them in braces."""
+
+    pattern: tuple[Message, ...] = ()
+
+    @property
+    def needed(self) -> tuple[str, ...]:
+        return named_in(value for message in self.pattern for value in message.values())
+
+    def messages(self, row: Row) -> list[Message]:
+        made, needed = [], self.needed
+        said = {name: in_column(name, as_text, row[name]) for name in needed}
+        for pattern in self.pattern:
+            message = {k: filled(v, said) if isinstance(v, str) else v for k, v in pattern.items()}
+            if names := named_in([pattern.get("content")]):
+                if message["role"] == SYSTEM and not message["content"]:
+                    continue
+                if all(is_missing(row[name]) for name in names) and not message.get("tool_calls"):
+                    raise ColumnError(names[0], "the value is null")
+            made.append({k: v for k, v in message.items() if v != "" or k == "content"})
+        return in_column(needed[0], messages_of, made)
+
+
+def open_with(messages: list[Message], system: Any) -> bool:
+    """Put a system prompt first in a chat that has none. Returns False if the prompt goes unused."""
+    if not says_something(system):
+        return True
+    is_whole = isinstance(system, dict) and "role" in system
+    try:
+        opening = messages_of([system if is_whole else {"role": SYSTEM, "content": system}])
+    except WrongChatError:
+        return False
+    own = [m for m in messages if m["role"] in (SYSTEM, "developer")]
+    if own or isinstance(system, int | float):
+        return any(m["content"] == opening[0]["content"] for m in own)
+    messages[:0] = opening
+    return True
+
+
+def says_something(value: Any) -> bool:
+    """A `label` of true changes nothing, where false says that the answer is a bad one."""
+    return not (is_missing(value) or value is True or value in ("", [], {}))
+
+
+def notes_on(unused: list[str]) -> list[str] | None:
+    return [f"unused_column.{name}" for name in unused] or None
+
+
+def in_column(name: str, parse: Callable[..., T], *arguments: Any) -> T:
+    """Call `parse`, and lay any fault that it finds to the column `name`."""
+    try:
+        return parse(*arguments)
+    except WrongChatError as error:
+        raise ColumnError(name, str(error)) from None
+
+
+def _bad(error: ColumnError, value: Any, records: Records, number: int) -> Bad:
+    name = error.column
+    if value is None and not {name, name.partition(".")[0]} & {*(has := records.fields(number))}:
+        remedy = advice_on_chats(has) or "Fix the record, or the source's key that names the column"
+        return replace(Bad.lacking(name, has), remedy=remedy)
+    return Bad.of(f'in "{name}", {error}', repr(value))

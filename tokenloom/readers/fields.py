@@ -12,6 +12,7 @@ from tokenloom.errors import JobError
 from tokenloom.readers.base import Bad, Column, Records, Request, as_list, not_text
 
 _PIECE = re.compile(r"\{\{|\}\}|\{[^{}]+\}|[{}]|[^{}]+")
+_BRACES = "a template names fields as in {title}, and doubles any other brace."
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,8 @@ class Fields:
     def request(self, block_bytes: int, format: FormatConfig) -> Request:
         """The request for every top-level field that the text and columns need."""
         simple = self.is_plain
-        needed = _top_level(name for name, is_field in self._pieces() if is_field)
-        columns = _top_level([*([] if simple else needed), *self.columns])
+        needed = top_level(name for name, is_field in self._pieces() if is_field)
+        columns = top_level([*([] if simple else needed), *self.columns])
         return Request(self.text if simple else None, columns, block_bytes, format, needed)
 
     def columns_of(self, records: Records) -> dict[str, Column]:
@@ -57,20 +58,27 @@ class Fields:
         return replace(records, text=pa.array(texts, pa.large_string()), columns=columns, bad=bad)
 
     def _pieces(self) -> list[tuple[str, bool]]:
-        """Split the template into (piece, is_field) pairs. Other pieces are literal text."""
         if not set(self.text) & set("{}"):
             return [(self.text, True)]
-        pieces = _PIECE.findall(self.text)
-        fields = [piece[0] == "{" and piece[-1] == "}" for piece in pieces]
-        if {"{", "}"} & set(pieces) or not any(fields):
-            raise JobError("a template names fields as in {title}, and doubles any other brace.")
-        return [
-            (piece[1:-1] if is_field else piece[0] if piece in ("{{", "}}") else piece, is_field)
-            for piece, is_field in zip(pieces, fields, strict=True)
-        ]
+        pieces = pieces_of(self.text)
+        if not any(is_field for _, is_field in pieces):
+            raise JobError(_BRACES)
+        return pieces
 
 
-def _top_level(names: Iterable[str]) -> tuple[str, ...]:
+def pieces_of(template: str) -> list[tuple[str, bool]]:
+    """Split a template into (piece, is_field) pairs. Other pieces are literal text."""
+    pieces = _PIECE.findall(template)
+    if {"{", "}"} & set(pieces):
+        raise JobError(_BRACES)
+    fields = [piece[0] == "{" and piece[-1] == "}" for piece in pieces]
+    return [
+        (piece[1:-1] if is_field else piece[0] if piece in ("{{", "}}") else piece, is_field)
+        for piece, is_field in zip(pieces, fields, strict=True)
+    ]
+
+
+def top_level(names: Iterable[str]) -> tuple[str, ...]:
     # "a.b" may be a top-level field with a dot in its name, which wins over a nested one.
     return tuple(dict.fromkeys(top for name in names for top in (name, name.partition(".")[0])))
 

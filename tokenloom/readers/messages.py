@@ -16,7 +16,8 @@ from tokenloom.readers.base import kind_of
 from tokenloom.readers.values import SURROGATE, parsed
 
 Message = dict[str, Any]
-REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
+REASONING = "reasoning_content"
+REASONING_KEYS = (REASONING, "thinking", "reasoning")
 FLAT_CALLS, STRING_ARGUMENTS = "calls without `function`", "arguments as a string"
 """Forms of a tool call that some templates take as they are."""
 _NAMES = {
@@ -76,7 +77,7 @@ def are_messages(value: Any) -> bool:
     """Whether a prompt or an answer is given as messages, perhaps as their JSON, and not as text."""
     if isinstance(value, str) and value.startswith(("[", "{")):
         items = _listed(value)
-        return bool(items) and all(_is_message(parsed(item)) for item in items)
+        return bool(items) and all(is_message(parsed(item)) for item in items)
     return isinstance(value, list | dict)
 
 
@@ -113,7 +114,8 @@ def is_missing(value: Any) -> bool:
     return value is None or (isinstance(value, float) and math.isnan(value))
 
 
-def _is_message(item: Any) -> bool:
+def is_message(item: Any) -> bool:
+    """Whether an item has the keys of a message, whatever their values are."""
     return _has_role(item) and any(key in item for key in (*_CONTENT_KEYS, "tool_calls"))
 
 
@@ -244,7 +246,7 @@ def _add_content(message: Message, calls: list[Any], content: Any, where: str) -
             _append(results, _result(part.get("functionResponse", part)), where)
         elif kind in (*REASONING_KEYS, *_TEXT_PARTS) or "text" in part:
             is_reasoning = part.pop("thought", None) is True or kind in REASONING_KEYS
-            key = REASONING_KEYS[0] if is_reasoning else "content"
+            key = REASONING if is_reasoning else "content"
             message[key] = f"{message.get(key, '')}{_text(part, kind, where)}"
             # The part's other keys go on the message, so that they are counted as unused.
             message |= {f"content.{k}": v for k, v in part.items() if v or v is False}

@@ -32,6 +32,11 @@ def python_values(column: pa.Array | pa.ChunkedArray) -> list[Any]:
     return [None if value is None else convert(value) for value in column.to_pylist()]
 
 
+def values_of(column: list[Any] | pa.Array) -> list[Any]:
+    """The `python_values` of a column that may be a list already."""
+    return column if isinstance(column, list) else python_values(column)
+
+
 def _converter(kind: pa.DataType) -> Callable[[Any], Any]:
     if isinstance(kind, pa.JsonType):
         return parsed

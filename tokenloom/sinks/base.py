@@ -17,6 +17,7 @@ from tokenloom.corpus.tables import Corpus, TableStep
 from tokenloom.dataset.manifest import ShardEntry
 from tokenloom.executors.repartition import Producer
 from tokenloom.sinks.layout import ArrayLayout
+from tokenloom.steps.chats import ChatColumns
 from tokenloom.steps.step import Step
 from tokenloom.storage.checksums import FileSum, SummedFolder
 from tokenloom.storage.location import Location
@@ -104,8 +105,11 @@ class Sink:
     columns: Mapping[str, int] = MappingProxyType({})
     """The further columns that it needs in the document table, as `TableStep.columns`."""
 
-    def steps(self, source: SourceConfig) -> list[Step]:
-        """The steps that put a source's documents in the form that the sink stores."""
+    def steps(self, source: SourceConfig, chats: ChatColumns | None) -> list[Step]:
+        """The steps that put a source's documents in the form that the sink stores.
+
+        `chats` is None if the source can have none.
+        """
         raise NotImplementedError
 
     @property

@@ -22,11 +22,13 @@ from tokenloom.dataset.manifest import DOCUMENTS_VERSION, ShardEntry, shard_file
 from tokenloom.executors.repartition import Producer
 from tokenloom.parts.kept import TYPES, from_text
 from tokenloom.parts.part import KEPT
+from tokenloom.readers.chats import TOOLS
 from tokenloom.sinks.base import Packed, Shard, ShardWriter, Sink, WrittenShard, table_file
 from tokenloom.sinks.gather import text_of
 from tokenloom.sinks.layout import ArrayLayout
 from tokenloom.sinks.row_groups import kept_bytes
 from tokenloom.sinks.structure import FINAL, MESSAGE_KEY, KeepChat, KeepCompletion
+from tokenloom.steps.chats import ChatColumns
 from tokenloom.steps.step import Step
 from tokenloom.storage.checksums import SummedFolder
 from tokenloom.storage.location import Location
@@ -41,14 +43,11 @@ class DocumentSink(Sink):
     shard_bytes: int
     columns = MappingProxyType({"bytes": 0})
 
-    def steps(self, source: SourceConfig) -> list[Step]:
-        if source.messages and not source.reference:
-            return [KeepChat(source.messages, "tools" if source.tools is None else source.tools)]
-        return (
-            [KeepCompletion(source.completion)]
-            if source.completion and not source.reference
-            else []
-        )
+    def steps(self, source: SourceConfig, chats: ChatColumns | None) -> list[Step]:
+        if source.reference:
+            return []
+        steps: list[Step] = [KeepChat(source.tools or TOOLS)] if chats else []
+        return steps + ([KeepCompletion(source.completion)] if source.completion else [])
 
     def writer(
         self, output: Location, parts: list[StoredPart], kept: dict[str, str], files: Segment

@@ -5,13 +5,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from tokenloom.errors import TokenloomError
 from tokenloom.hashing import fingerprint
 from tokenloom.parts.kept import keep_column, type_of
-from tokenloom.readers.base import Bad, as_list
-from tokenloom.readers.messages import WrongChatError
+from tokenloom.readers.base import as_list
+from tokenloom.steps.chats import CHAT, are_chats
 from tokenloom.steps.documents import Documents
-from tokenloom.steps.masks.chats import final_messages
 from tokenloom.steps.masks.completions import completion_start
 from tokenloom.steps.step import Recipe, Step
 
@@ -23,7 +24,6 @@ MESSAGE_KEY = "key of a message: "
 
 @dataclass(frozen=True)
 class KeepChat(Step):
-    messages: str
     tools: str | list[dict[str, Any]]
     """A column, or the tools of every chat."""
 
@@ -33,22 +33,15 @@ class KeepChat(Step):
 
     @property
     def reads(self) -> list[str]:
-        return [self.messages, *([self.tools] if isinstance(self.tools, str) else [])]
+        return [self.tools] if isinstance(self.tools, str) else []
 
     def __call__(self, documents: Documents) -> Documents:
-        chats, bad = [], {}
-        is_as_read = (documents.content == documents.ledger.origins[documents.records]).all(1)
-        values = as_list(documents.columns[self.messages])
-        for row, text in enumerate(documents.text.to_pylist()):
-            try:
-                with _naming(documents, row):
-                    chats.append(final_messages(text, is_as_read[row], values[row], self.messages))
-            except WrongChatError as error:
-                bad[int(documents.records[row])] = Bad.of(str(error), text)
-        if bad:
-            return self(documents.reject(bad))
+        if not are_chats(documents).any():
+            return documents
+        chats = as_list(documents.columns[CHAT])
         keep_column(documents, f"{FINAL}messages", chats)
-        for key, value in (item for chat in chats for message in chat for item in message.items()):
+        messages = (message for chat in chats for message in chat or ())
+        for key, value in (item for message in messages for item in message.items()):
             kind = (
                 "json"
                 if type_of(value) == "string" and not isinstance(value, str)
@@ -59,8 +52,9 @@ class KeepChat(Step):
         tools = (
             as_list(documents.columns[str(self.tools)]) if is_column else [self.tools] * len(chats)
         )
+        tools = [(chat and each) or None for chat, each in zip(chats, tools, strict=True)]
         if any(tools):
-            keep_column(documents, f"{FINAL}tools", [each or None for each in tools])
+            keep_column(documents, f"{FINAL}tools", tools)
         return documents
 
 
@@ -77,12 +71,14 @@ class KeepCompletion(Step):
         return [self.completion]
 
     def __call__(self, documents: Documents) -> Documents:
-        prompts, completions, values = [], [], as_list(documents.columns[self.completion])
-        for row, text in enumerate(documents.text.to_pylist()):
+        if not len(rows := np.flatnonzero(~are_chats(documents))):
+            return documents
+        texts, values = documents.text.to_pylist(), as_list(documents.columns[self.completion])
+        prompts, completions = [None] * len(texts), [None] * len(texts)
+        for row in rows.tolist():
             with _naming(documents, row):
-                start = completion_start(text, values[row], self.completion)
-            prompts.append(text[:start])
-            completions.append(text[start:])
+                start = completion_start(texts[row], values[row], self.completion)
+            prompts[row], completions[row] = texts[row][:start], texts[row][start:]
         keep_column(documents, f"{FINAL}prompt", prompts)
         keep_column(documents, f"{FINAL}completion", completions)
         return documents

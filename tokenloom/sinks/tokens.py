@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from tokenloom.arrays import Ints
@@ -22,8 +23,10 @@ from tokenloom.sinks.overflow import Overflow
 from tokenloom.sinks.pack import pack_end_to_end
 from tokenloom.sinks.rows import pack_rows
 from tokenloom.sinks.token_shard import TokenShardWriter
+from tokenloom.steps.chats import ChatColumns
 from tokenloom.steps.masks.chats import Chats
 from tokenloom.steps.masks.completions import Completions
+from tokenloom.steps.masks.mixed import IfChat
 from tokenloom.steps.step import Step
 from tokenloom.steps.tokenize import Tokenize, tokenizer_fingerprint
 from tokenloom.storage.location import Location
@@ -44,13 +47,15 @@ class TokenSink(Sink):
                 "tokenizer.pad: rows need padding, and there is no EOS to use. Name a token."
             )
 
-    def steps(self, source: SourceConfig) -> list[Step]:
-        masking: list[Step] = [Completions(source.completion)] if source.completion else []
-        if source.messages:
-            with at_key(f"sources.{source.name}.template"):
-                masking = [Chats.plan(source, self.config, self.spec)]
+    def steps(self, source: SourceConfig, chats: ChatColumns | None) -> list[Step]:
+        masking: Step | None = Completions(source.completion) if source.completion else None
+        if chats:
+            # Without its steps, since it is sent to the workers and they are sent by other means.
+            keys = source.model_copy(update={"steps": [], "use": None, "parameters": {}})
+            plan = partial(_plan_chats, keys, self.config, self.spec)
+            masking = plan() if chats.is_required else IfChat(plan, self.spec.fingerprint, masking)
         tokenizer = tokenizer_fingerprint(self.spec, self.config.backend)
-        return [*masking, Tokenize(tokenizer, source.reference)]
+        return [*filter(None, [masking]), Tokenize(tokenizer, source.reference)]
 
     @property
     def table_steps(self) -> list[TableStep]:
@@ -112,3 +117,8 @@ class TokenSink(Sink):
         first, *others = next(iter(kinds), [("input_ids", self.spec.dtype.name)])
         arrays = array_entries([first, *sorted(others + [(LOSS_MASK, "uint8")] * masked)])
         return with_widths(arrays, self.packing) if kinds else arrays
+
+
+def _plan_chats(source: SourceConfig, keys: TokenizerConfig, spec: TokenizerSpec) -> Step:
+    with at_key(f"sources.{source.name}.template"):
+        return Chats.plan(source, keys, spec)

@@ -7,6 +7,7 @@ import numpy as np
 
 from tokenloom.hashing import fingerprint
 from tokenloom.steps.builtin_code import kernels_version
+from tokenloom.steps.chats import all_said
 from tokenloom.steps.documents import Documents
 from tokenloom.steps.step import Context, Recipe, Step, Transform
 
@@ -33,6 +34,8 @@ class Decontaminate(Step):
         assert context.finder, "the index is built before the first stage"
         splits = documents.labels.get("split", [None] * len(documents))
         searched = np.flatnonzero([split == "train" if split else self.trains for split in splits])
-        found, drops = context.finder(documents.take(searched).text, documents.records[searched])
+        found, drops = context.finder(
+            all_said(documents.take(searched)), documents.records[searched]
+        )
         documents.ledger.contamination = found
         return documents.drop(np.isin(np.arange(len(documents)), searched[drops]), CONTAMINATED)

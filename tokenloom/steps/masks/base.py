@@ -19,8 +19,6 @@ from tokenloom.tokenizers.tokenizer import DocumentTokenizer
 
 SECONDS_PER_BYTE = 1 / 5e6
 NOTHING_TO_TRAIN_ON = "nothing_to_train_on"
-IS_AS_READ = "is as read"
-"""Among the columns that `Masker.render` gets: whether the text is still that of its record."""
 
 _NOWHERE = 2**62
 
@@ -70,8 +68,6 @@ class Masker:
 
     def _rendered(self, documents: Documents) -> tuple[list[list[Rendered]], dict[int, Bad]]:
         lists = {name: as_list(column) for name, column in documents.columns.items()}
-        origins = documents.ledger.origins[documents.records]
-        lists[IS_AS_READ] = (documents.content == origins).all(1).tolist()
         rendered, bad = [], {}
         for row, text in enumerate(documents.text.to_pylist()):
             try:

@@ -10,8 +10,10 @@ from tokenloom.config.job import TokenizerConfig
 from tokenloom.config.source import SourceConfig
 from tokenloom.errors import JobError, TokenloomError
 from tokenloom.hashing import fingerprint
-from tokenloom.readers.messages import Message, WrongChatError, messages_of, plain_text
-from tokenloom.steps.masks.base import IS_AS_READ, SECONDS_PER_BYTE, Masker, Rendered
+from tokenloom.readers.chats import TOOLS
+from tokenloom.readers.messages import WrongChatError
+from tokenloom.steps.chats import CHAT
+from tokenloom.steps.masks.base import SECONDS_PER_BYTE, Masker, Rendered
 from tokenloom.steps.masks.controls import spelled_out, written_controls
 from tokenloom.steps.masks.renderer import ChatRenderer
 from tokenloom.steps.masks.template import PROBE, UnmaskableError
@@ -24,13 +26,9 @@ from tokenloom.tokenizers.spec import TokenizerSpec
 from tokenloom.tokenizers.templates import DEFAULT, TOOL_USE, chat_templates
 from tokenloom.tokenizers.tokenizer import DocumentTokenizer, reference_for
 
-TOOLS = "tools"
-
 
 @dataclass(frozen=True)
 class Chats(Step):
-    messages: str
-    """The column that holds the messages."""
     tools: str | list[dict[str, Any]]
     """A column, or the tools of every chat."""
     templates: dict[str, str]
@@ -51,7 +49,6 @@ class Chats(Step):
         tokens = named_tokens(keys, spec)
         ends = [tokens[role] for role in ("bos_token", "eos_token") if role in tokens]
         chats = cls(
-            str(source.messages),
             TOOLS if source.tools is None else source.tools,
             templates,
             tokens | source.template_variables,
@@ -86,7 +83,7 @@ class Chats(Step):
 
     @property
     def reads(self) -> list[str]:
-        return [self.messages, *([self.tools] if isinstance(self.tools, str) else [])]
+        return [self.tools] if isinstance(self.tools, str) else []
 
     def seconds_per_byte(self, context: Context) -> float:
         return SECONDS_PER_BYTE
@@ -112,20 +109,9 @@ class Chats(Step):
     def _render(
         self, renderer: ChatRenderer, text: str, columns: Mapping[str, Any]
     ) -> list[Rendered]:
-        messages = final_messages(text, columns[IS_AS_READ], columns[self.messages], self.messages)
+        messages = columns[CHAT]
         tools = (columns[self.tools] if isinstance(self.tools, str) else self.tools) or None
         return renderer.documents(messages, tools, self.only_last)
-
-
-def final_messages(text: str, is_as_read: bool, value: Any, column: str) -> list[Message]:
-    """The messages in `value`, unless a step changed the text and left them as they were."""
-    messages = messages_of(value)
-    if not is_as_read and text != plain_text(messages):
-        raise TokenloomError(
-            f'a step changed the text, but a chat is tokenized from "{column}". '
-            "Have the step change that column."
-        )
-    return messages
 
 
 def _templates_of(source: SourceConfig, spec: TokenizerSpec) -> dict[str, str]:

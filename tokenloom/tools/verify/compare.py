@@ -133,7 +133,7 @@ def _structure_hashes(made: Documents) -> Hashes:
     kept = {name: made.ledger.payload.get(KEPT + FINAL + name) for name in CONTENT_COLUMNS}
     columns = {name: c.to_pylist() for name, c in kept.items() if c is not None and name != "text"}
     if "messages" in columns:
-        columns["messages"] = list(map(json.loads, columns["messages"]))
+        columns["messages"] = [chat and json.loads(chat) for chat in columns["messages"]]
     return structure_hashes(columns, len(made))
 
 

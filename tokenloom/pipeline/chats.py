@@ -1,0 +1,153 @@
+"""Plans a source that has chats, or may have: what is read, and the steps that follow its chats."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from tokenloom.config.source import SourceConfig
+from tokenloom.corpus.verdicts import Barrier
+from tokenloom.errors import JobError
+from tokenloom.pipeline.operators import Operator
+from tokenloom.readers.chats import (
+    FUNCTIONS,
+    MESSAGES,
+    NOTICED,
+    SYSTEM,
+    TOOLS,
+    ChatFields,
+    ColumnChatFields,
+)
+from tokenloom.readers.completions import CompletionFields
+from tokenloom.readers.fields import Fields
+from tokenloom.steps.builtin_code import BuiltInCode
+from tokenloom.steps.chats import AdoptChats, ChatColumns, ExpectChats, GatherChats, RecognizeChats
+from tokenloom.steps.function import FunctionStep
+from tokenloom.steps.masks.call_forms import call_forms
+from tokenloom.steps.masks.chats import Chats
+from tokenloom.steps.step import Step
+
+
+def fields_of(source: SourceConfig, chain: Sequence[Operator]) -> Fields:
+    """What to read of each record: its text, and the columns that steps take or the output keeps."""
+    taken = _taken_by(chain) | set(source.keep)
+    fields = _kind_of_record(source, chain)
+    if not isinstance(fields, ChatFields):
+        return replace(fields, columns=tuple(sorted(taken)))
+    used = set(fields.needed[:1] if fields.made_from else fields.needed)
+    tools = None if isinstance(source.tools, list) else source.tools or TOOLS
+    system = source.system or None
+    # A column that a chat is made of gets no second use.
+    spoken_for = {name.partition(".")[0] for name in fields.needed if name not in taken - used}
+    if source.system is None and SYSTEM not in spoken_for:
+        system = SYSTEM
+    optional = {TOOLS, FUNCTIONS} if source.tools is None else set()
+    optional |= {SYSTEM} if system and not source.system else set()
+    ignored = {*taken, *spoken_for, tools, system, SYSTEM if source.system is False else None}
+    return replace(
+        fields,
+        columns=tuple(sorted(filter(None, {*taken, *used, *optional, tools, system}))),
+        tools=tools,
+        system=None if system in _taken_by(_users_maps(chain)) else system,
+        optional=tuple(sorted(optional | (used if fields.made_from else set()))),
+        unused=tuple(name for name in NOTICED if name not in ignored),
+    )
+
+
+def _kind_of_record(source: SourceConfig, chain: Sequence[Operator]) -> Fields:
+    if source.prompt and source.completion:
+        return CompletionFields(
+            f"{_template(source.prompt)}{{{source.completion}}}",
+            (),
+            prompt=source.prompt,
+            completion=source.completion,
+            is_chat=source.has_chats,
+        )
+    if isinstance(source.messages, list):
+        fields = ColumnChatFields(MESSAGES, (), pattern=tuple(source.messages))
+        if not fields.needed:
+            raise JobError('no message names a column. Write one in braces, as in "{output}".')
+        return fields
+    if not source.has_chats:
+        return Fields(source.text, ())
+    column = source.messages or MESSAGES
+    if makers := _makers(chain, column):
+        return ChatFields(
+            column, (), made_from=(_template(source.text), *sorted(_taken_by(makers)))
+        )
+    if source.text != "text" or not source.messages:
+        raise JobError(
+            f'no map could make "{column}". Add one, or give the source only "messages", and no "text".'
+        )
+    return ChatFields(column, ())
+
+
+def chat_columns(
+    source: SourceConfig, fields: Fields, chain: Sequence[Operator]
+) -> ChatColumns | None:
+    """Where the steps will find a source's chats. None if it cannot have any."""
+    if not isinstance(fields, ChatFields):
+        # Messages that the job keeps beside a text are not meant to take its place.
+        if MESSAGES in source.keep or not _users_maps(chain):
+            return None
+        return ChatColumns(MESSAGES, None, TOOLS, SYSTEM, False, is_system_for_maps=True)
+    is_for_maps = SYSTEM in fields.optional if source.system is None else bool(source.system)
+    is_for_maps &= not fields.system
+    system = source.system or SYSTEM if is_for_maps else fields.system
+    columns = ChatColumns(fields.text, None, fields.tools, system, True, is_for_maps)
+    if isinstance(fields, CompletionFields):
+        return replace(
+            columns, messages=fields.completion, prompt=fields.prompt, is_required=fields.is_chat
+        )
+    return columns
+
+
+def fitted_to_template(
+    fields: Fields, columns: ChatColumns | None, last: Sequence[Step]
+) -> tuple[Fields, ChatColumns | None]:
+    """Both, told which forms of tool calls to leave alone for the template among the `last` steps."""
+    for step in last:
+        if isinstance(step, Chats) and type(fields) is ChatFields and columns:
+            forms = tuple(call_forms(step.templates, step.variables))
+            return replace(fields, as_written=forms), replace(columns, as_written=forms)
+    return fields, columns
+
+
+def following_chats(
+    chain: Sequence[Operator], columns: ChatColumns | None, has_tokens: bool
+) -> list[Step | Barrier]:
+    """A source's operators, with the steps that its chats need before, between and after them."""
+    if not columns:
+        return list(chain)
+    is_text = not columns.is_required and not columns.prompt
+    maps, makers = _users_maps(chain), [] if columns.prompt else _makers(chain, columns.messages)
+    operators: list[Step | Barrier] = [ExpectChats(columns)] if is_text else []
+    for operator in chain:
+        if isinstance(operator, Barrier):
+            operators.append(GatherChats(columns, is_last=False, tells_apart=True))
+        operators.append(operator)
+        if is_text and operator is maps[-1]:
+            operators.append(RecognizeChats(columns, columns.messages in _taken_by(maps)))
+            operators.append(AdoptChats(columns, is_due=False))
+        elif not is_text and makers and (isinstance(operator, Barrier) or operator in maps):
+            operators.append(AdoptChats(columns, is_due=operator is makers[-1]))
+    return [*operators, GatherChats(columns, is_last=True, tells_apart=not has_tokens)]
+
+
+def _template(name: str) -> str:
+    return name if "{" in name else f"{{{name}}}"
+
+
+def _makers(chain: Sequence[Operator], column: str) -> list[FunctionStep]:
+    """The maps that could make `column`: the user's own, up to the first step that takes it."""
+    takers = (n for n, operator in enumerate(chain) if column in _taken_by([operator]))
+    return _users_maps(chain[: next(takers, None)])
+
+
+def _users_maps(chain: Sequence[Operator]) -> list[FunctionStep]:
+    maps = (step for step in chain if isinstance(step, FunctionStep) and not step.is_filter)
+    return [step for step in maps if not isinstance(step.definition.code, BuiltInCode)]
+
+
+def _taken_by(chain: Collection[Operator]) -> set[str]:
+    """The columns that these operators look at."""
+    steps = [s for o in chain for s in ([*o.before, o.after] if isinstance(o, Barrier) else [o])]
+    return {name for step in steps for name in step.reads}
