@@ -6,6 +6,10 @@ from typing import Any
 
 LOSS_MASK = "loss_mask"
 """The array that has 0 for each token that is not trained on."""
+PAIR_PARTS = ("prompt", "chosen", "rejected")
+"""What a preference pair consists of, in the order that its tokens are stored."""
+PAIR_PART = "pair_part"
+"""The array that has, for each token of a pair, the index of its part in `PAIR_PARTS`."""
 
 
 @dataclass

@@ -12,7 +12,9 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 def sft(*settings):
     settings = [f"vars.model={MODEL}", "vars.seq_len=256", *settings]
-    return tokenloom.run(ROOT / "jobs/sft.yaml", overrides=settings, engine="inline", overwrite=True)
+    return tokenloom.run(
+        ROOT / "jobs/sft.yaml", overrides=settings, engine="inline", overwrite=True
+    )
 
 
 def test_the_job_gives_the_librarys_tokens_from_sharegpt_and_from_alpaca():

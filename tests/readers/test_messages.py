@@ -46,7 +46,8 @@ RESULT = {"role": "tool", "content": '{"at": "é"}'}
         ({"role": "function", "content": {"at": "é"}}, RESULT),
         ({"from": "observation", "value": RESULT["content"]}, RESULT),
         ({"role": "user", "content": [{"type": "tool_result", "content": {"at": "é"}}]}, RESULT),
-        ({"role": "tool", "content": [{"text": "a", "n": 1}]}, RESULT | {"content": '[{"text": "a", "n": 1}]'}),
+        ({"role": "tool", "content": [{"text": "a", "n": 1}]},
+         RESULT | {"content": '[{"text": "a", "n": 1}]'}),
     ],
 )  # fmt: skip
 def test_a_message_in_any_common_form_becomes_the_usual_one(written, meant):
@@ -97,9 +98,9 @@ def test_what_cannot_reach_the_tokens_is_refused_with_its_cause(written, cause):
 
 
 WORDS = st.sampled_from(
-    ["role", "content", "type", "text", "name", "function", "arguments", "tool_calls", "weight"]
-    + ["function_call", "tool_result", "tool_call", "thinking", "tool", "assistant", "{}", ""]  # noqa: RUF005
-)
+    ["role", "content", "type", "text", "name", "function", "arguments", "tool_calls", "weight",
+     "function_call", "tool_result", "tool_call", "thinking", "tool", "assistant", "{}", ""]
+)  # fmt: skip
 VALUES = st.recursive(
     st.none() | st.integers(0, 1) | WORDS,
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(WORDS, inner, max_size=3),

@@ -81,7 +81,9 @@ def test_a_system_column_opens_a_chat_and_what_goes_unused_is_counted():
     }
     assert "main: unused_column.system in 1 document." in cli("info", "all").stdout
     assert said(run(records[:1], system=False)) == [plain]
-    assert said(run([{"messages": chat(), "m": {"s": "N"}}], system="m.s")) == [f"<system>N;{plain}"]
+    assert said(run([{"messages": chat(), "m": {"s": "N"}}], system="m.s")) == [
+        f"<system>N;{plain}"
+    ]
 
 
 def test_a_system_prompt_that_a_map_has_placed_is_not_added_again():
@@ -150,7 +152,8 @@ def test_a_map_gives_the_dataset_that_its_messages_would():
     records = [{"q": f"Q{n % 11}", "a": "A", "system": "S"} for n in range(12)]
     meant = [{"messages": chat(r["q"]), "system": "S"} for r in records]
     job = SPLIT | {"steps": ["dedup", {"filter": lambda text, messages: len(messages) == 3}]}
-    assert counts(data := run(meant, job)) == (12, 11, {"duplicate": 1})
+    data = run(meant, job)
+    assert counts(data) == (12, 11, {"duplicate": 1})
     digest, steps = data.digest, [{"map": make}]
     assert run(records, job, steps=steps).digest == digest
     assert run(records, job, steps=steps, text="q").digest == digest

@@ -65,10 +65,10 @@ def _bytes(text: str) -> float:
 
 def _summary(result: dict[str, Any]) -> str:
     from tokenloom.cli.summary import aligned
+    from tokenloom.dataset import notes
 
     arrays = ", ".join(f"{name} ({dtype})" for name, dtype in result["arrays"].items())
-    shape = f"rows of {result['seq_len']:,}" if result["seq_len"] else "one long stream"
-    tokenizer = result["tokenizer"]
+    tokenizer, shape = result["tokenizer"], notes.shape(result)
     made = f"{tokenizer['name']} tokens, {arrays}, {shape}" if tokenizer else "documents"
     lines = [f"An estimate: {made}"]
     lines += [f"{name}: {_how(sample)}." for name, sample in result["sample"].items()]

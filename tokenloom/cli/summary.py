@@ -2,13 +2,14 @@
 
 from tokenloom.dataset import notes
 from tokenloom.dataset.manifest import SKIPPED
+from tokenloom.dataset.pairs import array_types
 from tokenloom.dataset.reader import Dataset
 from tokenloom.terminal import one_line, plural
 
 
 def summary(data: Dataset) -> str:
     manifest = data.manifest
-    arrays = ", ".join(f"{name} ({array['dtype']})" for name, array in manifest["arrays"].items())
+    arrays = ", ".join(f"{name} ({dtype})" for name, dtype in array_types(manifest).items())
     if tokenizer := manifest["tokenizer"]:
         lines = [f"{data.path}: {tokenizer['name']} tokens, {arrays}, {notes.shape(manifest)}"]
     else:

@@ -51,6 +51,11 @@ def trace(
     view = View(data, data.stream(stream), not brief)
     if token is not None:
         return _print(_token(view, token))
+    if data.manifest.get("pairs"):
+        raise JobError(
+            f"{data.path} holds preference pairs, so it has no rows or steps to trace. Pass --token, "
+            "or print pair N and where it came from with `tokenloom show --start N`."
+        )
     windows = Windows(view.stream, seq_len)
     rows = [("", row or 0)]
     if step is not None and len(windows):

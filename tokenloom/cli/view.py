@@ -11,11 +11,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from tokenloom.dataset.manifest import SKIPPED
-from tokenloom.dataset.mask_runs import mask_runs
+from tokenloom.dataset.mask_runs import mask_array, mask_runs
 from tokenloom.dataset.notes import entry_noun
 from tokenloom.dataset.reader import Dataset, Stream
 from tokenloom.dataset.texts import TextDocument
-from tokenloom.document import LOSS_MASK
 from tokenloom.errors import JobError, suggest
 from tokenloom.terminal import one_line, plural, size
 
@@ -31,7 +30,7 @@ def samples(data: Dataset, name: str, start: int, count: int, full: bool) -> Ite
     stream, seq_len = data.stream(name or None), data.manifest["seq_len"]
     view = View(data, stream, full)
     total, noun = (len(stream.rows), "row") if seq_len else (len(stream.documents), "document")
-    if total and LOSS_MASK in data.manifest["arrays"]:
+    if total and mask_array(data.manifest):
         yield "Lines marked + are trained on, and lines marked | are not.\n"
     if not total:
         yield f"{stream.name} is empty."
@@ -137,7 +136,8 @@ class View:
             extent = f"tokens {begin - first:,} to {end - first:,} of {length:,}"
         yield f"-- {self.noun} {number:,}: {_origin(vars(document))}, {extent}"
         yield from _columns(document.columns)
-        for start, stop, is_trained in mask_runs(self.stream._shards, begin, end):
+        for start, stop, is_trained, heading in mask_runs(self.stream._shards, begin, end):
+            yield from [f"   [{heading}, {plural(stop - start, 'token')}]"] * bool(heading)
             mark = "+" if is_trained else "|"
             if self.full or stop - start <= 2 * (_HEAD + _TAIL):
                 yield from self._text(start, stop, mark)

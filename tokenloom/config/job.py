@@ -243,7 +243,10 @@ class Job(Config):
             vars(source) if isinstance(source, BaseModel) else source for source in sources
         ]
         masked = any(
-            isinstance(s, dict) and (s.get("messages") or s.get("prompt")) for s in source_configs
+            # Beside a custom source, `chosen` may be a parameter of its code.
+            s.get("messages") or s.get("prompt") or (s.get("chosen") and not s.get("use"))
+            for s in source_configs
+            if isinstance(s, dict)
         )
         return raw | {"pack": {"kind": "best_fit", **pack}} if masked else raw
 
@@ -291,6 +294,11 @@ class Job(Config):
                         'split to "splits", or have the quota assign it with "take: first"'
                     )
         return self
+
+    @property
+    def has_pairs(self) -> bool:
+        """Whether the job's documents are preference pairs."""
+        return any(source.chosen for source in self.sources)
 
     @model_validator(mode="after")
     def _tokens_need_a_tokenizer(self) -> Self:

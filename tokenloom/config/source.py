@@ -110,7 +110,7 @@ class Amount(Config):
     """What count measures."""
 
 
-YIELDING_KEYS = ("system",)
+YIELDING_KEYS = ("system", "chosen", "rejected")
 """Keys that are a custom source's parameters if its code takes them, since they once always were."""
 
 
@@ -145,6 +145,10 @@ class SourceConfig(Config):
     """In place of text: a field, or a template of several, that is not trained on."""
     completion: Annotated[str, Field(pattern="^[^{}]+$")] | None = None
     """The field that follows the prompt, and is trained on. Either may hold text or messages."""
+    chosen: Annotated[str, Field(pattern="^[^{}]+$")] | None = None
+    """In place of text: the field that holds the better side of a preference pair."""
+    rejected: Annotated[str, Field(pattern="^[^{}]+$")] | None = None
+    """The field that holds the worse side of a preference pair."""
     keep: Annotated[list[str], BeforeValidator(listed)] = []
     """Fields to carry into the document table. They are outside the digest."""
     steps: list[Annotated[StepConfig, BeforeValidator(shorthand("use"))]] = []
@@ -201,6 +205,29 @@ class SourceConfig(Config):
 
     @model_validator(mode="after")
     def _one_kind_of_record(self) -> Self:
+        # Otherwise the planner checks, once it knows which keys are a custom source's parameters.
+        if not self.parameters.keys() & {*YIELDING_KEYS, "tokenloom"}:
+            self.check_kind_of_record()
+        return self
+
+    def check_kind_of_record(self) -> None:
+        """Raise `ValueError` unless the keys describe one kind of record."""
+        if self.chosen or self.rejected:
+            self._check_pairs()
+        else:
+            self._check_single()
+
+    def _check_pairs(self) -> None:
+        if not (self.chosen and self.rejected):
+            raise ValueError('"chosen" and "rejected" go together')
+        if len({self.prompt or "prompt", self.chosen, self.rejected}) < 3:
+            raise ValueError('"prompt", "chosen" and "rejected" must be three different columns')
+        others = {"messages": self.messages, "completion": self.completion}
+        given = {"train_on": self.train_on != "all", "text": self.text != "text" and not self.steps}
+        for key in (key for key, value in (others | given).items() if value):
+            raise ValueError(f'a source of preference pairs takes no "{key}"')
+
+    def _check_single(self) -> None:
         if bool(self.prompt) != bool(self.completion):
             raise ValueError('"prompt" and "completion" go together')
         # A map gets the text, and may make the messages.
@@ -213,7 +240,6 @@ class SourceConfig(Config):
         for number, message in enumerate(self.messages if isinstance(self.messages, list) else ()):
             if "role" not in message or not message.keys() & {"content", "tool_calls"}:
                 raise ValueError(f'message {number + 1} of "messages" needs "role" and "content"')
-        return self
 
     @property
     def has_chats(self) -> bool:

@@ -140,6 +140,14 @@ def _loading(manifest: Manifest) -> Iterator[str]:
         )
         yield "`tokenloom.open` reads it too, and another job takes the folder as a source's `path`."
         return
+    if manifest.get("pairs"):
+        yield _fenced(
+            "python",
+            f'import tokenloom\n\nstream = tokenloom.open(".")[{json.dumps(name, ensure_ascii=False)}]\n'
+            "pair = stream.documents[0].arrays  # prompt_ids, chosen_ids and rejected_ids\n",
+        )
+        yield "Beside each token, `pair_part` has 0 for the prompt, 1 for chosen and 2 for rejected."
+        return
     first = format.array_file(
         streams[name]["shards"][0]["name"], next(iter(manifest["arrays"].values()))
     )

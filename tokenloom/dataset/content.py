@@ -13,7 +13,7 @@ from tokenloom.arrays import from_strings, one_chunk
 from tokenloom.hashing import canonical_json
 from tokenloom.readers.values import python_values
 
-CONTENT_COLUMNS = ("text", "messages", "tools", "prompt", "completion")
+CONTENT_COLUMNS = ("text", "messages", "tools", "prompt", "completion", "chosen", "rejected")
 """What a document consists of. A dataset has `text`, and the others if a source gives them."""
 _RESERVED = ("source", "file", "record", "epoch")
 _HELD_BYTES = 2**26
@@ -37,7 +37,7 @@ def hash_content(tables: Iterable[pa.Table], content: Collection[str]) -> str:
         waiting = {name: [stack.enter_context(spool()) for _ in range(2)] for name in content}
         for table in tables:
             for name, (lengths, values) in waiting.items():
-                data, offsets = from_strings(column := _as_bytes(name, table[name]))
+                data, offsets = from_strings(column := _as_bytes(table[name]))
                 lengths.write(np.where(column.is_valid(), np.diff(offsets), -1).astype("<i8").data)
                 values.write(data.data)
                 if column.null_count < len(column):
@@ -52,8 +52,8 @@ def hash_content(tables: Iterable[pa.Table], content: Collection[str]) -> str:
     return total.hexdigest()
 
 
-def _as_bytes(name: str, column: pa.ChunkedArray) -> pa.Array:
-    if name != "messages":
+def _as_bytes(column: pa.ChunkedArray) -> pa.Array:
+    if not pa.types.is_list(column.type):
         return one_chunk(column.cast(pa.large_binary()))
     chats = [None if chat is None else canonical_json(chat) for chat in python_values(column)]
     return pa.array(chats, pa.large_binary())

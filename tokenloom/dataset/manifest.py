@@ -15,8 +15,8 @@ from tokenloom.storage.checksums import FileSum, is_inside
 from tokenloom.storage.location import Location, MissingFileError
 
 FORMAT = "tokenloom"
-TOKENS_VERSION, DOCUMENTS_VERSION = 1, 2
-"""The format versions of the two kinds of dataset. Each is the oldest that can hold its kind."""
+TOKENS_VERSION, DOCUMENTS_VERSION, PAIRS_VERSION = 1, 2, 2
+"""The format versions of the kinds of dataset. Each is the oldest that can hold its kind."""
 MANIFEST, SUMS, RUN = "manifest.json", "SHA256SUMS", "run.json"
 CARD, SKIPPED = "README.md", "skipped.jsonl"
 IGNORED = -100
@@ -150,6 +150,8 @@ class Manifest(TypedDict):
     """A mapping, or None in a dataset of documents."""
     seq_len: int | None
     arrays: dict[str, ArrayEntry]
+    pairs: NotRequired[bool]
+    """Only in a dataset of tokens whose documents are preference pairs."""
     content: NotRequired[list[str]]
     """Only in a dataset of documents: the columns that the digest covers, `text` first."""
     columns: list[str]

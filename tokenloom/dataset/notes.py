@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 from tokenloom.dataset.manifest import CONTAMINATION, Manifest, SourceCounts, StreamEntry
 from tokenloom.terminal import amount, plural, size
@@ -11,8 +12,10 @@ from tokenloom.terminal import amount, plural, size
 Quote = Callable[[str], str]
 
 
-def shape(manifest: Manifest) -> str:
+def shape(manifest: Mapping[str, Any]) -> str:
     """A phrase for how the tokens are laid out."""
+    if manifest.get("pairs"):
+        return "preference pairs"
     return f"rows of {manifest['seq_len']:,}" if manifest["seq_len"] else "one long stream"
 
 

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from tokenloom.dataset.lines import json_lines
 from tokenloom.dataset.manifest import DROPPED, Manifest, no_tokens, read_manifest, split_of
+from tokenloom.dataset.pairs import array_types
 from tokenloom.dataset.sequences import Documents, Rows, Tokens
 from tokenloom.dataset.shards import Shards
 from tokenloom.dataset.texts import TextDocuments
@@ -162,7 +163,8 @@ class Dataset(Mapping[str, Stream]):
 
         Returns:
             JSON values under `digest`, `streams`, `sources`, `benchmarks`, `tokenizer`, `seq_len`,
-            `arrays`, `limit` and `format_version`. A dataset of documents has None as `tokenizer`.
+            `arrays`, `limit` and `format_version`. A dataset of documents has None as `tokenizer`,
+            and one of tokenized preference pairs has `pairs`.
 
         Example:
             >>> web = tokenloom.open("out/web").info()["sources"]["web"]
@@ -179,7 +181,8 @@ class Dataset(Mapping[str, Stream]):
             "benchmarks": manifest["benchmarks"],
             "tokenizer": tokenizer and {k: value for k, value in tokenizer.items() if k != "files"},
             "seq_len": manifest["seq_len"],
-            "arrays": {name: array["dtype"] for name, array in manifest["arrays"].items()},
+            "arrays": array_types(manifest),
+            **({"pairs": True} if manifest.get("pairs") else {}),
             "limit": manifest["job"].get("limit"),
             "format_version": manifest["format_version"],
         }

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenloom.dataset.manifest import LENGTH_OF, kept_column, start_in
+from tokenloom.dataset.pairs import split_pair
 from tokenloom.dataset.shards import Shards
 
 T = TypeVar("T")
@@ -128,17 +129,20 @@ class StoredDocument:
 
     @property
     def arrays(self) -> dict[str, NDArray[Any]]:
-        """The document's values in each array, such as `loss_mask`, by name and without padding."""
+        """The document's values in each array, such as `loss_mask`, by name and without padding.
+
+        A preference pair has `prompt_ids`, `chosen_ids` and `rejected_ids`.
+        """
         shards, arrays = self._shards, {}
         for name in shards.widths:
             length = self._lengths.get(name, self.length)
             start = start_in(shards.manifest, name, self.position, length)
             arrays[name] = shards.read(name, start, start + length)
-        return arrays
+        return split_pair(arrays) if shards.manifest.get("pairs") else arrays
 
     @property
     def tokens(self) -> NDArray[Any]:
-        """The document's token ids, BOS and EOS included."""
+        """The document's token ids, BOS and EOS included. A pair's three arrays, end to end."""
         return Tokens(self._shards)[self.position : self.position + self.length]
 
 

@@ -24,7 +24,6 @@ from tokenloom.storage.location import Location
 _OPEN_MAPS = 256
 """The most memory maps kept open for a stream. Each holds a file descriptor."""
 _OPEN_TABLES = 16
-_END_TO_END = ("stream", "concat")
 REQUESTS = 16
 """The number of concurrent requests when reading from a URL."""
 
@@ -49,7 +48,7 @@ class Shards:
         self._edges = {name: np.array(edges) for name, edges in self._positions.items()}
         self._types = {name: np.dtype(a["dtype"]) for name, a in manifest["arrays"].items()}
         self.is_local = folder.is_local
-        self.end_to_end = manifest["job"]["pack"]["kind"] in _END_TO_END
+        self.end_to_end = not manifest["seq_len"] or manifest["job"]["pack"]["kind"] == "concat"
         """Whether documents run on across rows and shards, with padding only after the last."""
         self._mapped = functools.lru_cache(_OPEN_MAPS)(self._map)
         self._bounds = functools.lru_cache(_OPEN_TABLES)(self._read_bounds)

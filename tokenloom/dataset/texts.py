@@ -25,8 +25,10 @@ class TextDocument:
         text: Its text after the steps. For a chat, the messages' contents without any template.
         messages: A chat's messages in OpenAI's format, and None for any other document.
         tools: The tools of a chat that has any.
-        prompt: The first part of `text`, if the source has a `prompt`.
+        prompt: The first part of `text`, if the source has a `prompt`; or a pair's prompt.
         completion: The rest of `text`, if the source has a `completion`.
+        chosen: The better side of a preference pair: like its prompt, a string or messages.
+        rejected: The worse side.
         columns: The values of the fields that the source lists under `keep`.
         source: The name of its source.
         file: The input file, or the unit of a custom source, that it came from.
@@ -43,8 +45,10 @@ class TextDocument:
     text: str
     messages: list[dict[str, Any]] | None
     tools: list[Any] | None
-    prompt: str | None
+    prompt: str | list[dict[str, Any]] | None
     completion: str | None
+    chosen: str | list[dict[str, Any]] | None
+    rejected: str | list[dict[str, Any]] | None
     columns: dict[str, Any]
     source: str
     file: str
@@ -66,15 +70,21 @@ class TextDocument:
 
     def _sections(self) -> list[tuple[str, str]]:
         """Its content for a person to read, as pairs of a heading, which may be empty, and a text."""
-        if self.prompt is not None and self.completion is not None:
-            return [("prompt", self.prompt), ("completion", self.completion)]
         sections = [("tools", json.dumps(self.tools, ensure_ascii=False))] if self.tools else []
-        for message in self.messages or ():
-            for key, value in message.items():
-                text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-                if key != "role":
-                    sections.append((message["role"] + f": {key}" * (key != "content"), text))
+        for name in ("messages", "prompt", "completion", "chosen", "rejected"):
+            if isinstance(part := getattr(self, name), str):
+                sections.append((name, part))
+            elif part:
+                sections += _sections_of(part, "" if name == "messages" else f"{name}, ")
         return sections or [("", self.text)]
+
+
+def _sections_of(messages: list[dict[str, Any]], prefix: str) -> Iterator[tuple[str, str]]:
+    for message in messages:
+        for key, value in message.items():
+            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            if key != "role":
+                yield prefix + message["role"] + f": {key}" * (key != "content"), text
 
 
 class TextDocuments(Documents):
@@ -126,6 +136,8 @@ class TextDocuments(Documents):
                 tools=json.loads(get("tools") or "null"),
                 prompt=get("prompt"),
                 completion=get("completion"),
+                chosen=get("chosen"),
+                rejected=get("rejected"),
                 columns={name: row[stored] for name, stored in kept.items()},
                 source=row["source"],
                 file=row["file"],

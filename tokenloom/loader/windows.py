@@ -21,6 +21,11 @@ class Windows:
     def __init__(self, stream: Stream, seq_len: int | None) -> None:
         self._shards = shards = stream._token_shards
         manifest, entry = shards.manifest, shards.manifest["streams"][stream.name]
+        if manifest.get("pairs"):
+            raise JobError(
+                f"{shards.folder} holds preference pairs, which rows of tokens would cut apart. "
+                "Give a preference trainer the stream's to_datasets(), or read its documents."
+            )
         row_length = manifest["seq_len"]
         if not (seq_len := row_length if seq_len is None else seq_len) or seq_len < 1:
             raise JobError(

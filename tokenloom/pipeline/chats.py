@@ -18,11 +18,13 @@ from tokenloom.readers.chats import (
 )
 from tokenloom.readers.completions import CompletionFields
 from tokenloom.readers.fields import Fields
+from tokenloom.readers.pairs import VARIABLES, PairColumns, PairFields
 from tokenloom.steps.builtin_code import BuiltInCode
 from tokenloom.steps.chats import AdoptChats, ChatColumns, ExpectChats, GatherChats, RecognizeChats
 from tokenloom.steps.function import FunctionStep
 from tokenloom.steps.masks.call_forms import call_forms
 from tokenloom.steps.masks.chats import Chats
+from tokenloom.steps.pairs import AdoptPairs, GatherPairs
 from tokenloom.steps.step import Step
 
 
@@ -32,7 +34,7 @@ def fields_of(source: SourceConfig, chain: Sequence[Operator]) -> Fields:
     fields = _kind_of_record(source, chain)
     if not isinstance(fields, ChatFields):
         return replace(fields, columns=tuple(sorted(taken)))
-    used = set(fields.needed[:1] if fields.made_from else fields.needed)
+    used = set(fields.own)
     tools = None if isinstance(source.tools, list) else source.tools or TOOLS
     system = source.system or None
     # A column that a chat is made of gets no second use.
@@ -41,7 +43,16 @@ def fields_of(source: SourceConfig, chain: Sequence[Operator]) -> Fields:
         system = SYSTEM
     optional = {TOOLS, FUNCTIONS} if source.tools is None else set()
     optional |= {SYSTEM} if system and not source.system else set()
-    ignored = {*taken, *spoken_for, tools, system, SYSTEM if source.system is False else None}
+    if isinstance(fields, PairFields):
+        optional |= {VARIABLES} if source.prompt else {VARIABLES, fields.pairs.prompt}
+    ignored = {
+        *optional,
+        *taken,
+        *spoken_for,
+        tools,
+        system,
+        SYSTEM if source.system is False else None,
+    }
     return replace(
         fields,
         columns=tuple(sorted(filter(None, {*taken, *used, *optional, tools, system}))),
@@ -53,6 +64,11 @@ def fields_of(source: SourceConfig, chain: Sequence[Operator]) -> Fields:
 
 
 def _kind_of_record(source: SourceConfig, chain: Sequence[Operator]) -> Fields:
+    if source.chosen and source.rejected:
+        columns = source.prompt or "prompt", source.chosen, source.rejected
+        pairs = PairColumns(*columns, needs_prompt=bool(source.prompt), is_chat=source.has_chats)
+        made_from = _made_from(source, _makers(chain, source.chosen))
+        return PairFields(source.chosen, (), pairs=pairs, made_from=made_from)
     if source.prompt and source.completion:
         return CompletionFields(
             f"{_template(source.prompt)}{{{source.completion}}}",
@@ -70,9 +86,7 @@ def _kind_of_record(source: SourceConfig, chain: Sequence[Operator]) -> Fields:
         return Fields(source.text, ())
     column = source.messages or MESSAGES
     if makers := _makers(chain, column):
-        return ChatFields(
-            column, (), made_from=(_template(source.text), *sorted(_taken_by(makers)))
-        )
+        return ChatFields(column, (), made_from=_made_from(source, makers))
     if source.text != "text" or not source.messages:
         raise JobError(
             f'no map could make "{column}". Add one, or give the source only "messages", and no "text".'
@@ -112,11 +126,13 @@ def fitted_to_template(
 
 
 def following_chats(
-    chain: Sequence[Operator], columns: ChatColumns | None, has_tokens: bool
+    chain: Sequence[Operator], fields: Fields, columns: ChatColumns | None, has_tokens: bool
 ) -> list[Step | Barrier]:
     """A source's operators, with the steps that its chats need before, between and after them."""
     if not columns:
         return list(chain)
+    if isinstance(fields, PairFields):
+        return _following_pairs(chain, columns, fields.pairs)
     is_text = not columns.is_required and not columns.prompt
     maps, makers = _users_maps(chain), [] if columns.prompt else _makers(chain, columns.messages)
     operators: list[Step | Barrier] = [ExpectChats(columns)] if is_text else []
@@ -130,6 +146,24 @@ def following_chats(
         elif not is_text and makers and (isinstance(operator, Barrier) or operator in maps):
             operators.append(AdoptChats(columns, is_due=operator is makers[-1]))
     return [*operators, GatherChats(columns, is_last=True, tells_apart=not has_tokens)]
+
+
+def _following_pairs(
+    chain: Sequence[Operator], columns: ChatColumns, pairs: PairColumns
+) -> list[Step | Barrier]:
+    operators: list[Step | Barrier] = []
+    for operator in chain:
+        if isinstance(operator, Barrier):
+            operators.append(GatherPairs(columns, pairs, is_last=False))
+        operators.append(operator)
+        if isinstance(operator, Barrier) or _users_maps([operator]):
+            operators.append(AdoptPairs(columns, pairs))
+    return [*operators, GatherPairs(columns, pairs, is_last=True)]
+
+
+def _made_from(source: SourceConfig, makers: list[FunctionStep]) -> tuple[str, ...]:
+    """`ChatFields.made_from`, for a source whose records these maps may turn into chats."""
+    return (_template(source.text), *sorted(_taken_by(makers))) if makers else ()
 
 
 def _template(name: str) -> str:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from tokenloom.config.describe import describe
 from tokenloom.config.job import Job
+from tokenloom.config.pack import PackConfig
 from tokenloom.config.source import SourceConfig
 from tokenloom.corpus.verdicts import Barrier
 from tokenloom.errors import JobError, at_key
@@ -24,6 +25,7 @@ from tokenloom.readers.plan import Inputs, plan_inputs
 from tokenloom.sinks.base import Sink
 from tokenloom.sinks.documents import DocumentSink
 from tokenloom.sinks.exporters.plan import plan_exports
+from tokenloom.sinks.pairs import PairSink, check_pairs
 from tokenloom.sinks.tokens import TokenSink
 from tokenloom.steps.chats import ChatColumns
 from tokenloom.steps.contamination.benchmarks import Benchmark
@@ -46,11 +48,13 @@ def make_plan(job: Job, limit: int | None, report: Reporter) -> Plan:
     chains, shared, described = _listed_steps(job)
     description = describe(described, limit)
     job = job.model_copy(update={"sources": list(map(with_own_keys, job.sources))})
+    check_pairs(job)
     rounds = _rounds(job, chains, shared)
-    exports = plan_exports(job.export, has_tokens=bool(job.tokenizer))
+    exports = plan_exports(job.export, bool(job.tokenizer), job.has_pairs)
     fields = []
     for source, chain in zip(job.sources, chains, strict=True):
-        with at_key(f"sources.{source.name}.{'prompt' if source.prompt else 'messages'}"):
+        key = "prompt" if source.prompt else "chosen" if source.chosen else "messages"
+        with at_key(f"sources.{source.name}.{key}"):
             fields.append(fields_of(source, chain))
     inputs = [
         _inputs(source, of_source, job, limit, output, report)
@@ -62,8 +66,13 @@ def make_plan(job: Job, limit: int | None, report: Reporter) -> Plan:
     sink: Sink = DocumentSink(job.shard_tokens)
     tokenizer, services = None, {"seed": str(job.seed)}
     if job.tokenizer:
-        sink = TokenSink(job.tokenizer, tokenizer := resolve(job.tokenizer), job.pack)
-        made_by = tokenizer_fingerprint(tokenizer, job.tokenizer.backend)
+        keys, tokenizer = job.tokenizer, resolve(job.tokenizer)
+        if job.has_pairs:  # Their `pack` is only a limit, so all that follows sees a plain stream.
+            sink = PairSink(keys, tokenizer, PackConfig(), job.pack)
+            job = job.model_copy(update={"pack": PackConfig()})
+        else:
+            sink = TokenSink(keys, tokenizer, job.pack)
+        made_by = tokenizer_fingerprint(tokenizer, keys.backend)
         services["tokenizer"] = fingerprint(made_by, tokenizer.pad)
     is_large = sum(unit.work for each in inputs for unit in each.units) >= _LARGE
     plans = []
@@ -80,7 +89,7 @@ def make_plan(job: Job, limit: int | None, report: Reporter) -> Plan:
         }
         for warning in (warning for step in last for warning in step.warnings):
             report.warn(f"{source.name}: {warning}")
-        listed = following_chats(chain, chats, has_tokens=bool(job.tokenizer))
+        listed = following_chats(chain, wanted, chats, has_tokens=bool(job.tokenizer))
         stages = fuse([*listed, *last], kept, recipe, services)
         read = replace(read, request=replace(read.request, is_large=is_large))
         plans.append(SourcePlan(source, wanted, read, stages))

@@ -128,6 +128,8 @@ def export(
     with user_imports(), Engines(choice, report) as engines:
         data = dataset if isinstance(dataset, Dataset) else open_dataset(dataset)
         config = ExportConfig(format=format, options=options or {})
-        [planned] = plan_exports([config], has_tokens=bool(data.manifest["tokenizer"]))
+        [planned] = plan_exports(
+            [config], bool(data.manifest["tokenizer"]), "pairs" in data.manifest
+        )
         target = Location.of(output, storage_options)
         return write_standalone(planned, data, target, overwrite, engines, report)["files"]

@@ -37,4 +37,8 @@ def with_own_keys(source: SourceConfig) -> SourceConfig:
             setattr(settled, key, TypeAdapter(checked).validate_python(value))
         except ValidationError:
             raise JobError(f"sources.{source.name}.{key}: {value!r} names no column.") from None
+    try:
+        settled.check_kind_of_record()
+    except ValueError as error:
+        raise JobError(f"sources.{source.name}: {error}.") from None
     return settled

@@ -9,7 +9,7 @@ from tokenloom.corpus.weights import BUDGET
 from tokenloom.dataset.manifest import Manifest, split_of
 from tokenloom.pipeline.plan import Plan, SourcePlan
 from tokenloom.progress import Reporter
-from tokenloom.sinks.overflow import TOO_LONG
+from tokenloom.steps.masks.base import TOO_LONG
 from tokenloom.terminal import one_line, plural
 
 _NEARLY_ALL = 0.9
@@ -48,7 +48,9 @@ def warn_of_losses(plan: Plan, manifest: Manifest, report: Reporter) -> None:
         for said, step in heavy_drops(planned, source["dropped"], source["read"]):
             how = f" To see them: tokenloom show {plan.output} --dropped {step}"
             report.warn(said + how * plan.job.keep_dropped)
-        if plan.job.pack.overflow == "auto" and (count := source["dropped"].get(TOO_LONG)):
+        if plan.description["pack"]["overflow"] == "auto" and (
+            count := source["dropped"].get(TOO_LONG)
+        ):
             report.warn(
                 f"{name}: dropped {plural(count, 'record')} too long for a row, since to split would "
                 "part an answer from its question. Raise pack.seq_len, or set pack.overflow."

@@ -205,6 +205,15 @@ def kind_of(value: Any) -> str:
 
 def advice_on_chats(fields: Sequence[str]) -> str | None:
     """What to tell a user who asked for text from records with these fields, if they are chats."""
+    if "chosen" in fields and "rejected" in fields:
+        prompts = [name for name in ("prompt", *CHAT_FIELDS, *_QUESTIONS) if name in fields]
+        keys = {"prompt": prompts[0]} if prompts else {}
+        keys |= {"chosen": "chosen", "rejected": "rejected"}
+        return (
+            "If these are preference pairs, give the source "
+            + ", ".join(f"`{key}: {column}`" for key, column in keys.items())
+            + f" (for build, {' '.join(f'--set sources.main.{k}={v}' for k, v in keys.items())})"
+        )
     for name in (name for name in CHAT_FIELDS if name in fields):
         return (
             f"If these are chats, give the source `messages: {name}` "

@@ -70,9 +70,14 @@ class ChatFields(Fields):
         return Request(None, columns, block_bytes, format, top_level(self.needed))
 
     @property
+    def own(self) -> tuple[str, ...]:
+        """The fields that a chat comes from, unless a map makes it."""
+        return (self.text,)
+
+    @property
     def needed(self) -> tuple[str, ...]:
-        """The fields that a chat comes from."""
-        return (self.text, *named_in(self.made_from[:1]), *self.made_from[1:])
+        """The fields that a chat may come from."""
+        return (*self.own, *named_in(self.made_from[:1]), *self.made_from[1:])
 
     @property
     def sets(self) -> list[str]:
@@ -80,10 +85,10 @@ class ChatFields(Fields):
         return [self.text, MADE]
 
     def apply(self, records: Records, request: Request) -> Records:
-        own = {*self.needed, *self.unused, *filter(None, (self.tools, self.system))}
-        own |= {FUNCTIONS} & {*self.optional}
-        columns = replace(self, columns=(*self.columns, *own)).columns_of(records)
-        values = {name: values_of(columns[name]) for name in own}
+        names = {*self.needed, *self.unused, *filter(None, (self.tools, self.system))}
+        names |= {FUNCTIONS} & {*self.optional}
+        columns = replace(self, columns=(*self.columns, *names)).columns_of(records)
+        values = {name: values_of(columns[name]) for name in names}
         bad, texts, changes = dict(records.bad), [], []
         for number in range(len(records.text)):
             row = {name: column[number] for name, column in values.items()}
@@ -140,7 +145,7 @@ class ColumnChatFields(ChatFields):
     pattern: tuple[Message, ...] = ()
 
     @property
-    def needed(self) -> tuple[str, ...]:
+    def own(self) -> tuple[str, ...]:
         return named_in(value for message in self.pattern for value in message.values())
 
     def messages(self, row: Row) -> list[Message]:

@@ -33,7 +33,7 @@ class CompletionFields(ChatFields):
     """Whether two strings are a chat too."""
 
     @property
-    def needed(self) -> tuple[str, ...]:
+    def own(self) -> tuple[str, ...]:
         return named_in([self.text])
 
     @property

@@ -19,6 +19,7 @@ from tokenloom.corpus.catalog import StoredChunk, StoredPart
 from tokenloom.corpus.tables import Corpus, column
 from tokenloom.dataset.content import CONTENT_COLUMNS, column_name, hash_content
 from tokenloom.dataset.manifest import DOCUMENTS_VERSION, ShardEntry, shard_files
+from tokenloom.errors import TokenloomError
 from tokenloom.executors.repartition import Producer
 from tokenloom.parts.kept import TYPES, from_text
 from tokenloom.parts.part import KEPT
@@ -27,7 +28,7 @@ from tokenloom.sinks.base import Packed, Shard, ShardWriter, Sink, WrittenShard,
 from tokenloom.sinks.gather import text_of
 from tokenloom.sinks.layout import ArrayLayout
 from tokenloom.sinks.row_groups import kept_bytes
-from tokenloom.sinks.structure import FINAL, MESSAGE_KEY, KeepChat, KeepCompletion
+from tokenloom.sinks.structure import FINAL, FORM, MESSAGE_KEY, KeepChat, KeepCompletion, KeepPair
 from tokenloom.steps.chats import ChatColumns
 from tokenloom.steps.step import Step
 from tokenloom.storage.checksums import SummedFolder
@@ -46,6 +47,8 @@ class DocumentSink(Sink):
     def steps(self, source: SourceConfig, chats: ChatColumns | None) -> list[Step]:
         if source.reference:
             return []
+        if source.chosen:
+            return [KeepPair(source.tools or TOOLS)]
         steps: list[Step] = [KeepChat(source.tools or TOOLS)] if chats else []
         return steps + ([KeepCompletion(source.completion)] if source.completion else [])
 
@@ -56,9 +59,16 @@ class DocumentSink(Sink):
         for name in (name for name in kept if name.startswith(MESSAGE_KEY)):
             kind, *others = set().union(*(part.summary.types.get(name, ()) for part in parts))
             message[name.removeprefix(MESSAGE_KEY)] = "json" if others else kind
-        columns = {name: kind for name, kind in kept.items() if not name.startswith(MESSAGE_KEY)}
+        forms = {name.removeprefix(FORM): kept[name] for name in kept if name.startswith(FORM)}
+        if len(set().union(*(part.summary.types.get(FORM + "chosen", ()) for part in parts))) > 1:
+            raise TokenloomError(
+                "Some pairs are plain text and some are chats, and a column of documents cannot "
+                "hold both. Make a dataset of each, or name a tokenizer."
+            )
+        chats = frozenset(name for name, form in forms.items() if form == "messages")
+        columns = {n: kind for n, kind in kept.items() if not n.startswith((MESSAGE_KEY, FORM))}
         columns.setdefault(f"{FINAL}text", "string")
-        return _Writer(output, ArrayLayout({}, PackConfig(), None), columns, files, message)
+        return _Writer(output, ArrayLayout({}, PackConfig(), None), columns, files, message, chats)
 
     def describe(self, writer: ShardWriter) -> dict[str, Any]:
         content, kept = _names(writer)
@@ -111,6 +121,8 @@ def _names(writer: ShardWriter) -> tuple[list[str], list[str]]:
 class _Writer(ShardWriter):
     message: dict[str, str]
     """The type of each key of a message. Those with nested or mixed values are `json`."""
+    chats: frozenset[str]
+    """The content columns that hold lists of messages."""
 
     def write(
         self, shard: Shard, arrays: Mapping[str, Array], row_groups: Iterable[pa.Table]
@@ -136,8 +148,7 @@ class _Writer(ShardWriter):
     def _table(self, pieces: pa.Table, files: pa.Table) -> pa.Table:
         content, kept = _names(self)
         columns = {name: pieces[KEPT + FINAL + name] for name in content}
-        if "messages" in columns:
-            columns["messages"] = self._messages(columns["messages"])
+        columns |= {name: self._messages(columns[name]) for name in self.chats}
         for name in kept:
             columns[column_name(name, content)] = from_text(pieces[KEPT + name], self.kept[name])
         files = files.take(pieces["file"])

@@ -10,10 +10,8 @@ from tokenloom.arrays import with_columns
 from tokenloom.config.pack import PackConfig
 from tokenloom.corpus.tables import DETAILS, Corpus, TableStep, column, dropping, is_kept
 from tokenloom.parts.part import LENGTH
-from tokenloom.steps.masks.base import NOTHING_TO_TRAIN_ON
+from tokenloom.steps.masks.base import NOTHING_TO_TRAIN_ON, TOO_LONG
 from tokenloom.steps.named_arrays import UNMASKED
-
-TOO_LONG = "too_long"
 
 
 @dataclass(frozen=True)

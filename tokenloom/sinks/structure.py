@@ -1,4 +1,4 @@
-"""The steps that keep a chat's messages, or a prompt apart from its completion, in a dataset of documents."""
+"""The steps that keep the parts of a chat, a completion or a preference pair in a dataset of documents."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tokenloom.document import PAIR_PARTS
 from tokenloom.errors import TokenloomError
 from tokenloom.hashing import fingerprint
 from tokenloom.parts.kept import keep_column, type_of
@@ -14,12 +15,15 @@ from tokenloom.readers.base import as_list
 from tokenloom.steps.chats import CHAT, are_chats
 from tokenloom.steps.documents import Documents
 from tokenloom.steps.masks.completions import completion_start
+from tokenloom.steps.pairs import PAIR
 from tokenloom.steps.step import Recipe, Step
 
 FINAL = "final "
 """The prefix under which a part keeps each content column, as it does `final text`."""
 MESSAGE_KEY = "key of a message: "
 """The prefix under which a part's summary has the types of each key of the messages."""
+FORM = "form of: "
+"""The prefix under which it has whether a content column holds `text`, `messages` or both."""
 
 
 @dataclass(frozen=True)
@@ -39,15 +43,11 @@ class KeepChat(Step):
         if not are_chats(documents).any():
             return documents
         chats = as_list(documents.columns[CHAT])
-        keep_column(documents, f"{FINAL}messages", chats)
-        messages = (message for chat in chats for message in chat or ())
-        for key, value in (item for message in messages for item in message.items()):
-            kind = (
-                "json"
-                if type_of(value) == "string" and not isinstance(value, str)
-                else type_of(value)
-            )
-            documents.ledger.types.setdefault(MESSAGE_KEY + key, set()).add(kind)
+        _keep_messages(documents, "messages", chats)
+        self._keep_tools(documents, chats)
+        return documents
+
+    def _keep_tools(self, documents: Documents, chats: list[Any]) -> None:
         is_column = isinstance(self.tools, str)
         tools = (
             as_list(documents.columns[str(self.tools)]) if is_column else [self.tools] * len(chats)
@@ -55,7 +55,27 @@ class KeepChat(Step):
         tools = [(chat and each) or None for chat, each in zip(chats, tools, strict=True)]
         if any(tools):
             keep_column(documents, f"{FINAL}tools", tools)
+
+
+@dataclass(frozen=True)
+class KeepPair(KeepChat):
+    def __call__(self, documents: Documents) -> Documents:
+        pairs = as_list(documents.columns[PAIR])
+        for number, name in enumerate(PAIR_PARTS):
+            _keep_messages(documents, name, [pair[number] for pair in pairs])
+        self._keep_tools(documents, [pair.is_chat for pair in pairs])
         return documents
+
+
+def _keep_messages(documents: Documents, name: str, values: list[Any]) -> None:
+    """Keep a content column whose values are lists of messages, strings or None."""
+    keep_column(documents, FINAL + name, values)
+    types, chats = documents.ledger.types, [value for value in values if isinstance(value, list)]
+    forms = {"messages" if isinstance(v, list) else "text" for v in values if v is not None}
+    types.setdefault(FORM + name, set()).update(forms)
+    for key, value in (item for chat in chats for message in chat for item in message.items()):
+        is_nested = type_of(value) == "string" and not isinstance(value, str)
+        types.setdefault(MESSAGE_KEY + key, set()).add("json" if is_nested else type_of(value))
 
 
 @dataclass(frozen=True)

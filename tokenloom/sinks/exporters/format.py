@@ -23,6 +23,8 @@ class Format(Exporter):
     """Whether the format refuses a dataset that has other arrays, such as a loss mask."""
     needs_tokens: ClassVar[bool] = True
     """Whether it refuses a dataset of documents."""
+    takes_pairs: ClassVar[bool] = False
+    """Whether it can keep the three arrays of a preference pair apart."""
 
     def __post_init__(self) -> None:
         for option in fields(self):

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 
 from tokenloom.arrays import Array, Ints, offsets_of, to_arrow
 from tokenloom.dataset.manifest import IGNORED
+from tokenloom.dataset.pairs import pair_table
 from tokenloom.dataset.reader import Dataset
 from tokenloom.document import LOSS_MASK
 from tokenloom.errors import JobError
@@ -22,6 +23,7 @@ _COLUMNS = ("input_ids", "labels", "seq_lengths")
 @dataclass
 class Parquet(Format):
     only_tokens = False
+    takes_pairs = True
     bytes_per_second = 20e6
 
     def check(self, arrays: Mapping[str, str], streams: Sequence[str]) -> None:
@@ -39,7 +41,8 @@ class Parquet(Format):
 
     def write_task(self, data: Dataset, task: tuple[str, int], folder: SummedFolder) -> None:
         stream, shard = task
-        tables = _tables(Walk(data, stream), shard)
+        walk = Walk(data, stream)
+        tables = (_pair_tables if data.manifest.get("pairs") else _tables)(walk, shard)
         first = next(tables)
         with (
             folder.create(f"{self.name(stream)}/{shard:05d}.parquet") as file,
@@ -50,6 +53,10 @@ class Parquet(Format):
             writer.write_table(first)
             for table in tables:
                 writer.write_table(table)
+
+
+def _pair_tables(walk: Walk, shard: int) -> Iterator[pa.Table]:
+    return (pair_table(batch.arrays, batch.lengths) for batch in walk.documents(shard))
 
 
 def _tables(walk: Walk, shard: int) -> Iterator[pa.Table]:

@@ -98,7 +98,9 @@ def _built_in(name: str) -> type[Exporter]:
     return getattr(importlib.import_module(f"tokenloom.sinks.exporters.{name}"), name.title())
 
 
-def plan_exports(exports: list[ExportConfig], has_tokens: bool) -> list[PlannedExport]:
+def plan_exports(
+    exports: list[ExportConfig], has_tokens: bool, has_pairs: bool
+) -> list[PlannedExport]:
     """Load, construct and fingerprint each exporter that the job names."""
     planned: dict[str, PlannedExport] = {}
     for config in exports:
@@ -116,6 +118,11 @@ def plan_exports(exports: list[ExportConfig], has_tokens: bool) -> list[PlannedE
             raise JobError(
                 f"export: {name} is a format of tokens, and a job without a tokenizer has none. "
                 "Name a tokenizer, or export documents or text."
+            )
+        if has_tokens and has_pairs and issubclass(kind, Format) and not kind.takes_pairs:
+            raise JobError(
+                f"export: {name} cannot hold preference pairs. Export parquet, or for their text "
+                "run the job without a tokenizer."
             )
         if name in planned:
             raise JobError(f"export: {name} is there twice.")

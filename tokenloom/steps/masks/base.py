@@ -18,7 +18,7 @@ from tokenloom.tokenizers.base import Located, NoTokensError
 from tokenloom.tokenizers.tokenizer import DocumentTokenizer
 
 SECONDS_PER_BYTE = 1 / 5e6
-NOTHING_TO_TRAIN_ON = "nothing_to_train_on"
+NOTHING_TO_TRAIN_ON, TOO_LONG = "nothing_to_train_on", "too_long"
 
 _NOWHERE = 2**62
 
@@ -97,8 +97,8 @@ class Masker:
         ids, starts, ends = located
         mask = _overlapping(starts, ends, rendered.spans)
         head = [] if self.bos is None or (len(ids) and ids[0] == self.bos) else [self.bos]
-        has_eos = self.eos is None or (len(ids) and ids[-1] == self.tokenizer.parsed_ends[1])
-        tail = [] if has_eos else [self.eos]
+        has_eos = len(ids) and ids[-1] == self.tokenizer.parsed_ends[1]
+        tail = [] if self.eos is None or has_eos else [self.eos]
         if not head and not tail:
             return ids, mask
         return (

@@ -8,20 +8,23 @@ from contextlib import suppress
 from typing import Any
 
 from tokenloom.readers.messages import FLAT_CALLS, STRING_ARGUMENTS, WrongChatError
-from tokenloom.steps.masks.template import Template
+from tokenloom.steps.masks.dialect import QUESTION
+from tokenloom.steps.masks.jinja import Jinja
+from tokenloom.tokenizers.templates import DEFAULT, TOOL_USE
 
 _ARGUMENTS = '{"QqKeyqQ":1}'
-_PROBES = {
+_PROBES: dict[str, tuple[dict[str, Any], str]] = {
     FLAT_CALLS: ({"name": "f", "arguments": {"QqKeyqQ": 1}}, "QqKeyqQ"),
     STRING_ARGUMENTS: ({"function": {"name": "f", "arguments": _ARGUMENTS}}, _ARGUMENTS),
 }
 
 
 def call_forms(templates: Mapping[str, str], variables: Mapping[str, Any]) -> Iterator[str]:
-    template = Template(templates.get("tool_use", templates["default"]), variables, ())
+    """Those of `FLAT_CALLS` and `STRING_ARGUMENTS` that the template for tools takes."""
+    jinja = Jinja(templates.get(TOOL_USE, templates[DEFAULT]), variables)
     for form, (call, due) in _PROBES.items():
         calls = [{"id": "0" * 9, "type": "function", **call}]
         turn = {"role": "assistant", "content": "", "tool_calls": calls}
         with suppress(WrongChatError):
-            if due in template._render([{"role": "user", "content": "One?"}, turn])[0]:
+            if due in jinja([QUESTION, turn]).text:
                 yield form

@@ -99,7 +99,8 @@ class Dialect:
 
 
 def _with_json(call: dict[str, Any]) -> dict[str, Any]:
-    if isinstance(arguments := call["function"]["arguments"], str):
+    function = call.get("function")
+    if not isinstance(function, dict) or not isinstance(function.get("arguments"), dict):
         return call
-    function = call["function"] | {"arguments": json.dumps(arguments, ensure_ascii=False)}
-    return call | {"function": function}
+    arguments = json.dumps(function["arguments"], ensure_ascii=False)
+    return call | {"function": function | {"arguments": arguments}}

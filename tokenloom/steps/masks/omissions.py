@@ -10,7 +10,14 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-from tokenloom.readers.messages import REASONING, ROLES, Message, WrongChatError
+from tokenloom.readers.messages import (
+    FLAGS,
+    REASONING,
+    REASONING_KEYS,
+    ROLES,
+    Message,
+    WrongChatError,
+)
 from tokenloom.steps.masks.dialect import example_call, example_tool
 from tokenloom.steps.masks.template import Excerpt, Template
 
@@ -24,9 +31,7 @@ _WORD = re.compile(r"Qq(\d+)qQ")
 _NAME = re.compile(r"[a-z_]{1,32}")
 """The roles and keys that a note may name. Speakers' names would make notes without end."""
 _KNOWN_ROLES = frozenset(ROLES.values())
-_KNOWN_KEYS = frozenset(
-    ["role", "content", REASONING, "tool_calls", "weight", "tool_call_id", "id"]
-)
+_KNOWN_KEYS = frozenset(["role", "content", REASONING, "tool_calls", "tool_call_id", "id", *FLAGS])
 _CONTENTS = {"system": "system_prompt", "developer": "system_prompt", "tool": "tool_result"}
 _CONTENTS |= {"user": "user_message", "assistant": "assistant_text"}
 
@@ -49,7 +54,8 @@ class Omissions:
             (m["role"], _has(m, "content"), _has(m, REASONING), len(m.get("tool_calls") or ()))
             for m in messages
         )
-        missing, notes, first = self._in_outline(outline, bool(tools), tuple(turns)), set(), 0
+        missing, first = self._in_outline(outline, bool(tools), tuple(turns)), 0
+        notes: set[str] = set()
         for excerpt in excerpts:
             text = _Text(excerpt.text)
             for index in range(first, excerpt.length):
@@ -73,6 +79,8 @@ class Omissions:
             yield _naming("unknown_role", role)
         for key in message.keys() - _KNOWN_KEYS:
             if not (value := message[key]) or (role, key) == ("tool", "name"):
+                continue
+            if key in REASONING_KEYS and value == message.get(REASONING):
                 continue
             if key not in self._words or (isinstance(value, str) and value not in text):
                 yield _naming("unused_message_key", key)

@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tokenloom.readers.messages import Message
+from tokenloom.readers.messages import REASONING, Message, reasoning_of
 from tokenloom.steps.masks.base import Rendered
 from tokenloom.steps.masks.controls import Defuser
 from tokenloom.steps.masks.omissions import Omissions
-from tokenloom.steps.masks.template import Template
+from tokenloom.steps.masks.template import Excerpt, Template
 from tokenloom.tokenizers.templates import DEFAULT, TOOL_USE
 
 SPECIAL_AS_TEXT = "special_token_as_text"
@@ -35,10 +35,25 @@ class ChatRenderer:
     def template_for(self, tools: Any) -> Template:
         return self.templates[TOOL_USE if tools and TOOL_USE in self.templates else DEFAULT]
 
-    def defused(self, value: Any) -> tuple[Any, set[str]]:
-        """Messages or tools as a template may be given them, and a note if they had special tokens."""
-        before, value = self._defuser.breaks, self._defuser(value)
-        return value, {SPECIAL_AS_TEXT} if self._defuser.breaks > before else set()
+    def prepared(
+        self, chats: Sequence[list[Message]], tools: Any
+    ) -> tuple[list[list[Message]], Any, set[str]]:
+        """Copies of a record's chats and tools for a template, and a note if they had special tokens.
+
+        In the copies, a message that has reasoning under any key has it under `REASONING` too.
+        """
+        before, (*copies, tools) = self._defuser.breaks, self._defuser([*chats, tools])
+        for message in (message for chat in copies for message in chat if len(message) > 2):
+            if reasoning := reasoning_of(message):
+                message[REASONING] = reasoning
+        return copies, tools, {SPECIAL_AS_TEXT} if self._defuser.breaks > before else set()
+
+    def whole(self, messages: list[Message], tools: Any) -> tuple[str, set[str]]:
+        """A `prepared` chat as one text, and the notes on what that lacks."""
+        template = self.template_for(tools)
+        text = template.text(messages, tools)
+        excerpts = [Excerpt(text, [], len(messages))]
+        return text, self._omissions[template](messages, tools, [], excerpts)
 
     def documents(self, messages: list[Message], tools: Any, only_last: bool) -> list[Rendered]:
         """The chat as one document, or as one for each turn if the template rewrites its history."""
@@ -46,7 +61,7 @@ class ChatRenderer:
         turns = [n for n in answers[-only_last:] if messages[n].get("weight", 1)]
         if not turns:
             return [Rendered("", [])]
-        (messages, tools), notes = self.defused([messages, tools])
+        (messages,), tools, notes = self.prepared([messages], tools)
         template = self.template_for(tools)
         *earlier, last = excerpts = template.render(messages, tools, turns)
         notes |= self._omissions[template](messages, tools, turns, excerpts)

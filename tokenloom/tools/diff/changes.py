@@ -71,7 +71,9 @@ def compare(
     seconds = size / _BYTES_PER_SECOND + total / _ENTRIES_PER_SECOND
     has_tokens = {bool(data.manifest["tokenizer"]) for data in (a, b)}
     checksums = array_checksums if has_tokens == {True} else None
-    in_sequence = [data.manifest["job"]["pack"]["kind"] != "best_fit" for data in (a, b)]
+    in_sequence = [
+        not m["seq_len"] or m["job"]["pack"]["kind"] != "best_fit" for m in (a.manifest, b.manifest)
+    ]
     with entries.repartitioner(seconds, workers, report) as repartition:
         run, stored = repartition.executor.run, store_entries((a, b), repartition, None, checksums)
         tables = (partial(_by_text, t, buckets, len(has_tokens) > 1) for t in stored.tables)

@@ -37,6 +37,8 @@ class _Shown:
         """Its arrays, with the pieces joined. The first is called `tokens`, and there is always a mask."""
         each = [self.pieces[offset].arrays for offset in sorted(self.pieces)]
         whole = {name: np.concatenate([piece[name] for piece in each]) for name in each[0]}
+        if self.data.manifest.get("pairs"):
+            return whole | {"tokens": self.first.tokens}
         tokens = whole.pop(next(iter(whole)))
         return {"tokens": tokens, LOSS_MASK: np.ones(len(tokens), np.uint8)} | whole
 

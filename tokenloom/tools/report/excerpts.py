@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from tokenloom.dataset.mask_runs import mask_runs
+from tokenloom.dataset.mask_runs import mask_array, mask_runs
 from tokenloom.dataset.reader import Dataset, Stream
-from tokenloom.document import LOSS_MASK
 
 _MAPPED_ROWS, _MAPPED_DOCUMENTS, _MAPPED_RUNS = 16, 1000, 100
 _DECODED_ROWS, _DECODED_DOCUMENTS, _DECODED_RUNS = 2, 4, 12
@@ -22,6 +21,7 @@ class Run:
     """Decoded tokens with one loss mask value. `hidden` tokens are left out after `head`."""
 
     is_trained: bool | None
+    heading: str
     head: str
     hidden: int = 0
     tail: str = ""
@@ -72,7 +72,7 @@ def first_rows(data: Dataset, stream: Stream) -> list[Row]:
         rows.append(Row(number, start, pieces, stop <= known))
     for piece in (piece for row in rows for piece in row.pieces):
         runs = mask_runs(stream._shards, piece.start, piece.stop)
-        untrained = ((start, stop) for start, stop, is_trained in runs if is_trained is False)
+        untrained = ((run.start, run.stop) for run in runs if run.is_trained is False)
         piece.untrained = list(itertools.islice(untrained, _MAPPED_RUNS))
     for row in rows[:_DECODED_ROWS]:
         row.is_decoded, row.arrays = True, _other_arrays(stream, row.number)
@@ -99,12 +99,12 @@ def _decode(data: Dataset, stream: Stream, piece: Piece) -> None:
         return data.decode(stream.tokens[start:stop])
 
     runs = mask_runs(stream._shards, piece.start, piece.stop)
-    for start, stop, is_trained in itertools.islice(runs, _DECODED_RUNS):
+    for start, stop, is_trained, heading in itertools.islice(runs, _DECODED_RUNS):
         if (hidden := stop - start - _HEAD - _TAIL) <= _HEAD:
-            piece.runs.append(Run(is_trained, text(start, stop)))
+            piece.runs.append(Run(is_trained, heading, text(start, stop)))
         else:
             head, tail = text(start, start + _HEAD), text(stop - _TAIL, stop)
-            piece.runs.append(Run(is_trained, head, hidden, tail))
+            piece.runs.append(Run(is_trained, heading, head, hidden, tail))
         piece.hidden = piece.stop - stop
 
 
@@ -113,7 +113,7 @@ def _other_arrays(stream: Stream, row: int) -> dict[str, list[Any]]:
     shards, arrays = stream._shards, {}
     for name, width in list(shards.widths.items())[1:]:
         length = width if shards.manifest["seq_len"] else len(stream.tokens)
-        if name != LOSS_MASK:
+        if name != mask_array(shards.manifest):
             arrays[name] = shards.read(
                 name, row * width, row * width + min(length, _VALUES)
             ).tolist()

@@ -19,8 +19,8 @@ from tokenloom.config import restate
 from tokenloom.dataset import notes
 from tokenloom.dataset.lines import json_lines
 from tokenloom.dataset.manifest import CONTAMINATION, split_of
+from tokenloom.dataset.mask_runs import mask_array
 from tokenloom.dataset.reader import Dataset
-from tokenloom.document import LOSS_MASK
 from tokenloom.terminal import amount, inert, one_line, plural, shorten, size
 from tokenloom.tools.report import charts
 from tokenloom.tools.report.excerpts import first_rows
@@ -52,7 +52,7 @@ def page(data: Dataset) -> str:
         style=Markup(style),
         style_hash=Markup(base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()),
         manifest=manifest,
-        is_masked=LOSS_MASK in manifest["arrays"],
+        is_masked=bool(mask_array(manifest)),
         has_code=any(name.startswith("code/") for name in manifest["files"]),
         colours={name: f"c{n % _COLOURS}" for n, name in enumerate(manifest["sources"])},
         charted_sources=sources,

@@ -15,9 +15,9 @@ import pyarrow.compute as pc
 
 from tokenloom.arrays import Array, Ints, groups_of, one_chunk, to_numpy
 from tokenloom.dataset.ends import without_ends
+from tokenloom.dataset.mask_runs import mask_array
 from tokenloom.dataset.reader import Dataset
 from tokenloom.dataset.shards import REQUESTS
-from tokenloom.document import LOSS_MASK
 
 TABLES = 64
 WINDOWS, WINDOW_TOKENS = 2000, 512
@@ -149,15 +149,13 @@ def _density(data: Dataset, windows: Counter[Window]) -> Density:
         whole = text.strip("\ufffd")
         size = len(whole.encode()) + len(text) - len(whole)
         sums += np.array([size, len(body), trained]) * times / len(ids)
-    share = sums[2] / windows.total() if LOSS_MASK in data.manifest["arrays"] else None
+    share = sums[2] / windows.total() if mask_array(data.manifest) else None
     return Density(sums[0] / (sums[1] or 1), share, sum(len(ids) for ids, _ in arrays))
 
 
 def _read(data: Dataset, window: Window) -> tuple[Array, int]:
     """A copy of a window's tokens, which keeps no file open, and how many are trained on."""
     stream, start, stop = window
-    is_masked = LOSS_MASK in data.manifest["arrays"]
-    trained = (
-        np.count_nonzero(data[stream]._shards.read(LOSS_MASK, start, stop)) if is_masked else 0
-    )
+    mask = mask_array(data.manifest)
+    trained = np.count_nonzero(data[stream]._shards.read(mask, start, stop)) if mask else 0
     return np.array(data[stream].tokens[start:stop]), int(trained)

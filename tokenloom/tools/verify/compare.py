@@ -19,7 +19,7 @@ from tokenloom.hashing import Hashes
 from tokenloom.parts.part import KEPT
 from tokenloom.readers.base import Request
 from tokenloom.readers.fields import Fields
-from tokenloom.sinks.structure import FINAL
+from tokenloom.sinks.structure import FINAL, FORM
 from tokenloom.steps.documents import Documents
 from tokenloom.steps.step import Chain, Context, Step
 from tokenloom.storage.location import Location
@@ -132,8 +132,8 @@ def _structure_hashes(made: Documents) -> Hashes:
     """The `structure_hashes` of the columns that the sink's steps have handed on to be written."""
     kept = {name: made.ledger.payload.get(KEPT + FINAL + name) for name in CONTENT_COLUMNS}
     columns = {name: c.to_pylist() for name, c in kept.items() if c is not None and name != "text"}
-    if "messages" in columns:
-        columns["messages"] = [chat and json.loads(chat) for chat in columns["messages"]]
+    for name in (name for name in columns if "messages" in made.ledger.types.get(FORM + name, ())):
+        columns[name] = [chat and json.loads(chat) for chat in columns[name]]
     return structure_hashes(columns, len(made))
 
 
