@@ -3,6 +3,7 @@ import gc
 import importlib.metadata
 import os
 
+import datasets
 import gigatoken
 import pytest
 from hypothesis import HealthCheck, settings
@@ -61,6 +62,7 @@ def without_waiting_for_the_disk(monkeypatch):
 def in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "datasets-cache")
 
 
 @pytest.fixture

@@ -18,12 +18,15 @@ FILL = 7
 """The pad token, which documents contain too."""
 
 
-def reader(module):
-    """Skips the test if it is not installed, unless TOKENLOOM_TEST_READERS names its package."""
-    package = module.partition(".")[0]
+def needs(package):
+    """Skips the test if it is not installed, unless TOKENLOOM_TEST_READERS names it."""
     required = os.environ.get("TOKENLOOM_TEST_READERS", "").replace(",", " ").split()
     if package not in required and not importlib.util.find_spec(package):
         pytest.skip(f"needs {package}: see `make test-readers`")
+
+
+def reader(module):
+    needs(module.partition(".")[0])
     return importlib.import_module(module)
 
 

@@ -1,5 +1,6 @@
 import json
 import runpy
+from itertools import islice, pairwise
 
 import pytest
 import s3fs
@@ -8,7 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from s3_server import serving
 from support import ROOT, build, stored, texts, write_jsonl
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+from trainers import reader
+from transformers import DataCollatorWithFlattening
 
 import tokenloom
 from tokenloom import Document, JobError, Loader
@@ -101,6 +104,99 @@ def test_workers_that_fetch_ahead_neither_skip_nor_repeat_a_row(data):
     assert by_number(batches) == by_number(whole)
 
 
+def rows_of(batches):
+    return [batch.rows for batch in batches]
+
+
+@given(steps=st.integers(0, 15), drop_last=st.booleans())
+def test_a_loaded_state_holds_until_a_pass_has_ended(data, steps, drop_last):
+    first, second = (Loader(data, batch_size=6, drop_last=drop_last) for _ in range(2))
+    whole = rows_of(first)
+    before = rows_of(islice(first, steps))
+    second.load_state_dict(json.loads(json.dumps(first.state_dict())))
+    assert second.state_dict() == first.state_dict()
+    if len(whole) > steps + 1:
+        next(iter(second))  # A look at the first batch must not lose the state.
+    assert before + rows_of(second) == rows_of(second) == whole
+    assert len(second) == len(whole)
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_workers_resume_from_a_loaded_state_once_and_have_no_state_to_give(data, persistent):
+    loader = Loader(data, batch_size=16)
+    whole = rows_of(loader)
+    loader.load_state_dict(loader[0].state)
+    batches = DataLoader(loader, batch_size=None, num_workers=2, persistent_workers=persistent)
+    assert (rows_of(batches), rows_of(batches)) == (whole[1:], whole)
+    with pytest.raises(JobError, match="read from copies"):
+        loader.state_dict()
+    loader.load_state_dict(loader[1].state)
+    if persistent:
+        with pytest.raises(JobError, match="Make a new DataLoader"):
+            rows_of(batches)
+    else:
+        assert rows_of(batches) == whole[2:]
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
+@pytest.mark.parametrize("workers", [0, 1, 3])
+def test_a_stateful_dataloader_resumes_after_any_step(data, workers):
+    def new(batch_size=16, workers=workers, state=None):
+        loader = Loader(data, batch_size=batch_size)
+        batches = stateful.StatefulDataLoader(loader, batch_size=None, num_workers=workers)
+        batches.load_state_dict(state or {})
+        return batches
+
+    stateful, whole = reader("torchdata.stateful_dataloader"), rows_of(Loader(data, batch_size=16))
+    seen, state = [], None
+    for steps in (0, 1, 1, 2, len(whole) - 4):
+        batches = new(state=state)
+        seen += rows_of(islice(batches, steps))
+        state = batches.state_dict()
+    assert seen == whole
+    batches = new(state=state)
+    assert (rows_of(batches), rows_of(batches)) == ([], whole)
+    if workers:
+        with pytest.raises(JobError, match="for other workers"):
+            rows_of(new(workers=2, state=state))
+    if workers > 1:
+        with pytest.raises(JobError, match="another batch_size"):
+            rows_of(new(batch_size=5, state=state))
+
+
+def test_a_dataset_around_the_loader_gets_all_its_batches_in_each_worker(data):
+    class Halves(IterableDataset):
+        def __iter__(self):
+            with pytest.warns(match="inside Halves, which must share them out"):
+                return islice(loader, get_worker_info().id, None, 2)
+
+    loader = Loader(data, batch_size=16)
+    assert rows_of(DataLoader(Halves(), batch_size=None, num_workers=2)) == rows_of(loader)
+    chained = DataLoader(loader + loader, batch_size=None, num_workers=2)
+    assert sorted(rows_of(chained)) == sorted(rows_of(loader) * 2)
+
+
+@given(seq_len=st.one_of(st.none(), st.integers(3, 2000)), batch_size=st.integers(1, 50))
+def test_flat_batches_are_those_of_transformers_collator(data, seq_len, batch_size):
+    def sequences(row):
+        starts = [n for n, position in enumerate(row["position_ids"]) if not position]
+        for start, stop in pairwise([*starts, None]):
+            yield {name: row[name][start:stop] for name in ("input_ids", "labels")}
+
+    def described(batch):
+        return {n: (v.dtype, v.tolist()) if torch.is_tensor(v) else v for n, v in batch.items()}
+
+    collate = DataCollatorWithFlattening(return_flash_attn_kwargs=True)
+    rows, dataset = plain_rows(unmasked(data), seq_len or 64), data["train"].to_torch(seq_len)
+    for batch in islice(Loader(data, batch_size=batch_size, seq_len=seq_len, flatten=True), 5):
+        padded = [sequence for row in batch.rows for sequence in sequences(rows[row])]
+        expected = collate([sequence for sequence in padded if sequence["labels"][0] != -100])
+        assert described(batch) == described(expected)
+        joined = dataset.flatten([dataset[row] for row in batch.rows])
+        assert described(joined) == described(collate(padded))
+
+
 def test_resuming_far_into_a_run_replays_nothing(data):
     state = Loader(data, batch_size=1)[0].state | {"position": 10**15}
     batch = Loader(data, batch_size=2, epochs=10**15, state=state)[0]
@@ -112,6 +208,8 @@ def test_a_rank_that_the_last_step_has_no_row_for_gets_padding_or_the_step_is_dr
     options = {"batch_size": 1, "rank": rows - 2, "world_size": rows - 1}
     _, last = Loader(data, **options)
     assert (last.rows, last["labels"].tolist()) == ([], [[-100] * 64])
+    _, last = Loader(data, flatten=True, **options)
+    assert (last["cu_seq_lens_q"].tolist(), last["labels"].tolist()) == ([0, 64], [[-100] * 64])
     assert len(Loader(data, drop_last=True, **options)) == 1
 
 

@@ -17,6 +17,9 @@ from tokenloom.errors import JobError, TokenloomError, suggest
 from tokenloom.storage.location import Location
 
 if TYPE_CHECKING:
+    import datasets
+
+    from tokenloom.loader.examples import Examples
     from tokenloom.tokenizers.tokenizer import Tokenizer
 
 
@@ -55,6 +58,46 @@ class Stream:
     @cached_property
     def rows(self) -> Rows:
         return Rows(self._token_shards)
+
+    def to_torch(self, seq_len: int | None = None) -> "Examples":
+        """View the rows as a map-style PyTorch dataset, for Hugging Face's `Trainer` and the like.
+
+        Nothing is copied until a row is read. The trainer shuffles the rows and shares them out.
+
+        Args:
+            seq_len: The length of a row. By default the dataset's. A dataset packed as `stream` or
+                `concat` can be cut to any length.
+
+        Returns:
+            A dataset of dicts with a `Loader`'s keys: `input_ids`, `labels` and `position_ids` as
+            int64 tensors, and any other arrays. Its `flatten` is a collator for FlashAttention.
+
+        Example:
+            >>> tokenloom.open("out/web")["train"].to_torch(seq_len=32)[0]["labels"].shape
+            torch.Size([32])
+        """
+        from tokenloom.loader.examples import Examples
+
+        return Examples(self, seq_len)
+
+    def to_datasets(self, seq_len: int | None = None) -> "datasets.Dataset":
+        """Copy the stream into the cache of Hugging Face's `datasets`, once, and open it there.
+
+        Args:
+            seq_len: As for `to_torch`.
+
+        Returns:
+            A memory-mapped `datasets.Dataset` with the rows of `to_torch`. Without any `seq_len` it
+            has a row for each document: `input_ids` and `labels`, or the columns of a dataset that
+            was made without a tokenizer.
+
+        Example:
+            >>> tokenloom.open("out/web")["train"].to_datasets().column_names
+            ['input_ids', 'labels', 'position_ids']
+        """
+        from tokenloom.loader.tables import to_datasets
+
+        return to_datasets(self, seq_len)
 
     @property
     def _token_shards(self) -> Shards:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +23,7 @@ from tokenloom.dataset.manifest import (
 from tokenloom.storage.location import Location
 
 _OPEN_MAPS = 256
-"""The most memory maps kept open for a stream. Each holds a file descriptor."""
+"""The most memory maps kept for a stream, besides those that the caller has views of."""
 _OPEN_TABLES = 16
 REQUESTS = 16
 """The number of concurrent requests when reading from a URL."""
@@ -50,6 +51,7 @@ class Shards:
         self.is_local = folder.is_local
         self.end_to_end = not manifest["seq_len"] or manifest["job"]["pack"]["kind"] == "concat"
         """Whether documents run on across rows and shards, with padding only after the last."""
+        self._in_use: WeakValueDictionary[tuple[str, int], NDArray[Any]] = WeakValueDictionary()
         self._mapped = functools.lru_cache(_OPEN_MAPS)(self._map)
         self._bounds = functools.lru_cache(_OPEN_TABLES)(self._read_bounds)
         self.table = functools.lru_cache(_OPEN_TABLES)(self._table)
@@ -128,7 +130,11 @@ class Shards:
         return np.stack([starts, starts + to_numpy(table["length"])])
 
     def _map(self, array: str, shard: int) -> memoryview:
-        return self._range(array, shard, 0, self._size(array, shard)).data
+        # A process may have only about 65,000 maps, so views of one file share one.
+        if (values := self._in_use.get((array, shard))) is None:
+            values = self._range(array, shard, 0, self._size(array, shard))
+            self._in_use[array, shard] = values
+        return values.data
 
     def _size(self, array: str, shard: int) -> int:
         return self._positions[array][shard + 1] - self._positions[array][shard]

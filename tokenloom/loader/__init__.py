@@ -1,1 +1,1 @@
-"""Feeds a dataset to a training loop. Only `torch.py` needs more than NumPy."""
+"""Feeds a dataset to a training loop. The order and the windows need only NumPy."""

@@ -2,47 +2,36 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from multiprocessing.context import get_spawning_popen
 from typing import Any
 
 from tokenloom.dataset.reader import Dataset, open_dataset
 from tokenloom.errors import JobError, TokenloomError
+from tokenloom.loader.batch import LoadedBatch, as_tensors, torch
+from tokenloom.loader.bookmark import Bookmark
+from tokenloom.loader.callers import (
+    Callers,
+    batched_again,
+    find_callers,
+    refuse_distributed_sampler,
+)
+from tokenloom.loader.flat import flattened
+from tokenloom.loader.patches import patch_trainers
+from tokenloom.loader.ranks import Ranks, in_worker, worker_of
 from tokenloom.loader.schedule import Schedule
+from tokenloom.loader.steps import Steps
 from tokenloom.loader.windows import Windows
 
-try:
-    import torch
-except ImportError:
-    raise ImportError(
-        "tokenloom.Loader needs PyTorch. Install tokenloom with its [torch] extra."
-    ) from None
 
-
-class LoadedBatch(dict[str, Any]):
-    """A batch from a `Loader`: a dict of tensors, ready for `model(**batch)`.
-
-    It has `input_ids`, `labels` and `position_ids`, each int64 and `seq_len` wide, and any other
-    arrays that steps set. `labels` are not shifted, and are -100 on padding and masked tokens.
-
-    Attributes:
-        rows: The rows' numbers in the stream, as `tokenloom trace --row` takes them.
-        state: A JSON dict that resumes a `Loader` after this batch. It is the same on every rank.
-    """
-
-    rows: list[int]
-    state: dict[str, Any]
-
-    def __copy__(self) -> "LoadedBatch":
-        # A DataLoader copies every batch, and the default copy uses the slow pickle protocol.
-        copy = LoadedBatch(self)
-        copy.__dict__.update(self.__dict__)
-        return copy
-
-
-class Loader(torch.utils.data.Dataset):  # type: ignore[misc]
+# Trainers add a DistributedSampler to any other kind of dataset, which would share rows out twice.
+class Loader(torch.utils.data.IterableDataset):  # type: ignore[misc]
     """One rank's training batches, shuffled and resumable.
 
-    Iterate over it, or give it to a `DataLoader` with `batch_size=None` and no sampler. All ranks
-    together read one sequence of rows, which depends only on the dataset, `seq_len` and `seed`.
+    Iterate over it, or give it to a `DataLoader` with `batch_size=None`, which Lightning, Fabric,
+    Accelerate and Ray Train take as they would any other. All ranks together read one sequence of
+    rows, which depends only on the dataset, `seq_len` and `seed`.
+
     The state is a position in that sequence, so a run can resume with another number of ranks or
     batch size. Each batch carries its own state, so prefetched batches never count as read.
 
@@ -55,6 +44,9 @@ class Loader(torch.utils.data.Dataset):  # type: ignore[misc]
         seed: Chooses each epoch's order.
         epochs: How many times to read every row.
         drop_last: Whether to leave out the last step if it is short.
+        flatten: Whether to join a batch's rows into one, without padding, and add `cu_seq_lens_q`,
+            `cu_seq_lens_k`, `max_length_q` and `max_length_k`. FlashAttention needs this to keep
+            attention within each document.
         rank: This process's rank. By default from the process group, or else `RANK`.
         world_size: The number of ranks. By default from the process group, or else `WORLD_SIZE`.
         state: A batch's `state`, to resume after that batch.
@@ -73,6 +65,8 @@ class Loader(torch.utils.data.Dataset):  # type: ignore[misc]
         True
     """
 
+    _shares_rows_out = True
+
     def __init__(
         self,
         data: Dataset | str | os.PathLike[str],
@@ -83,12 +77,13 @@ class Loader(torch.utils.data.Dataset):  # type: ignore[misc]
         seed: int = 0,
         epochs: int = 1,
         drop_last: bool = False,
+        flatten: bool = False,
         rank: int | None = None,
         world_size: int | None = None,
         state: Mapping[str, Any] | None = None,
     ) -> None:
         data = data if isinstance(data, Dataset) else open_dataset(data)
-        self._rank, ranks = _rank_and_world_size(rank, world_size)
+        self._ranks = Ranks.of(rank, world_size)
         if batch_size < 1 or epochs < 1:
             raise JobError("batch_size and epochs must be at least 1.")
         self._windows = Windows(data.stream(stream), seq_len)
@@ -100,32 +95,105 @@ class Loader(torch.utils.data.Dataset):  # type: ignore[misc]
             "seq_len": self._windows.seq_len,
             "seed": seed,
         }
-        start, stop = self._resume(state) if state is not None else 0, epochs * len(self._windows)
-        if drop_last:
-            stop -= max(stop - start, 0) % (batch_size * ranks)
-        self._schedule = Schedule(self._windows.order(seed), start, stop, batch_size, ranks)
+        self._batch_size, self._drop_last, self._flatten = batch_size, drop_last, flatten
+        self._order, self._stop = self._windows.order(seed), epochs * len(self._windows)
+        self._start = self._position = 0 if state is None else self._position_in(state)
+        self._bookmark = Bookmark()
+        self._parents_callers = Callers()
+        self._worker_has_read = False
+        patch_trainers()
+
+    def state_dict(self) -> dict[str, Any]:
+        """The state after the last batch that the loop has received, which is that batch's `state`.
+
+        Raises:
+            JobError: If a `DataLoader`'s workers are reading, whose progress is not known here.
+
+        Example:
+            >>> loader = tokenloom.Loader("out/web", batch_size=4)
+            >>> next(iter(loader)).state == loader.state_dict()
+            True
+        """
+        if not in_worker() and self._bookmark.is_read_by_workers(self._ranks.now().rank):
+            raise JobError(
+                "A DataLoader's workers read from copies of this Loader, so it does not know how far "
+                "training is. Save the last batch's `.state`, or the state of torchdata's "
+                "StatefulDataLoader (in Accelerate, set use_stateful_dataloader)."
+            )
+        return self._state(self._position)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Resume from a state. Once a pass has reached the end, the next is a whole one again.
+
+        Unlike the argument `state`, this leaves `len(loader)` as it is, which trainers expect.
+
+        Args:
+            state: The result of `state_dict`, or a batch's `state`.
+
+        Example:
+            >>> loader = tokenloom.Loader("out/web", batch_size=4)
+            >>> loader.load_state_dict(loader[0].state)
+            >>> next(iter(loader)).rows == loader[1].rows
+            True
+        """
+        self._position = self._position_in(state)
+        self._bookmark.set(self._position, self._ranks.now().rank, in_worker())
 
     def __len__(self) -> int:
-        """The number of steps, after `state` if given. It is the same on every rank."""
-        return len(self._schedule)
+        """The number of steps, after the argument `state` if given. It is the same on every rank."""
+        return len(self._schedule(self._start))
 
     def __iter__(self) -> Iterator[LoadedBatch]:
-        return map(self.__getitem__, range(len(self)))
+        callers = find_callers()
+        if self._worker_has_read:
+            # This is a persistent worker, which still has the callers of its first pass.
+            callers = replace(callers | self._parents_callers, lightning=None)
+            if self._bookmark.is_outdated(self._ranks.now().rank):
+                raise JobError(
+                    "The DataLoader's persistent workers started before load_state_dict, and have "
+                    "the Loader as it was then. Make a new DataLoader after loading a state."
+                )
+        elif in_worker():
+            callers, self._worker_has_read = callers | self._parents_callers, True
+        return Steps(self, *worker_of(self), callers)
 
     def __getitem__(self, step: int) -> LoadedBatch:
-        step = range(len(self))[step]
-        rows = self._schedule.rows(step, self._rank)
-        batch = LoadedBatch()
-        batch.rows = rows.tolist()
-        batch.state = self._identity | {"position": self._schedule.position(step + 1)}
-        for name, array in self._windows.batch(rows).items():
-            batch[name] = torch.from_numpy(array)
-        return batch
+        schedule = self._schedule(self._start)
+        if schedule.ranks > 1:
+            refuse_distributed_sampler()
+        return self._batch(schedule, range(len(schedule))[step], self._ranks.now().rank)
 
     def __getitems__(self, steps: list[int]) -> None:
-        raise JobError("A Loader makes whole batches. Give its DataLoader batch_size=None.")
+        raise batched_again()
 
-    def _resume(self, state: Mapping[str, Any]) -> int:
+    def __getstate__(self) -> dict[str, Any]:
+        # A spawned worker has neither the process group nor the stack of its parent.
+        callers = find_callers() if get_spawning_popen() else Callers()
+        return vars(self) | {"_ranks": self._ranks.now(), "_parents_callers": callers}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        patch_trainers()
+
+    def _schedule(self, start: int) -> Schedule:
+        stop, ranks = self._stop, self._ranks.now().world_size
+        if self._drop_last:
+            stop -= max(stop - start, 0) % (self._batch_size * ranks)
+        return Schedule(self._order, start, stop, self._batch_size, ranks)
+
+    def _batch(self, schedule: Schedule, step: int, rank: int) -> LoadedBatch:
+        rows = schedule.rows(step, rank)
+        arrays = self._windows.batch(rows)
+        if self._flatten:
+            arrays = flattened(arrays, self._windows.in_documents(rows) if len(rows) else None)
+        batch = LoadedBatch(as_tensors(arrays))
+        batch.rows, batch.state = rows.tolist(), self._state(schedule.position(step + 1))
+        return batch
+
+    def _state(self, position: int) -> dict[str, Any]:
+        return self._identity | {"position": position}
+
+    def _position_in(self, state: Mapping[str, Any]) -> int:
         """The position in a saved state, after checking that the state is for this loader."""
         position = state.get("position") if isinstance(state, Mapping) else None
         if not isinstance(position, int) or position < 0:
@@ -137,14 +205,3 @@ class Loader(torch.utils.data.Dataset):  # type: ignore[misc]
                     "position means other rows. Use the same, or start without a state."
                 )
         return position
-
-
-def _rank_and_world_size(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    """The given values, or else the process group's, or else those in the environment."""
-    if rank is None and world_size is None:
-        if torch.distributed.is_available() and torch.distributed.is_initialized():
-            return torch.distributed.get_rank(), torch.distributed.get_world_size()
-        rank, world_size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
-    if rank is None or world_size is None or not 0 <= rank < world_size:
-        raise JobError("Give rank and world_size together, with 0 <= rank < world_size.")
-    return rank, world_size

@@ -80,6 +80,11 @@ class Windows:
         others = {n: a.astype(np.int64) if a.dtype.kind in "iu" else a for n, a in stored.items()}
         return {"input_ids": ids, "labels": labels, "position_ids": positions, **others}
 
+    def in_documents(self, rows: Ints) -> NDArray[np.bool_]:
+        """For each token of these rows in turn, whether it is a document's rather than padding."""
+        runs = np.array(self._runs.of(rows.tolist()))
+        return np.repeat(runs > 0, np.abs(runs))
+
     def _read_full(self, name: str, rows: Ints) -> NDArray[Any]:
         return self._shards.gather(name, rows * self._widths[name], self._widths[name])
 

@@ -5,7 +5,6 @@ Nothing here renames or appends to a remote file, because object stores cannot.
 
 import errno
 import io
-import mmap
 import os
 import re
 import shutil
@@ -155,12 +154,12 @@ class Location:
 
     def view(self, start: int, stop: int) -> memoryview:
         """Like `read`, but a local file is mapped, so only the pages that are touched are read."""
+        from tokenloom.storage.mapping import map_file  # NumPy would slow every command's start.
+
         if not self.is_local:
             return memoryview(self.read(start, stop))
         with self._translating_errors(OSError), open(self.url, "rb") as file:
-            if not os.fstat(file.fileno()).st_size:
-                return memoryview(b"")
-            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))[start:stop]
+            return map_file(file.fileno())[start:stop]
 
     def open(self, size: int, sequential: bool = False) -> IO[bytes]:
         """Open a file of known `size` as a seekable reader. `sequential` reads further ahead."""

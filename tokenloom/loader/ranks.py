@@ -1,0 +1,62 @@
+"""Finds a process's place among the ranks, and among its `DataLoader`'s workers."""
+
+import os
+import warnings
+from dataclasses import dataclass
+
+from tokenloom.errors import JobError
+from tokenloom.loader.batch import torch
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """A `Loader`'s rank and world size.
+
+    Lightning and Ray Train may make the process group after the loader, or in another process. So
+    unless these two were given or there was a group, the environment's hold only until there is one.
+    """
+
+    rank: int
+    world_size: int
+    is_final: bool
+
+    @classmethod
+    def of(cls, rank: int | None, world_size: int | None) -> "Ranks":
+        is_given = rank is not None or world_size is not None
+        if not is_given:
+            rank, world_size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+            if group := cls._of_group():
+                return group
+        if rank is None or world_size is None or not 0 <= rank < world_size:
+            raise JobError("Give rank and world_size together, with 0 <= rank < world_size.")
+        return cls(rank, world_size, is_given)
+
+    def now(self) -> "Ranks":
+        return self if self.is_final else self._of_group() or self
+
+    @classmethod
+    def _of_group(cls) -> "Ranks | None":
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            return cls(torch.distributed.get_rank(), torch.distributed.get_world_size(), True)
+        return None
+
+
+def in_worker() -> bool:
+    return torch.utils.data.get_worker_info() is not None
+
+
+def worker_of(loader: object) -> tuple[int, int]:
+    """This process's number among the workers that share a loader's steps, and their count."""
+    worker = torch.utils.data.get_worker_info()
+    if worker is None or worker.num_workers == 1:
+        return 0, 1
+    if worker.dataset is loader or isinstance(worker.dataset, torch.utils.data.ChainDataset):
+        return worker.id, worker.num_workers
+    # The user's dataset may be sharing the batches out itself, so doing it here could skip most.
+    warnings.warn(
+        f"Each of {worker.num_workers} workers gets all the batches of the Loader inside "
+        f"{type(worker.dataset).__name__}, which must share them out or rows are repeated. To change "
+        "batches instead, give the DataLoader the Loader itself and a collate_fn.",
+        stacklevel=3,
+    )
+    return 0, 1

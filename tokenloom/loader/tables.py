@@ -1,0 +1,92 @@
+"""A stream as Arrow tables, and as the `datasets.Dataset` that `Stream.to_datasets` returns."""
+
+import hashlib
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+import tokenloom
+from tokenloom.arrays import Array, Ints, offsets_of, to_arrow, to_numpy
+from tokenloom.dataset.manifest import IGNORED
+from tokenloom.dataset.reader import Stream
+from tokenloom.dataset.shards import Shards
+from tokenloom.document import LOSS_MASK
+from tokenloom.hashing import canonical_json
+from tokenloom.loader.windows import Windows
+from tokenloom.storage.location import Location
+
+_TABLE_TOKENS = 2**20
+
+
+def to_datasets(stream: Stream, seq_len: int | None) -> Any:
+    """Write the stream's tables to the cache of `datasets` unless they are there, and map them."""
+    import datasets
+
+    # The digest is not enough, since it does not cover kept columns.
+    key = canonical_json([tokenloom.__version__, stream._shards.manifest, stream.name, seq_len])
+    name = hashlib.sha256(key.encode()).hexdigest()[:32]
+    file = Location.of(datasets.config.HF_DATASETS_CACHE) / f"tokenloom/{name}/data.arrow"
+    if not file.exists():
+        rest = tables(stream, seq_len)
+        if (first := next(rest, None)) is None:
+            return datasets.Dataset.from_dict({})
+        with file.create() as out, pa.ipc.new_stream(out, first.schema) as writer:
+            for table in itertools.chain([first], rest):
+                writer.write_table(table)
+    return datasets.Dataset.from_file(file.url)
+
+
+def tables(stream: Stream, seq_len: int | None) -> Iterator[pa.Table]:
+    """The stream in stored order, a few megabytes at a time: its rows, or else its documents."""
+    shards = stream._shards
+    if seq_len is not None or shards.manifest["seq_len"]:
+        return _rows(Windows(stream, seq_len))
+    return _tokenized(shards) if shards.manifest["tokenizer"] else _texts(shards)
+
+
+def _rows(windows: Windows) -> Iterator[pa.Table]:
+    count = max(_TABLE_TOKENS // windows.seq_len, 1)
+    for first in range(0, len(windows), count):
+        batch = windows.batch(np.arange(first, min(first + count, len(windows))))
+        yield pa.table(
+            {
+                name: _lists(name, array.ravel(), np.full(len(array), array.shape[1]))
+                for name, array in batch.items()
+            }
+        )
+
+
+def _tokenized(shards: Shards) -> Iterator[pa.Table]:
+    """A row for each document of a stream without rows, in which documents lie end to end."""
+    for shard in range(len(shards.positions) - 1):
+        entries = shards.entries(shard)
+        starts, lengths = to_numpy(entries["position"]), to_numpy(entries["length"])
+        cuts = np.flatnonzero(np.diff(starts // _TABLE_TOKENS, prepend=-1, append=-1))
+        for first, stop in itertools.pairwise(cuts.tolist()):
+            start, own = int(starts[first]), lengths[first:stop]
+            arrays = {n: shards.read(n, start, start + int(own.sum())) for n in shards.widths}
+            yield pa.table({n: _lists(n, array, own) for n, array in _labelled(arrays).items()})
+
+
+def _labelled(arrays: Mapping[str, Array]) -> dict[str, Array]:
+    (_, tokens), *rest = arrays.items()
+    others, ids = dict(rest), tokens.astype(np.int32)
+    labels = np.where(others.pop(LOSS_MASK, True), ids, IGNORED)
+    return {"input_ids": ids, "labels": labels, **others}
+
+
+def _texts(shards: Shards) -> Iterator[pa.Table]:
+    for shard in range(len(shards.positions) - 1):
+        with shards.table_file(shard) as file:
+            yield from map(file.read_row_group, range(file.num_row_groups))
+
+
+def _lists(name: str, values: Array, lengths: Ints) -> pa.ListArray:
+    if name in ("input_ids", "labels", "position_ids"):
+        values = values.astype(np.int32)  # Half the disk space. Collators make int64 of them.
+    return pa.ListArray.from_arrays(
+        to_arrow(offsets_of(lengths)).cast(pa.int32()), to_arrow(values)
+    )
