@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 DEVELOPING := $(VENV)/.developing
+MOSAIC := $(VENV)/mosaic
 EXTRAS := dev,cluster,s3,language,torch
 CORPUS ?= corpus
 PAGES ?= pages.jsonl
@@ -25,6 +26,10 @@ $(DEVELOPING): $(INSTALLED) tests/readers.txt
 	$(BIN)/pip install --quiet --no-compile --no-deps -r tests/readers.txt
 	touch $@
 
+$(MOSAIC): tests/mosaic.txt | $(DEVELOPING)
+	rm -rf $@
+	$(BIN)/pip install --quiet --no-compile --no-deps --target $@ -r $<
+
 demo: $(INSTALLED)
 	$(BIN)/python examples/write_sample.py out/sample
 	$(BIN)/tokenloom build out/sample -o out/demo --tokenizer gpt2 --valid 0.02 --seq-len 2048 \
@@ -37,6 +42,7 @@ test: DIST = worksteal
 test-slow: MARKED = slow
 # A file's tests stay on one worker, so that they share a cluster.
 test-slow: DIST = loadfile
+test-slow: $(MOSAIC)
 
 test test-slow: $(DEVELOPING)
 	$(BIN)/python tests/download.py
@@ -45,10 +51,10 @@ test test-slow: $(DEVELOPING)
 test-unicode:
 	TOKENLOOM_TEST_EVERY_CODE_POINT=1 $(MAKE) test ARGS='-k several_contexts --timeout 3600'
 
-test-readers: $(DEVELOPING)
+test-readers: $(DEVELOPING) $(MOSAIC)
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[mindrecord]'
-	TOKENLOOM_TEST_READERS=litdata,datatrove,megatron,trl,mindspore \
-		$(MAKE) test MARKED= ARGS='tests/sinks/exporters/test_readers.py tests/jobs/test_tldr.py'
+	TOKENLOOM_TEST_READERS=litdata,datatrove,megatron,trl,olmo_core,streaming,mindspore \
+		$(MAKE) test MARKED= ARGS='tests/sinks/exporters tests/jobs/test_tldr.py'
 
 lint: $(DEVELOPING)
 	$(BIN)/ruff check .

@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from support import build, write_jsonl
 
-from tokenloom import Dataset
+from tokenloom import Dataset, Document
 from tokenloom.storage.location import Location
 
 FILL = 7
@@ -28,6 +29,23 @@ def needs(package):
 def reader(module):
     needs(module.partition(".")[0])
     return importlib.import_module(module)
+
+
+def printed_code(capsys):
+    """The settings that exports have printed since the last call, which are the indented lines."""
+    lines = capsys.readouterr().err.splitlines()
+    return "\n".join(line[2:] for line in lines if line.startswith("  "))
+
+
+def masked_by_case(texts, out="out", **keys):
+    """A dataset of these texts' bytes, in order, in which only small letters count for the loss."""
+
+    def arrays(text):
+        ids = list(text.encode())
+        return Document(arrays={"input_ids": ids, "loss_mask": [i >= ord("a") for i in ids]})
+
+    path = write_jsonl(f"{out}.jsonl", texts)
+    return build(path, out, {"steps": [{"map": arrays}]}, shuffle=False, **keys)
 
 
 def padded(rows, width, rows_per_shard=2, vocab_size=1000):
@@ -49,14 +67,22 @@ def padded(rows, width, rows_per_shard=2, vocab_size=1000):
         shards.append({"name": name, "size": array.size, "documents": len(entries)})
     for file in folder.glob("train/*"):
         files[f"train/{file.name}"] = {"size": file.stat().st_size}
+    real = sum(len(tokens) for row in rows for _, tokens in row)
+    counts = {"tokens": real, "padding": len(rows) * width - real}
     manifest = {
         "digest": hashlib.sha256(repr(rows).encode()).hexdigest(),
         "job": {"pack": {"kind": "best_fit"}},
-        "tokenizer": {"name": "own", "vocab_size": vocab_size, "eos": 0},
+        "tokenizer": {
+            "kind": "huggingface",
+            "name": "own",
+            "vocab_size": vocab_size,
+            "eos": 0,
+            "pad": FILL,
+        },
         "seq_len": width,
         "arrays": {"input_ids": {"dtype": dtype.name, "file": "tokens"}},
         "columns": [],
-        "streams": {"train": {"shards": shards, "documents": sum(map(len, rows))}},
+        "streams": {"train": {"shards": shards, "documents": sum(map(len, rows)), **counts}},
         "files": files,
     }
     return Dataset(Location.of(folder), manifest)

@@ -17,7 +17,7 @@ def export(
         Option(
             metavar="NAME",
             help="bin, npy, text, llmc, megatron, litgpt, litdata, nanotron, parquet, mindrecord, "
-            "documents, or file.py:Name.",
+            "mds, olmo, documents, or file.py:Name.",
         ),
     ],
     output: Annotated[

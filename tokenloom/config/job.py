@@ -129,8 +129,8 @@ class ExportConfig(Config):
     """An entry of `export`: a format, with its options beside it or under `options`."""
 
     format: Any
-    """bin, npy, text, llmc, megatron, litgpt, litdata, nanotron, parquet, mindrecord, documents, or
-    file.py:Name."""
+    """bin, npy, text, llmc, megatron, litgpt, litdata, nanotron, parquet, mindrecord, mds, olmo,
+    documents, or file.py:Name."""
     options: dict[str, Any] = {}
     """The format's options. They may also be written beside format."""
 

@@ -19,7 +19,7 @@ from tokenloom.storage.location import Location
 if TYPE_CHECKING:
     import datasets
 
-    from tokenloom.loader.examples import Examples
+    from tokenloom.loader.examples import Examples, PairExamples
     from tokenloom.tokenizers.tokenizer import Tokenizer
 
 
@@ -59,7 +59,7 @@ class Stream:
     def rows(self) -> Rows:
         return Rows(self._token_shards)
 
-    def to_torch(self, seq_len: int | None = None) -> "Examples":
+    def to_torch(self, seq_len: int | None = None) -> "Examples | PairExamples":
         """View the rows as a map-style PyTorch dataset, for Hugging Face's `Trainer` and the like.
 
         Nothing is copied until a row is read. The trainer shuffles the rows and shares them out.
@@ -71,13 +71,16 @@ class Stream:
         Returns:
             A dataset of dicts with a `Loader`'s keys: `input_ids`, `labels` and `position_ids` as
             int64 tensors, and any other arrays. Its `flatten` is a collator for FlashAttention.
+            Each preference pair is a dict of `prompt_ids`, `chosen_ids` and `rejected_ids`.
 
         Example:
             >>> tokenloom.open("out/web")["train"].to_torch(seq_len=32)[0]["labels"].shape
             torch.Size([32])
         """
-        from tokenloom.loader.examples import Examples
+        from tokenloom.loader.examples import Examples, PairExamples
 
+        if self._shards.manifest.get("pairs") and seq_len is None:
+            return PairExamples(self)
         return Examples(self, seq_len)
 
     def to_datasets(self, seq_len: int | None = None) -> "datasets.Dataset":
@@ -88,8 +91,8 @@ class Stream:
 
         Returns:
             A memory-mapped `datasets.Dataset` with the rows of `to_torch`. Without any `seq_len` it
-            has a row for each document: `input_ids` and `labels`, or the columns of a dataset that
-            was made without a tokenizer.
+            has a row for each document: `input_ids` and `labels`, a preference pair's three arrays, or
+            the columns of a dataset that was made without a tokenizer.
 
         Example:
             >>> tokenloom.open("out/web")["train"].to_datasets().column_names

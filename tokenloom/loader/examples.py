@@ -33,3 +33,16 @@ class Examples(torch.utils.data.Dataset):  # type: ignore[misc]
         """A collator that joins rows as `Loader(flatten=True)` does, but keeps their padding."""
         stacked = {name: np.stack([row[name] for row in rows]) for name in rows[0]}
         return as_tensors(flattened(stacked))
+
+
+class PairExamples(torch.utils.data.Dataset):  # type: ignore[misc]
+    """A stream's preference pairs, each a dict of three lists, as TRL's collator takes them."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._documents = stream.documents
+
+    def __len__(self) -> int:
+        return len(self._documents)
+
+    def __getitem__(self, number: int) -> dict[str, list[int]]:
+        return {name: ids.tolist() for name, ids in self._documents[number].arrays.items()}

@@ -11,6 +11,7 @@ import pyarrow as pa
 import tokenloom
 from tokenloom.arrays import Array, Ints, offsets_of, to_arrow, to_numpy
 from tokenloom.dataset.manifest import IGNORED
+from tokenloom.dataset.pairs import pair_table
 from tokenloom.dataset.reader import Stream
 from tokenloom.dataset.shards import Shards
 from tokenloom.document import LOSS_MASK
@@ -68,7 +69,10 @@ def _tokenized(shards: Shards) -> Iterator[pa.Table]:
         for first, stop in itertools.pairwise(cuts.tolist()):
             start, own = int(starts[first]), lengths[first:stop]
             arrays = {n: shards.read(n, start, start + int(own.sum())) for n in shards.widths}
-            yield pa.table({n: _lists(n, array, own) for n, array in _labelled(arrays).items()})
+            if shards.manifest.get("pairs"):
+                yield pair_table(arrays, own)
+            else:
+                yield pa.table({n: _lists(n, array, own) for n, array in _labelled(arrays).items()})
 
 
 def _labelled(arrays: Mapping[str, Array]) -> dict[str, Array]:

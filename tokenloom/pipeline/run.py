@@ -12,6 +12,7 @@ from tokenloom.executors.shared import Engines
 from tokenloom.pipeline.build import build
 from tokenloom.pipeline.commit import check_expectation, commit
 from tokenloom.pipeline.output import Output, claim
+from tokenloom.pipeline.plan import Plan
 from tokenloom.pipeline.planner import make_plan
 from tokenloom.pipeline.warnings import warn_of_losses
 from tokenloom.progress import Reporter
@@ -78,7 +79,7 @@ def run(
         if found.manifest and found.is_finished:
             check_expectation(plan, found.manifest)
             report.say(f"{plan.output} is up to date.")
-            return Dataset(plan.output, found.manifest)
+            return _with_settings_printed(plan, Dataset(plan.output, found.manifest), report)
         with claim(plan, overwrite, report) as folder, Engines(choice, report) as engines:
             if folder.manifest and folder.has_data:
                 manifest, record = folder.manifest, folder.run
@@ -87,7 +88,17 @@ def run(
             commit(plan, manifest, record, folder, engines, report)
             folder.tidy(keep_parts)
     warn_of_losses(plan, manifest, report)
-    return open_dataset(plan.output.url, storage_options=plan.output.options)
+    data = open_dataset(plan.output.url, storage_options=plan.output.options)
+    return _with_settings_printed(plan, data, report)
+
+
+def _with_settings_printed(plan: Plan, data: Dataset, report: Reporter) -> Dataset:
+    """Print the trainer's settings for each of the job's exports, and return `data`."""
+    for each in plan.exports:
+        prefix, files = f"export/{each.name}/", data.manifest["files"]
+        own = {name.removeprefix(prefix): files[name] for name in files if name.startswith(prefix)}
+        each.print_settings(data, plan.output / f"export/{each.name}", own, report)
+    return data
 
 
 def export(
@@ -132,4 +143,6 @@ def export(
             [config], bool(data.manifest["tokenizer"]), "pairs" in data.manifest
         )
         target = Location.of(output, storage_options)
-        return write_standalone(planned, data, target, overwrite, engines, report)["files"]
+        files = write_standalone(planned, data, target, overwrite, engines, report)["files"]
+        planned.print_settings(data, target, files, report)
+        return files

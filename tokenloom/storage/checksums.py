@@ -59,6 +59,10 @@ class SummedFolder:
         """A copy with no checksums recorded yet, for a task to write with."""
         return SummedFolder(self._root, self._prefix)
 
+    def written(self) -> dict[str, FileSum]:
+        """The files written so far, tasks' included, by the names that they were created with."""
+        return {name.removeprefix(self._prefix): file for name, file in self.sums.items()}
+
     def adopt(self, written: Iterable[Mapping[str, FileSum]]) -> None:
         """Record the checksums of files that tasks wrote, checking that the files are visible here."""
         below = self._root / self._prefix.rstrip("/") if self._prefix else self._root

@@ -4,6 +4,7 @@ import itertools
 import struct
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -14,7 +15,7 @@ from support import build, write_jsonl
 from trainers import FILL, padded
 
 from tokenloom import Document, JobError, TokenloomError, export
-from tokenloom.sinks.exporters import walk
+from tokenloom.sinks.exporters import llmc, walk
 from tokenloom.sinks.exporters.litgpt import Layout, Litgpt
 
 WIDTH = 8
@@ -123,8 +124,9 @@ def test_documents_that_run_across_rows_and_shards_stay_whole_or_are_cut_at_rows
     data = build(write_jsonl("in.jsonl", texts), **keys)
     documents = [[*text.encode(), 0] for text in texts]
     folder = exported(data, "megatron", per_shard=True, root="/data/")
-    prefixes = (folder / "train.blend").read_text().split()
-    assert prefixes == ["/data/train_00000", "/data/train_00003"]
+    blend = (folder / "train.blend").read_text()
+    assert blend == "73 /data/train_00000\n38 /data/train_00003\n"
+    prefixes = blend.split()[1::2]
     assert flat(read_megatron(folder / Path(prefix).name) for prefix in prefixes) == documents
 
     owners = [number for number, document in enumerate(documents) for _ in document]
@@ -132,6 +134,33 @@ def test_documents_that_run_across_rows_and_shards_stay_whole_or_are_cut_at_rows
     table = pq.read_table(exported(data, "parquet") / "train").to_pydict()
     assert flat(table["input_ids"]) == flat(documents)
     assert table["seq_lengths"] == [[len([*g]) for _, g in itertools.groupby(r)] for r in rows]
+
+
+@settings(max_examples=15)
+@given(st.lists(st.integers(1, 70), min_size=1, max_size=12), st.integers(1, 4), st.booleans())
+def test_no_file_is_too_short_or_too_long_and_no_token_is_lost(lengths, most_files, eos_first):
+    texts = [chr(ord("a") + n) * length for n, length in enumerate(lengths)]
+    data = build(write_jsonl("in.jsonl", texts), shuffle=False, shard_tokens=20)
+    documents = [[*text.encode(), 0] for text in texts]
+    least = min(10, len(flat(documents)))
+
+    with mock.patch.dict(llmc._MAX_TOKENS, uint16=45):
+        folder = exported(data, "llmc", eos="start" if eos_first else "end")
+    assert read_llmc(folder) == flat([0, *d[:-1]] if eos_first else d for d in documents)
+    assert all(least <= (file.stat().st_size - 1024) // 2 <= 45 for file in folder.glob("*.bin"))
+
+    folder = exported(data, "megatron", per_shard=True, max_files=most_files)
+    blend = [line.split() for line in (folder / "train.blend").read_text().splitlines()]
+    files = [read_megatron(folder / prefix) for _, prefix in blend]
+    assert flat(files) == documents and len(files) <= most_files
+    assert all(int(w) == len(flat(own)) >= least for (w, _), own in zip(blend, files, strict=True))
+
+
+def test_shards_that_are_mostly_padding_keep_a_file_each_unless_more_tokens_are_asked_for():
+    data = padded([[(0, [n, 0])] for n in range(1, 8)], 50, rows_per_shard=3)
+    names = [file.name for file in sorted(exported(data, "llmc").glob("*.bin"))]
+    assert names == ["train_000000.bin", "train_000001.bin"]
+    assert len(list(exported(data, "llmc", min_tokens=7).glob("*.bin"))) == 1
 
 
 def test_parquet_turns_the_mask_into_labels_and_keeps_other_arrays():
@@ -217,6 +246,8 @@ def test_text_refuses_a_document_that_would_not_read_back(tokens, message):
         ("llmc", {"eos": "first"}, "Use end or start"),
         ("llmc", {"eos": "start"}, "no end-of-text token"),
         ("text", {}, "needs the tokenizer `bytes`, with no bos and its own eos"),
+        ("megatron", {"max_files": 32_767}, "max_files: Expected `int` <= 32766"),
+        ("nanotron", {"tokenizer": "a|b"}, "cannot read the tokenizer's name"),
         ("megatron", {"root": "my data"}, "cannot contain a space"),
     ],
 )

@@ -2,16 +2,20 @@
 
 import math
 import os
+import subprocess
+from collections import Counter
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import huggingface_hub.constants
 import numpy as np
 import pytest
 from support import EOS, build, reference_ids, texts, write_jsonl
-from trainers import reader
+from trainers import masked_by_case, printed_code, reader
 
 import tokenloom
-from tokenloom import Document, export
+from tokenloom import export
 
 pytestmark = pytest.mark.slow
 
@@ -44,24 +48,6 @@ def data(tmp_path_factory):
     return build(path, folder / "out", tokenizer={"name": "gpt2", "backend": "reference"}, **keys)
 
 
-def masked(export, **keys):
-    """Two documents, of which only the ends count for the loss."""
-
-    def arrays(text):
-        ids = list(text.encode())
-        return Document(arrays={"input_ids": ids, "loss_mask": [i >= ord("a") for i in ids]})
-
-    source = {"steps": [{"map": arrays}]}
-    build(
-        write_jsonl("in.jsonl", ["ABc", "Defg"]),
-        source=source,
-        shuffle=False,
-        export=export,
-        **keys,
-    )
-    return f"out/export/{export}"
-
-
 @pytest.mark.filterwarnings("ignore")
 def test_megatron_reads_the_documents_whole_or_by_its_blend_list(data, documents):
     indexed = reader("megatron.core.datasets.indexed_dataset").IndexedDataset
@@ -73,9 +59,50 @@ def test_megatron_reads_the_documents_whole_or_by_its_blend_list(data, documents
     export(data, "megatron", "shards", options={"per_shard": True, "root": "shards"})
     listed = Path("shards/train.blend").read_text().split()
     prefixes, weights = reader("megatron.core.datasets.utils").get_blend_from_list(listed)
-    assert len(prefixes) > 2 and weights is None
+    assert len(prefixes) > 2 and sum(weights) == sum(map(len, documents))
     shards = list(map(indexed, prefixes))  # Kept, since each unmaps its sequences when it goes.
     assert [sequence.tolist() for shard in shards for sequence in shard[:]] == documents
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("per_shard", [True, False])
+def test_megatron_trains_for_three_epochs_on_a_stream_whose_last_shard_is_short(per_shard, capsys):
+    import torch
+    from two_ranks import losses, on_two_ranks
+
+    gpt = reader("megatron.core.datasets.gpt_dataset")
+    builder = reader("megatron.core.datasets.blended_megatron_dataset_builder")
+    own = [f"{chr(128 + n)}so it is, so" for n in range(41)]  # The last is alone in its shard.
+    options = {"per_shard": True, "root": "out/export/megatron"} if per_shard else {}
+    keys = {"shuffle": False, "shard_tokens": 150, "export": {"format": "megatron", **options}}
+    build(write_jsonl("in.jsonl", own), **keys)
+    flag, *paths = subprocess.getoutput(f"echo {printed_code(capsys)}").split()
+    assert flag == "--train-data-path"
+    blend = reader("megatron.core.datasets.utils").get_blend_from_list(paths)
+    samples = 3 * 41 * 15 // WIDTH + 4
+
+    def train(rank):
+        config = gpt.GPTDatasetConfig(
+            random_seed=0,
+            sequence_length=WIDTH,
+            blend_per_split=[blend, None, None],
+            path_to_cache="cache",
+            tokenizer=SimpleNamespace(vocab_size=256, eod=0, pad=-1, unique_identifiers={}),
+            reset_position_ids=False,
+            reset_attention_mask=False,
+            eod_mask_loss=False,
+        )
+        sizes = [samples, 0, 0]
+        built = builder.BlendedMegatronDatasetBuilder(gpt.GPTDataset, sizes, lambda: True, config)
+        dataset = built.build()[0]
+        loader = torch.utils.data.DataLoader(dataset, sampler=range(rank, samples // 2 * 2, 2))
+        steps = [(batch["tokens"], batch["labels"]) for batch in loader]
+        return [token for tokens, _ in steps for token in tokens[0].tolist()], losses(steps)
+
+    ranks = on_two_ranks(train)
+    seen = Counter(ranks[0][0] + ranks[1][0])
+    assert {seen[text.encode()[1]] for text in own} <= {3, 4}
+    assert all(found[-1] < found[0] / 2 for _, found in ranks)
 
 
 def test_litdata_streams_the_rows_or_blocks_of_the_documents(data, tokens):
@@ -112,9 +139,9 @@ def test_datasets_loads_the_parquet_folder_with_its_splits(corpus):
     assert len(loaded["validation"]) == len(tokenloom.open("out")["valid"].documents)
 
 
-def test_trl_trains_on_the_answers_of_packed_chats_with_positions_that_restart():
+def test_trl_trains_on_the_answers_of_packed_chats_with_positions_that_restart(capsys):
     trl, transformers = reader("trl"), reader("transformers")
-    pairs = [("Why", " So"), ("Which way is it", " To the left"), ("Who", " Me")]
+    pairs = [("Why", " So"), ("Which way" + " is it" * 515, " To the left"), ("Who", " Me")]
     chats = [
         {"chat": [{"role": "user", "content": asked}, {"role": "assistant", "content": answer}]}
         for asked, answer in pairs
@@ -125,20 +152,23 @@ def test_trl_trains_on_the_answers_of_packed_chats_with_positions_that_restart()
         source={"messages": "chat", "template": template},
         tokenizer={"name": "gpt2", "backend": "reference"},
         shuffle=False,
-        pack={"kind": "best_fit", "seq_len": 10},
+        pack={"kind": "best_fit", "seq_len": 1040},
         export="parquet",
     )
     rows = reader("datasets").load_dataset("out/export/parquet", cache_dir="cache")["train"]
-    assert rows["seq_lengths"][:] == [[4, 4], [9]]
+    assert rows["seq_lengths"][:] == [[4, 4], [1037]]
 
-    config = transformers.GPT2Config(n_layer=1, n_head=1, n_embd=8, n_positions=10)
+    config = transformers.GPT2Config(n_layer=1, n_head=1, n_embd=8, n_positions=1040)
     tokenizer = transformers.PreTrainedTokenizerFast(
         tokenizer_file=huggingface_hub.hf_hub_download("gpt2", "tokenizer.json"),
         eos_token="<|endoftext|>",
     )
+    on_a_cpu = partial(
+        trl.SFTConfig, "trained", max_steps=1, use_cpu=True, bf16=False, report_to=[]
+    )
     trainer = trl.SFTTrainer(
         transformers.GPT2LMHeadModel(config),
-        trl.SFTConfig("trained", max_steps=1, use_cpu=True, bf16=False, report_to=[]),
+        eval(printed_code(capsys), {"SFTConfig": on_a_cpu}),
         train_dataset=rows,
         processing_class=tokenizer,
     )
@@ -147,6 +177,8 @@ def test_trl_trains_on_the_answers_of_packed_chats_with_positions_that_restart()
     assert batch["input_ids"].tolist() == [[n for asked, answer in turns for n in asked + answer]]
     assert batch["labels"].tolist() == [[n for _, answer in turns for n in (-100, -100, *answer)]]
     assert batch["position_ids"].tolist() == [[0, 1, 2, 3] * 2]
+    long = trainer.data_collator([trainer.train_dataset[1]])["labels"][0]
+    assert long[1033:].tolist() == [*reference_ids(" To the left"), EOS]
     assert trainer.train().training_loss == pytest.approx(math.log(50257), rel=0.05)
 
 
@@ -159,7 +191,9 @@ def test_trl_trains_on_the_answers_of_packed_chats_with_positions_that_restart()
 )
 def test_mindspore_reads_the_rows_or_the_documents(seq_len, ids, masks):
     mind_dataset = reader("mindspore.dataset").MindDataset
-    folder = masked("mindrecord", pack={"seq_len": seq_len}, streams="per_source")
+    keys = {"pack": {"seq_len": seq_len}, "streams": "per_source", "export": "mindrecord"}
+    masked_by_case(["ABc", "Defg"], **keys)
+    folder = "out/export/mindrecord"
     found = mind_dataset(f"{folder}/train/main.mindrecord", shuffle=False, num_parallel_workers=1)
     records = list(found.create_dict_iterator(num_epochs=1, output_numpy=True))
     assert [record["input_ids"].tolist() for record in records] == list(map(list, ids))

@@ -69,6 +69,16 @@ def test_an_export_is_made_once_and_replaced_only_when_asked_sparing_other_files
     assert sorted(contents("dir")) == ["SHA256SUMS", "export.json", "notes.txt", "train.bin"]
 
 
+def test_an_export_in_a_layout_that_has_been_corrected_is_written_again(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Llmc, "layout_version", 0)
+        patch.setattr(Llmc, "write", lambda self, data, folder: folder.write("old.bin", b""))
+        export("out", "llmc", "dir")
+    export("out", "llmc", "dir")
+    export("out", "llmc", "new")
+    assert contents("dir") == contents("new")
+
+
 @pytest.mark.parametrize(("folder", "name"), [("dir", "train.bin"), ("out", "SHA256SUMS")])
 def test_a_file_that_the_export_did_not_write_is_never_replaced(folder, name):
     Path("dir").mkdir()
@@ -116,7 +126,7 @@ def test_only_a_large_export_with_several_files_asks_for_an_engine(monkeypatch):
 @isolated
 def test_a_jobs_exports_run_on_ray_and_give_the_same_bytes():
     Path("own.py").write_text(PROCESSES)
-    formats = ["llmc", "litdata", "parquet"]
+    formats = ["llmc", "litdata", "parquet", "mds", "olmo"]
     build("in", "inline", export=formats, **KEYS)
     on_ray = {"engine": "ray", "workers": 2, "overwrite": False}
     build("in", export=[*formats, "own.py:Processes"], run=on_ray, **KEYS)

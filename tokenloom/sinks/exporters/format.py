@@ -1,6 +1,7 @@
 """`Format`, the base of the built-in exporters, and the checks and helpers that they share."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, get_args
 
@@ -8,6 +9,7 @@ import msgspec
 import numpy as np
 
 from tokenloom.config.values import check_name
+from tokenloom.dataset.manifest import split_of
 from tokenloom.dataset.reader import Dataset
 from tokenloom.errors import JobError, suggest
 from tokenloom.sinks.exporters.base import Exporter
@@ -25,6 +27,8 @@ class Format(Exporter):
     """Whether it refuses a dataset of documents."""
     takes_pairs: ClassVar[bool] = False
     """Whether it can keep the three arrays of a preference pair apart."""
+    layout_version: ClassVar[int] = 0
+    """Raised when a release corrects the format's files, so that older exports are redone."""
 
     def __post_init__(self) -> None:
         for option in fields(self):
@@ -59,11 +63,23 @@ class Format(Exporter):
         if self.only_tokens and len(arrays) > 1:
             raise JobError(
                 f"it holds only tokens, and would lose {list(arrays)[1]}. "
-                "Use the shards, npy, parquet or mindrecord."
+                "Use the shards, npy, parquet, mds or mindrecord."
             )
         check_streams("names", list(self.names), streams)
         if len({self.name(stream) for stream in streams}) < len(streams):
             raise JobError("names: two streams would share a file.")
+
+    def trainer_settings(
+        self, data: Dataset, folder: str, sizes: Mapping[str, int]
+    ) -> Iterator[str]:
+        """Yield lines that tell the user how the trainer must be set to read the export rightly.
+
+        Args:
+            data: The dataset, which has at least one document.
+            folder: The path or URL of the finished export.
+            sizes: The bytes in each of the export's files, by its name in `folder`.
+        """
+        yield from ()
 
 
 def _choices(annotation: Any) -> list[str]:
@@ -97,6 +113,24 @@ def check_fits(arrays: Mapping[str, str], dtype: str | None) -> None:
 def at_least_uint16(data: Dataset) -> np.dtype[Any]:
     """The tokens' type, widened to uint16 for formats that have no 8-bit type."""
     return np.promote_types(next(iter(data.manifest["arrays"].values()))["dtype"], np.uint16)
+
+
+def streams_of(data: Dataset, split: str) -> list[str]:
+    """The streams of a split that are not empty."""
+    streams = data.manifest["streams"]
+    return [name for name in streams if split_of(name) == split and streams[name]["shards"]]
+
+
+def training_streams(data: Dataset) -> list[str]:
+    """The streams of `train` that are not empty, or else those of the first split that has any."""
+    splits = ("train", *map(split_of, data))
+    return next(filter(None, (streams_of(data, split) for split in splits)), [])
+
+
+def numbered_files(names: Iterable[str], prefix: str, suffix: str) -> list[str]:
+    """The names that are a number between `prefix` and `suffix`, in the order of the numbers."""
+    pattern = re.compile(f"{re.escape(prefix)}[0-9]+{re.escape(suffix)}")
+    return sorted(filter(pattern.fullmatch, names), key=lambda name: (len(name), name))
 
 
 def shard_tasks(data: Dataset, by_rows: bool = False) -> list[tuple[str, int]]:

@@ -18,6 +18,7 @@ from tokenloom.sinks.exporters.walk import Walk, covered
 from tokenloom.storage.checksums import SummedFolder
 
 _COLUMNS = ("input_ids", "labels", "seq_lengths")
+_TRL_MAX_LENGTH = 1024
 
 
 @dataclass
@@ -53,6 +54,18 @@ class Parquet(Format):
             writer.write_table(first)
             for table in tables:
                 writer.write_table(table)
+
+    def trainer_settings(
+        self, data: Dataset, folder: str, sizes: Mapping[str, int]
+    ) -> Iterator[str]:
+        if data.manifest.get("pairs"):
+            return
+        width = data.manifest["seq_len"]
+        yield "TRL's SFTTrainer needs:"
+        yield "  SFTConfig(max_length=None, packing=False)"
+        if not width or width > _TRL_MAX_LENGTH:
+            rows = f"these rows of up to {width:,} tokens" if width else "longer documents"
+            yield f"Its default max_length of {_TRL_MAX_LENGTH} cuts {rows}, and then it fails."
 
 
 def _pair_tables(walk: Walk, shard: int) -> Iterator[pa.Table]:

@@ -17,14 +17,15 @@ from tokenloom.hashing import fingerprint
 from tokenloom.progress import Reporter
 from tokenloom.readers.custom import versions_of
 from tokenloom.sinks.exporters.base import Exporter
-from tokenloom.sinks.exporters.format import Format, check_names
+from tokenloom.sinks.exporters.format import Format, check_names, training_streams
 from tokenloom.storage.checksums import FileSum, SummedFolder
+from tokenloom.storage.location import Location
 from tokenloom.usercode.code import Code, code_of, failure
 from tokenloom.usercode.construct import construct, parameters_fingerprint
 
 _BUILT_IN = (
     *("bin", "npy", "text", "llmc", "megatron"),
-    *("litgpt", "litdata", "nanotron", "parquet", "mindrecord", "documents"),
+    *("litgpt", "litdata", "nanotron", "parquet", "mindrecord", "mds", "olmo", "documents"),
 )
 """The built-in formats. Each is a module, imported on use, with a class of the same name."""
 _MAX_CALLS = 1024
@@ -40,6 +41,7 @@ class PlannedExport:
     code: Code | None
     options: dict[str, Any]
     fingerprint: str
+    """A hash of its options and code, followed by a dot and its layout's version if it has one."""
 
     def check(self, arrays: Mapping[str, ArrayEntry], streams: list[str]) -> None:
         with _prefixing_errors(self.name):
@@ -64,6 +66,15 @@ class PlannedExport:
         with _prefixing_errors(self.name):
             folder.adopt(written)
             self.exporter.write(data, folder)
+
+    def print_settings(
+        self, data: Dataset, folder: Location, files: Mapping[str, FileSum], report: Reporter
+    ) -> None:
+        """Say how the trainer must be set to read the finished export, which is in `folder`."""
+        if isinstance(self.exporter, Format) and training_streams(data):
+            sizes = {name: file["size"] for name, file in files.items()}
+            for line in self.exporter.trainer_settings(data, str(folder), sizes):
+                report.say(line)
 
 
 def _write_tasks(
@@ -130,6 +141,8 @@ def plan_exports(
             version = parameters_fingerprint(config.options), code and code.fingerprint
             exporter = construct(kind, config.options)
             identity = fingerprint(*version, *versions_of(exporter.files))
+            if isinstance(exporter, Format) and exporter.layout_version:
+                identity += f".{exporter.layout_version}"
             planned[name] = PlannedExport(name, exporter, code, config.options, identity)
     return list(planned.values())
 

@@ -32,7 +32,7 @@ def write_standalone(
     report: Reporter,
 ) -> ExportRecord:
     """Write `export` to `target`, unless that already holds the same export, complete."""
-    identity = [data.digest, export.name, export.fingerprint]
+    identity = _identity(data.digest, export.name, export.fingerprint)
     export.check_data(data)
     with staging_in(target, report.say) as staging:
         present, old, journal = target.files(), read_record(target), _read_journal(target)
@@ -40,14 +40,15 @@ def write_standalone(
         foreign = present.keys() - ours
         previous_identity = journal.get("identity")
         if old:
-            previous_identity = [old["dataset"], old["exporter"], old["fingerprint"]]
+            previous_identity = _identity(old["dataset"], old["exporter"], old["fingerprint"])
         if not overwrite:
             if previous_identity not in (None, identity):
                 raise JobError(
                     f"{target} holds another export. "
                     "Choose another output, or pass --overwrite to replace it."
                 )
-            if old and not journal and _is_complete(old, present):
+            is_current = old and old["fingerprint"] == export.fingerprint
+            if old and is_current and not journal and _is_complete(old, present):
                 report.say(f"{target} is up to date.")
                 return old
             if not previous_identity and (
@@ -80,6 +81,11 @@ def write_standalone(
         staging.write({SUMS: sha256sums(files, EXPORT, text)}, {EXPORT: text})
         target.remove([_JOURNAL])
     return record
+
+
+def _identity(digest: str, exporter: str, fingerprint: str) -> list[str]:
+    """What makes two exports the same one. An older layout of it is replaced without asking."""
+    return [digest, exporter, fingerprint.partition(".")[0]]
 
 
 def _refuse_clash(target: Location, names: set[str]) -> None:

@@ -51,17 +51,20 @@ class Walk:
         self.seq_len = data.manifest["seq_len"] or 0
         self.widths = self._shards.widths
 
-    def lengths(self, shard: int | None = None) -> Iterator[Ints]:
-        """Yield the lengths of the documents that start in `shard`, or in each shard in turn."""
-        return (to_numpy(table["length"]) for table in self._tables(shard))
+    def lengths(self, shards: int | range | None = None) -> Iterator[Ints]:
+        """Yield the lengths of the documents that start in each of `shards`, by default all."""
+        for shard in self._numbers(shards):
+            with self._shards.table_file(shard) as file:
+                table = file.read(["length"], use_threads=False)
+            yield to_numpy(table["length"])
 
     def tokens_in(self, shard: int) -> int:
         """The total tokens of the documents that start in `shard`."""
         return int(next(self.lengths(shard)).sum())
 
-    def documents(self, shard: int | None = None) -> Iterator[DocumentBatch]:
-        """Yield the documents that start in `shard`, or all. No array may have its own width."""
-        for table in self._tables(shard):
+    def documents(self, shards: int | range | None = None) -> Iterator[DocumentBatch]:
+        """Yield the documents that start in `shards`, or all. No array may have its own width."""
+        for table in map(self._shards.entries, self._numbers(shards)):
             starts, lengths = to_numpy(table["position"]), to_numpy(table["length"])
             ends, first = starts + lengths, 0
             while first < len(table):
@@ -107,9 +110,10 @@ class Walk:
         stops = np.union1d(ends, edges + self.seq_len)
         return starts, stops[np.searchsorted(stops, starts, "right")] - starts
 
-    def _tables(self, shard: int | None) -> Iterator[pa.Table]:
-        every = range(len(self._shards.positions) - 1)
-        return map(self._shards.entries, every if shard is None else [shard])
+    def _numbers(self, shards: int | range | None) -> range:
+        if shards is None:
+            return range(len(self._shards.positions) - 1)
+        return shards if isinstance(shards, range) else range(shards, shards + 1)
 
 
 def covered(starts: Ints, lengths: Ints, size: int) -> Array:
