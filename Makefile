@@ -72,7 +72,7 @@ wheel: $(DEVELOPING)
 	touch $@
 
 # Each is a script in bench/. `make bench` runs them all, and `make bench-slope` one.
-ON_CORPUS := main_job loop slope engines commands estimate near leaks loader packing backends scale
+ON_CORPUS := main_job loop slope engines commands estimate near leaks chats loader packing backends scale
 ON_PAGES := web_filters web_job
 BENCHES := $(ON_CORPUS) code_rules memory_text memory_tables $(ON_PAGES)
 WITH_PEERS := $(addprefix bench-,main_job near $(ON_PAGES))

@@ -17,7 +17,7 @@ import lightning
 import ray.train.torch
 import torch
 import transformers
-from torch.utils.data import DataLoader, Subset
+from torch.utils.data import DataLoader, IterableDataset, Subset
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import tokenloom
@@ -173,7 +173,18 @@ def run_subset(new_loader, folder):
 
 def run_chain(new_loader, folder):
     batches = DataLoader(new_loader() + new_loader(), batch_size=None)
-    return list(map(len, accelerate.Accelerator(cpu=True).prepare(batches)))
+    batches = accelerate.Accelerator(cpu=True).prepare(batches)
+    return [row for b in batches for row in b["input_ids"][b["labels"].ne(-100).any(1)].tolist()]
+
+
+def run_wrapped(new_loader, folder):
+    class Wrapped(IterableDataset):
+        def __iter__(self):
+            return iter(new_loader())
+
+    batches = accelerate.Accelerator(cpu=True).prepare(DataLoader(Wrapped(), batch_size=None))
+    # Only the first rank reads, and the other would wait for it until a launcher ended both.
+    return [] if torch.distributed.get_rank() else list(map(len, batches))
 
 
 def run_all(folder, runs, loader_from_driver):

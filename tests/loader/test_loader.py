@@ -1,3 +1,4 @@
+import gc
 import json
 import runpy
 from itertools import islice, pairwise
@@ -104,6 +105,14 @@ def test_workers_that_fetch_ahead_neither_skip_nor_repeat_a_row(data):
     assert by_number(batches) == by_number(whole)
 
 
+@pytest.fixture
+def ending_workers(monkeypatch):
+    """An error leaves a DataLoader to the garbage collector, which waits 5 s for each worker."""
+    yield
+    monkeypatch.setattr(torch.utils.data._utils, "MP_STATUS_CHECK_INTERVAL", 0.01)
+    gc.collect()
+
+
 def rows_of(batches):
     return [batch.rows for batch in batches]
 
@@ -121,6 +130,7 @@ def test_a_loaded_state_holds_until_a_pass_has_ended(data, steps, drop_last):
     assert len(second) == len(whole)
 
 
+@pytest.mark.usefixtures("ending_workers")
 @pytest.mark.parametrize("persistent", [False, True])
 def test_workers_resume_from_a_loaded_state_once_and_have_no_state_to_give(data, persistent):
     loader = Loader(data, batch_size=16)
@@ -140,6 +150,7 @@ def test_workers_resume_from_a_loaded_state_once_and_have_no_state_to_give(data,
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")
+@pytest.mark.usefixtures("ending_workers")
 @pytest.mark.parametrize("workers", [0, 1, 3])
 def test_a_stateful_dataloader_resumes_after_any_step(data, workers):
     def new(batch_size=16, workers=workers, state=None):

@@ -50,13 +50,13 @@ TWICE = {
     ]
 }
 """Two of Lightning's epochs, resumed within the first, after its last step, or after its end."""
+TWICE["two loaders in a chain"] = ("chain", {})
 TRAINER = {
     f"trainer-{kind}": ("trainer", {"kind": kind}) for kind in ("torch", "datasets", "flatten")
 }
 REFUSED = {
     "use the stream's to_torch": ("trainer", {"kind": "loader"}),
     "A DistributedSampler would": ("subset", {}),
-    "Accelerate would share": ("chain", {}),
     "workers read from copies": ("accelerate", {"wrapper": "workers", "saving": "loader"}),
     "a batch ahead": ("ray", {"wrapper": "stateful_workers", "saving": "dataloader"}),
     "Lightning would end the epoch": ("lightning", {"wrapper": "bare", "batch_size": 4}),
@@ -83,7 +83,7 @@ def results(folder, data):
         needs(package)
     arguments = (
         str(folder),
-        ONCE | TWICE | TRAINER | REFUSED,
+        ONCE | TWICE | TRAINER | REFUSED | {"wrapped": ("wrapped", {})},
         pickle.dumps(Loader(data, batch_size=2)),
     )
     tests = str(ROOT / "tests")
@@ -96,10 +96,11 @@ def results(folder, data):
 
     with ray_engine(None, 2, False, Reporter()):
         from ray.train import RunConfig, ScalingConfig
-        from ray.train.torch import TorchTrainer
+        from ray.train.torch import TorchConfig, TorchTrainer
 
         where = RunConfig(storage_path=str(folder / "ray"))
-        TorchTrainer(work, scaling_config=ScalingConfig(num_workers=2), run_config=where).fit()
+        two, group = ScalingConfig(num_workers=2), TorchConfig(timeout_s=60)
+        TorchTrainer(work, torch_config=group, scaling_config=two, run_config=where).fit()
     first, second = (json.loads((folder / f"{rank}.json").read_text()) for rank in range(2))
     return {name: (first[name], second[name]) for name in first}
 
@@ -131,3 +132,7 @@ def test_hugging_faces_trainer_sees_every_row_and_repeats_only_to_fill_its_last_
 @pytest.mark.parametrize("message", REFUSED)
 def test_wrapping_that_would_skip_or_repeat_rows_is_refused_on_every_rank(results, message):
     assert [message in said.rpartition("JobError: ")[2] for said in results[message]] == [True] * 2
+
+
+def test_accelerate_is_refused_a_loader_that_is_hidden_in_another_dataset(results):
+    assert "Accelerate would share" in results["wrapped"][0]

@@ -198,9 +198,9 @@ def test_a_prompt_and_a_completion_are_strings_messages_or_lists():
     ]
     assert trained(data) == ["A;"] * 9 + ["7;"]
     # Without a key that only chats take, two strings are joined, and no template is involved.
-    records[0]["system"] = "S"
+    records[0] |= {"p": "Q:", "system": "S"}
     data = run(records, {"tokenizer": SMOL}, prompt="p", completion="c")
-    assert said(data)[0] == "QA<|im_end|>"
+    assert said(data)[0] == "Q:A<|im_end|>"
     assert said(data)[1].endswith("user\nQ<|im_end|>\n<|im_start|>assistant\nA<|im_end|>\n")
     assert trained(data) == ["A<|im_end|>"] * 9 + ["7<|im_end|>"]
     assert notes(data) == {"unused_column.system": 1}

@@ -218,7 +218,7 @@ def test_a_users_source_keeps_its_parameter_called_chosen():
         assert said(run(keys | {"prompt": "prompt"}, pack={"seq_len": 9})) == [("a", "b\0", "c\0")]
 
 
-@pytest.mark.parametrize("kinds", [[0], [1], [0, 1]], ids=["strings", "chats", "both"])
+@pytest.mark.parametrize("kinds", [[0], [1]], ids=["strings", "chats"])
 def test_pairs_without_a_tokenizer_are_documents_that_give_a_second_job_the_same_tokens(kinds):
     chat = {"chosen": [ASKED, YES | {"thinking": "So"}], "rejected": [ASKED, NO], "system": "Hm"}
     both = [{"chosen": "Say yes", "rejected": "Say no"}, chat | {"tools": [{"name": "f"}]}]
@@ -226,7 +226,7 @@ def test_pairs_without_a_tokenizer_are_documents_that_give_a_second_job_the_same
     documents = pairs(records, out="text", tokenizer=None)["train"].documents
     parts = [
         ("Say", " yes", " no"),
-        ([{"role": "system", "content": "Hm"}, ASKED], [YES | {"reasoning_content": "So"}], [NO]),
+        ([{"role": "system", "content": "Hm"}, ASKED], [YES | {"thinking": "So"}], [NO]),
     ]
     assert [(d.prompt, d.chosen, d.rejected) for d in documents] == [parts[k] for k in kinds]
     assert "rejected" in cli("show", "text").stdout
@@ -238,6 +238,11 @@ def test_pairs_without_a_tokenizer_are_documents_that_give_a_second_job_the_same
     direct = pairs(records, tokenizer="own", shuffle=True)
     assert build("text", "second", SIDES, tokenizer="own").digest == direct.digest
     cli("verify", "out", "--sources")
+
+
+def test_documents_cannot_hold_pairs_of_both_kinds():
+    with pytest.raises(TokenloomError, match="Some pairs are plain text and some are chats"):
+        pairs([pair("a", "b", "c"), pair(ASKED, YES, NO)], tokenizer=None)
 
 
 def small_tokenizer():
@@ -253,7 +258,9 @@ def test_every_command_works_on_pairs_or_says_why_not():
     data = pairs(MANY, **keys)
     assert pairs(MANY, out="many", tuning=MANY_BUCKETS, **keys).digest == data.digest
     shown = cli("show", "out").stdout
-    assert "preference pairs" in shown and "[chosen, " in shown and "+  y" in shown
+    assert (
+        "preference pairs" in cli("info", "out").stdout and "[chosen, " in shown and "+  y" in shown
+    )
     cli("verify", "out", "--sources")
     assert "Count" in cli("trace", "out", "--token", 5).stdout
     assert "no rows" in cli("trace", "out", "--row", 0, status=2).stderr
@@ -269,7 +276,7 @@ def test_every_command_works_on_pairs_or_says_why_not():
     # The same text, with the prompt's last character moved into the chosen side.
     pairs([pair("Count 0", ":", " y"), *MANY[1:]], out="other", **keys)
     assert "prompt_ids" in cli("diff", "out", "other", status=1).stdout
-    assert "record 0" in cli("verify", "out", "--sources", status=1).stderr
+    assert "record 0" in cli("verify", "out", "--sources", status=1).stdout
 
 
 @pytest.mark.parametrize("file", ["in.jsonl", "in.parquet"])

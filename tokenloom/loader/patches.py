@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from tokenloom.loader.batch import LoadedBatch
+from tokenloom.loader.batch import LoadedBatch, torch
 
 
 def patch_trainers() -> None:
@@ -20,10 +20,17 @@ def patch_trainers() -> None:
 
 def _without_sharing_out(prepare: Any, dataloader: Any, *arguments: Any, **options: Any) -> Any:
     """Accelerate would read every batch on the first process, and send each other one a slice."""
-    if getattr(dataloader.dataset, "_shares_rows_out", False):
+    if _shares_rows_out(dataloader.dataset):
         options |= {"num_processes": 1, "process_index": 0, "torch_device_mesh": None}
         options |= {"dispatch_batches": False, "split_batches": False}
     return prepare(dataloader, *arguments, **options)
+
+
+def _shares_rows_out(dataset: Any) -> bool:
+    """Whether a dataset is a `Loader`, or several of them one after another."""
+    if isinstance(dataset, torch.utils.data.ChainDataset):
+        return all(map(_shares_rows_out, dataset.datasets))
+    return getattr(dataset, "_shares_rows_out", False)
 
 
 def _keeping_the_state(move: Any, wrapper: Any, item: Any) -> Any:

@@ -25,6 +25,7 @@ class Steps(Iterator[LoadedBatch]):
                 "Ray Train fetches a batch ahead of the StatefulDataLoader, whose state would skip it. "
                 "Use a plain DataLoader and save batch.state, or pass move_to_device=False."
             )
+        self._has_begun = False
         self._rank = loader._ranks.now().rank
         start = loader._bookmark.begin(self._rank, workers, in_worker())
         if start is None and callers.lightning and not loader._start:

@@ -28,7 +28,7 @@ def to_datasets(stream: Stream, seq_len: int | None) -> Any:
 
     # The digest is not enough, since it does not cover kept columns.
     key = canonical_json([tokenloom.__version__, stream._shards.manifest, stream.name, seq_len])
-    name = hashlib.sha256(key.encode()).hexdigest()[:32]
+    name = hashlib.sha256(key).hexdigest()[:32]
     file = Location.of(datasets.config.HF_DATASETS_CACHE) / f"tokenloom/{name}/data.arrow"
     if not file.exists():
         rest = tables(stream, seq_len)

@@ -149,7 +149,7 @@ class Loader(torch.utils.data.IterableDataset):  # type: ignore[misc]
             # This is a persistent worker, which still has the callers of its first pass.
             callers = replace(callers | self._parents_callers, lightning=None)
             if self._bookmark.is_outdated(self._ranks.now().rank):
-                raise JobError(
+                return _failing(
                     "The DataLoader's persistent workers started before load_state_dict, and have "
                     "the Loader as it was then. Make a new DataLoader after loading a state."
                 )
@@ -172,7 +172,7 @@ class Loader(torch.utils.data.IterableDataset):  # type: ignore[misc]
         return vars(self) | {"_ranks": self._ranks.now(), "_parents_callers": callers}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        self.__dict__.update(state)
         patch_trainers()
 
     def _schedule(self, start: int) -> Schedule:
@@ -205,3 +205,9 @@ class Loader(torch.utils.data.IterableDataset):  # type: ignore[misc]
                     "position means other rows. Use the same, or start without a state."
                 )
         return position
+
+
+def _failing(message: str) -> Iterator[LoadedBatch]:
+    """Raises at the first batch. An error in `iter` would end a persistent worker without a word."""
+    yield from ()
+    raise JobError(message)

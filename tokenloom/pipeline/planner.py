@@ -1,7 +1,7 @@
 """Compiles a job into a plan: checks it whole, lists its inputs and fuses its steps. Writes nothing."""
 
 import uuid
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from tokenloom.config.describe import describe
 from tokenloom.config.job import Job
@@ -80,7 +80,7 @@ def make_plan(job: Job, limit: int | None, report: Reporter) -> Plan:
         chats = chat_columns(source, found, chain)
         last, kept = _last_steps(source, chats, job, sink, benchmarks)
         wanted, chats = fitted_to_template(found, chats, last)
-        reading = vars(wanted), read.request.block_bytes, read.request.format.model_dump()
+        reading = asdict(wanted), read.request.block_bytes, read.request.format.model_dump()
         recipe = {
             "tokenloom's version": part.VERSION,
             "the columns or format to read": fingerprint(

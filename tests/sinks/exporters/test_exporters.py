@@ -123,7 +123,7 @@ class Picky(Exporter):
         ({"export": "text"}, "contains NUL"),
         ({"export": "litgpt"}, "has no rows"),
         ({"export": {"format": "npy", "md5": "0" * 32}}, "the MD5 of train is"),
-        ({"export": "llmc"}, "Lower shard_tokens"),  # Found only while it is written.
+        ({"export": "llmc"}, "a document is too long"),  # Found only while it is written.
         ({"export": ["bin", Picky]}, "not 4 tokens"),
         ({"expect": {"digest": "a" * 64}}, "the job expects"),
     ],
@@ -133,7 +133,10 @@ def test_an_overwrite_that_is_refused_leaves_the_old_dataset(keys, message, monk
         found = (file for file in Path("out").rglob("*") if file.is_file())
         return {file: file.read_bytes() for file in found if ".parts" not in file.parts}
 
-    monkeypatch.setattr("tokenloom.sinks.exporters.llmc._MAX_TOKENS", 3)
+    def refuse(*arguments):
+        raise TokenloomError("a document is too long")
+
+    monkeypatch.setattr("tokenloom.sinks.exporters.llmc.Llmc.write_task", refuse)
     build(write_jsonl("old.jsonl", ["old"]), export="bin")
     before = files()
     with pytest.raises(TokenloomError, match=message):

@@ -29,7 +29,11 @@ def test_mosaic_streaming_reads_every_kind_of_sample_and_trains_on_two_ranks(mon
 
     lengths = [1, 255, 256, 65_535, 65_536, 3]  # A shape takes one, two or four bytes.
     documents = ["a" * (length - 1) + "b" for length in lengths]
-    keys = {"shuffle": False, "export": "mds", "tokenizer": {"name": "bytes", "eos": False}}
+    keys = {
+        "shuffle": False,
+        "export": "mds",
+        "tokenizer": {"name": "bytes", "eos": False, "pad": 0},
+    }
     build(write_jsonl("long.jsonl", documents), "long", shard_tokens=1000, **keys)
     build(write_jsonl("rows.jsonl", ["abcde", "fg"]), "rows", pack={"seq_len": 3}, **keys)
     masked_by_case(["ABc", "Defg"], "masked", export="mds")

@@ -101,7 +101,9 @@ def test_megatron_trains_for_three_epochs_on_a_stream_whose_last_shard_is_short(
 
     ranks = on_two_ranks(train)
     seen = Counter(ranks[0][0] + ranks[1][0])
-    assert {seen[text.encode()[1]] for text in own} <= {3, 4}
+    # The third epoch's last tokens share a sample with the fourth, which need not be drawn.
+    fewest, *others = sorted(seen[text.encode()[1]] for text in own)
+    assert fewest >= 2 and set(others) <= {3, 4}
     assert all(found[-1] < found[0] / 2 for _, found in ranks)
 
 

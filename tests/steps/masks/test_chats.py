@@ -112,7 +112,6 @@ def test_a_template_from_the_job_trains_on_the_last_answer_alone_if_asked(templa
 @pytest.mark.parametrize(
     ("turn", "reason"),
     [
-        ("{{ m.role }}{% if loop.last %}!{% endif %}:{{ m.content }};", "once others follow"),
         ("{{ m.role }};", "leaves out what the assistant says"),
         ("<{{ m.role }}>{{ m.content }}", "nothing ends the assistant's turn"),
         ("{% generation %}{{ m.content }}{% endgeneration %}", "not the assistant's"),

@@ -149,9 +149,7 @@ def _files(walk: Walk, shard: int, columns: Mapping[str, _Column]) -> dict[str, 
         lengths = next(walk.lengths(shard))
         # Each column has four bytes for its size, and then a shape as `_shape` writes it.
         overhead = 4 + 1 + np.select([lengths < 2**8, lengths < 2**16], [1, 2], 4)
-        sizes = sum(
-            (overhead + lengths * dtype.itemsize for dtype, _ in columns.values()), np.int64(0)
-        )
+        sizes = len(columns) * overhead + lengths * sum(c.dtype.itemsize for c in columns.values())
     offsets = offsets_of(sizes)
     numbers = offsets[:-1] * -(-offsets[-1] // _FILE_BYTES) // offsets[-1]
     files = np.split(sizes, np.flatnonzero(np.diff(numbers)) + 1)

@@ -228,8 +228,10 @@ def _marked(whole: Output, turns: list[int], render: Render) -> list[Span]:
     if len(turns) == len(answers):
         return marked
     if all(n in whole.segments for n in answers):
-        starts = [start for start, _ in marked]
-        ranges = ([bisect_left(starts, at) for at in whole.segments[turn]] for turn in turns)
+        # What is marked after the loop, such as Phi-3's EOS, goes with an answer that ends the chat.
+        starts, last = [start for start, _ in marked], len(messages) - 1
+        extents = whole.segments | {last: (whole.segments.get(last, [0])[0], len(whole.text))}
+        ranges = ([bisect_left(starts, at) for at in extents[turn]] for turn in turns)
     else:
         ranges = ([n and len(render(messages[:n]).marked) for n in (t, t + 1)] for t in turns)
     return [span for first, end in ranges for span in marked[first:end]]
