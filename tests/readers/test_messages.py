@@ -14,6 +14,7 @@ SAY = {"role": "assistant", "content": "Nine."}
 FUNCTION = {"name": "times", "arguments": {"pier": "Ö"}}
 ENCODED = FUNCTION | {"arguments": json.dumps(FUNCTION["arguments"])}
 CALL = SAY | {"content": "", "tool_calls": [{"type": "function", "function": FUNCTION}]}
+ONLY_CALL = {"role": "assistant", "tool_calls": CALL["tool_calls"]}
 RESULT = {"role": "tool", "content": '{"at": "é"}'}
 
 
@@ -35,9 +36,9 @@ RESULT = {"role": "tool", "content": '{"at": "é"}'}
         ),
         (SAY | {"content": [{"text": "Nine.", "train": False}]}, SAY | {"content.train": False}),
         (json.dumps(SAY), SAY),
-        ({"role": "assistant", "tool_calls": [{"type": "function", "function": ENCODED}]}, CALL),
-        ({"role": "assistant", "tool_calls": json.dumps([ENCODED])}, CALL),
-        ({"role": "assistant", "content": None, "function_call": ENCODED}, CALL),
+        ({"role": "assistant", "tool_calls": [{"type": "function", "function": ENCODED}]}, ONLY_CALL),
+        ({"role": "assistant", "tool_calls": json.dumps([ENCODED])}, ONLY_CALL),
+        ({"role": "assistant", "content": None, "function_call": ENCODED}, ONLY_CALL),
         ({"from": "function_call", "value": json.dumps(FUNCTION)}, CALL),
         (SAY | {"content": [{"type": "tool_call", "value": json.dumps(FUNCTION)}]}, CALL),
         (SAY | {"content": [{"type": "tool_use", "name": "times", "input": {"pier": "Ö"}}]}, CALL),
@@ -115,7 +116,7 @@ def test_any_message_is_refused_or_reaches_a_form_that_stays(role, content, key,
         messages = messages_of([{"role": role, "content": content, key: value}])
     except WrongChatError:
         return
-    assert all(isinstance(message["content"], str) for message in messages)
+    assert all(isinstance(message.get("content", ""), str) for message in messages)
     assert messages_of(messages) == messages
 
 

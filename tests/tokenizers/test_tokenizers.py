@@ -73,7 +73,7 @@ def test_a_tiktoken_encoding_gives_encode_ordinary(backend):
 def test_a_special_string_is_text_unless_the_job_says_otherwise(backend):
     keys = {"name": "gpt2", "backend": backend}
     assert documents(["a<|endoftext|>"], keys)[0].count(EOS) == 1
-    assert documents(["a<|endoftext|>"], keys | {"special": "parse"}) == [[64, EOS, EOS]]
+    assert documents(["<|endoftext|>a"], keys | {"special": "parse"}) == [[EOS, 64, EOS]]
 
 
 @pytest.fixture(scope="module")

@@ -173,7 +173,7 @@ def open_with(messages: list[Message], system: Any) -> bool:
         return False
     own = [m for m in messages if m["role"] in (SYSTEM, "developer")]
     if own or isinstance(system, int | float):
-        return any(m["content"] == opening[0]["content"] for m in own)
+        return any(m.get("content") == opening[0].get("content") for m in own)
     messages[:0] = opening
     return True
 

@@ -1,7 +1,7 @@
 """Parses a chat's messages, in any of the forms that datasets have, into the one that templates take.
 
-In that form a message has a `role` and a string as `content`. It may have `tool_calls` whose
-arguments are objects, and `weight: 0` if it is not to be trained on. Its reasoning and its other
+In that form a message has a `role`, and a string as `content`, `tool_calls` whose arguments are
+objects, or both. It has `weight: 0` if it is not to be trained on. Its reasoning and its other
 keys stay as they are. Parsing that form again changes nothing.
 """
 
@@ -185,7 +185,9 @@ def _append(messages: list[Message], item: Any, where: str) -> None:
     is_only_a_call = name == "tool_call" and message.keys() == {"role", "content", "tool_calls"}
     if is_only_a_call and messages and "tool_calls" in messages[-1]:  # They are made together.
         return messages[-1]["tool_calls"].extend(calls)
-    messages += results if results and not (message["content"] or calls) else [*results, message]
+    if content is None and calls:
+        del message["content"]
+    messages += results if results and not (calls or message["content"]) else [*results, message]
     return None
 
 

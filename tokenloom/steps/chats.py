@@ -235,7 +235,7 @@ def all_said(documents: Documents) -> pa.LargeStringArray:
 
     def said(text: str, chat: list[Message]) -> list[str | None]:
         calls = [arguments_of(message) for message in chat]
-        results = [parsed(m["content"]) for m in chat if m["role"] == "tool"]
+        results = [parsed(m.get("content")) for m in chat if m["role"] == "tool"]
         nested = [calls, [result for result in results if isinstance(result, dict | list)]]
         return [plain_text(chat), *map(reasoning_of, chat), *_strings(nested)]
 
@@ -276,7 +276,7 @@ def _wrongly_set(name: str, error: WrongChatError, value: Any) -> Bad:
 def _identity(chat: list[Message] | None, tools: Any) -> bytes:
     """What makes two chats of one text copies. Keys that few templates write are left out."""
     said = [
-        [m["role"], m["content"], reasoning_of(m), m.get("tool_calls")]
+        [m["role"], m.get("content", ""), reasoning_of(m), m.get("tool_calls")]
         + [m.get("weight") != 0] * (m["role"] == "assistant")
         for m in chat or ()
     ]

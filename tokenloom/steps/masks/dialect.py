@@ -38,13 +38,19 @@ class Dialect:
     arguments_as_json: bool = False
     null_beside_calls: bool = False
     """Whether it writes tool calls only where the content is null, and not merely empty."""
+    empty_beside_calls: bool = False
+    """Whether a message that has only tool calls needs an empty content."""
     wraps_tools: bool = False
     """Whether a tool's definition must stand under the key `function`."""
 
     @classmethod
     def of(cls, jinja: Jinja) -> Self:
         def first_to_write(
-            dialects: list[Self], turn: Message, tools: Any = None, wrong: Iterable[str] = ()
+            dialects: list[Self],
+            turn: Message,
+            tools: Any = None,
+            wrong: Iterable[str] = (),
+            otherwise: Self | None = None,
         ) -> Self:
             for dialect in dialects:
                 with suppress(WrongChatError):
@@ -52,7 +58,7 @@ class Dialect:
                     text = jinja(dialect.messages(chat), dialect.tools(tools)).text
                     if ANSWER in text and not any(each in text for each in wrong):
                         return dialect
-            return dialects[0]
+            return otherwise or dialects[0]
 
         def variants(*changes: dict[str, Any]) -> list[Self]:
             return [replace(found, **change) for change in ({}, *changes)]
@@ -67,12 +73,15 @@ class Dialect:
         found = first_to_write(
             variants(as_json, null, as_json | null), calling, wrong=[str(_ARGUMENTS)]
         )
+        filled = replace(found, empty_beside_calls=True)
+        only_calling = {"tool_calls": calling["tool_calls"]}
+        found = first_to_write([found], only_calling, otherwise=filled)
         bare = [example_tool(ANSWER)["function"]]
         return first_to_write(variants({"wraps_tools": True}), {"content": "Yes."}, bare)
 
     def messages(self, messages: list[Message]) -> list[Message]:
         """A copy of each message, in this dialect."""
-        return [self._message(m) if len(m) > 2 or self.text_in_parts else dict(m) for m in messages]
+        return list(map(self._message, messages))
 
     def tools(self, tools: Any) -> Any:
         if not tools or not self.wraps_tools:
@@ -91,6 +100,8 @@ class Dialect:
         if self.text_in_parts:
             message["content"] = [{"type": "text", "text": message.get("content") or ""}]
         if calls := message.get("tool_calls"):
+            if self.empty_beside_calls:
+                message.setdefault("content", "")
             if self.arguments_as_json:
                 message["tool_calls"] = list(map(_with_json, calls))
             if self.null_beside_calls and not message.get("content"):
