@@ -28,7 +28,7 @@ import tokenloom
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEMPLATES = importlib.resources.files("trl") / "chat_templates"
 MARKED, UNMARKED = (str(TEMPLATES / f"smollm2{end}.jinja") for end in ("_training", ""))
-MESSAGES, WORDS = 120_000, 60
+MESSAGES, WORDS = 40_000, 60
 
 
 def write_chats(texts: list[str], turns: int, path: Path) -> None:

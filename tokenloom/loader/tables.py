@@ -3,12 +3,12 @@
 import hashlib
 import itertools
 from collections.abc import Iterator, Mapping
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-import tokenloom
 from tokenloom.arrays import Array, Ints, offsets_of, to_arrow, to_numpy
 from tokenloom.dataset.manifest import IGNORED
 from tokenloom.dataset.pairs import pair_table
@@ -27,7 +27,7 @@ def to_datasets(stream: Stream, seq_len: int | None) -> Any:
     import datasets
 
     # The digest is not enough, since it does not cover kept columns.
-    key = canonical_json([tokenloom.__version__, stream._shards.manifest, stream.name, seq_len])
+    key = canonical_json([version("tokenloom"), stream._shards.manifest, stream.name, seq_len])
     name = hashlib.sha256(key).hexdigest()[:32]
     file = Location.of(datasets.config.HF_DATASETS_CACHE) / f"tokenloom/{name}/data.arrow"
     if not file.exists():
