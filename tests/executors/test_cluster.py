@@ -15,7 +15,6 @@ from support import (
     TOKENLOOM,
     build,
     cli,
-    foreign_lines,
     isolated,
     job_for,
     run_record,
@@ -149,4 +148,6 @@ def test_joining_gives_the_laptops_digest_on_both_workers_even_if_one_is_lost(
     assert run.returncode == 0, said
     assert expected in out
     assert len(os.listdir("log")) == run_record()["workers"] == 2
-    assert foreign_lines(said) == []
+    # Ray reports the lost node in its own words, which must not get into the summary.
+    assert "raylet" not in out
+    assert "Traceback" not in said

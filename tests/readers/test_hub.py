@@ -34,13 +34,14 @@ def test_a_commit_redoes_only_the_files_that_it_changes(tmp_path):
     keys["tuning"] = {"unit_bytes": 100}
     with serving({"some/web": (revisions := {"main": FILES})}, tmp_path / "home") as hub:
         run(hub, "/*.jsonl", "--keep-parts", **keys)
+        Path("calls").unlink()
         revisions["main"] = FILES | {"README.md": b"Two."}
         assert "up to date" in run(hub, "/*.jsonl", **keys)
         revisions["main"] = FILES | {"train-1.jsonl": b'{"text": "b"}\n{"text": "c"}'}
         run(hub, "/*.jsonl", **keys)
     data = tokenloom.open("out")
     assert stored(data) == ["a", "b", "c"]
-    assert Path("calls").read_text() == "abc"
+    assert Path("calls").read_text() == "c"
     assert run_record()["parts"]["made"] == run_record()["parts"]["reused"] == 1
     assert all(f"@{sha(revisions['main'])}/" in each.file for each in data["train"].documents)
 
