@@ -15,6 +15,7 @@ from support import (
     TOKENLOOM,
     build,
     cli,
+    foreign_lines,
     isolated,
     job_for,
     run_record,
@@ -151,3 +152,4 @@ def test_joining_gives_the_laptops_digest_on_both_workers_even_if_one_is_lost(
     # Ray reports the lost node in its own words, which must not get into the summary.
     assert "raylet" not in out
     assert "Traceback" not in said
+    assert [line for line in foreign_lines(said) if "raylet" not in line] == []
