@@ -23,6 +23,7 @@ from tokenloom.cli.run import build, run
 from tokenloom.cli.show import show
 from tokenloom.cli.signals import STOPPED, Stopped
 from tokenloom.cli.trace import trace
+from tokenloom.cli.train_classifier import train_classifier
 from tokenloom.cli.verify import verify
 from tokenloom.errors import JobError, TokenloomError
 from tokenloom.storage.secrets import redact
@@ -65,6 +66,7 @@ for _command in (
     diff,
     export,
     prune,
+    train_classifier,
 ):
     app.command(short_help=(_command.__doc__ or "").partition("\n")[0])(_command)
 

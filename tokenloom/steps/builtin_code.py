@@ -10,7 +10,7 @@ from typing import Any
 
 from tokenloom import kernels
 from tokenloom.hashing import fingerprint
-from tokenloom.steps import builtin
+from tokenloom.steps import builtin, classifiers
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,8 @@ class BuiltInCode:
 
     @property
     def fingerprint(self) -> str:
-        return fingerprint(self.name, kernels_version())
+        """A step that declares a `version` answers for that itself, so that an upgrade keeps its cache."""
+        return fingerprint(self.name, self.load().version or kernels_version())
 
     @property
     def files(self) -> dict[Path, bytes]:
@@ -36,7 +37,7 @@ class BuiltInCode:
 @functools.cache
 def kernels_version() -> str:
     """Changes with any built-in step or kernel, since they share code, and with Python's Unicode."""
-    folders = (Path(package.__path__[0]) for package in (builtin, kernels))
+    folders = (Path(package.__path__[0]) for package in (builtin, classifiers, kernels))
     files = [file for folder in folders for file in sorted(folder.glob("*.py"))]
     sums = [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
     return fingerprint(sums, unicodedata.unidata_version)

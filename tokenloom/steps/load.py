@@ -11,6 +11,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import xxhash
+
 from tokenloom.config.source import StepConfig, StepOptions
 from tokenloom.errors import JobError, suggest
 from tokenloom.hashing import fingerprint
@@ -22,6 +24,8 @@ from tokenloom.usercode.construct import check_parameters, construct, parameters
 
 SERVICES = ("rng", "draw", "tokenizer", "columns")
 """Arguments that a step is given by name, and that are not columns."""
+_QUICK_HASH: Any = xxhash.xxh3_128
+"""For a step's files. Every run reads them, and a model may have gigabytes."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,8 @@ class Definition:
 
     def make(self) -> Any:
         step = _instantiate(self.code.load(), self.parameters)
+        if isinstance(self.code, BuiltInCode):
+            step.gpus = self.gpus
         if setup := getattr(step, "setup", None):
             setup()
         return step
@@ -175,7 +181,9 @@ def _hash_path(step: str, path: str | os.PathLike[str]) -> str:
     for file in root.rglob("*") if root.is_dir() else [root]:
         if file.is_file():
             with file.open("rb") as data:
-                sums[str(file.relative_to(root))] = hashlib.file_digest(data, "sha256").hexdigest()
+                sums[str(file.relative_to(root))] = hashlib.file_digest(
+                    data, _QUICK_HASH
+                ).hexdigest()
     return fingerprint(sums)
 
 
@@ -190,10 +198,10 @@ def _library_version(step: str, library: str) -> str:
 
 def _model_version(step: str, model: str) -> str:
     """The commit that loading the model would give: the Hub's, or offline the cache's."""
-    import huggingface_hub as hub
-
     if Path(model).exists():
         return _hash_path(step, model)
+    import huggingface_hub as hub
+
     name, _, revision = model.partition("@")
     if re.fullmatch("[0-9a-f]{40}", revision):
         return revision

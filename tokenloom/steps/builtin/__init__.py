@@ -3,6 +3,7 @@
 STEPS = {
     "block_domains": "BlockDomains",
     "c4": "C4",
+    "classify": "Classify",
     "condition": "Condition",
     "fineweb": "FineWeb",
     "gopher_quality": "GopherQuality",

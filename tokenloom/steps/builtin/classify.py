@@ -1,0 +1,78 @@
+"""Scores each document with a fastText model, or with a Hugging Face classifier or regressor."""
+
+import os
+from typing import Annotated
+
+import numpy as np
+import pyarrow as pa
+from pydantic import BeforeValidator, PositiveInt
+from pydantic.dataclasses import dataclass
+
+from tokenloom.arrays import to_arrow
+from tokenloom.config import values
+from tokenloom.document import Batch
+from tokenloom.errors import JobError, TokenloomError, suggest
+from tokenloom.steps.base import Map
+from tokenloom.steps.builtin.parameters import STRICT, Text
+from tokenloom.steps.classifiers.base import classify
+from tokenloom.steps.classifiers.fasttext_file import LABEL
+from tokenloom.steps.classifiers.find import find_classifier
+
+# Labels are often 0 and 1, or yes and no, which YAML does not read as strings.
+Label = Annotated[
+    Text | bool, BeforeValidator(lambda label: str(label) if type(label) is int else label)
+]
+
+
+@dataclass(config=STRICT)
+class Classify(Map):
+    model: values.Path
+    label: Label | None = None
+    column: Text | None = None
+    max_tokens: PositiveInt = 512
+
+    batch = True
+    version = "1"
+    """Raise this with any change that alters a score. Its cache outlives all other changes."""
+
+    def __post_init__(self) -> None:
+        try:
+            self._classifier = found = find_classifier(os.fspath(self.model), self.max_tokens)
+        except JobError as error:
+            raise ValueError(f"model: {error}") from None
+        self.models, self.libraries = (found.reference,), found.libraries
+        if self.label is not None:
+            self._output: int | None = found.labels.index(self._known_label(found.labels))
+        else:
+            self._output = 0 if len(found.labels) == 1 else None
+        if self._output is None:
+            self.label_column = self.column or "label"
+            self.score_column = f"{self.label_column}_score"
+        else:
+            self.label_column, self.score_column = "", self.column or "score"
+
+    def setup(self) -> None:
+        self._predict = self._classifier.load(on_gpu=self.gpus > 0)
+
+    def __call__(self, text: pa.LargeStringArray) -> Batch:
+        best, scores = classify(self._predict, text, self._output)
+        if not np.isfinite(scores).all():
+            raise TokenloomError(
+                f"{self.model} gave a score that is not a number. Check its weights"
+            )
+        columns = {self.score_column: to_arrow(scores)}
+        if self.label_column:
+            names = pa.array(self._classifier.labels, pa.large_string())
+            columns[self.label_column] = names.take(to_arrow(best))
+        return Batch(columns=columns)
+
+    def _known_label(self, labels: list[str]) -> str:
+        label = str(self.label).removeprefix(LABEL)
+        if isinstance(self.label, bool):
+            spellings = ("true", "yes", "on") if self.label else ("false", "no", "off")
+            label = next((each for each in labels if each.lower() in spellings), label)
+        if label not in labels:
+            nearest = [each for each in labels if each.lower() == label.lower()]
+            advice = f'Did you mean "{nearest[0]}"?' if nearest else suggest(label, labels[:200])
+            raise ValueError(f'label: the model has no label "{label}". {advice}')
+        return label

@@ -1,0 +1,1 @@
+"""The models behind `classify` and `language`: finding them, and running them on texts."""

@@ -1,0 +1,42 @@
+"""What a step needs of a classifier."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from tokenloom.arrays import Array, Ints
+
+Predict = Callable[[pa.LargeStringArray], Array]
+"""Gives each text (rows) the probability of each label (columns), or a regressor's one output."""
+_MOST_TEXTS = 2**12
+"""For one call, since a model may have thousands of labels."""
+
+
+class Classifier(Protocol):
+    """A model that has been found and checked, but not loaded."""
+
+    @property
+    def labels(self) -> list[str]: ...
+
+    @property
+    def reference(self) -> str:
+        """A path, or `name@commit`, as a step declares it in `models`."""
+
+    @property
+    def libraries(self) -> tuple[str, ...]:
+        """Those whose versions may change its results."""
+
+    def load(self, on_gpu: bool = False) -> Predict: ...
+
+
+def classify(predict: Predict, texts: pa.LargeStringArray, label: int | None) -> tuple[Ints, Array]:
+    """Each text's best label, and the score of `label` or else of that one."""
+    labels, scores = np.zeros(len(texts), np.int64), np.zeros(len(texts))
+    for start in range(0, len(texts), _MOST_TEXTS):
+        some = slice(start, start + _MOST_TEXTS)
+        outputs = predict(texts[some])
+        labels[some] = outputs.argmax(1)
+        scores[some] = outputs.max(1) if label is None else outputs[:, label]
+    return labels, scores

@@ -1,0 +1,146 @@
+"""Runs a Hugging Face classifier or regressor, in batches whose shape no neighbour can change.
+
+Sums round differently in tensors of another shape. So a text's own length decides how far it is
+padded and how many rows its batch has, and a batch that is short is filled up with copies.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tokenloom.arrays import Array
+from tokenloom.errors import JobError, TokenloomError
+from tokenloom.steps.classifiers.base import Predict
+
+_CHARACTERS_PER_TOKEN = 20
+"""Only so much of a text is tokenized, for each token that the model reads."""
+_CPU_TOKENS, _GPU_TOKENS = 256, 2**14
+"""The tokens in a batch."""
+_CPU_STEP, _GPU_STEP = 8, 128
+"""Texts are padded to a multiple of this. A GPU loses less by padding than by half-empty batches."""
+
+
+@dataclass
+class Neural:
+    name: str
+    """A folder, or a model on the Hub."""
+    commit: str | None
+    max_tokens: int
+    libraries = ("torch", "transformers")
+
+    def __post_init__(self) -> None:
+        from transformers import AutoConfig
+
+        self.reference = f"{self.name}@{self.commit}" if self.commit else self.name
+        self.options: dict[str, Any] = {"revision": self.commit, "trust_remote_code": False}
+        try:
+            self.config = config = AutoConfig.from_pretrained(self.name, **self.options)
+        except (OSError, ValueError) as error:
+            cause = str(error).partition("\n")[0].partition(". ")[0]
+            raise JobError(
+                f"transformers cannot load {self.name}: {cause}. If it has code of its own, load it "
+                "in a step of yours."
+            ) from None
+        if (kinds := config.architectures) and not any("SequenceClassif" in k for k in kinds):
+            raise JobError(
+                f"{self.name} is a {kinds[0]}, which was not trained to score a text. Use a model "
+                "for sequence classification."
+            )
+        self.labels = [str(config.id2label[number]) for number in range(config.num_labels)]
+
+    def load(self, on_gpu: bool = False) -> Predict:
+        return _Loaded(self, on_gpu)
+
+
+class _Loaded:
+    def __init__(self, model: Neural, on_gpu: bool) -> None:
+        import torch
+        from transformers import AutoModelForSequenceClassification, AutoTokenizer, logging
+
+        logging.disable_progress_bar()
+        self._config, self._on_gpu = model.config, on_gpu and torch.cuda.is_available()
+        self._tokenizer = tokenizer = AutoTokenizer.from_pretrained(model.name, **model.options)
+        if len(tokenizer) <= len(tokenizer.all_special_ids):
+            raise TokenloomError(f"{model.name} has no tokenizer. Save one beside the model.")
+        network, loading = AutoModelForSequenceClassification.from_pretrained(
+            model.name, dtype=torch.float32, output_loading_info=True, **model.options
+        )
+        if missing := sorted(loading["missing_keys"]):
+            raise TokenloomError(
+                f"{model.name} lacks the weights {missing[0]}, so its scores would be random. Use a "
+                "model that was trained for sequence classification."
+            )
+        self._network = network.to("cuda" if self._on_gpu else "cpu").eval()
+        positions = getattr(self._config, "max_position_embeddings", 0)
+        limits = model.max_tokens, tokenizer.model_max_length, positions
+        self._max_tokens = min(limit for limit in limits if limit > 0)
+        # A decoder finds a text's last token by its padding, and without one takes no batch.
+        self._pad = getattr(self._config, "pad_token_id", None)
+        self._can_pad = self._pad is not None and tokenizer.padding_side == "right"
+
+    def __call__(self, texts: pa.LargeStringArray) -> Array:
+        import torch
+
+        starts = pc.utf8_slice_codeunits(texts, 0, _CHARACTERS_PER_TOKEN * self._max_tokens)
+        encoded = self._tokenizer(
+            starts.to_pylist(),
+            truncation=True,
+            max_length=self._max_tokens,
+            return_attention_mask=True,
+        )
+        by_shape, order, logits = defaultdict(list), list[int](), []
+        for row, ids in enumerate(encoded["input_ids"]):
+            length = self._padded(len(ids))
+            # A batch with no padding at all is given to another kernel, so it is another shape.
+            by_shape[length, length == len(ids)].append(row)
+        with torch.inference_mode(), _one_thread():
+            for (length, _), rows in by_shape.items():
+                size = max((_GPU_TOKENS if self._on_gpu else _CPU_TOKENS) // length, 1)
+                size = size if self._can_pad else 1
+                for first in range(0, len(rows), size):
+                    order += (some := rows[first : first + size])
+                    filled = some + some[:1] * (size - len(some))
+                    logits.append(self._logits(encoded, filled, length)[: len(some)])
+            outputs = torch.cat(logits).cpu().numpy()[np.argsort(order)]
+        return self._probabilities(outputs.astype(np.float64))
+
+    def _padded(self, length: int) -> int:
+        step = (_GPU_STEP if self._on_gpu else _CPU_STEP) if self._can_pad else 1
+        return min(-(-max(length, 1) // step) * step, self._max_tokens)
+
+    def _logits(self, encoded: Any, rows: list[int], length: int) -> Any:
+        import torch
+
+        inputs = {}
+        for name, lists in encoded.items():
+            fill = [(self._pad or 0) if name == "input_ids" else 0]
+            padded = [lists[row] + fill * (length - len(lists[row])) for row in rows]
+            inputs[name] = torch.tensor(padded).to(self._network.device, non_blocking=True)
+        return self._network(**inputs).logits
+
+    def _probabilities(self, logits: Array) -> Array:
+        kind = self._config.problem_type
+        if kind == "multi_label_classification":
+            return np.exp(-np.logaddexp(0, -logits)).astype(np.float32)
+        if kind == "regression" or logits.shape[1] == 1:
+            return logits
+        return np.exp(logits - np.logaddexp.reduce(logits, 1, keepdims=True)).astype(np.float32)
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """Sums round differently when they are split among threads."""
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,68 @@
+"""Reads one side's examples. Which are used depends on their texts and the seed, not on their order."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tokenloom.arrays import firsts_of, rows_of, sorted_by, table_of, to_numpy
+from tokenloom.config.job import TuningConfig
+from tokenloom.config.source import SourceConfig
+from tokenloom.errors import TokenloomError
+from tokenloom.hashing import mix
+from tokenloom.readers.fields import Fields
+from tokenloom.readers.plan import plan_inputs
+from tokenloom.readers.units import read_unit
+from tokenloom.steps.documents import hash_texts
+from tokenloom.storage.location import Location
+from tokenloom.terminal import one_line
+
+MOST_EXAMPLES, MOST_CHARACTERS = 25_000, 5000
+"""How many texts of a side are used, and how much of the start of each."""
+
+
+@dataclass(frozen=True)
+class Examples:
+    table: pa.Table
+    """The `text`, `file` and `record` of distinct examples, sorted by `key`, a hash of the text."""
+    read: int
+    """How many records there were."""
+
+
+def read_examples(paths: Sequence[str], text: str, seed: int, output: Location) -> Examples:
+    """The examples with the lowest keys. A record that cannot be read is an error."""
+    source = SourceConfig.model_validate({"name": "examples", "path": list(paths), "text": text})
+    fields, tuning = Fields(text, ()), TuningConfig()
+    request = fields.request(tuning.block_bytes, source.format)
+    inputs = plan_inputs(source, request, tuning, None, output)
+    tables, read, in_file, highest = [], 0, 0, np.uint64(2**64 - 1)
+    for unit in inputs.units:
+        before = in_file = in_file * unit.spans[0].continues
+        names = pa.array([span.name.encode(errors="backslashreplace") for span in unit.spans])
+        for block in read_unit(unit, fields, inputs.request):
+            for row, bad in sorted(block.records.bad.items())[:1]:
+                raise TokenloomError(
+                    f"{block.place(row)}: {one_line(bad.cause)}.\n"
+                    "Fix the record, or name the field that holds the text with --text."
+                )
+            read, in_file = read + len(block), in_file + len(block)
+            texts = pc.utf8_slice_codeunits(block.records.text, 0, MOST_CHARACTERS)
+            keys = mix(f"examples/{seed}", *hash_texts(texts).T)
+            place = {"file": names.take(block.spans), "record": block.numbers + before}
+            has_words = np.asarray(pc.not_equal(pc.utf8_trim_whitespace(texts), ""))
+            table = table_of({"key": keys, "text": texts, **place})
+            tables.append(rows_of(table, has_words & (keys <= highest)))
+            if sum(map(len, tables)) > 2 * MOST_EXAMPLES:
+                tables = [_lowest(tables)]
+                if len(tables[0]) == MOST_EXAMPLES:
+                    highest = to_numpy(tables[0]["key"])[-1]
+    if not sum(map(len, tables)):
+        raise TokenloomError(f"{one_line(paths[0])} holds no text.")
+    return Examples(_lowest(tables), read)
+
+
+def _lowest(tables: list[pa.Table]) -> pa.Table:
+    table = sorted_by(pa.concat_tables(tables), "key")
+    return rows_of(table, np.flatnonzero(firsts_of(table, "key"))[:MOST_EXAMPLES])
