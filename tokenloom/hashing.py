@@ -41,3 +41,8 @@ def mix(salt: str, *columns: Hashes) -> Hashes:
         state *= np.uint64(0x94D049BB133111EB)
         state ^= state >> np.uint64(31)
     return state
+
+
+def fractions(hashes: Hashes) -> NDArray[np.float64]:
+    """Uniform hashes as numbers from 0 up to but not including 1."""
+    return (hashes >> np.uint64(11)) / 2.0**53

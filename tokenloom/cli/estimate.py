@@ -64,6 +64,7 @@ def _bytes(text: str) -> float:
 
 
 def _summary(result: dict[str, Any]) -> str:
+    from tokenloom.cli.scores import spread_lines
     from tokenloom.cli.summary import aligned
     from tokenloom.dataset import notes
 
@@ -95,6 +96,9 @@ def _summary(result: dict[str, Any]) -> str:
                 for key in ("truncated", "truncated_tokens")
             )
             lines.append(f"{name}: documents truncated, {count}; tokens lost, {lost}.")
+
+    for title, spread in result["scores"].items():
+        lines += ["", *spread_lines(title, spread, result["exact"])]
 
     output, scratch = (
         size(result["bytes"][key]) + _percent(result["bytes"][key], errors["bytes"][key])
@@ -138,10 +142,16 @@ def _quotas_and_mix(name: str, source: dict[str, Any], error: dict[str, Any]) ->
     for split, quota in source.get("quotas", {}).items():
         got = _about(quota["got"], error["quotas"][split]["got"])
         yield f"{name}: gives {split} {got} for a quota of {amount(quota['asked'], quota['unit'])}."
-    if mix := source.get("mix"):
+    if repeats := source.get("repeats"):
+        once, copied = (_about(repeats[k], error["repeats"][k]) for k in ("once", "with_copies"))
+        yield f"{name}: repeat turns {once} {repeats['unit']} for train into {copied}."
+    mixes = [(n, m, error["phases"][n]) for n, m in source.get("phases", {}).items() if m["share"]]
+    if "mix" in source:
+        mixes.append(("train", source["mix"], error["mix"]))
+    for stream, mix, margin in mixes:
         unit = "bytes" if "bytes" in mix else "tokens"
         yield (
-            f"{name}: gives train {_about(mix[unit], error['mix'][unit])} {unit} for a share "
+            f"{name}: gives {stream} {_about(mix[unit], margin[unit])} {unit} for a share "
             f"of {mix['share']:.1%}; {mix['epochs']:.2f} epochs."
         )
 

@@ -10,8 +10,9 @@ from pydantic import (
     model_validator,
 )
 
-from tokenloom.config.amounts import parse_amount
+from tokenloom.config.amounts import Measure, parse_amount
 from tokenloom.config.pack import PackConfig
+from tokenloom.config.phases import PhaseConfig, check_phases
 from tokenloom.config.source import Amount, FormatConfig, SourceConfig, StepConfig
 from tokenloom.config.values import (
     Config,
@@ -25,6 +26,8 @@ from tokenloom.config.values import (
     listed_or_none,
     shorthand,
 )
+
+Layout = Literal["merged", "per_source"]
 
 
 class TokenizerConfig(Config):
@@ -202,6 +205,8 @@ class Job(Config):
         None
     )
     """The total tokens in train, divided among the sources by weight, as in 12B tokens."""
+    phases: list[PhaseConfig] = []
+    """Stretches of training, each with its own budget and weights, in place of those two keys."""
     dedup: Annotated[DedupConfig, BeforeValidator(shorthand("kind"))] = DedupConfig(kind="none")
     """Which duplicates to drop: none, exact or near."""
     decontaminate: Annotated[
@@ -215,8 +220,8 @@ class Job(Config):
     """Whether a bad record stops the run (fail), or is counted and listed (skip)."""
     shuffle: bool = True
     """With false, the order is source, sorted file name, record."""
-    streams: Literal["merged", "per_source"] = "merged"
-    """With per_source, each source has a folder of its own in each split."""
+    streams: Layout | dict[Split, Layout] = "merged"
+    """With per_source, each source has a folder in each split. Or by split, as {valid: per_source}."""
     pack: Annotated[PackConfig, BeforeValidator(shorthand("kind"))] = PackConfig()
     """How documents are laid out: one long stream, or rows of seq_len tokens."""
     shard_tokens: Count = 2**26
@@ -294,6 +299,33 @@ class Job(Config):
                         'split to "splits", or have the quota assign it with "take: first"'
                     )
         return self
+
+    @model_validator(mode="after")
+    def _phases_and_streams_are_valid(self) -> Self:
+        if self.phases and (self.budget or any(s.weight is not None for s in self.sources)):
+            raise ValueError(
+                "phases: each has its own budget and weights, so leave out the job's budget and the "
+                "sources' weight"
+            )
+        check_phases(self.phases, self.sources, self.mix_measure)
+        has_code = self.steps or any(source.steps or source.use for source in self.sources)
+        known = {"train", *self.splits, *(n for s in self.sources for n in (s.split, *s.quota))}
+        for split in self.streams if isinstance(self.streams, dict) and not has_code else ():
+            if split not in known:
+                raise ValueError(f'streams: there is no split "{split}". Add it to "splits"')
+        return self
+
+    @property
+    def mix_measure(self) -> Measure:
+        """What budgets and weights share out."""
+        return "tokens" if self.tokenizer else "bytes"
+
+    @property
+    def train_budget(self) -> float | None:
+        """The size of train, if the job sets it."""
+        return (
+            self.budget.count if self.budget else sum(p.budget.count for p in self.phases) or None
+        )
 
     @property
     def has_pairs(self) -> bool:

@@ -18,7 +18,8 @@ def explain(error: ValidationError, config: dict[str, Any]) -> list[str]:
         elif problem["type"] == "missing":
             message = "this key is required."
         elif problem["type"] == "value_error":
-            message = f"{problem['ctx']['error']}."
+            message = str(problem["ctx"]["error"])
+            message += "." * (not message.endswith("?"))
         elif problem["type"] in ("model_type", "dict_type"):
             message = "should be a mapping of keys to values."
         elif place.endswith((".bos", ".eos", ".pad")):
@@ -39,7 +40,7 @@ def _follow(path: tuple[int | str, ...], node: Any) -> tuple[str, type[BaseModel
     for key in path:
         if isinstance(key, int):
             node = node[key] if isinstance(node, list) else node
-            named = parts[-1] == "sources" and isinstance(node, dict) and "name" in node
+            named = parts[-1] in ("sources", "phases") and isinstance(node, dict) and "name" in node
             parts.append(str(node["name"] if named else key))
             continue
         if inner is None and not (isinstance(node, dict) and key in node):

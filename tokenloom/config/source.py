@@ -1,6 +1,7 @@
 """The models of a source and of its steps."""
 
 import codecs
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -18,6 +19,7 @@ from tokenloom.config.values import (
     Name,
     Path,
     Split,
+    check_name,
     gather,
     listed,
     shorthand,
@@ -110,6 +112,14 @@ class Amount(Config):
     """What count measures."""
 
 
+def _check_stream(template: str) -> str:
+    try:
+        check_name(re.sub(r"\{[^{}]+\}", "a", template))
+    except ValueError:
+        check_name(template)  # Its message then quotes what was written.
+    return template
+
+
 YIELDING_KEYS = ("system", "chosen", "rejected")
 """Keys that are a custom source's parameters if its code takes them, since they once always were."""
 
@@ -155,8 +165,8 @@ class SourceConfig(Config):
     """Filters and maps, run in this order."""
     split: Split | None = None
     """Sends all of the source to this split."""
-    stream: Name | None = None
-    """Sends all of the source to this folder within each split."""
+    stream: Annotated[str, AfterValidator(_check_stream)] | None = None
+    """Sends all of the source to this folder within each split. It may name columns, as in {language}."""
     quota: dict[Split, Annotated[Amount, BeforeValidator(parse_amount)]] = {}
     """The most to take for each split, as in {train: 10B tokens}."""
     take: Literal["sample", "first"] = "sample"
@@ -246,6 +256,11 @@ class SourceConfig(Config):
         """Whether it has a key that only chats take, so that every record is one."""
         keys = self.messages, self.system, self.tools, self.template, self.template_variables
         return any(keys) or self.train_on != "all"
+
+    @property
+    def names_streams(self) -> bool:
+        """Whether its `stream` is filled in from each document's columns."""
+        return "{" in (self.stream or "")
 
     @property
     def trains(self) -> bool:

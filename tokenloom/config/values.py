@@ -76,6 +76,7 @@ SHORTHANDS |= dict.fromkeys(["pack", "format", "on_error", "dedup"], "kind")
 Name = Annotated[str, AfterValidator(check_name)]
 Split = Annotated[str, AfterValidator(check_split)]
 Path = Annotated[str, BeforeValidator(_fspath), Field(min_length=1)]
+ColumnName = Annotated[str, Field(min_length=1)]
 Count = Annotated[int, Field(gt=0, lt=2**62)]
 Token = StrictBool | StrictInt | str | None
 

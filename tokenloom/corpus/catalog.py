@@ -1,5 +1,6 @@
 """Where every document is, chunk by chunk, with the parts' own numbers made absolute."""
 
+import bisect
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from tokenloom.dataset.manifest import split_of
 from tokenloom.executors.repartition import batches
 from tokenloom.parts.part import Label, Summary
 from tokenloom.readers.units import Unit
+from tokenloom.steps.streams import MOST_STREAMS, too_many_streams
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import Segment
 
@@ -99,6 +101,9 @@ def make_catalog(job: Job, parts: Sequence[StoredPart]) -> Catalog:
     used: list[dict[Label, None]] = [{} for _ in job.sources]
     for part in parts:
         used[part.source] |= dict.fromkeys(part.summary.labels)
+    for config, labels in zip(job.sources, used, strict=True):
+        if config.names_streams and len({stream for _, stream in labels}) > MOST_STREAMS:
+            raise too_many_streams(config.name)
     names = {
         (number, label): _streams(job, source, label)
         for number, source in enumerate(job.sources)
@@ -108,7 +113,7 @@ def make_catalog(job: Job, parts: Sequence[StoredPart]) -> Catalog:
     routes = np.zeros((len(names), max(map(len, names.values()))), np.int32)
     for row, options in zip(routes, names.values(), strict=True):
         if options:
-            row[: len(options)] = [streams.index(name) for name in options]
+            row[: len(options)] = [bisect.bisect_left(streams, name) for name in options]
             row[len(options) :] = row[len(options) - 1]
 
     chunks: list[StoredChunk] = []
@@ -146,6 +151,12 @@ def splits_of(job: Job, source: SourceConfig) -> list[str]:
 
 def _streams(job: Job, source: SourceConfig, label: Label) -> list[str]:
     """A step has the first word, then the source, then the job. A reference is in no stream."""
-    stream = label[1] or source.stream or (source.name if job.streams == "per_source" else None)
+
+    def within(split: str) -> str:
+        layout = job.streams.get(split) if isinstance(job.streams, dict) else job.streams
+        own = None if source.names_streams else source.stream
+        stream = label[1] or own or (source.name if layout == "per_source" else None)
+        return f"{split}/{stream}" if stream else split
+
     splits = [label[0] or source.split or split for split in splits_of(job, source)]
-    return [] if source.reference else [f"{s}/{stream}" if stream else s for s in splits]
+    return [] if source.reference else list(map(within, splits))

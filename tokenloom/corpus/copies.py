@@ -21,7 +21,7 @@ class NumberCopies(TableStep):
     columns = MappingProxyType({})
 
     def __call__(self, corpus: Corpus) -> Corpus:
-        order = (*_SAME, "source_rank", *ORIGIN, "arrays_hash", "ordinal")
+        order = (*_SAME, "source_rank", *ORIGIN, "arrays_hash", "read_hash", "ordinal")
         return map_sorted(corpus, "content", content_key, order, _numbered)
 
 

@@ -16,7 +16,16 @@ from tokenloom.config.job import DedupConfig, Job
 from tokenloom.corpus.clusters import MinHash, cluster_key, with_clusters
 from tokenloom.corpus.groups import group_firsts, group_sizes, map_sorted
 from tokenloom.corpus.losses import MATCH, Losses, count_losses
-from tokenloom.corpus.tables import CONTENT, Corpus, TableStep, column, content_key, dropping
+from tokenloom.corpus.tables import (
+    CONTENT,
+    DETAILS,
+    LATE_TIES,
+    Corpus,
+    TableStep,
+    column,
+    content_key,
+    dropping,
+)
 from tokenloom.corpus.verdicts import TIES, Barrier
 from tokenloom.errors import JobError
 from tokenloom.executors.repartition import Producer
@@ -39,6 +48,7 @@ class Dedup(TableStep):
     """For each source, whether its copy wins in any scope."""
     protected: Sequence[bool]
     """For each source, whether its documents are never dropped."""
+    columns = DETAILS | LATE_TIES
 
     @property
     def signals(self) -> list[Step]:
@@ -108,6 +118,10 @@ class Dedup(TableStep):
 class DedupBarrier(Barrier):
     dedup: Dedup
     sees_held_out = True
+    on_a_sample = (
+        "That seldom holds both copies, so it will drop more than is shown, and cluster_size will be "
+        "larger. The counts of what is kept are upper bounds."
+    )
 
     def decide(self, corpus: Corpus, keep_in: Location) -> tuple[Iterable[Producer], Losses]:
         corpus = self.dedup(corpus).stored()
@@ -136,6 +150,10 @@ class _DropDuplicates(Step):
     @property
     def recipe(self) -> Recipe:
         return {"dedup": ""}  # Its keys count through the verdicts, which name the part.
+
+    @property
+    def sets(self) -> dict[str, type]:
+        return {CLUSTER_SIZE: float}
 
     def __call__(self, documents: Documents) -> Documents:
         sizes, codes = np.ones(len(documents), np.int64), np.zeros(len(documents), np.uint8)

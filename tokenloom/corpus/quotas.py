@@ -27,7 +27,7 @@ class Quotas(TableStep):
                 if offered > quota.count:
                     room[stratum] = int(quota.count), quota.unit
         if room:
-            limits = strata.spread(thresholds(corpus, room), 1 << KEY_BITS)
+            limits = strata.spread(thresholds(corpus, room)[0], 1 << KEY_BITS)
             corpus = corpus.map(partial(_cut, strata, limits), QUOTA)
         for number, source in enumerate(corpus.job.sources):
             for split, quota in source.quota.items():

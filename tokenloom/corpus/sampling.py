@@ -4,6 +4,7 @@ Each document has a key, and a sample is those below a threshold. Tasks add up h
 narrower ranges of the keys, until the one document that no longer fits has been found.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
@@ -11,9 +12,9 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.arrays import Ints, rows_of
+from tokenloom.arrays import Ints
 from tokenloom.config.amounts import MEASURES, Measure
-from tokenloom.corpus.tables import CONTENT, Corpus, column, is_kept, times_of
+from tokenloom.corpus.tables import CONTENT, Corpus, column, times_of
 from tokenloom.executors.repartition import lazily
 from tokenloom.hashing import mix
 
@@ -57,6 +58,17 @@ def sample_keys(table: pa.Table) -> Ints:
     return (mix("sample", *words) >> np.uint64(64 - KEY_BITS)).astype(np.int64)
 
 
+def copy_keys(table: pa.Table) -> Iterator[tuple[Ints, Ints]]:
+    """For each n, the rows of the documents that are to be written over n times, and that copy's keys."""
+    times, keys = times_of(table), sample_keys(table)
+    rows = np.flatnonzero(times)
+    yield rows, keys[rows]
+    for number in range(1, times.max(initial=0)):
+        rows = rows[times[rows] > number]
+        hashes = mix(f"sample/{number}", keys[rows].view(np.uint64))
+        yield rows, (hashes >> np.uint64(64 - KEY_BITS)).astype(np.int64)
+
+
 def totals(corpus: Corpus) -> dict[Measure, Ints]:
     """The size of each stratum of a stored corpus in each measure, with its repeats."""
     return _measured(corpus)[0]
@@ -78,16 +90,19 @@ def _measured(corpus: Corpus) -> tuple[dict[Measure, Ints], dict[int, int]]:
     return corpus.memo["totals"]
 
 
-def thresholds(corpus: Corpus, room: dict[int, tuple[int, Measure]]) -> dict[int, int]:
+def thresholds(
+    corpus: Corpus, room: dict[int, tuple[int, Measure]]
+) -> tuple[dict[int, int], dict[int, int]]:
     """For each stratum, the key of the first document for which its `room` is too small.
 
-    There must be such a document.
+    There must be such a document. Also returns the room that those before it leave.
     """
     left, found = {n: count for n, (count, _) in room.items()}, dict.fromkeys(room, 0)
+    unsettled = list(room)
     for shift in range(KEY_BITS - _BITS, -1, -_BITS):
-        if not left:
+        if not unsettled:
             break
-        ranges = {number: (found[number], room[number][1]) for number in left}
+        ranges = {number: (found[number], room[number][1]) for number in unsettled}
         nothing = np.zeros((len(ranges), 2, 2**_BITS), np.int64)
         histograms = corpus.sum(partial(_histograms, Strata.of(corpus), ranges, shift), nothing)
         for number, (counts, sizes) in zip(ranges, histograms, strict=True):
@@ -95,14 +110,14 @@ def thresholds(corpus: Corpus, room: dict[int, tuple[int, Measure]]) -> dict[int
             found[number] += fitting << shift
             left[number] -= int(sizes[:fitting].sum())
             if counts[fitting] == 1:
-                del left[number]
-    return found
+                unsettled.remove(number)
+    return found, left
 
 
-def _sizes(table: pa.Table, measure: Measure) -> Ints:
+def _sizes(table: pa.Table, measure: Measure, rows: Ints | slice = slice(None)) -> Ints | int:
     if measure == "documents":
-        return np.ones(len(table), np.int64)
-    return column(table, "length" if measure == "tokens" else "bytes")
+        return 1
+    return column(table, "length" if measure == "tokens" else "bytes")[rows]
 
 
 def _totals(strata: Strata, table: pa.Table) -> Ints:
@@ -117,12 +132,13 @@ def _histograms(
     strata: Strata, ranges: dict[int, tuple[int, Measure]], shift: int, table: pa.Table
 ) -> Ints:
     """For each stratum, the documents and their sizes in each bin of keys from its range's start."""
-    table = rows_of(table, is_kept(table))
-    numbers, keys = strata.of_rows(table), sample_keys(table)
+    numbers = strata.of_rows(table)
     histograms = np.zeros((len(ranges), 2, 2**_BITS), np.int64)
-    for (number, (low, measure)), histogram in zip(ranges.items(), histograms, strict=True):
-        bins = (keys - low) >> shift
-        inside = (numbers == number) & (bins >= 0) & (bins < 2**_BITS)
-        np.add.at(histogram[0], bins[inside], 1)
-        np.add.at(histogram[1], bins[inside], _sizes(table, measure)[inside])
+    for rows, keys in copy_keys(table):
+        own = numbers[rows]
+        for (number, (low, measure)), histogram in zip(ranges.items(), histograms, strict=True):
+            bins = (keys - low) >> shift
+            inside = (own == number) & (bins >= 0) & (bins < 2**_BITS)
+            np.add.at(histogram[0], bins[inside], 1)
+            np.add.at(histogram[1], bins[inside], _sizes(table, measure, rows[inside]))
     return histograms

@@ -38,7 +38,10 @@ def select(corpus: Corpus, steps: Sequence[TableStep], keep_in: Location) -> tup
         for table, count in zip(corpus.tables, portions, strict=True)
         for portion in range(count)
     )
-    return replace(corpus, tables=survivors), losses
+    corpus = replace(corpus, tables=survivors)
+    for step in steps:
+        corpus = step.finish(corpus)
+    return corpus, losses
 
 
 def _survivors(table: pa.Table, portion: int, portions: int, has_epochs: bool) -> pa.Table:

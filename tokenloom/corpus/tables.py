@@ -38,6 +38,8 @@ CONTENT = ("content_high", "content_low")
 ORIGIN = ("origin_high", "origin_low")
 ADDRESS = ("group", "chunk", "row")
 DETAILS = dict.fromkeys(["source", "file", "record", "bytes", "reason"], 0)
+LATE_TIES: dict[str, Any] = {"read_hash": np.uint64(0)}
+"""A hash of what the last stage read from a document's columns, such as its stream."""
 _ALWAYS = dict.fromkeys([*CONTENT, *ORIGIN, *ADDRESS, "arrays_hash", "source_rank", "ordinal"], 0)
 _ALWAYS |= dict.fromkeys(["length", "stream", "route"], 0)
 
@@ -46,12 +48,16 @@ class TableStep:
     """A corpus step that needs only the document table. The planner lists them in their order."""
 
     @property
-    def columns(self) -> Mapping[str, int]:
+    def columns(self) -> Mapping[str, Any]:
         """The further columns that it needs, each with its value where a part has none."""
         return DETAILS
 
     def __call__(self, corpus: "Corpus") -> "Corpus":
         raise NotImplementedError
+
+    def finish(self, corpus: "Corpus") -> "Corpus":
+        """Called after all steps, when the tables have a row for each copy that is to be written."""
+        return corpus
 
 
 @dataclass(frozen=True)
@@ -154,7 +160,7 @@ def content_key(table: pa.Table) -> Hashes:
 
 
 def times_of(table: pa.Table) -> Array:
-    """How often each document is to be written: 0 if it is dropped, and else as weights have said."""
+    """How often each document is to be written: 0 if it is dropped, and else as repeats and weights say."""
     return is_kept(table) * (column(table, "times") if "times" in table.column_names else 1)
 
 

@@ -41,6 +41,11 @@ class Barrier:
     """The step that begins the next stage, and finds the verdicts in its block's ledger."""
     sees_held_out = False
     """Whether, at the top level, it looks at references and held-out sources. It never drops them."""
+    on_a_sample = (
+        "What it does by comparing documents, such as dropping copies or capping a group, may differ "
+        "on the whole input."
+    )
+    """What `estimate` cannot know, once it has said that the step saw only the sample."""
     columns = DETAILS | {"read_hash": 0, "kept_hash": 0}
     """The columns that it needs in the document table."""
 
@@ -67,7 +72,7 @@ class TieBreakers(Step):
 
     def __call__(self, documents: Documents) -> Documents:
         def hashes(names: Collection[str], *more: list[Any]) -> Hashes:
-            columns = [documents.columns[name] for name in names if name != EVERY_ADDED]
+            columns = [documents.columns[name] for name in names if name in documents.columns]
             try:
                 return hash_rows([*columns, *more], len(documents))[:, 0]
             except UnstorableError as error:

@@ -1,72 +1,135 @@
 """The corpus step that samples or repeats each source's part of train, to give it its share."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 
 from tokenloom.arrays import Ints, with_columns
-from tokenloom.config.amounts import Measure
 from tokenloom.config.job import Job
-from tokenloom.corpus.sampling import Strata, sample_keys, thresholds, totals
-from tokenloom.corpus.tables import Corpus, TableStep, dropping
+from tokenloom.config.source import Amount
+from tokenloom.corpus.sampling import Strata, copy_keys, thresholds, totals
+from tokenloom.corpus.tables import Corpus, TableStep, dropping, times_of
 from tokenloom.dataset.manifest import MixEntry
 from tokenloom.errors import TokenloomError
 
 BUDGET = "budget"
+Due = dict[int, tuple[float, int]]
+"""The share that each source is to give, and its size, by the source's number."""
 
 
 class Weights(TableStep):
-    """Adds the column `times`: whole epochs, and one more for a sample that makes up the rest.
+    """Sets the column `times`: whole epochs, and one more for a sample that makes up the rest.
 
-    Shares are of tokens, or of bytes of text in a job with no tokenizer.
+    Shares are of tokens, or of bytes of text in a job with no tokenizer. An epoch has all the copies
+    that `repeat` made.
     """
 
     def __call__(self, corpus: Corpus) -> Corpus:
-        corpus, job, strata = corpus.stored(), corpus.job, Strata.of(corpus)
-        measure: Measure = "tokens" if job.tokenizer else "bytes"
-        trains = [strata.number(number, "train") for number in range(len(job.sources))]
-        have = totals(corpus)[measure][trains].tolist()
-        due = amounts_due(job, have)
-        whole = {trains[n]: divmod(size, max(have[n], 1)) for n, (_, size) in due.items()}
-        room = {stratum: (rest, measure) for stratum, (_, rest) in whole.items() if rest}
-        epochs = strata.spread({stratum: times for stratum, (times, _) in whole.items()}, 1)
-        extra = strata.spread(thresholds(corpus, room), 0)
-        most = (epochs + (extra > 0)).reshape(len(job.sources), -1).max(1, initial=1)
-        corpus = replace(corpus.map(partial(_repeat, strata, epochs, extra), BUDGET), epochs=most)
+        corpus, job = corpus.stored(), corpus.job
+        have = train_sizes(corpus)
+        draw = Draw(corpus).further(due := amounts_due(job, have))
+        corpus = with_draws(corpus, {"times": draw})
         for number, (share, _) in due.items():
-            got = {unit: int(sums[trains[number]]) for unit, sums in totals(corpus).items()}
-            entry = MixEntry(
-                share=share, tokens=got["tokens"], epochs=got[measure] / max(have[number], 1)
-            )
-            if not job.tokenizer:
-                entry["bytes"] = got["bytes"]
+            entry = mix_entry(job, share, draw.got[number], have[number])
             corpus.counts[job.sources[number].name]["mix"] = entry
         return corpus
 
 
-def amounts_due(job: Job, have: list[int]) -> dict[int, tuple[float, int]]:
-    """The share of train that each source is to give and its size, given what each one has."""
+class Draw:
+    """What has been drawn so far from each source's part of train, without replacement.
+
+    That is whole epochs, and then the copies whose sample keys are below a threshold.
+    """
+
+    def __init__(self, corpus: Corpus) -> None:
+        self._corpus, self._strata = corpus, Strata.of(corpus)
+        self.got = [0] * len(corpus.job.sources)
+        self.epochs, self.thresholds = self._strata.spread({}, 1), self._strata.spread({}, 0)
+        """By stratum. The other splits are taken once."""
+
+    def further(self, due: Due) -> "Draw":
+        """This draw, carried on until the next document of each source would exceed what is due."""
+        corpus, strata, have = self._corpus, self._strata, train_sizes(self._corpus)
+        after, room = Draw(corpus), {}
+        for number in due:
+            stratum, wanted = strata.number(number, "train"), self.got[number] + due[number][1]
+            after.epochs[stratum], rest = divmod(wanted, max(have[number], 1))
+            after.got[number] = wanted
+            if rest:
+                room[stratum] = rest, corpus.job.mix_measure
+        found, left = thresholds(corpus, room)
+        after.thresholds = strata.spread(found, 0)
+        for number in due:
+            after.got[number] -= left.get(strata.number(number, "train"), 0)
+        return after
+
+
+def with_draws(corpus: Corpus, draws: Mapping[str, Draw]) -> Corpus:
+    """With a column for each draw: how often it has each document. The last must be `times`."""
+    last, limits = draws["times"], {name: (d.epochs, d.thresholds) for name, d in draws.items()}
+    most = (last.epochs + (last.thresholds > 0)).reshape(len(corpus.epochs), -1).max(1, initial=1)
+    drawn = corpus.map(partial(_drawn, Strata.of(corpus), limits), BUDGET)
+    return replace(drawn, epochs=corpus.epochs * most)
+
+
+def train_sizes(corpus: Corpus) -> list[int]:
+    """What each source has for train, in the measure of the job's mix."""
+    strata, sizes = Strata.of(corpus), totals(corpus)[corpus.job.mix_measure]
+    return [int(sizes[strata.number(number, "train")]) for number in range(strata.sources)]
+
+
+def mix_entry(job: Job, share: float, got: int, have: int) -> MixEntry:
+    entry = MixEntry(share=share, tokens=got * bool(job.tokenizer), epochs=got / max(have, 1))
+    if not job.tokenizer:
+        entry["bytes"] = got
+    return entry
+
+
+def amounts_due(job: Job, have: Sequence[int]) -> Due:
+    """What the sources' weights and the job's budget ask for, given what each source has."""
     weights = {n: s.weight for n, s in enumerate(job.sources) if s.weight is not None}
-    if not weights and job.budget:
-        weights = {number: size for number, size in enumerate(have) if size} or {0: 1}
-    noun = "tokens" if job.tokenizer else "documents"
     for number, source in enumerate(job.sources):
-        if weights.get(number) and not have[number]:
-            raise TokenloomError(
-                f"{source.name} has no {noun} for train, so it cannot give its share of the mix. "
-                "Check its steps and its quota, or set its weight to 0."
-            )
         if weights and have[number] and number not in weights:
-            raise TokenloomError(f"{source.name} has {noun} for train, so give it a weight too.")
+            raise TokenloomError(
+                f"{source.name} has {_noun(job)} for train, so give it a weight too."
+            )
+    return shared_out(job, job.budget, weights, have)
+
+
+def shared_out(
+    job: Job, budget: Amount | None, weights: Mapping[int, float], have: Sequence[int]
+) -> Due:
+    """Divide a budget by weights. With no weights, the sources keep their proportions."""
+    if not weights and budget:
+        weights = {number: size for number, size in enumerate(have) if size} or {0: 1}
+    for number, weight in weights.items():
+        if weight and not have[number]:
+            raise TokenloomError(
+                f"{job.sources[number].name} has no {_noun(job)} for train, so it cannot give its "
+                "share of the mix. Check its steps and its quota, or set its weight to 0."
+            )
     shares = {number: weight / sum(weights.values()) for number, weight in weights.items()}
     # With no budget, as much as can be had without repeating anything.
     most = min((have[number] / share for number, share in shares.items() if share), default=0)
-    budget = job.budget.count if job.budget else most
-    return {number: (share, round(budget * share)) for number, share in shares.items()}
+    total = budget.count if budget else most
+    return {number: (share, round(total * share)) for number, share in shares.items()}
 
 
-def _repeat(strata: Strata, epochs: Ints, extra: Ints, table: pa.Table, reason: int) -> pa.Table:
-    numbers = strata.of_rows(table)
-    times = epochs[numbers] + (sample_keys(table) < extra[numbers])
-    return with_columns(dropping(table, times == 0, reason), times=times)
+def _noun(job: Job) -> str:
+    return "tokens" if job.tokenizer else "documents"
+
+
+def _drawn(
+    strata: Strata, limits: Mapping[str, tuple[Ints, Ints]], table: pa.Table, reason: int
+) -> pa.Table:
+    numbers, copies = strata.of_rows(table), times_of(table)
+    counts = {
+        name: (epochs[numbers] * copies).astype(np.int64) for name, (epochs, _) in limits.items()
+    }
+    for rows, keys in copy_keys(table):
+        for name, (_, below) in limits.items():
+            counts[name][rows] += keys < below[numbers[rows]]
+    return with_columns(dropping(table, counts["times"] == 0, reason), **counts)

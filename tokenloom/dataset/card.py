@@ -15,6 +15,7 @@ from tokenloom.config import restate
 from tokenloom.dataset import manifest as format
 from tokenloom.dataset import notes
 from tokenloom.dataset.manifest import Manifest, SourceCounts, split_of
+from tokenloom.dataset.scores import SCORES
 from tokenloom.terminal import one_line, plural, shorten, size, some
 
 _MAX_REASONS = 30
@@ -22,6 +23,7 @@ _MAX_REASONS = 30
 _FILES = {
     "tokenizer/": "The tokenizer that made the tokens.",
     "code/": "The job's own code.",
+    SCORES: "How each score was spread, with samples of texts. Look before you publish it.",
     format.DROPPED: "Samples of what was dropped, as it was read. Look before you publish it.",
     format.SKIPPED: "The bad records that were skipped.",
     f"{format.DUPLICATES}/": "Each duplicate, and the record that it is a copy of.",

@@ -108,6 +108,15 @@ class MixEntry(TypedDict):
     epochs: float
 
 
+class RepeatEntry(TypedDict):
+    """What `repeat` made of a source's part of train, in `tokens` or in `bytes` of text."""
+
+    unit: str
+    once: int
+    """The size of the documents that it kept, each counted once."""
+    with_copies: int
+
+
 class SourceCounts(TypedDict):
     """What became of one source's records: read, kept, or dropped for each reason."""
 
@@ -124,7 +133,9 @@ class SourceCounts(TypedDict):
     timed_out: NotRequired[int]
     """The bad records that a step took too long over, if any. They make the digest depend on the clock."""
     quotas: NotRequired[dict[str, QuotaEntry]]
+    repeats: NotRequired[RepeatEntry]
     mix: NotRequired[MixEntry]
+    phases: NotRequired[dict[str, MixEntry]]
 
 
 class BenchmarkCounts(TypedDict):

@@ -96,6 +96,6 @@ def _labels(documents: Documents, summary: Summary) -> Array:
     unset = [None] * (len(documents) if documents.labels else 1)
     columns = (documents.labels.get(key, unset) for key in ("split", "stream"))
     each = list(zip(*columns, strict=True))
-    summary.labels += [label for label in dict.fromkeys(each) if label not in summary.labels]
+    summary.labels = list(dict.fromkeys([*summary.labels, *each]))
     numbers = {label: number for number, label in enumerate(summary.labels)}
     return np.broadcast_to(np.array([numbers[label] for label in each], np.int32), len(documents))

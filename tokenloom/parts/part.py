@@ -88,6 +88,9 @@ class Summary(msgspec.Struct):
     samples: dict[str, list[int]] = {}
     """For each reason, the keys of the dropped records that are in the table `sampled`."""
     sampled: Extent | None = None
+    scores: dict[str, list[Extent]] = {}
+    score_samples: dict[str, list[Extent]] = {}
+    """For each score that this stage noted, tables of its values, and of a sample with texts."""
     chunks: list[Chunk] = []
     blocks: list[Extent] = []
     """The values that hold blocks for the next stage."""
@@ -182,6 +185,7 @@ def read_summary(location: Location, size: int) -> Summary | None:
         return None
     chunks = (extent for chunk in summary.chunks for extent in chunk.extents)
     extents = {*chunks, *summary.blocks, *summary.skipped, *summary.contamination, summary.sampled}
+    extents.update(*summary.scores.values(), *summary.score_samples.values())
     try:
         for extent in filter(None, extents):
             Segment(location, *extent).check()

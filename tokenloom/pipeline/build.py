@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, cast
 
+import msgspec
 import pyarrow as pa
 
 from tokenloom.corpus.catalog import make_catalog
@@ -14,6 +15,7 @@ from tokenloom.corpus.selection import select
 from tokenloom.corpus.tables import Corpus
 from tokenloom.dataset import manifest as format
 from tokenloom.dataset.manifest import Manifest, StreamEntry
+from tokenloom.dataset.scores import SCORES
 from tokenloom.errors import TokenloomError
 from tokenloom.executors.repartition import Repartitioner
 from tokenloom.executors.shared import Engines
@@ -27,6 +29,7 @@ from tokenloom.pipeline.identity import places_of
 from tokenloom.pipeline.output import Output
 from tokenloom.pipeline.plan import Plan
 from tokenloom.pipeline.reuse import Reuse
+from tokenloom.pipeline.scores import spreads
 from tokenloom.pipeline.stages import Parts, StageRunner
 from tokenloom.pipeline.store import in_use
 from tokenloom.pipeline.vanished import input_names
@@ -67,6 +70,12 @@ def build(
         if items is not None:
             folder = SummedFolder(output.staged)
             manifest["benchmarks"] = write_contamination(plan.files, parts.parts, items, folder)
+            manifest["files"] |= folder.sums
+        if parts.scored:
+            found = spreads(plan, parts.scored, context, executor)
+            (folder := SummedFolder(output.staged)).write(
+                SCORES, msgspec.json.encode(found) + b"\n"
+            )
             manifest["files"] |= folder.sums
         manifest["files"] |= write_extras(plan, parts.parts, output.staged)
     manifest["digest"] = format.digest_of(manifest)

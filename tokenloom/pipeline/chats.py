@@ -6,6 +6,7 @@ from dataclasses import replace
 from tokenloom.config.source import SourceConfig
 from tokenloom.corpus.verdicts import Barrier
 from tokenloom.errors import JobError
+from tokenloom.pipeline.columns import steps_in
 from tokenloom.pipeline.operators import Operator
 from tokenloom.readers.chats import (
     FUNCTIONS,
@@ -19,7 +20,6 @@ from tokenloom.readers.chats import (
 from tokenloom.readers.completions import CompletionFields
 from tokenloom.readers.fields import Fields
 from tokenloom.readers.pairs import VARIABLES, PairColumns, PairFields
-from tokenloom.steps.builtin_code import BuiltInCode
 from tokenloom.steps.chats import AdoptChats, ChatColumns, ExpectChats, GatherChats, RecognizeChats
 from tokenloom.steps.function import FunctionStep
 from tokenloom.steps.masks.call_forms import call_forms
@@ -177,11 +177,9 @@ def _makers(chain: Sequence[Operator], column: str) -> list[FunctionStep]:
 
 
 def _users_maps(chain: Sequence[Operator]) -> list[FunctionStep]:
-    maps = (step for step in chain if isinstance(step, FunctionStep) and not step.is_filter)
-    return [step for step in maps if not isinstance(step.definition.code, BuiltInCode)]
+    return [step for step in chain if isinstance(step, FunctionStep) and step.is_users_map]
 
 
 def _taken_by(chain: Collection[Operator]) -> set[str]:
     """The columns that these operators look at."""
-    steps = [s for o in chain for s in ([*o.before, o.after] if isinstance(o, Barrier) else [o])]
-    return {name for step in steps for name in step.reads}
+    return {name for operator in chain for step in steps_in(operator) for name in step.reads}

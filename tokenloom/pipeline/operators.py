@@ -1,16 +1,22 @@
 """Turns a job's keys into operators: the steps of each source, and the corpus steps after them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from tokenloom.config.job import DedupConfig, Job
 from tokenloom.config.source import SourceConfig, StepConfig
+from tokenloom.config.values import Config
 from tokenloom.corpus.base import CorpusStep
+from tokenloom.corpus.cap import CapConfig, plan_cap
 from tokenloom.corpus.copies import NumberCopies
 from tokenloom.corpus.custom import CustomBarrier
 from tokenloom.corpus.dedup import Dedup, plan_dedup
 from tokenloom.corpus.first import TakeFirst
+from tokenloom.corpus.phases import Phases
 from tokenloom.corpus.quotas import Quotas
+from tokenloom.corpus.rank import RankConfig, plan_rank
 from tokenloom.corpus.references import DropReferences
+from tokenloom.corpus.repeat import Repeat, RepeatConfig, Repeats, plan_repeat
 from tokenloom.corpus.splits import Splits
 from tokenloom.corpus.tables import TableStep
 from tokenloom.corpus.verdicts import Barrier
@@ -19,10 +25,16 @@ from tokenloom.errors import JobError, at_key
 from tokenloom.sinks.base import Sink
 from tokenloom.steps.function import FunctionStep
 from tokenloom.steps.load import load_step, split_options
+from tokenloom.steps.streams import NameStreams
 from tokenloom.usercode.construct import construct
 
-Operator = FunctionStep | Barrier
-BARRIERS = {"dedup": (DedupConfig, plan_dedup)}
+Operator = FunctionStep | Repeat | NameStreams | Barrier
+CORPUS_STEPS: dict[str, tuple[type[Config], Callable[[Any, Job, bool], Sequence[Operator]]]] = {
+    "cap": (CapConfig, plan_cap),
+    "dedup": (DedupConfig, plan_dedup),
+    "rank": (RankConfig, plan_rank),
+    "repeat": (RepeatConfig, plan_repeat),
+}
 """The built-in corpus steps that can stand among the `steps`: the model of each one's keys, and what
 plans it, given those, the job, and whether it is at the top level."""
 
@@ -36,15 +48,15 @@ def listed_steps(job: Job, source: SourceConfig | None) -> tuple[list[Operator],
     key, operators, described = f"sources.{source.name}." if source else "", list[Operator](), []
     for number, config in enumerate(source.steps if source else job.steps):
         with at_key(f"{key}steps.{number}"):
-            if isinstance(config.use, str) and config.use in BARRIERS:
-                model, plan = BARRIERS[config.use]
+            if isinstance(config.use, str) and config.use in CORPUS_STEPS:
+                model, plan = CORPUS_STEPS[config.use]
                 # Their work on a document is bounded, so a timeout is never reached.
                 given, options = split_options(model, config.model_extra or {})
                 given |= options.model_dump(exclude={"timeout"}, exclude_none=True)
                 operators += plan(construct(model, given, config.use), job, source is None)
                 described.append(StepConfig(use=config.use, batch=config.batch, **given))
                 continue
-            definition, instance = load_step(config, BARRIERS)
+            definition, instance = load_step(config, CORPUS_STEPS)
             if not isinstance(instance, CorpusStep):
                 operators.append(FunctionStep.plan(definition, instance, config.kind))
             elif config.kind == "use":
@@ -65,7 +77,12 @@ def shared_with(source: SourceConfig, shared: Sequence[Operator], job: Job) -> l
     """
     if source.trains:
         return list(shared)
-    chosen = [s for s in shared if (s.sees_held_out if isinstance(s, Barrier) else not s.is_filter)]
+    chosen: list[Operator] = [
+        step
+        for step in shared
+        if (isinstance(step, Barrier) and step.sees_held_out)
+        or (isinstance(step, FunctionStep) and not step.is_filter)
+    ]
     if source.reference and job.dedup.kind == "none":  # Nothing looks at it after its last dedup.
         while chosen and not isinstance(chosen[-1], Barrier):
             chosen.pop()
@@ -77,8 +94,9 @@ def final_dedup(job: Job) -> Dedup | None:
     return None if job.dedup.kind == "none" else Dedup(job.dedup, references, references)
 
 
-def table_steps(job: Job, sink: Sink) -> list[TableStep]:
-    """The corpus steps that follow the last stage, in their order."""
+def table_steps(job: Job, sink: Sink, chains: Sequence[Sequence[Operator]]) -> list[TableStep]:
+    """The corpus steps that follow the last stage, in their order, given each source's operators."""
+    repeats = [[step.config for step in chain if isinstance(step, Repeat)] for chain in chains]
     has_quotas = any(source.quota for source in job.sources)
     has_weights = job.budget is not None or any(s.weight is not None for s in job.sources)
     steps = [
@@ -87,8 +105,10 @@ def table_steps(job: Job, sink: Sink) -> list[TableStep]:
         DropReferences() if any(source.reference for source in job.sources) else None,
         Splits(),
         *sink.table_steps,
-        NumberCopies() if job.shuffle or has_quotas or has_weights else None,
+        NumberCopies() if job.shuffle or has_quotas or has_weights or job.phases else None,
         Quotas() if has_quotas else None,
+        Repeats(repeats) if any(repeats) else None,
         Weights() if has_weights else None,
+        Phases() if job.phases else None,
     ]
     return [step for step in steps if step]

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tokenloom.errors import TokenloomError
+from tokenloom.parts.scores import NoteScores
 from tokenloom.pipeline.plan import SourcePlan
 from tokenloom.readers.units import Block, Unit, read_unit
 from tokenloom.steps.chats import ChatStep
@@ -57,7 +58,7 @@ def _triable(source: SourcePlan) -> list[Step]:
 
     def is_triable(step: Step) -> bool:
         is_function = isinstance(step, FunctionStep) and not step.definition.is_cached
-        return is_function or isinstance(step, ChatStep)
+        return is_function or isinstance(step, ChatStep | NoteScores)
 
     steps = list(itertools.takewhile(is_triable, source.stages[0].steps))
     return steps if any(isinstance(step, FunctionStep) for step in steps) else []

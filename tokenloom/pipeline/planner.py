@@ -7,6 +7,7 @@ from tokenloom.config.describe import describe
 from tokenloom.config.job import Job
 from tokenloom.config.pack import PackConfig
 from tokenloom.config.source import SourceConfig
+from tokenloom.corpus.repeat import Repeat, RepeatSignals
 from tokenloom.corpus.verdicts import Barrier
 from tokenloom.errors import JobError, at_key
 from tokenloom.hashing import fingerprint
@@ -15,6 +16,7 @@ from tokenloom.parts.blocks import EVERY_ADDED
 from tokenloom.parts.kept import Keep
 from tokenloom.pipeline import operators
 from tokenloom.pipeline.chats import chat_columns, fields_of, fitted_to_template, following_chats
+from tokenloom.pipeline.columns import check_scores, noting_scores
 from tokenloom.pipeline.fuse import fuse
 from tokenloom.pipeline.operators import Operator
 from tokenloom.pipeline.plan import WORK_FOLDER, Plan, Round, SourcePlan
@@ -31,6 +33,7 @@ from tokenloom.steps.chats import ChatColumns
 from tokenloom.steps.contamination.benchmarks import Benchmark
 from tokenloom.steps.contamination.step import Decontaminate
 from tokenloom.steps.step import Step
+from tokenloom.steps.streams import NameStreams, StreamTies
 from tokenloom.steps.tokenize import tokenizer_fingerprint
 from tokenloom.storage.location import Location
 from tokenloom.terminal import some
@@ -78,7 +81,7 @@ def make_plan(job: Job, limit: int | None, report: Reporter) -> Plan:
     plans = []
     for source, chain, found, read in zip(job.sources, chains, fields, inputs, strict=True):
         chats = chat_columns(source, found, chain)
-        last, kept = _last_steps(source, chats, job, sink, benchmarks)
+        last, kept = _last_steps(source, chain, chats, job, sink, benchmarks)
         wanted, chats = fitted_to_template(found, chats, last)
         reading = asdict(wanted), read.request.block_bytes, read.request.format.model_dump()
         recipe = {
@@ -90,11 +93,12 @@ def make_plan(job: Job, limit: int | None, report: Reporter) -> Plan:
         for warning in (warning for step in last for warning in step.warnings):
             report.warn(f"{source.name}: {warning}")
         listed = following_chats(chain, wanted, chats, has_tokens=bool(job.tokenizer))
+        listed = noting_scores(listed, source, shared, is_alone=len(job.sources) == 1)
         stages = fuse([*listed, *last], kept, recipe, services)
         read = replace(read, request=replace(read.request, is_large=is_large))
         plans.append(SourcePlan(source, wanted, read, stages))
     scratch = output / WORK_FOLDER / "scratch" / uuid.uuid4().hex
-    after = operators.table_steps(job, sink)
+    after = operators.table_steps(job, sink, chains)
     return Plan(
         job,
         description,
@@ -133,6 +137,9 @@ def _listed_steps(job: Job) -> tuple[list[list[Operator]], list[Operator], Job]:
     for source in job.sources:
         own, own_described = operators.listed_steps(job, source)
         chains.append([*own, *operators.shared_with(source, shared, job)])
+        check_scores(chains[-1])
+        if source.stream and source.names_streams and not source.reference:
+            chains[-1].append(NameStreams(source.name, source.stream))
         sources.append(source.model_copy(update={"steps": own_described}))
     return chains, shared, job.model_copy(update={"steps": described, "sources": sources})
 
@@ -155,6 +162,7 @@ def _rounds(job: Job, chains: list[list[Operator]], shared: list[Operator]) -> l
 
 def _last_steps(
     source: SourceConfig,
+    chain: list[Operator],
     chats: ChatColumns | None,
     job: Job,
     sink: Sink,
@@ -168,6 +176,8 @@ def _last_steps(
     last += sink.steps(source, chats)
     if dedup := operators.final_dedup(job):
         last += dedup.signals
+    last += [StreamTies()] * any(isinstance(step, NameStreams) for step in chain)
+    last += [RepeatSignals()] * any(isinstance(step, Repeat) for step in chain)
     if source.reference:
         return last, []
     exports_text = any(export.format == "documents" for export in job.export)

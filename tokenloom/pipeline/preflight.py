@@ -86,7 +86,7 @@ def _check_disk(
     spec = plan.tokenizer
     width = spec.dtype.itemsize if spec else 1
     ratio = width / _TEXT_PER_TOKEN if spec and spec.kind != "bytes" else 1
-    result = plan.job.budget.count * width if plan.job.budget else ratio * text
+    result = plan.job.train_budget * width if plan.job.train_budget else ratio * text
     need = result * (1 + max(result > plan.job.tuning.gather_bytes, len(plan.exports)))
     if plan.store.url.startswith(plan.output.url + os.sep):
         # Each stage before a corpus step stores the text.

@@ -13,7 +13,6 @@ from tokenloom.pipeline.cache import Compute
 from tokenloom.pipeline.cache_index import cache_folder
 from tokenloom.steps.batches import contents, selected, timed_out
 from tokenloom.steps.blame import StepError
-from tokenloom.steps.builtin_code import BuiltInCode
 from tokenloom.steps.documents import Documents
 from tokenloom.steps.function import FunctionStep
 
@@ -31,7 +30,7 @@ class Recheck:
 
     def __call__(self, step: FunctionStep, compute: Compute, documents: Documents) -> Batch:
         """Return `compute(documents)`."""
-        if isinstance(step.definition.code, BuiltInCode):
+        if not step.is_users:
             return compute(documents)
         checked = self._seen[key := cache_folder(step)] // 2
         self._seen[key] += len(documents)

@@ -15,12 +15,12 @@ from tokenloom.dataset.manifest import SourceCounts
 from tokenloom.executors.repartition import Repartitioner
 from tokenloom.parts.part import Summary
 from tokenloom.pipeline.cache_index import cache_files
+from tokenloom.pipeline.columns import check_needed, never_filled
 from tokenloom.pipeline.plan import Plan, SourcePlan
 from tokenloom.pipeline.reuse import Reuse
 from tokenloom.pipeline.skipped import Ceiling
 from tokenloom.pipeline.worker import Outcome, StageWorker, Task
 from tokenloom.progress import Stopwatch
-from tokenloom.readers.chats import ChatFields
 from tokenloom.steps.blame import varies
 from tokenloom.steps.step import Context
 from tokenloom.storage.segments import Segment
@@ -35,6 +35,8 @@ class Parts:
     counts: dict[str, SourceCounts]
     duplicates: Losses
     """The duplicates that `dedup` dropped as a step. They are in the counts already."""
+    scored: list[tuple[StoredPart, int]]
+    """The parts of any stage that noted scores, each with the records of its source before it."""
 
 
 class _SourceRun:
@@ -118,12 +120,15 @@ class StageRunner:
     _warned: set[str] = field(default_factory=set, init=False)
 
     def __call__(self) -> Parts:
-        plan, duplicates = self.plan, Losses()
+        plan, duplicates, scored = self.plan, Losses(), list[tuple[StoredPart, int]]()
         runs = [_SourceRun(plan, number) for number in range(len(plan.sources))]
         for number, each in enumerate(plan.rounds):
             taking_part = [runs[source] for source in each.sources]
             with self.clock("encode"):
                 self._run_stages(taking_part)
+            for run in taking_part:
+                before = itertools.accumulate((part.summary.read for part in run.parts), initial=0)
+                scored += [p for p in zip(run.parts, before, strict=False) if p[0].summary.scores]
             if each.barrier:
                 with self.clock("order"):
                     duplicates.add(self._decide(each.barrier, taking_part, f"round-{number}"))
@@ -131,11 +136,11 @@ class StageRunner:
         for source, run in zip(plan.sources, runs, strict=True):
             summaries = [part.summary for part in run.parts]
             counts[source.config.name] = _counts(source, summaries)
-            for name in _never_filled(source, summaries):
+            for name in never_filled(source, summaries):
                 self.repartition.report.warn(
                     f'{source.config.name}: no record has "{name}", which the job or a step names.'
                 )
-        return Parts([part for run in runs for part in run.parts], counts, duplicates)
+        return Parts([part for run in runs for part in run.parts], counts, duplicates, scored)
 
     def _decide(self, barrier: Barrier, runs: list[_SourceRun], name: str) -> Losses:
         places = [(run, unit) for run in runs for unit in range(len(run.parts))]
@@ -166,6 +171,9 @@ class StageRunner:
                     self.reuse.count_part(run.stage, tasks[run, unit], outcome)
         for run in runs:
             run.end_stage()
+        check_needed(
+            (r.source.stages[r.stage - 1], [part.summary for part in r.parts]) for r in runs
+        )
 
     def _run_tasks(
         self, tasks: dict[tuple[_SourceRun, int], Task]
@@ -192,14 +200,6 @@ class StageRunner:
                 for n, outcome in executor.pool(worker, [tasks[key] for key in keys], needed):
                     yield keys[n], outcome
                     advance(sizes[keys[n]])
-
-
-def _never_filled(source: SourcePlan, summaries: list[Summary]) -> list[str]:
-    """The columns that were asked for and that no record had, which may be misspelt."""
-    optional = (step.definition.optional for step in source.functions)
-    filled = set(itertools.chain(*(summary.filled for summary in summaries), *optional))
-    filled.update(source.fields.optional if isinstance(source.fields, ChatFields) else ())
-    return sorted(set(source.fields.columns) - filled)
 
 
 def _counts(source: SourcePlan, summaries: list[Summary]) -> SourceCounts:

@@ -1,7 +1,8 @@
 """The warnings that end a run: of drops that the job did not ask for, and of empty streams."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from operator import itemgetter
 
 from tokenloom.corpus.quotas import QUOTA
 from tokenloom.corpus.references import REFERENCE
@@ -10,7 +11,7 @@ from tokenloom.dataset.manifest import Manifest, split_of
 from tokenloom.pipeline.plan import Plan, SourcePlan
 from tokenloom.progress import Reporter
 from tokenloom.steps.masks.base import TOO_LONG
-from tokenloom.terminal import one_line, plural
+from tokenloom.terminal import one_line, plural, some
 
 _NEARLY_ALL = 0.9
 _SAMPLE = "sample"
@@ -60,10 +61,10 @@ def warn_of_losses(plan: Plan, manifest: Manifest, report: Reporter) -> None:
             "no document was kept. The counts say why; check the steps and the text column."
         )
         return
+    empty = defaultdict[str, list[str]](list)
     for name, stream in manifest["streams"].items():
-        if stream["documents"]:
-            continue
-        split = split_of(name)
+        empty[split_of(name)] += [name] * (not stream["documents"])
+    for split, names in filter(itemgetter(1), empty.items()):
         if fraction := plan.job.splits.get(split):
             records = sum(source["kept"] for source in manifest["sources"].values())
             remedy = (
@@ -72,4 +73,4 @@ def warn_of_losses(plan: Plan, manifest: Manifest, report: Reporter) -> None:
             )
         else:
             remedy = "its documents were dropped or went to other splits. Check the job's quotas and splits"
-        report.warn(f"{name} is empty: {remedy}.")
+        report.warn(f"{some(names)} {'are' if names[1:] else 'is'} empty: {remedy}.")

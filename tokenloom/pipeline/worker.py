@@ -13,6 +13,7 @@ from tokenloom.parts.append import append
 from tokenloom.parts.blocks import load_block
 from tokenloom.parts.part import PartWriter, Summary, read_blocks, read_summary
 from tokenloom.parts.samples import Sampler
+from tokenloom.parts.scores import ScoreWriter
 from tokenloom.pipeline.cache import CacheCounts, Compute, UnitCache
 from tokenloom.pipeline.cache_index import CacheFiles
 from tokenloom.pipeline.plan import Stage
@@ -104,9 +105,12 @@ class StageWorker:
         (_, request, stage), sampler = self.stages[task.source], Sampler()
         with location.create() as file:
             part = PartWriter(location, file, request.block_bytes * _BLOCKS_PER_CHUNK)
+            scores = ScoreWriter(part)
             for documents in self.documents(task, cache):
                 append(documents, part, stage.carried)
                 sampler.add(documents)
+                scores.add(documents)
+            scores.finish()
             raise_if_stopped()
             return part.finish(sampler.chosen(), {**stage.recipe, INPUT: task.version})
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import xxhash
 
 from tokenloom.document import Batch, Document
-from tokenloom.hashing import mix
+from tokenloom.hashing import fractions, mix
 from tokenloom.readers.base import Bad, Column, as_list
 from tokenloom.steps import results
 from tokenloom.steps.batches import TIMED_OUT, joined, timed_out
@@ -174,8 +174,7 @@ class _Function:
 
     def _service(self, name: str, documents: Documents) -> Any:
         if name == "draw":
-            words = mix(f"draw/{self._salt}/{self._step.namesakes}", *documents.content.T)
-            return (words >> np.uint64(11)) / 2.0**53
+            return fractions(mix(f"draw/{self._salt}/{self._step.namesakes}", *documents.content.T))
         if name == "rng":
             seeds = ([self._salt, *content] for content in documents.content.tolist())
             return [np.random.Generator(np.random.PCG64(seed)) for seed in seeds]

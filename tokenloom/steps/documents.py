@@ -41,6 +41,8 @@ class Ledger:
     """Columns that a stage's last steps hand to the part, for a sink or a corpus step."""
     types: dict[str, set[str]] = field(default_factory=dict)
     """The types of the values that those columns hold as text."""
+    scores: dict[str, tuple[pa.Table, pa.Table]] = field(default_factory=dict)
+    """The values of each score that this stage has noted for the report, and a sample of them."""
 
 
 @dataclass

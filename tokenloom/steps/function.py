@@ -1,12 +1,13 @@
 """A filter or a map, built in or a user's: how it is planned. `caller.py` runs it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 from tokenloom.errors import JobError
 from tokenloom.hashing import fingerprint
 from tokenloom.steps.base import Filter, Map, UserStep
+from tokenloom.steps.builtin_code import BuiltInCode
 from tokenloom.steps.caller import Caller
 from tokenloom.steps.load import SERVICES, Definition, arguments_of
 from tokenloom.steps.step import Context, Recipe, Step, Transform
@@ -69,6 +70,19 @@ class FunctionStep(Step):
     @property
     def reads(self) -> list[str]:
         return self.inputs
+
+    @property
+    def sets(self) -> Mapping[str, type]:
+        return self.definition.sets
+
+    @property
+    def is_users(self) -> bool:
+        return not isinstance(self.definition.code, BuiltInCode)
+
+    @property
+    def is_users_map(self) -> bool:
+        """Whether it may set any column."""
+        return self.is_users and not self.is_filter
 
     @property
     def gpus(self) -> float:

@@ -45,6 +45,8 @@ class Definition:
     timeout: float | None
     """The seconds that it may take over one document."""
     recipe: dict[str, str]
+    sets: dict[str, type]
+    """The columns that a built-in step sets. Those of a user's step are not known."""
 
     def make(self) -> Any:
         step = _instantiate(self.code.load(), self.parameters)
@@ -97,8 +99,10 @@ def load_step(config: StepConfig, others: Collection[str] = ()) -> tuple[Definit
     is_costly = bool(models or gpus or _declared(declaring, "gpus"))
     is_cached = is_costly if options.cache is None else options.cache
     recipe = {what: fingerprint(value) for what, value in made_of.items()}
+    sets = getattr(step, "sets", {}) if is_built_in else {}
+    running = gpus, is_cached, options.timeout
     return Definition(
-        name, code, parameters, batch, columns, optional, gpus, is_cached, options.timeout, recipe
+        name, code, parameters, batch, columns, optional, *running, recipe, sets
     ), step
 
 

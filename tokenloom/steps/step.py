@@ -52,6 +52,21 @@ class Step:
         return ()
 
     @property
+    def scores(self) -> Collection[str]:
+        """Those of them that it orders documents by, which must hold numbers."""
+        return ()
+
+    @property
+    def needs(self) -> Collection[tuple[str, ...]]:
+        """Choices of columns. The job stops if no document has a value in any column of a choice."""
+        return [(name,) for name in self.scores]
+
+    @property
+    def sets(self) -> Mapping[str, type]:
+        """The columns that it is known to set, each as `float` or `str`."""
+        return {}
+
+    @property
     def warnings(self) -> Sequence[str]:
         """What the user should hear before it runs, as sentences about its source."""
         return ()

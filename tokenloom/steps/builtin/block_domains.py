@@ -3,21 +3,19 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import field
 from pathlib import Path
 from typing import Literal
 
 import pyarrow as pa
-import pyarrow.compute as pc
 from pydantic.dataclasses import dataclass
 
 from tokenloom.config import values
 from tokenloom.readers.base import Column
 from tokenloom.steps.base import Filter
 from tokenloom.steps.builtin.parameters import STRICT, OneOrMany, Text, strings_of
+from tokenloom.steps.hosts import canonical_host, hosts_of
 
-_HOST = r"^\s*(?:(?:[a-zA-Z][a-zA-Z0-9+.-]*:)?//)?(?:[^/\\?#]*@)?(?P<host>\[[^\]]*\]|[^/\\?#:\s]*)"
 _DOMAIN = re.compile(r"(?:\*?\.)?([^\s/\\:*@,.][^\s/\\:*@,]*|\[[\da-fA-F:.]+\])")
 
 
@@ -41,13 +39,12 @@ class BlockDomains(Filter):
 
     def __call__(self, text: pa.LargeStringArray, columns: dict[str, Column]) -> pa.Array:
         """Give each document's drop reason, looking up each distinct host only once."""
-        urls = strings_of(self.column, columns[self.column]).fill_null("")
-        hosts = pc.extract_regex(urls, _HOST).field("host").dictionary_encode()
+        hosts = hosts_of(strings_of(self.column, columns[self.column])).dictionary_encode()
         verdicts = pa.array(map(self._verdict, hosts.dictionary.to_pylist()), pa.string())
         return verdicts.take(hosts.indices)
 
     def _verdict(self, host: str) -> str | None:
-        if not (host := _canonical(host)):
+        if not (host := canonical_host(host)):
             return "missing" if self.missing == "drop" else None
         # No name has over 127 labels, and the limit keeps a hostile one from taking long.
         labels = host.rsplit(".", 127)
@@ -70,12 +67,4 @@ def _read(file: str | os.PathLike[str]) -> Iterator[str]:
 def _domain(entry: str, place: str) -> str:
     if not (match := _DOMAIN.fullmatch(entry)):
         raise ValueError(f"{place}: {entry!r:.80} is not a domain. Write it as in example.com")
-    return _canonical(match[1])
-
-
-def _canonical(host: str) -> str:
-    """A host name in lowercase ASCII (IDNA), without a trailing dot."""
-    if not host.isascii() and len(host) < 256:
-        with suppress(UnicodeError):
-            host = host.encode("idna").decode()
-    return host.lower().rstrip(".")
+    return canonical_host(match[1])

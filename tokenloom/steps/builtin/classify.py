@@ -50,6 +50,9 @@ class Classify(Map):
             self.score_column = f"{self.label_column}_score"
         else:
             self.label_column, self.score_column = "", self.column or "score"
+        self.sets = {self.score_column: float} | (
+            {self.label_column: str} if self.label_column else {}
+        )
 
     def setup(self) -> None:
         self._predict = self._classifier.load(on_gpu=self.gpus > 0)

@@ -11,13 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from tokenloom.arrays import Array
+from tokenloom.arrays import Array, Ints
 from tokenloom.config.amounts import Measure
 from tokenloom.config.job import Job
 from tokenloom.config.pack import PackConfig
-from tokenloom.corpus.catalog import splits_of
+from tokenloom.corpus.catalog import Catalog, splits_of
+from tokenloom.corpus.phases import in_all_phases, phase_streams, phases_due
 from tokenloom.corpus.quotas import QUOTA
+from tokenloom.corpus.repeat import REPEAT, Repeat
 from tokenloom.corpus.weights import BUDGET, amounts_due
+from tokenloom.dataset.manifest import split_of
 from tokenloom.errors import TokenloomError
 from tokenloom.sinks.pack import shard_size
 from tokenloom.sinks.rows import arrange
@@ -47,6 +50,10 @@ class Selection:
             (self.counts[section[0]] if section else self.counts)[name] = self.weights[rows].sum()
         self._kept = self._records_left()
         self._apply_quotas()
+        if any(isinstance(step, Repeat) for s in sample.draw.source.stages for step in s.steps):
+            self._apply_repeats()
+        self.phase_shares = np.zeros(len(job.phases))
+        """The share of its part of train that is in each phase."""
 
     def _drawn(self, weights: Array) -> Array:
         rows, left = [], 1.0
@@ -77,6 +84,16 @@ class Selection:
                 "got": self.total(amount.unit, split),
                 "short": np.float64(max(amount.count - had, 0)),
             }
+
+    def _apply_repeats(self) -> None:
+        measure, copies = self._job.mix_measure, self.sample.documents["times"]
+        self.times = self.times * (copies > 0)
+        kept, self._kept = self._kept, self._records_left()
+        self.counts["dropped"][REPEAT] += kept - self._kept
+        once = self.total(measure, "train")
+        self.times = self.times + self._within("train") * (copies - 1)
+        with_copies = self.total(measure, "train")
+        self.counts["repeats"] = {"unit": measure, "once": once, "with_copies": with_copies}
 
     def total(self, measure: Measure, split: str | None = None) -> np.float64:
         return (self._within(split) @ self.sample.documents[measure]).sum()
@@ -110,6 +127,11 @@ class Selection:
     def _records_left(self) -> np.float64:
         """A record is kept if any of its documents is."""
         left = np.minimum(self.times, self._offered)
+        if "repeats" in self.counts and "mix" in self.counts:
+            # Copies are sampled one by one, and a document is lost only if all of its are.
+            copies = self.sample.documents["times"].clip(1)
+            taken = (self.times / (self._offered * copies).clip(1e-9)).clip(max=1)
+            left = self._offered * (1 - (1 - taken) ** copies)
         if np.diff(self._owners).all():  # Each record is one document.
             return left.sum()
         firsts = np.flatnonzero(np.diff(self._owners, prepend=-1))
@@ -118,13 +140,15 @@ class Selection:
 
 
 def extrapolate(
-    job: Job, samples: list[Sample], streams: list[str], lucks: Iterable[Luck]
+    job: Job, samples: list[Sample], catalog: Catalog, lucks: Iterable[Luck]
 ) -> Iterator[tuple[list[Selection], dict[str, Any], list[str]]]:
     """For each luck, the sources' selections, the streams' counts, and what would stop the run."""
     totals = [np.tile(_totals(sample, job.pack), (len(sample.streams), 1)) for sample in samples]
     routes, every = np.concatenate([s.streams.ravel() for s in samples]), np.concatenate(totals)
-    members = {name: np.flatnonzero(routes == number) for number, name in enumerate(streams)}
-    documents = {name: every[rows] for name, rows in members.items()}
+    owners = np.repeat(np.arange(len(samples)), [len(each) for each in totals])
+    members = {name: (np.flatnonzero(routes == n), None) for n, name in enumerate(catalog.streams)}
+    members = _in_phases(job, catalog, routes) if job.phases else members
+    documents = {name: every[rows] for name, (rows, _) in members.items()}
     for luck in lucks:
         sources, problems = [Selection(job, n, s, luck) for n, s in enumerate(samples)], []
         try:
@@ -132,19 +156,44 @@ def extrapolate(
         except TokenloomError as error:
             problems.append(str(error))
         times = np.concatenate([source.times.ravel() for source in sources])
-        counts = {n: _stream_counts(job, documents[n], times[rows]) for n, rows in members.items()}
+        shares, counts = np.array([source.phase_shares for source in sources]), {}
+        for name, (rows, phase) in members.items():
+            own = times[rows] * (1 if phase is None else shares[owners[rows], phase])
+            counts[name] = _stream_counts(job, documents[name], own)
         yield sources, counts, problems
+
+
+def _in_phases(job: Job, catalog: Catalog, routes: Ints) -> dict[str, tuple[Ints, Any]]:
+    """For each stream, which of the `routes` lead to it, and the number of its phase if it has one."""
+    streams, moves = phase_streams(job, catalog)
+    members = {}
+    for number, name in enumerate(streams):
+        phase, before = np.argwhere(moves == number)[0]
+        members[name] = (
+            np.flatnonzero(routes == before),
+            phase if split_of(name) == "train" else None,
+        )
+    return members
 
 
 def _apply_weights(job: Job, sources: list[Selection]) -> None:
     """Raises, as a run would, if a source with a weight has nothing to give."""
-    measure: Measure = "tokens" if job.tokenizer else "bytes"
+    measure = job.mix_measure
     have = [math.ceil(source.total(measure, "train")) for source in sources]
-    for number, (share, due) in amounts_due(job, have).items():
-        (source := sources[number]).resize("train", measure, due, BUDGET)
-        got = {unit: source.total(unit, "train") for unit in ("tokens", measure)}
-        epochs = got[measure] / max(have[number], 1)
-        source.counts["mix"] = {"share": np.float64(share), **got, "epochs": epochs}
+    phases = phases_due(job, have)
+    for number, (share, due) in (in_all_phases(phases) or amounts_due(job, have)).items():
+        if job.phases and not (have[number] or job.sources[number].trains):
+            continue
+        (source := sources[number]).counts["mix"] = {}
+        source.resize("train", measure, due, BUDGET)
+        got: dict[str, Any] = {unit: source.total(unit, "train") for unit in ("tokens", measure)}
+        got["epochs"] = got[measure] / max(have[number], 1)
+        source.counts["mix"] = {"share": np.float64(share), **got}
+        source.phase_shares = np.array([each[number][1] / max(due, 1) for each in phases])
+        for phase, each, part in zip(job.phases, phases, source.phase_shares, strict=True):
+            given = {key: value * part for key, value in got.items()}
+            entry = {"share": np.float64(each[number][0]), **given}
+            source.counts.setdefault("phases", {})[phase.name] = entry
 
 
 def _stream_counts(job: Job, documents: Array, times: Array) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from tokenloom.config.amounts import MEASURES
 from tokenloom.config.job import OnErrorConfig
 from tokenloom.corpus.catalog import make_catalog, splits_of
 from tokenloom.corpus.references import DropReferences
+from tokenloom.corpus.repeat import Repeats
 from tokenloom.corpus.tables import DETAILS, Corpus, TableStep, column
 from tokenloom.executors.base import Executor
 from tokenloom.executors.repartition import Repartitioner
@@ -30,7 +31,7 @@ from tokenloom.tools.estimate.draw import Draw
 
 Events = dict[tuple[str, ...], list[int]]
 """For a path in a source's counts, such as ("dropped", "empty"), the records that add to it."""
-_COLUMNS = ("source", "route", "reason", "length", "lost", *MEASURES)
+_COLUMNS = ("source", "route", "reason", "length", "lost", "times", *MEASURES)
 
 
 class _BlockLog(NamedTuple):
@@ -78,7 +79,8 @@ class Sample:
     taken: Array
     """What each record uses of a `take: first` quota."""
     documents: dict[str, Array]
-    """For the documents that are kept: their `MEASURES`, the tokens `lost`, and their `record`."""
+    """For the documents that are kept: their `MEASURES`, the tokens `lost`, their `record`, and the
+    `times` that `repeat` gives them."""
     streams: Ints
     """The number of each document's stream (columns), if drawn for each of the source's splits (rows)."""
     in_split: dict[str, Array]
@@ -111,7 +113,11 @@ def measure(
 
     catalog, steps = make_catalog(job, parts.parts), row_steps(plan)
     wanted = DETAILS | {"lost": 0} | {n: v for step in steps for n, v in step.columns.items()}
+    repeats = next((step for step in plan.table_steps if isinstance(step, Repeats)), None)
+    wanted |= repeats.columns if repeats else {"times": 1}
     corpus = Corpus.load(job, catalog, repartition, parts.counts, wanted).map(_with_taken)
+    if repeats:
+        corpus = corpus.map(lambda table: with_columns(table, times=repeats.times(table)))
     for step in steps:
         corpus = step(corpus)
     tables, nothing = [load() for load in corpus.tables], np.empty(0, np.int64)
@@ -146,7 +152,7 @@ def _sample(
     catalog, config = corpus.catalog, corpus.job.sources[source]
     measure = next((amount.unit for amount in config.quota.values()), "documents")
     sizes = table | {"tokens": table["length"]}
-    documents = {name: sizes[name][kept].astype(float) for name in (*MEASURES, "lost")}
+    documents = {name: sizes[name][kept].astype(float) for name in (*MEASURES, "lost", "times")}
     streams = catalog.routes[table["route"][kept]].T[: len(splits_of(corpus.job, config))].copy()
     probes = np.unique(records["probe"], return_inverse=True)[1]
     return Sample(

@@ -13,7 +13,9 @@ from tokenloom.config.load import JobLike, load_job
 from tokenloom.corpus.catalog import make_catalog
 from tokenloom.dataset.manifest import Manifest
 from tokenloom.dataset.reader import Dataset
+from tokenloom.dataset.scores import Spread, read_scores
 from tokenloom.executors.choose import EngineChoice, cores
+from tokenloom.executors.inline import InlineExecutor
 from tokenloom.executors.shared import Engines
 from tokenloom.pipeline import preflight
 from tokenloom.pipeline.build import build, shard_writer
@@ -21,6 +23,7 @@ from tokenloom.pipeline.contamination import write_contamination
 from tokenloom.pipeline.output import Output
 from tokenloom.pipeline.plan import WORK_FOLDER, Plan
 from tokenloom.pipeline.planner import make_plan
+from tokenloom.pipeline.scores import spreads
 from tokenloom.pipeline.stages import Parts
 from tokenloom.progress import Reporter
 from tokenloom.steps.step import Context
@@ -29,7 +32,7 @@ from tokenloom.storage.location import Location
 from tokenloom.tools.estimate import remarks
 from tokenloom.tools.estimate.bars import CONFIDENCE, Luck, values_and_errors
 from tokenloom.tools.estimate.costs import TIME_ERROR, Costs, Work
-from tokenloom.tools.estimate.extrapolate import extrapolate
+from tokenloom.tools.estimate.extrapolate import Selection, extrapolate
 from tokenloom.tools.estimate.measure import Sample
 from tokenloom.tools.estimate.pieces import RECORD_COST
 from tokenloom.tools.estimate.sample import Sampler
@@ -61,6 +64,7 @@ class _Prediction:
     work: Work
     problems: list[str]
     """What would stop the run."""
+    scores: dict[str, Spread]
 
 
 def predict(
@@ -89,10 +93,10 @@ def predict(
         benchmarks = _index_benchmarks(sampled, context)
         start_up, sampler = time.process_time() - started, Sampler(sampled, context, engines, rng)
         draws, samples = sampler.draws(sample), list[Sample]()
-        is_vast = config.budget and config.budget.count > _MOST_BUILT
+        is_vast = (config.train_budget or 0) > _MOST_BUILT
         if is_vast or any(draw.is_spread for draw in draws):
             samples, parts = sampler.measured(draws, report)
-            prediction = _extrapolated(sampled, samples, parts, rng)
+            prediction = _extrapolated(sampled, context, samples, parts, rng)
         else:
             prediction = _built(plan, engines)
 
@@ -111,6 +115,7 @@ def predict(
         **prediction.info,
         **values,
         "benchmarks": benchmarks if samples else prediction.info["benchmarks"],
+        "scores": prediction.scores,
         "exact": not samples,
         "seconds": {name: round(float(seconds), 2) for name, seconds in phases.items()},
         "workers": workers,
@@ -136,7 +141,8 @@ def _index_benchmarks(plan: Plan, context: Context) -> dict[str, Any]:
 
 def _built(plan: Plan, engines: Engines) -> _Prediction:
     """Run a job that is smaller than its sample."""
-    manifest, run = build(plan, engines, Output(plan, overwrite=True), Reporter(quiet=True))
+    output = Output(plan, overwrite=True)
+    manifest, run = build(plan, engines, output, Reporter(quiet=True))
     info, clock, units = Dataset(plan.output, manifest).info(), run["seconds"], run["parts"]["made"]
     counts = {key: info[key] for key in ("streams", "sources")}
     counts["bytes"] = {
@@ -146,11 +152,11 @@ def _built(plan: Plan, engines: Engines) -> _Prediction:
     shards = sum(stream["shards"] for stream in info["streams"].values())
     encode = clock["encode"] * min(run["workers"], units)
     work = Work(0, encode, units, clock["order"], clock["write"], shards)
-    return _Prediction(info, [counts, counts], work, [])
+    return _Prediction(info, [counts, counts], work, [], read_scores(output.staged, manifest))
 
 
 def _extrapolated(
-    plan: Plan, samples: list[Sample], parts: Parts, rng: np.random.Generator
+    plan: Plan, context: Context, samples: list[Sample], parts: Parts, rng: np.random.Generator
 ) -> _Prediction:
     catalog = make_catalog(job := plan.job, parts.parts)
     described = plan.sink.describe(shard_writer(plan, parts, plan.output))
@@ -165,10 +171,11 @@ def _extrapolated(
     costs, trees = Costs(plan, catalog, described["arrays"]), list[dict[str, Any]]()
     affordable = _MOST_RECORDS / max(sum(len(sample.records) for sample in samples), 1)
     lucks = [Luck(None)] + [Luck(rng)] * int(np.clip(affordable, _FEWEST_REPLICATES, _REPLICATES))
-    for sources, streams, problems in extrapolate(job, samples, catalog.streams, lucks):
+    for sources, streams, problems in extrapolate(job, samples, catalog, lucks):
         sizes, work = costs(sources, streams)
         if not trees:
-            prediction = _Prediction(info, trees, work, problems)
+            scores = _scores(plan, context, parts, sources)
+            prediction = _Prediction(info, trees, work, problems, scores)
         for stream in streams.values():
             del stream["bytes"]
         counts = zip(parts.counts.items(), sources, strict=True)
@@ -178,6 +185,16 @@ def _extrapolated(
         for name, stream in trees[0]["streams"].items():
             stream["padding"] = np.mean([tree["streams"][name]["padding"] for tree in trees])
     return prediction
+
+
+def _scores(
+    plan: Plan, context: Context, parts: Parts, sources: list[Selection]
+) -> dict[str, Spread]:
+    weights = {number: source.weights for number, source in enumerate(sources)}
+    found: dict[str, Any] = spreads(plan, parts.scored, context, InlineExecutor(), weights)
+    for text in (text for spread in found.values() for text in spread["samples"]):
+        del text["file"], text["record"]  # They are places in the sample.
+    return found
 
 
 def _described(sample: Sample) -> dict[str, Any]:

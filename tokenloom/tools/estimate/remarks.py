@@ -9,7 +9,9 @@ from tokenloom.config.job import Job
 from tokenloom.corpus.copies import NumberCopies
 from tokenloom.corpus.dedup import Dedup
 from tokenloom.corpus.first import TakeFirst
+from tokenloom.corpus.phases import Phases
 from tokenloom.corpus.quotas import Quotas
+from tokenloom.corpus.repeat import Repeats
 from tokenloom.corpus.splits import Splits
 from tokenloom.corpus.weights import Weights
 from tokenloom.pipeline.plan import Plan, SourcePlan
@@ -20,7 +22,7 @@ from tokenloom.tools.estimate.measure import Sample, row_steps
 from tokenloom.tools.estimate.pieces import ArrowBatch, Piece, RowGroup, WholeFile
 
 _MANY_EPOCHS, _ROUGH = 4, 0.1
-_ALLOWED_FOR = (TakeFirst, Splits, NumberCopies, Quotas, Weights, Dedup)
+_ALLOWED_FOR = (TakeFirst, Splits, NumberCopies, Quotas, Repeats, Weights, Phases, Dedup)
 """The table steps that `extrapolate` gives chances for, that change no count, or that have a remark."""
 _BLIND = "The error bars hold only if the rest is like them"
 _CUT = {
@@ -90,12 +92,11 @@ def unknowns(plan: Plan, samples: list[Sample]) -> Iterator[str]:
             "Duplicates: a sample seldom holds both copies, so none are taken off. "
             "The run will have that much less to choose from."
         )
-    barriers = (each.barrier.name for each in plan.rounds if each.barrier and samples)
-    for name in dict.fromkeys(barriers):
-        yield (
-            f"The corpus step {name} saw only the sample. What it does by comparing documents, such "
-            "as dropping copies or capping a group, may differ on the whole input."
-        )
+    barriers = (each.barrier for each in plan.rounds if each.barrier and samples)
+    yield from dict.fromkeys(
+        f"The corpus step {barrier.name} saw only the sample. {barrier.on_a_sample}"
+        for barrier in barriers
+    )
     for step in plan.table_steps if samples else ():
         if not isinstance(step, _ALLOWED_FOR) and step not in row_steps(plan):
             yield f"The corpus step {type(step).__name__}, which was left out."

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tokenloom.corpus.first import Waves
+from tokenloom.corpus.repeat import Repeats
 from tokenloom.executors.shared import Engines
 from tokenloom.pipeline import pace
 from tokenloom.pipeline.plan import Plan, Round
@@ -87,7 +88,8 @@ class Sampler:
     def _alone(self, number: int, draw: Draw) -> Sample:
         """Measure a source with `take: first`, which shares no corpus step with the others."""
         job = self.plan.job.model_copy(update={"sources": [self.plan.job.sources[number]]})
-        plan = replace(self.plan, job=job, rounds=[Round([0], None)])
+        steps = [step for step in self.plan.table_steps if not isinstance(step, Repeats)]
+        plan = replace(self.plan, job=job, rounds=[Round([0], None)], table_steps=steps)
         return measure(plan, [draw], self.context, self.engines.start(0), Reporter(quiet=True))[0][
             0
         ]

@@ -21,10 +21,12 @@ from tokenloom.dataset.lines import json_lines
 from tokenloom.dataset.manifest import CONTAMINATION, split_of
 from tokenloom.dataset.mask_runs import mask_array
 from tokenloom.dataset.reader import Dataset
+from tokenloom.dataset.scores import read_scores
 from tokenloom.terminal import amount, inert, one_line, plural, shorten, size
 from tokenloom.tools.report import charts
 from tokenloom.tools.report.excerpts import first_rows
 from tokenloom.tools.report.funnel import funnels
+from tokenloom.tools.report.scores import score_view
 from tokenloom.tools.report.survey import Survey, survey
 from tokenloom.tools.report.timing import timing
 
@@ -59,6 +61,7 @@ def page(data: Dataset) -> str:
         charted_streams=streams,
         funnels=funnels(data, sources),
         contaminated=list(json_lines(data._folder, manifest, CONTAMINATION, _MOST_CONTAMINATED)),
+        scores={n: score_view(each) for n, each in read_scores(data._folder, manifest).items()},
         survey=measured,
         lengths=_lengths(measured, sources, manifest["seq_len"]),
         excerpts={
@@ -102,7 +105,7 @@ def _environment() -> jinja2.Environment:
     environment.globals.update(notes=notes, restate=restate, Axis=charts.Axis, SHARES=charts.SHARES)
     environment.globals.update(label=_label)
     environment.filters.update(label=_label, plural=plural, size=size, amount=amount)
-    environment.filters.update(shorten=shorten)
+    environment.filters.update(shorten=shorten, number="{:.12g}".format)
     environment.filters.update(count="{:,.0f}".format, brief=_brief, percent=_percent)
     environment.filters.update(duration=_duration, tick=lambda share: f"{share * 100:.3g}%")
     return environment

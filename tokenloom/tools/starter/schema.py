@@ -15,7 +15,7 @@ from tokenloom.config import values
 from tokenloom.config.amounts import parse_amount
 from tokenloom.config.job import Job
 from tokenloom.config.source import FORMAT_ALIASES, StepOptions, format_kind
-from tokenloom.pipeline.operators import BARRIERS
+from tokenloom.pipeline.operators import CORPUS_STEPS
 from tokenloom.steps.builtin import STEPS
 from tokenloom.steps.builtin_code import BuiltInCode
 from tokenloom.tools.starter.files import SCHEMA, ready_folder
@@ -109,7 +109,7 @@ def _widen_step(step: Schema) -> None:
     """Make a built-in step accept its own parameters and no others."""
     properties = step["properties"]
     properties["use"] |= _any_of(
-        {"enum": [*STEPS, *BARRIERS]}, {"type": "string", "pattern": r"\.py:"}
+        {"enum": [*STEPS, *CORPUS_STEPS]}, {"type": "string", "pattern": r"\.py:"}
     )
     for kind in ("filter", "map"):
         properties[kind] |= {"type": "string", "pattern": r"\.py:"}
@@ -121,7 +121,7 @@ def _widen_step(step: Schema) -> None:
     properties |= options["properties"]
     built_in: dict[str, Schema] = {
         name: _generate(model) | {"description": inspect.getdoc(plan)}
-        for name, (model, plan) in BARRIERS.items()
+        for name, (model, plan) in CORPUS_STEPS.items()
     }
     for name in STEPS:
         kind = BuiltInCode(name).load()

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tokenloom.corpus.catalog import StoredPart
-from tokenloom.corpus.dedup import CLUSTER_SIZE, DedupBarrier
+from tokenloom.corpus.custom import CustomBarrier
+from tokenloom.corpus.ranking import RankingSignals
+from tokenloom.corpus.repeat import Repeat, RepeatSignals
 from tokenloom.executors.repartition import Repartitioner
 from tokenloom.pipeline.plan import Plan, Round, SourcePlan
 from tokenloom.pipeline.reuse import Reuse
@@ -12,17 +14,20 @@ from tokenloom.pipeline.stages import StageRunner
 from tokenloom.progress import Reporter, Stopwatch
 from tokenloom.steps.function import FunctionStep
 from tokenloom.steps.step import Context, Step
+from tokenloom.steps.streams import NameStreams, StreamTies
 
 
 def beyond_a_sample(plan: Plan, source: int) -> Iterator[str]:
     """The names of the corpus steps without which a source's documents cannot be made again.
 
-    `dedup` is one only if a later step reads its column: otherwise it changes no document it keeps.
+    A built-in one is among them only if a later step makes something of a column that it sets.
+    Otherwise it changes no document that it keeps.
     """
     barriers = [each.barrier for each in plan.rounds if each.barrier and source in each.sources]
     for number, barrier in enumerate(barriers, 1):
         later = (step for stage in plan.sources[source].stages[number:] for step in stage.steps)
-        if not isinstance(barrier, DedupBarrier) or any(CLUSTER_SIZE in s.reads for s in later):
+        readers = (step for step in later if not barrier.after.sets.keys().isdisjoint(step.reads))
+        if isinstance(barrier, CustomBarrier) or not all(map(_only_chooses, readers)):
             yield barrier.name
 
 
@@ -47,7 +52,18 @@ def remaining_steps(source: SourcePlan, ran_corpus_steps: bool) -> list[Step]:
     """The steps that finish a source's documents: all of them, or those after `run_corpus_steps`."""
     if ran_corpus_steps and len(source.stages) > 1:
         return list(source.stages[-1].steps[1:])
-    return [step for stage in source.stages for step in stage.steps]
+    steps, unknown = [], set[str]()
+    for number, stage in enumerate(source.stages):
+        unknown.update(stage.steps[0].sets if number else ())
+        steps += [s for s in stage.steps if unknown.isdisjoint(s.reads) or not _only_chooses(s)]
+    return [step for step in steps if not isinstance(step, RepeatSignals | StreamTies)]
+
+
+def _only_chooses(step: Step) -> bool:
+    """Whether it decides if, where or how often a document is written, and never what it holds."""
+    if isinstance(step, FunctionStep):
+        return step.is_filter
+    return isinstance(step, RankingSignals | Repeat | NameStreams)
 
 
 def _up_to_last_corpus_step(source: SourcePlan) -> SourcePlan:

@@ -1,0 +1,66 @@
+"""`scores.json`: how each score was spread, before any threshold. `docs/format.md` specifies it."""
+
+import itertools
+from typing import NotRequired, TypedDict
+
+import msgspec
+
+from tokenloom.dataset.manifest import Manifest, damaged
+from tokenloom.storage.location import Location
+
+SCORES = "scores.json"
+
+
+class Threshold(TypedDict):
+    """What has a score of `at` or more."""
+
+    at: float
+    documents: int
+    bytes: int
+    tokens: NotRequired[int]
+    """An estimate, since dropped documents are not tokenized."""
+
+
+class ScoredText(TypedDict):
+    decile: int
+    """From 0, the lowest tenth, to 9."""
+    score: float
+    source: str
+    file: str
+    record: int
+    text: str
+
+
+class Spread(TypedDict):
+    thresholds: list[Threshold]
+    """In rising order, from the lowest score. About each hundredth of the documents has one."""
+    bins: list[float]
+    """The equally spaced edges of a histogram. Those above the lowest score are thresholds too."""
+    highest: float
+    samples: list[ScoredText]
+
+
+def read_scores(folder: Location, manifest: Manifest) -> dict[str, Spread]:
+    """Each score's spread, by its title."""
+    if SCORES not in manifest["files"]:
+        return {}
+    try:
+        return msgspec.json.decode((folder / SCORES).read(), type=dict[str, Spread])
+    except msgspec.DecodeError:
+        raise damaged(folder / SCORES) from None
+
+
+def histogram(spread: Spread) -> list[float]:
+    """The share of the documents in each bin. The two outer bins also have all that lies beyond."""
+    thresholds = spread["thresholds"]
+    above = [next((t["documents"] for t in thresholds if t["at"] >= e), 0) for e in spread["bins"]]
+    above[0], above[-1] = thresholds[0]["documents"], 0
+    return [(more - fewer) / max(above[0], 1) for more, fewer in itertools.pairwise(above)]
+
+
+def landmarks(spread: Spread) -> list[Threshold]:
+    """The thresholds that come nearest to keeping all, 90%, and so on down to 10%, 5% and 1%."""
+    thresholds, total = spread["thresholds"], spread["thresholds"][0]["documents"]
+    shares = [*(tenths / 10 for tenths in range(10, 0, -1)), 0.05, 0.01]
+    nearest = (min(thresholds, key=lambda t: abs(t["documents"] - s * total)) for s in shares)
+    return list({threshold["at"]: threshold for threshold in nearest}.values())

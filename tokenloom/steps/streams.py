@@ -1,0 +1,80 @@
+"""The steps behind a source's `stream: "{language}"`, which names a stream by a document's columns."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from tokenloom.config.values import check_name
+from tokenloom.errors import TokenloomError
+from tokenloom.hashing import fingerprint, hash_each
+from tokenloom.readers.base import Bad, as_list, kind_of
+from tokenloom.readers.fields import pieces_of
+from tokenloom.steps.documents import Documents
+from tokenloom.steps.step import Context, Recipe, Step, Transform
+
+MOST_STREAMS = 4096
+"""For one source. That is room for every language that a model can tell."""
+_REMEDY = "Set the column in a map, drop such documents with a condition"
+
+
+def too_many_streams(source: str) -> TokenloomError:
+    return TokenloomError(
+        f"sources.{source}.stream: it gives over {MOST_STREAMS:,} streams, each a folder of its own. "
+        "Name a column with fewer values."
+    )
+
+
+@dataclass(frozen=True)
+class NameStreams(Step):
+    """Fills in the template for each document that no step has given a stream."""
+
+    source: str
+    template: str
+    name = "stream"
+
+    @property
+    def recipe(self) -> Recipe:
+        return {"the stream": fingerprint(self.template)}
+
+    @property
+    def reads(self) -> list[str]:
+        return [piece for piece, is_field in pieces_of(self.template) if is_field]
+
+    def start(self, context: Context) -> Transform:
+        return partial(self._name_streams, set[str]())
+
+    def _name_streams(self, seen: set[str], documents: Documents) -> Documents:
+        pieces = pieces_of(self.template)
+        columns = {name: as_list(documents.columns[name]) for name in self.reads}
+        streams, bad = list(documents.labels.get("stream", [None] * len(documents))), {}
+        for row in (row for row, given in enumerate(streams) if given is None):
+            try:
+                name = "".join(
+                    _text(p, columns[p][row]) if is_field else p for p, is_field in pieces
+                )
+                streams[row] = name if name in seen else check_name(name)
+                seen.add(name)
+            except ValueError as error:
+                cause = f"its stream is {self.template}, and {error}"[:400]
+                bad[int(documents.records[row])] = Bad(cause, remedy=_REMEDY)
+        if len(seen) > MOST_STREAMS:
+            raise too_many_streams(self.source)
+        return replace(documents, labels=documents.labels | {"stream": streams}).reject(bad)
+
+
+class StreamTies(Step):
+    """Lets the stream decide among copies of one text, where otherwise their place in the input would."""
+
+    @property
+    def recipe(self) -> Recipe:
+        return {"ties by stream": ""}
+
+    def __call__(self, documents: Documents) -> Documents:
+        hashes = hash_each(stream.encode() for stream in documents.labels["stream"])[:, 0]
+        return replace(documents, signals=documents.signals | {"read_hash": hashes})
+
+
+def _text(name: str, value: Any) -> str:
+    if not isinstance(value, str | int):
+        raise ValueError(f'"{name}" is {kind_of(value)}, not a string or a whole number')
+    return str(value).lower() if isinstance(value, bool) else str(value)
