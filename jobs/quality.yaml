@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=job.schema.json
-# Score once, then select, repeat and mix, in the manner of Dolma 3. See docs/quality.md.
+# Score once, then select, repeat and mix, in the manner of Dolma 3. See quality.md in tokenloom's manual.
 vars:
   web: web
   curated: curated

@@ -70,6 +70,10 @@ def write_jsonl(path, records):
     return path
 
 
+def source(name, records, **keys):
+    return {"name": name, "path": write_jsonl(f"{name}.jsonl", records), **keys}
+
+
 def job_for(path, source=(), **keys):
     return {
         "tokenizer": "bytes",

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from plain_pipeline import halves, mix
-from support import build_both_ways, counts, stored, texts, write_jsonl
+from support import build_both_ways, counts, source, stored, texts, write_jsonl
 
 from tokenloom import JobError, TokenloomError
 from tokenloom.config.amounts import parse_amount
@@ -18,10 +18,6 @@ UNIQUE = list(dict.fromkeys(texts(200)))
 SIZES = {"documents": lambda text: 1} | dict.fromkeys(
     ("tokens", "bytes"), lambda text: len(text.encode()) + 1
 )
-
-
-def source(name, records, **keys):
-    return {"name": name, "path": write_jsonl(f"{name}.jsonl", records), **keys}
 
 
 def origins(data, stream="train"):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 import tokenloom
-from tokenloom.cli.options import Out, StreamName
+from tokenloom.cli.options import Out
 from tokenloom.errors import JobError
 from tokenloom.terminal import inert, plural
 
@@ -32,12 +32,20 @@ def trace(
     ] = None,
     resumed_at: Annotated[int, _number("Count steps from the state with this position.")] = 0,
     seq_len: Annotated[int | None, _number("The loader's seq_len. [default: a row]", 1)] = None,
-    stream: StreamName = None,
+    stream: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="With --step also the loader's list or mix, as [a, b] or {a: 0.7, b: 0.3}. "
+            "[default: train, or the first]",
+        ),
+    ] = None,
     brief: Annotated[bool, Option("--brief", help="Shorten long texts.")] = False,
 ) -> None:
     """Print the documents at a row, a token or a training step, and where they came from."""
     from tokenloom.cli.view import View
     from tokenloom.loader.schedule import Schedule
+    from tokenloom.loader.streams import Streams
     from tokenloom.loader.windows import Windows
 
     if sum(choice is not None for choice in (row, token, step)) != 1:
@@ -48,33 +56,46 @@ def trace(
             f"{data.path} holds documents, so it has no rows, tokens or steps to trace. "
             "`tokenloom show --start N` prints document N and where it came from."
         )
-    view = View(data, data.stream(stream), not brief)
+    is_several = stream is not None and stream.lstrip().startswith(("[", "{"))
+    if is_several and step is None:
+        raise JobError("--stream: rows and tokens are counted within one stream. Name one.")
+    name = "" if is_several else data.stream(stream).name
     if token is not None:
-        return _print(_token(view, token))
+        return _print(_token(View(data, data[name], not brief), token))
     if data.manifest.get("pairs"):
         raise JobError(
             f"{data.path} holds preference pairs, so it has no rows or steps to trace. Pass --token, "
             "or print pair N and where it came from with `tokenloom show --start N`."
         )
-    windows = Windows(view.stream, seq_len)
-    rows = [("", row or 0)]
-    if step is not None and len(windows):
+    rows = [("", name, row or 0)]
+    if step is not None and (is_several or len(Windows(data[name], seq_len))):
         if batch_size is None:
             raise JobError("--step needs the loader's --batch-size, and its --seed if not 0.")
         _check("--rank", rank or 0, world_size, "the run", "rank")
-        stop = epochs * len(windows) if epochs else 2**62
-        schedule = Schedule(windows.order(seed), resumed_at, stop, batch_size, world_size)
+        streams = Streams(data, name or _several(str(stream)), seq_len, seed)
+        stop = epochs * len(streams) if epochs else 2**62
+        schedule = Schedule(streams, resumed_at, stop, batch_size, world_size)
         _check("--step", step, len(schedule), "the run", "step")
         rows = [
-            (f"step {step:,}, rank {each_rank}: ", number)
+            (f"step {step:,}, rank {each_rank}: ", *place)
             for each_rank in (range(world_size) if rank is None else [rank])
-            for number in schedule.rows(step, each_rank).tolist()
+            for place in zip(*streams.located(schedule.rows(step, each_rank)), strict=True)
         ]
-    for heading, number in rows:
-        _check("--row", number, len(windows), view.stream.name, "row")
-        print(f"== {heading}{view.stream.name}, row {number:,} of {len(windows):,}")
-        _print(view.row(number, windows.seq_len))
+    for heading, name, number in rows:
+        windows = Windows(data[name], seq_len)
+        _check("--row", number, len(windows), name, "row")
+        print(f"== {heading}{name}, row {number:,} of {len(windows):,}")
+        _print(View(data, data[name], not brief).row(number, windows.seq_len))
     return None
+
+
+def _several(text: str) -> Any:
+    import yaml
+
+    try:
+        return yaml.safe_load(text)
+    except yaml.YAMLError:
+        raise JobError("--stream: write a list as [a, b], and a mix as {a: 0.7, b: 0.3}.") from None
 
 
 def _token(view: "View", position: int) -> Iterator[str]:

@@ -45,8 +45,8 @@ class Cap(Barrier):
     most: int
     columns = ranking.COLUMNS
     on_a_sample = (
-        "Fewer groups fill up there, so it will drop more than is shown, and the counts of what is "
-        "kept are upper bounds."
+        "That cannot tell how large most groups are, so what it drops is not known, and the counts "
+        "of what is kept may be too high."
     )
 
     def decide(self, corpus: Corpus, keep_in: Location) -> tuple[Iterable[Producer], Losses]:

@@ -44,8 +44,8 @@ class Rank(Barrier):
     weigh_bytes: bool
     columns = ranking.COLUMNS
     on_a_sample = (
-        "Its shares are close for large groups, but sources count by what was sampled of each. The "
-        "error bars do not allow for this."
+        "Its shares are close in groups that have many documents there. In others they are too low, "
+        "so that a threshold on them drops less than is shown."
     )
 
     def decide(self, corpus: Corpus, keep_in: Location) -> tuple[Iterable[Producer], Losses]:
@@ -63,7 +63,7 @@ def _lowest_first(table: pa.Table) -> list[Array]:
 
 
 def _verdicts(places: pa.Table) -> pa.Table:
-    shares = column(places, "before") / column(places, "total").clip(1)
+    shares = column(places, "before") / column(places, "total").clip(1e-9)
     # By bytes, all of a group comes before a last document that has arrays and no text.
     return ranking.as_verdicts(places, share=shares.clip(max=np.nextafter(1, 0)))
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.arrays import Array, Ints, offsets_of, rows_of, table_of
+from tokenloom.arrays import Array, Ints, rows_of, table_of
 from tokenloom.corpus.sort import order_column, orders_of, sort
 from tokenloom.corpus.tables import Corpus, column
 from tokenloom.corpus.verdicts import TIES, Barrier
@@ -27,6 +27,8 @@ GROUP, SCORE = ("group_high", "group_low"), ("score_bits", "score_rest")
 """Columns of the document table: a hash of the group, and two numbers that sort as the scores do."""
 TAKES_PART = "takes_part"
 """The column that is 0 for a document that gets no place."""
+STANDS_FOR = "stands_for"
+"""A column that only a sample has: how many documents of the input each one counts for."""
 COLUMNS = Barrier.columns | dict.fromkeys([*GROUP, *SCORE, TAKES_PART], 0)
 _GROUP_BYTES = 16
 
@@ -121,20 +123,22 @@ def _sortable_rows(
     words = [*(column(table, n) for n in GROUP), *order(table), *(column(table, n) for n in TIES)]
     # The column `bytes` counts one more for each document.
     weights = column(table, "bytes") - 1 if weigh_bytes else np.ones(len(table), np.int8)
+    if STANDS_FOR in table.column_names:
+        weights = weights * column(table, STANDS_FOR)
     return table_of({"order": order_column(words), "ordinal": table["ordinal"], "weight": weights})
 
 
-def _sums(run: pa.Table) -> tuple[Ints, Ints]:
+def _sums(run: pa.Table) -> tuple[Array, Ints]:
     """The weight before each row and the end, and the rows at which groups begin and the last ends."""
     groups = orders_of(run).astype(f"S{_GROUP_BYTES}")
     starts = np.flatnonzero(groups[1:] != groups[:-1]) + 1
-    return offsets_of(column(run, "weight")), np.concatenate([[0], starts, [len(run)]])
+    return np.append(0, np.cumsum(column(run, "weight"))), np.concatenate([[0], starts, [len(run)]])
 
 
 def _ends(run: pa.Table) -> _Ends:
     sums, bounds = _sums(run)
     weights = np.diff(sums[bounds])
-    return _Ends(int(weights[0]), int(weights[-1]))
+    return _Ends(weights[0].item(), weights[-1].item())
 
 
 def _places(run: pa.Table, outside: _Ends) -> pa.Table:

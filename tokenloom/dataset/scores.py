@@ -1,6 +1,7 @@
 """`scores.json`: how each score was spread, before any threshold. `docs/format.md` specifies it."""
 
 import itertools
+from functools import partial
 from typing import NotRequired, TypedDict
 
 import msgspec
@@ -26,16 +27,18 @@ class ScoredText(TypedDict):
     """From 0, the lowest tenth, to 9."""
     score: float
     source: str
-    file: str
-    record: int
     text: str
+    file: NotRequired[str]
+    record: NotRequired[int]
+    """Only an estimate lacks these two."""
 
 
 class Spread(TypedDict):
     thresholds: list[Threshold]
-    """In rising order, from the lowest score. About each hundredth of the documents has one."""
+    """In rising order, from one that keeps all. About each hundredth of the documents has one."""
     bins: list[float]
     """The equally spaced edges of a histogram. Those above the lowest score are thresholds too."""
+    lowest: float
     highest: float
     samples: list[ScoredText]
 
@@ -59,8 +62,14 @@ def histogram(spread: Spread) -> list[float]:
 
 
 def landmarks(spread: Spread) -> list[Threshold]:
-    """The thresholds that come nearest to keeping all, 90%, and so on down to 10%, 5% and 1%."""
+    """Thresholds that keep all, then about 90% and so on to 10%, 5% and 1%. Short ones are preferred."""
     thresholds, total = spread["thresholds"], spread["thresholds"][0]["documents"]
-    shares = [*(tenths / 10 for tenths in range(10, 0, -1)), 0.05, 0.01]
-    nearest = (min(thresholds, key=lambda t: abs(t["documents"] - s * total)) for s in shares)
+    shares = [*(tenths / 10 for tenths in range(9, 0, -1)), 0.05, 0.01]
+
+    def distance(share: float, threshold: Threshold) -> float:
+        return (
+            abs(threshold["documents"] / max(total, 1) - share) + len(repr(threshold["at"])) / 500
+        )
+
+    nearest = [thresholds[0], *(min(thresholds, key=partial(distance, share)) for share in shares)]
     return list({threshold["at"]: threshold for threshold in nearest}.values())

@@ -21,17 +21,19 @@ class LoadedBatch(dict[str, Any]):
     With `flatten`, these have one long row, and the keys that FlashAttention takes are added.
 
     Attributes:
-        rows: The rows' numbers in the stream, as `tokenloom trace --row` takes them.
+        streams: The name of each row's stream.
+        rows: Each row's number in its stream, as `tokenloom trace --row` takes it.
         state: A JSON dict that resumes a `Loader` after this batch. It is the same on every rank.
     """
 
+    streams: list[str]
     rows: list[int]
     state: dict[str, Any]
 
     def to(self, device: Any, non_blocking: bool = False) -> "LoadedBatch":
-        """A copy with its tensors on `device`, and the same `rows` and `state`.
+        """A copy with its tensors on `device`, and the same attributes.
 
-        Lightning and Accelerate call this where it exists, and would otherwise lose those two.
+        Lightning and Accelerate call this where it exists, and would otherwise lose those.
         """
         return self.with_values(
             {
@@ -43,7 +45,7 @@ class LoadedBatch(dict[str, Any]):
         )
 
     def with_values(self, values: Mapping[str, Any]) -> "LoadedBatch":
-        """A batch of `values`, with the same `rows` and `state`."""
+        """A batch of `values`, with the same attributes."""
         batch = LoadedBatch(values)
         batch.__dict__.update(self.__dict__)
         return batch

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 
 from tokenloom.arrays import Ints
-from tokenloom.loader.order import Order
+from tokenloom.loader.streams import Streams
 
 
 @dataclass(frozen=True)
 class Schedule:
     """Which rows each rank trains on at each step."""
 
-    order: Order
+    order: Streams
     start: int
     stop: int
     """The range of positions in `order` to train on."""

@@ -7,7 +7,7 @@ from multiprocessing.context import get_spawning_popen
 from typing import Any
 
 from tokenloom.dataset.reader import Dataset, open_dataset
-from tokenloom.errors import JobError, TokenloomError
+from tokenloom.errors import JobError
 from tokenloom.loader.batch import LoadedBatch, as_tensors, torch
 from tokenloom.loader.bookmark import Bookmark
 from tokenloom.loader.callers import (
@@ -21,7 +21,7 @@ from tokenloom.loader.patches import patch_trainers
 from tokenloom.loader.ranks import Ranks, in_worker, worker_of
 from tokenloom.loader.schedule import Schedule
 from tokenloom.loader.steps import Steps
-from tokenloom.loader.windows import Windows
+from tokenloom.loader.streams import Choice, Streams
 
 
 # Trainers add a DistributedSampler to any other kind of dataset, which would share rows out twice.
@@ -37,7 +37,8 @@ class Loader(torch.utils.data.IterableDataset):  # type: ignore[misc]
 
     Args:
         data: A `Dataset`, or its folder or URL.
-        stream: The name of the stream to read.
+        stream: The name of the stream to read, a list of streams to read in turn, or a dict of streams
+            to mix, each with its share of the rows. An epoch of a mix ends when one stream has run out.
         batch_size: The rows in each rank's batch.
         seq_len: The length of a row. By default the dataset's. A dataset packed as `stream` or
             `concat` can be cut to any length.
@@ -70,7 +71,7 @@ class Loader(torch.utils.data.IterableDataset):  # type: ignore[misc]
     def __init__(
         self,
         data: Dataset | str | os.PathLike[str],
-        stream: str = "train",
+        stream: Choice = "train",
         *,
         batch_size: int,
         seq_len: int | None = None,
@@ -86,17 +87,15 @@ class Loader(torch.utils.data.IterableDataset):  # type: ignore[misc]
         self._ranks = Ranks.of(rank, world_size)
         if batch_size < 1 or epochs < 1:
             raise JobError("batch_size and epochs must be at least 1.")
-        self._windows = Windows(data.stream(stream), seq_len)
-        if not len(self._windows):
-            raise TokenloomError(f"{data.path}: {stream} is empty.")
+        self._streams = Streams(data, stream, seq_len, seed)
         self._identity = {
             "digest": data.digest,
-            "stream": stream,
-            "seq_len": self._windows.seq_len,
+            "stream": self._streams.choice,
+            "seq_len": self._streams.seq_len,
             "seed": seed,
         }
         self._batch_size, self._drop_last, self._flatten = batch_size, drop_last, flatten
-        self._order, self._stop = self._windows.order(seed), epochs * len(self._windows)
+        self._stop = epochs * len(self._streams)
         self._start = self._position = 0 if state is None else self._position_in(state)
         self._bookmark = Bookmark()
         self._parents_callers = Callers()
@@ -179,15 +178,16 @@ class Loader(torch.utils.data.IterableDataset):  # type: ignore[misc]
         stop, ranks = self._stop, self._ranks.now().world_size
         if self._drop_last:
             stop -= max(stop - start, 0) % (self._batch_size * ranks)
-        return Schedule(self._order, start, stop, self._batch_size, ranks)
+        return Schedule(self._streams, start, stop, self._batch_size, ranks)
 
     def _batch(self, schedule: Schedule, step: int, rank: int) -> LoadedBatch:
         rows = schedule.rows(step, rank)
-        arrays = self._windows.batch(rows)
+        arrays = self._streams.batch(rows)
         if self._flatten:
-            arrays = flattened(arrays, self._windows.in_documents(rows) if len(rows) else None)
+            arrays = flattened(arrays, self._streams.in_documents(rows) if len(rows) else None)
         batch = LoadedBatch(as_tensors(arrays))
-        batch.rows, batch.state = rows.tolist(), self._state(schedule.position(step + 1))
+        batch.streams, batch.rows = self._streams.located(rows)
+        batch.state = self._state(schedule.position(step + 1))
         return batch
 
     def _state(self, position: int) -> dict[str, Any]:

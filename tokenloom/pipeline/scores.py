@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tokenloom.arrays import Array, rows_of, sorted_by, to_numpy, with_columns
 from tokenloom.corpus.catalog import StoredPart
@@ -18,7 +19,7 @@ from tokenloom.dataset.scores import ScoredText, Spread, Threshold
 from tokenloom.executors.base import Executor, in_order
 from tokenloom.executors.inline import InlineExecutor
 from tokenloom.executors.repartition import batches
-from tokenloom.parts.scores import SAMPLED, lowest_keys
+from tokenloom.parts.scores import SAMPLED, NoteScores, lowest_keys
 from tokenloom.pipeline.plan import Plan
 from tokenloom.steps.step import Context
 from tokenloom.storage.segments import Segment
@@ -37,8 +38,8 @@ class _Noted:
 
     values: list[Segment]
     samples: list[Segment]
-    first_file: int
-    first_record: int
+    place: tuple[int, int, int]
+    """The numbers of its source, of its first file, and of its first record in that file."""
     weights: Array | None
     """How many records each of the unit's stands for, if the job was run on a sample."""
 
@@ -64,9 +65,13 @@ def spreads(
                 [Segment(part.location, *extent) for extent in each[title]]
                 for each in (summary.scores, summary.score_samples)
             )
-            noted[title].append(_Noted(values, samples, part.first_file, part.first_record, own))
+            place = part.source, part.first_file, part.first_record
+            noted[title].append(_Noted(values, samples, place, own))
     tokenizer = context.tokenizer if noted and context.spec else None
-    return {title: _spread(plan, noted[title], tokenizer, executor) for title in sorted(noted)}
+    steps = (step for source in plan.sources for stage in source.stages for step in stage.steps)
+    titles = (title for step in steps if isinstance(step, NoteScores) for _, title in step.titles)
+    found = filter(noted.__contains__, dict.fromkeys(titles))
+    return {title: _spread(plan, noted[title], tokenizer, executor) for title in found}
 
 
 def _spread(
@@ -78,8 +83,9 @@ def _spread(
     scores, sample, lowest, highest = _merged(surveys)
     values = np.sort(to_numpy(scores["score"]))
     bins = _bins(values)
-    edges = np.unique([lowest, *_percentiles(values), *bins]).clip(lowest)
-    edges = np.unique(edges[edges <= highest])
+    edges = np.unique([*_percentiles(values), *bins])
+    first = lowest if lowest % 1 == 0 else _rounded_down(lowest, 3)
+    edges = np.append(first, edges[(edges > lowest) & (edges <= highest)])
     between = np.sum(in_order(executor.run(partial(_count, t, edges) for t in tasks)), axis=0)
     if tokenizer:
         ends = len(tokenizer.encode_documents(pa.array(["a"], pa.large_string()))[0])
@@ -92,8 +98,15 @@ def _spread(
         dict(zip(keys, row, strict=False))  # type: ignore[misc]
         for row in zip(edges.tolist(), *above.tolist(), strict=True)
     ]
-    shown = list(_by_decile(sample, values, plan.files)) if plan.job.keep_dropped else []
-    return Spread(thresholds=thresholds, bins=bins, highest=highest, samples=shown)
+    rows, shown = _by_decile(sample, values) if plan.job.keep_dropped else (), []
+    files = plan.files if noted[0].weights is None else []  # A sample's files are not the input's.
+    for row in rows:
+        source, text = plan.job.sources[row["source"]].name, row["text"][:_SHOWN_CHARACTERS]
+        shown.append(ScoredText(decile=row["decile"], score=row["score"], source=source, text=text))
+        if files:
+            shown[-1]["file"] = files[row["file"]][1].encode(errors="backslashreplace").decode()
+            shown[-1]["record"] = row["record"]
+    return Spread(thresholds=thresholds, bins=bins, lowest=lowest, highest=highest, samples=shown)
 
 
 _Survey = tuple[pa.Table, pa.Table, float, float]
@@ -105,9 +118,9 @@ def _survey(noted: list[_Noted]) -> _Survey:
     samples = []
     for each in noted:
         for table in map(Segment.read, each.samples):
-            file, record = to_numpy(table["file"]), to_numpy(table["record"])
-            place = {"file": file + each.first_file, "record": record + each.first_record}
-            samples.append(with_columns(table, **place))
+            source, file, record = each.place
+            place = {"file": pc.add(table["file"], file), "record": pc.add(table["record"], record)}
+            samples.append(with_columns(table, source=np.full(len(table), source), **place))
     scores = to_numpy(values["score"])
     ends = float(scores.min()), float(scores.max())
     return lowest_keys([values], _FOR_EDGES), lowest_keys(samples, SAMPLED), *ends
@@ -141,10 +154,12 @@ def _percentiles(values: Array) -> Iterator[float]:
     for hundredth in range(1, 100):
         value = float(values[place := len(values) * hundredth // 100])
         below = values[max(place - 1 - len(values) // 1000, 0)]
-        cuts = (
-            decimal.Context(n, decimal.ROUND_FLOOR).plus(Decimal(repr(value))) for n in range(1, 18)
-        )
-        yield next((float(cut) for cut in cuts if float(cut) > below), value)
+        cuts = (_rounded_down(value, digits) for digits in range(1, 18))
+        yield next((cut for cut in cuts if cut > below), value)
+
+
+def _rounded_down(value: float, digits: int) -> float:
+    return float(decimal.Context(digits, decimal.ROUND_FLOOR).plus(Decimal(repr(value))))
 
 
 def _bins(values: Array) -> list[float]:
@@ -180,9 +195,7 @@ def _rate(text: str, tokenizer: DocumentTokenizer) -> float:
         return 0
 
 
-def _by_decile(
-    sample: pa.Table, values: Array, files: list[tuple[str, str]]
-) -> Iterator[ScoredText]:
+def _by_decile(sample: pa.Table, values: Array) -> Iterator[dict[str, Any]]:
     """A few of the sample from each tenth of the sorted `values`. Equal scores are spread over theirs."""
     scores = to_numpy(sample["score"])
     below, up_to = (np.searchsorted(values, scores, side) for side in ("left", "right"))
@@ -190,13 +203,4 @@ def _by_decile(
     deciles = (places * 10 // len(values)).clip(max=9)
     for decile in range(10):
         chosen = rows_of(sample, np.flatnonzero(deciles == decile)[:_PER_DECILE])
-        for row in sorted_by(chosen, "score", "key").to_pylist():
-            source, file = files[row["file"]]
-            yield ScoredText(
-                decile=decile,
-                score=row["score"],
-                source=source,
-                file=file.encode(errors="backslashreplace").decode(),
-                record=row["record"],
-                text=row["text"][:_SHOWN_CHARACTERS],
-            )
+        yield from (r | {"decile": decile} for r in sorted_by(chosen, "score", "key").to_pylist())

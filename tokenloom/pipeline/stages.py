@@ -16,7 +16,7 @@ from tokenloom.executors.repartition import Repartitioner
 from tokenloom.parts.part import Summary
 from tokenloom.pipeline.cache_index import cache_files
 from tokenloom.pipeline.columns import check_needed, never_filled
-from tokenloom.pipeline.plan import Plan, SourcePlan
+from tokenloom.pipeline.plan import Plan, SourcePlan, Stage
 from tokenloom.pipeline.reuse import Reuse
 from tokenloom.pipeline.skipped import Ceiling
 from tokenloom.pipeline.worker import Outcome, StageWorker, Task
@@ -142,12 +142,21 @@ class StageRunner:
                 )
         return Parts([part for run in runs for part in run.parts], counts, duplicates, scored)
 
+    def corpus(
+        self, barrier: Barrier, parts: list[StoredPart], repartition: Repartitioner
+    ) -> Corpus:
+        """What a corpus step is to decide on."""
+        catalog = make_catalog(self.plan.job, parts)
+        return Corpus.load(self.plan.job, catalog, repartition, {}, barrier.columns)
+
+    def check(self, stages: list[tuple[Stage, list[Summary]]]) -> None:
+        check_needed(stages)
+
     def _decide(self, barrier: Barrier, runs: list[_SourceRun], name: str) -> Losses:
         places = [(run, unit) for run in runs for unit in range(len(run.parts))]
-        catalog = make_catalog(self.plan.job, [run.parts[unit] for run, unit in places])
         folder = self.plan.scratch / name
         repartition = replace(self.repartition, scratch=folder / "tables")
-        corpus = Corpus.load(self.plan.job, catalog, repartition, {}, barrier.columns)
+        corpus = self.corpus(barrier, [run.parts[unit] for run, unit in places], repartition)
         verdicts, duplicates = barrier.decide(corpus, folder / "duplicates")
         delivered = deliver(verdicts, corpus, folder / "verdicts")
         repartition.scratch.remove_tree()
@@ -171,9 +180,7 @@ class StageRunner:
                     self.reuse.count_part(run.stage, tasks[run, unit], outcome)
         for run in runs:
             run.end_stage()
-        check_needed(
-            (r.source.stages[r.stage - 1], [part.summary for part in r.parts]) for r in runs
-        )
+        self.check([(r.source.stages[r.stage - 1], [p.summary for p in r.parts]) for r in runs])
 
     def _run_tasks(
         self, tasks: dict[tuple[_SourceRun, int], Task]

@@ -12,7 +12,7 @@ from tokenloom.steps.caller import Caller
 from tokenloom.steps.load import SERVICES, Definition, arguments_of
 from tokenloom.steps.step import Context, Recipe, Step, Transform
 
-_BYTES_PER_SECOND, _CACHED_BYTES_PER_SECOND = 20e6, 0.1e6
+_BYTES_PER_SECOND, _SLOW_BYTES_PER_SECOND = 20e6, 0.1e6
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class FunctionStep(Step):
         return self.definition.gpus
 
     def seconds_per_byte(self, context: Context) -> float:
-        return 1 / (_CACHED_BYTES_PER_SECOND if self.definition.is_cached else _BYTES_PER_SECOND)
+        return 1 / (_SLOW_BYTES_PER_SECOND if self.definition.is_slow else _BYTES_PER_SECOND)
 
     def function(self) -> Callable[..., Any]:
         """What is called with the text and the `arguments`."""

@@ -47,6 +47,8 @@ class Definition:
     recipe: dict[str, str]
     sets: dict[str, type]
     """The columns that a built-in step sets. Those of a user's step are not known."""
+    is_slow: bool
+    """Whether it is taken to run at a neural model's speed, when work is shared out or sampled."""
 
     def make(self) -> Any:
         step = _instantiate(self.code.load(), self.parameters)
@@ -101,9 +103,8 @@ def load_step(config: StepConfig, others: Collection[str] = ()) -> tuple[Definit
     recipe = {what: fingerprint(value) for what, value in made_of.items()}
     sets = getattr(step, "sets", {}) if is_built_in else {}
     running = gpus, is_cached, options.timeout
-    return Definition(
-        name, code, parameters, batch, columns, optional, *running, recipe, sets
-    ), step
+    known = recipe, sets, is_cached and not (is_built_in and getattr(step, "is_quick", False))
+    return Definition(name, code, parameters, batch, columns, optional, *running, *known), step
 
 
 def split_options(target: Any, given: dict[str, Any]) -> tuple[dict[str, Any], StepOptions]:

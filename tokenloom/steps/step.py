@@ -34,6 +34,9 @@ class Context:
         assert self.spec, "the planner gives a job without a tokenizer no step that needs one"
         return DocumentTokenizer(self.spec, self.fast)
 
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "tokenizer"}
+
 
 class Step:
     """A step as the driver plans it. It is pickled, and each worker starts it once.

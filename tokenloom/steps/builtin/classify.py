@@ -15,6 +15,7 @@ from tokenloom.errors import JobError, TokenloomError, suggest
 from tokenloom.steps.base import Map
 from tokenloom.steps.builtin.parameters import STRICT, Text
 from tokenloom.steps.classifiers.base import classify
+from tokenloom.steps.classifiers.fasttext import FastText
 from tokenloom.steps.classifiers.fasttext_file import LABEL
 from tokenloom.steps.classifiers.find import find_classifier
 
@@ -41,6 +42,7 @@ class Classify(Map):
         except JobError as error:
             raise ValueError(f"model: {error}") from None
         self.models, self.libraries = (found.reference,), found.libraries
+        self.is_quick = isinstance(found, FastText)
         if self.label is not None:
             self._output: int | None = found.labels.index(self._known_label(found.labels))
         else:

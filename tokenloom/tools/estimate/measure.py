@@ -2,9 +2,10 @@
 
 import pickle
 import time
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +14,12 @@ import pyarrow as pa
 from tokenloom.arrays import Array, Ints, with_columns
 from tokenloom.config.amounts import MEASURES
 from tokenloom.config.job import OnErrorConfig
-from tokenloom.corpus.catalog import make_catalog, splits_of
+from tokenloom.corpus.catalog import StoredPart, make_catalog, splits_of
+from tokenloom.corpus.ranking import STANDS_FOR
 from tokenloom.corpus.references import DropReferences
 from tokenloom.corpus.repeat import Repeats
 from tokenloom.corpus.tables import DETAILS, Corpus, TableStep, column
+from tokenloom.corpus.verdicts import Barrier
 from tokenloom.executors.base import Executor
 from tokenloom.executors.repartition import Repartitioner
 from tokenloom.pipeline.cache import UnitCache
@@ -58,6 +61,38 @@ class _LoggingWorker(StageWorker):
             log.append(_BlockLog(len(block), records, events, _clocks() - started))
             started = _clocks()
         (self.store / f"{task.stem}.log").write(pickle.dumps(log))
+
+
+@dataclass
+class _SampleRunner(StageRunner):
+    """Tells corpus steps how many documents each sampled one stands for."""
+
+    draws: Sequence[Draw] = ()
+
+    def check(self, stages: object) -> None:
+        """A column may be too rare to be in a sample. There is still the warning that none has it."""
+
+    def corpus(
+        self, barrier: Barrier, parts: list[StoredPart], repartition: Repartitioner
+    ) -> Corpus:
+        weights, counts = [np.empty(0)], Counter[int]()
+        for part in parts:
+            for block in _log(self.plan, part.summary.part):
+                drawn = self.draws[part.source].records["weight"]
+                weights.append(drawn[counts[part.source] + block.records])
+                counts[part.source] += block.read
+        corpus = super().corpus(barrier, parts, repartition)
+        return corpus.map(partial(_with_weights, np.concatenate(weights)))
+
+
+def _with_weights(weights: Array, table: pa.Table) -> pa.Table:
+    return with_columns(table, **{STANDS_FOR: weights[column(table, "ordinal")]})
+
+
+def _log(plan: Plan, part: str) -> list[_BlockLog]:
+    """By the name of a part, or only its stem."""
+    stem = "-".join(part.removesuffix(".part").split("-")[:2])
+    return pickle.loads((plan.store / f"{stem}.log").read())
 
 
 def _clocks() -> Array:
@@ -109,7 +144,9 @@ def measure(
     job = job.model_copy(update={"on_error": on_error})
     plan = replace(plan, job=job, sources=[draw.source for draw in draws])
     repartition = Repartitioner(executor, plan.scratch, tuning.fan_out, tuning.group_bytes, report)
-    parts = StageRunner(plan, context, repartition, Reuse(plan), Stopwatch(), _LoggingWorker)()
+    parts = _SampleRunner(
+        plan, context, repartition, Reuse(plan), Stopwatch(), _LoggingWorker, draws
+    )()
 
     catalog, steps = make_catalog(job, parts.parts), row_steps(plan)
     wanted = DETAILS | {"lost": 0} | {n: v for step in steps for n, v in step.columns.items()}
@@ -173,8 +210,8 @@ def _logs(plan: Plan, parts: Parts, source: int) -> Iterator[list[_BlockLog]]:
     """For each stage of a source, the logs of its blocks in the input's order."""
     units = sum(part.source == source and bool(part.summary.part) for part in parts.parts)
     for stage in range(len(plan.sources[source].stages)):
-        files = (plan.store / f"{plan.part_stem(source, stage, n)}.log" for n in range(units))
-        yield [block for file in files for block in pickle.loads(file.read())]
+        stems = (plan.part_stem(source, stage, unit) for unit in range(units))
+        yield [block for stem in stems for block in _log(plan, stem)]
 
 
 def _pace(logs: list[list[_BlockLog]], costs: Array) -> tuple[Array, float]:

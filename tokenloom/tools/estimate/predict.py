@@ -32,7 +32,7 @@ from tokenloom.storage.location import Location
 from tokenloom.tools.estimate import remarks
 from tokenloom.tools.estimate.bars import CONFIDENCE, Luck, values_and_errors
 from tokenloom.tools.estimate.costs import TIME_ERROR, Costs, Work
-from tokenloom.tools.estimate.extrapolate import Selection, extrapolate
+from tokenloom.tools.estimate.extrapolate import extrapolate
 from tokenloom.tools.estimate.measure import Sample
 from tokenloom.tools.estimate.pieces import RECORD_COST
 from tokenloom.tools.estimate.sample import Sampler
@@ -174,7 +174,8 @@ def _extrapolated(
     for sources, streams, problems in extrapolate(job, samples, catalog, lucks):
         sizes, work = costs(sources, streams)
         if not trees:
-            scores = _scores(plan, context, parts, sources)
+            weights = {number: source.weights for number, source in enumerate(sources)}
+            scores = spreads(plan, parts.scored, context, InlineExecutor(), weights)
             prediction = _Prediction(info, trees, work, problems, scores)
         for stream in streams.values():
             del stream["bytes"]
@@ -185,16 +186,6 @@ def _extrapolated(
         for name, stream in trees[0]["streams"].items():
             stream["padding"] = np.mean([tree["streams"][name]["padding"] for tree in trees])
     return prediction
-
-
-def _scores(
-    plan: Plan, context: Context, parts: Parts, sources: list[Selection]
-) -> dict[str, Spread]:
-    weights = {number: source.weights for number, source in enumerate(sources)}
-    found: dict[str, Any] = spreads(plan, parts.scored, context, InlineExecutor(), weights)
-    for text in (text for spread in found.values() for text in spread["samples"]):
-        del text["file"], text["record"]  # They are places in the sample.
-    return found
 
 
 def _described(sample: Sample) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """The geometry of a score's two charts: its histogram, and what each threshold keeps."""
 
 import itertools
-import math
 from dataclasses import dataclass
 
 from tokenloom.dataset.scores import ScoredText, Spread, Threshold, histogram, landmarks
@@ -59,7 +58,7 @@ def score_view(spread: Spread) -> ScoreView:
     by_decile = itertools.groupby(spread["samples"], lambda text: text["decile"])
     return ScoreView(
         spread,
-        [(at(edge), edge) for edge in edges[:: math.ceil(len(edges) / _MOST_TICKS)]],
+        [(at(edge), edge) for edge in edges[:: _stride(len(edges) - 1)]],
         bins,
         Axis.reaching(max(shares)),
         [pair for pair in kept if pair[0].width > 0],
@@ -67,3 +66,7 @@ def score_view(spread: Spread) -> ScoreView:
         landmarks(spread),
         {decile: list(texts) for decile, texts in by_decile},
     )
+
+
+def _stride(bins: int) -> int:
+    return next(stride for stride in (1, 2, 4, 10, bins) if bins / stride <= _MOST_TICKS)

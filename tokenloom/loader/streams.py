@@ -1,0 +1,150 @@
+"""Reads several streams as one: in turn, mixed by weights, or both.
+
+Rows are numbered through all the streams. Like `Order`, the sequence is a pure function of the seed
+and a position, so any change to it would make saved states resume at different rows.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenloom.arrays import Ints, groups_of, offsets_of
+from tokenloom.dataset.reader import Dataset
+from tokenloom.errors import JobError, TokenloomError
+from tokenloom.loader.order import Order
+from tokenloom.loader.windows import Windows
+
+Choice = str | Mapping[str, float] | Sequence[str | Mapping[str, float]]
+"""A stream's name, the weights of streams to mix, or a list of either to read in turn."""
+
+
+class Streams:
+    """The chosen streams, with the methods of one stream's `Windows` and of its `Order`."""
+
+    def __init__(self, data: Dataset, choice: Choice, seq_len: int | None, seed: int) -> None:
+        self.choice = _checked(choice)
+        """In one form, as a state records it."""
+        turns = self.choice if isinstance(self.choice, list) else [self.choice]
+        weights = [{turn: 1.0} if isinstance(turn, str) else turn for turn in turns]
+        self._names = list(dict.fromkeys(name for each in weights for name in each))
+        self._windows = [Windows(data.stream(name), seq_len) for name in self._names]
+        for name, windows in zip(self._names, self._windows, strict=True):
+            if not len(windows):
+                raise TokenloomError(f"{data.path}: {name} is empty.")
+        self.seq_len, self._firsts = (
+            self._windows[0].seq_len,
+            offsets_of([*map(len, self._windows)]),
+        )
+        self._mixes, earlier = list[_Mix](), Counter[str]()
+        for each in weights:
+            numbers = [self._names.index(name) for name in each]
+            # A stream that has had a turn comes in another order.
+            orders = [self._windows[n].order(seed + earlier[self._names[n]]) for n in numbers]
+            sizes = np.diff(self._firsts)[numbers]
+            self._mixes.append(_Mix(orders, self._firsts[numbers], sizes, list(each.values())))
+            earlier.update(each.keys())
+        self._turns = offsets_of([mix.length for mix in self._mixes]).tolist()
+
+    def __len__(self) -> int:
+        """The rows in an epoch."""
+        return self._turns[-1]
+
+    def between(self, start: int, stop: int) -> Ints:
+        """The rows at positions `start` to `stop`. Positions continue across epochs."""
+        if len(self._mixes) == 1:
+            return self._mixes[0].between(start, stop)
+        pieces = [np.empty(0, np.int64)]
+        while start < stop:
+            epoch, position = divmod(start, len(self))
+            turn = int(np.searchsorted(self._turns, position, "right")) - 1
+            mix, count = self._mixes[turn], min(stop - start, self._turns[turn + 1] - position)
+            first = epoch * mix.length + position - self._turns[turn]
+            pieces.append(mix.between(first, first + count))
+            start += count
+        return np.concatenate(pieces)
+
+    def located(self, rows: Ints) -> tuple[list[str], list[int]]:
+        """The stream of each row, and its number there."""
+        if len(self._names) == 1:
+            return self._names * len(rows), rows.tolist()
+        streams = np.searchsorted(self._firsts, rows, "right") - 1
+        return [self._names[n] for n in streams], (rows - self._firsts[streams]).tolist()
+
+    def batch(self, rows: Ints) -> dict[str, NDArray[Any]]:
+        return self._gathered(Windows.batch, rows)
+
+    def in_documents(self, rows: Ints) -> NDArray[np.bool_]:
+        def read(windows: Windows, own: Ints) -> dict[str, NDArray[Any]]:
+            return {"": windows.in_documents(own).reshape(len(own), -1)}
+
+        return self._gathered(read, rows)[""].ravel()
+
+    def _gathered(
+        self, read: Callable[[Windows, Ints], dict[str, NDArray[Any]]], rows: Ints
+    ) -> dict[str, NDArray[Any]]:
+        if len(self._windows) == 1 or not len(rows):
+            return read(self._windows[0], rows)
+        groups = list(groups_of(np.searchsorted(self._firsts, rows, "right") - 1))
+        pieces = [read(self._windows[n], rows[places] - self._firsts[n]) for n, places in groups]
+        order = np.argsort(np.concatenate([places for _, places in groups]))
+        return {name: np.concatenate([each[name] for each in pieces])[order] for name in pieces[0]}
+
+
+class _Mix:
+    """Streams interleaved evenly: a stream's row k is due at the time (k + 1/2) / its share.
+
+    So any stretch of the sequence has each stream's share to within a row or two.
+    """
+
+    def __init__(
+        self, orders: list[Order], firsts: Ints, sizes: Ints, weights: list[float]
+    ) -> None:
+        self._orders, self._firsts = orders, firsts
+        self._shares = np.array(weights) / math.fsum(weights)
+        self.length = int(self._due_before(min(sizes / self._shares)).sum())
+        """The rows in an epoch, which ends with the first stream to run out."""
+
+    def between(self, start: int, stop: int) -> Ints:
+        if len(self._orders) == 1:
+            return self._orders[0].between(start, stop) + self._firsts[0]
+        # Each stream is within half a row of its share, which bounds the times to look at.
+        lows, highs = (
+            self._due_before(t) for t in (start - len(self._orders), stop + len(self._orders))
+        )
+        ranges = list(zip(lows.tolist(), highs.tolist(), strict=True))
+        times = [(np.arange(*each) + 0.5) / s for each, s in zip(ranges, self._shares, strict=True)]
+        rows = [order.between(*each) for order, each in zip(self._orders, ranges, strict=True)]
+        numbered = np.concatenate(rows) + np.repeat(self._firsts, highs - lows)
+        merged = numbered[np.argsort(np.concatenate(times), kind="stable")]
+        return merged[start - lows.sum() : stop - lows.sum()]
+
+    def _due_before(self, time: float) -> Ints:
+        """How many rows of each stream are due before a time. Rounding may misjudge only the nearest."""
+        counts = np.maximum(time * self._shares - 1, 0).astype(np.int64)
+        for _ in range(3):
+            counts += (counts + 0.5) / self._shares < time
+        return counts
+
+
+def _checked(choice: Any, is_in_list: bool = False) -> Any:
+    if isinstance(choice, str):
+        return choice
+    if isinstance(choice, Mapping):
+        for name, weight in choice.items():
+            if not isinstance(weight, Real) or not 0 <= float(weight) < math.inf:
+                raise JobError(f"stream: the weight of {name} must be a number of 0 or more.")
+        if weights := {
+            str(name): float(choice[name]) for name in sorted(choice, key=str) if choice[name]
+        }:
+            return weights
+    elif isinstance(choice, Sequence) and choice and not is_in_list:
+        return [_checked(turn, is_in_list=True) for turn in choice]
+    raise JobError(
+        "stream: give a stream's name, a mapping from names to weights above 0 to mix them, or a list "
+        "to read in turn."
+    )
