@@ -125,12 +125,14 @@ YIELDING_KEYS = ("system", "chosen", "rejected")
 
 
 class SourceConfig(Config):
-    """An entry of `sources`: files at `path`, or a custom `Source` named by `use`."""
+    """An entry of `sources`: files at `path`, a table as `data`, or a custom `Source` in `use`."""
 
     name: Name
     """The source's name in the counts and in --set. Letters, digits and . _ + -"""
     path: Annotated[list[Path], BeforeValidator(listed)] = []
     """A file, folder, glob or fsspec URL, or a list of them."""
+    data: Any = Field(None, repr=False)
+    """From Python, in place of path: a Ray Dataset, a datasets.Dataset, an Arrow table or a pandas frame."""
     use: Any = None
     """A custom source, as file.py:Name. It is given path and any unknown keys."""
     parameters: dict[str, Any] = {}
@@ -189,8 +191,10 @@ class SourceConfig(Config):
             return raw
         raw = {key: value for key, value in raw.items() if key != "path" or value != []}
         if "parameters" in raw:  # A recorded job has every key, with null for those not given.
-            raw = {k: v for k, v in raw.items() if k not in YIELDING_KEYS or v is not None}
-        return gather(raw, cls.model_fields.keys() - {"path", *YIELDING_KEYS}, "parameters")
+            raw = {
+                k: v for k, v in raw.items() if k not in (*YIELDING_KEYS, "data") or v is not None
+            }
+        return gather(raw, cls.model_fields.keys() - {"path", "data", *YIELDING_KEYS}, "parameters")
 
     @model_validator(mode="before")
     @classmethod
@@ -270,6 +274,10 @@ class SourceConfig(Config):
 
     @model_validator(mode="after")
     def _has_input(self) -> Self:
-        if self.use is None and (self.parameters or not self.path):
+        if self.data is not None and (self.path or self.config or self.hub_split):
+            raise ValueError(
+                '"data" is in place of "path", "config" and "hub_split": leave those out'
+            )
+        if self.use is None and (self.parameters or not (self.path or self.data is not None)):
             raise ValueError('a source needs "path", or else "use" with its parameters')
         return self

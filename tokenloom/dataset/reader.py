@@ -102,6 +102,25 @@ class Stream:
 
         return to_datasets(self, seq_len)
 
+    def to_ray(self, seq_len: int | None = None) -> Any:
+        """View the stream as a lazy Ray `Dataset`, whose tasks read the shards themselves.
+
+        It uses the Ray that is running. If none is, a private one starts, and lasts until exit.
+
+        Args:
+            seq_len: As for `to_torch`.
+
+        Returns:
+            A `ray.data.Dataset` with the rows of `to_datasets`, in their stored order.
+
+        Example:
+            >>> tokenloom.open("out/web")["train"].to_ray().columns()  # doctest: +SKIP
+            ['input_ids', 'labels', 'position_ids']
+        """
+        from tokenloom.loader.tables import to_ray
+
+        return to_ray(self, seq_len)
+
     @property
     def _token_shards(self) -> Shards:
         if not self._shards.manifest["tokenizer"]:

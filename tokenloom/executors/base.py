@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -32,6 +32,16 @@ class Executor(Protocol):
 
     def describe(self) -> dict[str, Any]:
         """The engine's name, number of workers and hosts, as recorded in run.json."""
+
+
+Pool = tuple[Callable[[], Callable[[Any], Any]], float]
+"""What makes a pool's workers, and the GPUs that each has."""
+
+
+@runtime_checkable
+class GpuExecutor(Executor, Protocol):
+    def pools(self, pools: Sequence[Pool], items: Sequence[Any]) -> Iterator[tuple[int, Any]]:
+        """Like `pool`, but each pool's result is the next one's item. They all work at once."""
 
 
 def in_order(results: Iterable[tuple[int, T]]) -> list[T]:

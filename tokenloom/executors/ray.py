@@ -18,7 +18,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from tokenloom.errors import TokenloomError
 from tokenloom.executors import failures, ray_worker
-from tokenloom.executors.base import Item, T
+from tokenloom.executors.base import Item, Pool, T
 from tokenloom.executors.tasks import share_out
 from tokenloom.progress import Reporter
 
@@ -40,41 +40,27 @@ class RayExecutor:
     def pool(
         self, make_worker: Callable[[], Callable[[Item], T]], items: Sequence[Item], gpus: float = 0
     ) -> Iterator[tuple[int, T]]:
-        cores = max(self._cores(), 1)
-        if gpus:
-            fit = int(ray.cluster_resources().get("GPU", 0) / gpus)
-            if not fit and self._private:
-                raise TokenloomError(
-                    f"A step asks for {gpus:g} GPU, and Ray finds too few on this machine. "
-                    "Use a cluster that has them, or give the step gpus: 0 to run on the CPU."
-                )
-            if not fit:
-                self._report.say("Waiting for GPUs: the request is posted to the cluster.")
-            cores = max(min(cores, fit), 1)
+        return self.pools([(make_worker, gpus)], items)
+
+    def pools(self, pools: Sequence[Pool], items: Sequence[Any]) -> Iterator[tuple[int, Any]]:
+        cores, is_chain = max(self._cores(), 1), len(pools) > 1
+        copies = self._copies_for(sum(gpus for _, gpus in pools))
         numbered = list(enumerate(items))
-        tasks = [
-            {"task": cloudpickle.dumps(numbered[some])}
-            for some in share_out(len(items), cores, can_grow=not self._private)
-        ]
-        most, now = min(self._workers or len(tasks), len(tasks)), min(cores, len(tasks))
-        size = (
-            {"size": now}
-            if self._private
-            else {"min_size": 1, "initial_size": now, "max_size": most}
-        )
+        # In a chain, a task's documents are all held at once, so it has as few items as can be.
+        shares = share_out(len(items), min(cores, copies or cores), is_chain or not self._private)
+        tasks = [{"task": cloudpickle.dumps(numbered[some])} for some in shares]
         with self._context(), self._watching():
-            results = ray.data.from_items(tasks, override_num_blocks=len(tasks)).map_batches(
-                ray_worker.PoolActor,
-                fn_constructor_args=(
-                    cloudpickle.dumps((make_worker, self._check)),
-                    uuid.uuid4().hex,
-                ),
-                compute=ray.data.ActorPoolStrategy(**size),
-                num_cpus=1,
-                num_gpus=gpus,
-                batch_size=1,  # A block is one row, and Ray wants a number when it gives GPUs.
-                batch_format="pyarrow",
-            )
+            results = ray.data.from_items(tasks, override_num_blocks=len(tasks))
+            for number, (make_worker, gpus) in enumerate(pools):
+                settings = cloudpickle.dumps((make_worker, self._check))
+                results = results.map_batches(
+                    ray_worker.PoolActor,
+                    fn_constructor_args=(settings, uuid.uuid4().hex, number == len(pools) - 1),
+                    num_gpus=gpus,
+                    batch_size=1,  # A block is one row, and Ray wants a number when it gives GPUs.
+                    batch_format="pyarrow",
+                    **self._scaling(pools, gpus, copies, len(tasks)),
+                )
             for block in results.iter_batches(
                 batch_size=None, batch_format="pyarrow", prefetch_batches=0
             ):
@@ -131,6 +117,40 @@ class RayExecutor:
             "workers": self._most_workers,
             "hosts": hosts,
         }
+
+    def _copies_for(self, gpus: float) -> int:
+        """How many workers that need so many GPUs there is room for now: at least 1, or 0 for none."""
+        if not gpus:
+            return 0
+        fit = int(ray.cluster_resources().get("GPU", 0) / gpus)
+        if not fit and self._private:
+            raise TokenloomError(
+                f"A step asks for {gpus:g} GPU, and Ray finds too few on this machine. "
+                "Use a cluster that has them, or give the step gpus: 0 to run on the CPU."
+            )
+        if not fit:
+            self._report.say("Waiting for GPUs: the request is posted to the cluster.")
+        return max(fit, 1)
+
+    def _scaling(
+        self, pools: Sequence[Pool], gpus: float, copies: int, tasks: int
+    ) -> dict[str, Any]:
+        """The options that say how many actors one of the `pools` has, and the CPUs of each.
+
+        In a chain, a GPU's actor takes no CPU, or the other pools could fill its node and starve it.
+        Those start with one actor and grow as they fall behind.
+        """
+        cores, most = max(self._cores(), 1), min(self._workers or tasks, tasks)
+        cpus, now = 1.0, min(cores, copies or cores, most)
+        if len(pools) > 1 and gpus:
+            cpus, now = 0, min(copies, most)
+        elif len(pools) > 1:
+            sharing = sum(not each for _, each in pools)
+            cpus, now = min(int(cores / sharing * 100) / 100, 1), 1
+            most = min(most, max(cores - sharing + 1, 1)) if self._private else most
+        is_fixed = self._private and (len(pools) == 1 or gpus > 0)
+        size = {"size": now} if is_fixed else {"min_size": 1, "initial_size": now, "max_size": most}
+        return {"num_cpus": cpus, "compute": ray.data.ActorPoolStrategy(**size)}
 
     def _cores(self) -> int:
         cores = int(ray.cluster_resources().get("CPU", 0))

@@ -4,9 +4,11 @@ import gc
 import os
 import socket
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import cloudpickle
+import pyarrow as pa
 import ray
 from ray.experimental import internal_kv
 
@@ -27,24 +29,29 @@ def check_node(check: Callable[[], None]) -> None:
 class PoolActor:
     """An actor of `RayExecutor.pool`, which Ray Data calls with one block at a time.
 
-    A block has a single row, holding some pickled items and their positions.
+    A block has a single row, holding some pickled items and their positions. Unless the pool
+    `is_last`, its results are the next pool's items.
     """
 
-    def __init__(self, settings: bytes, run: str) -> None:
+    def __init__(self, settings: bytes, run: str, is_last: bool) -> None:
         # An actor has one core; the reference tokenizer would start a thread for each it can see.
         os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
         gc.freeze()  # Or all that Ray imported is searched again and again while the rest loads.
-        self._settings, self._run = settings, run
+        self._settings, self._run, self._is_last = settings, run, is_last
         self._worker: Any = None
 
     def __call__(self, block: Any) -> Any:
         results = []
         for task in block["task"].to_pylist():
             for position, item in cloudpickle.loads(task):
-                results.append((position, call(lambda: self._attempt(position, item))))  # noqa: B023
+                attempt = partial(self._attempt, position, item)
+                results.append((position, item if isinstance(item, Failure) else call(attempt)))
                 if isinstance(results[-1][1], Failure):
                     break
-        return {"results": [cloudpickle.dumps(results).hex()]}
+        data = cloudpickle.dumps(results)
+        if self._is_last:
+            return {"results": [data.hex()]}
+        return pa.table({"task": pa.array([data], pa.large_binary())})
 
     def _attempt(self, position: int, item: Any) -> Any:
         """Work on one item. Ray Data would retry it for ever, so tries are counted in Ray's store."""

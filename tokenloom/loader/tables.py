@@ -1,8 +1,9 @@
-"""A stream as Arrow tables, and as the `datasets.Dataset` that `Stream.to_datasets` returns."""
+"""A stream as Arrow tables, which `Stream.to_datasets` and `Stream.to_ray` are made of."""
 
 import hashlib
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -19,7 +20,7 @@ from tokenloom.hashing import canonical_json
 from tokenloom.loader.windows import Windows
 from tokenloom.storage.location import Location
 
-_TABLE_TOKENS = 2**20
+_TABLE_TOKENS, _READER_TOKENS = 2**20, 2**23
 
 
 def to_datasets(stream: Stream, seq_len: int | None) -> Any:
@@ -31,7 +32,7 @@ def to_datasets(stream: Stream, seq_len: int | None) -> Any:
     name = hashlib.sha256(key).hexdigest()[:32]
     file = Location.of(datasets.config.HF_DATASETS_CACHE) / f"tokenloom/{name}/data.arrow"
     if not file.exists():
-        rest = tables(stream, seq_len)
+        rest = (table for read in _readers(stream, seq_len) for table in read())
         if (first := next(rest, None)) is None:
             return datasets.Dataset.from_dict({})
         with file.create() as out, pa.ipc.new_stream(out, first.schema) as writer:
@@ -40,18 +41,28 @@ def to_datasets(stream: Stream, seq_len: int | None) -> Any:
     return datasets.Dataset.from_file(file.url)
 
 
-def tables(stream: Stream, seq_len: int | None) -> Iterator[pa.Table]:
-    """The stream in stored order, a few megabytes at a time: its rows, or else its documents."""
+def to_ray(stream: Stream, seq_len: int | None) -> Any:
+    from tokenloom.executors.ray_data import dataset_of
+
+    return dataset_of(_readers(stream, seq_len))
+
+
+def _readers(stream: Stream, seq_len: int | None) -> list[Callable[[], Iterator[pa.Table]]]:
+    """Each reads a stretch of the stream, a few megabytes at a time: its rows, or else its documents."""
     shards = stream._shards
     if seq_len is not None or shards.manifest["seq_len"]:
-        return _rows(Windows(stream, seq_len))
-    return _tokenized(shards) if shards.manifest["tokenizer"] else _texts(shards)
+        windows = Windows(stream, seq_len)
+        count = max(_READER_TOKENS // windows.seq_len, 1)
+        everything = range(len(windows))
+        return [partial(_rows, windows, everything[n : n + count]) for n in everything[::count]]
+    read = _tokenized if shards.manifest["tokenizer"] else _texts
+    return [partial(read, shards, shard) for shard in range(len(shards.positions) - 1)]
 
 
-def _rows(windows: Windows) -> Iterator[pa.Table]:
+def _rows(windows: Windows, rows: range) -> Iterator[pa.Table]:
     count = max(_TABLE_TOKENS // windows.seq_len, 1)
-    for first in range(0, len(windows), count):
-        batch = windows.batch(np.arange(first, min(first + count, len(windows))))
+    for first in rows[::count]:
+        batch = windows.batch(np.arange(first, min(first + count, rows.stop)))
         yield pa.table(
             {
                 name: _lists(name, array.ravel(), np.full(len(array), array.shape[1]))
@@ -60,19 +71,18 @@ def _rows(windows: Windows) -> Iterator[pa.Table]:
         )
 
 
-def _tokenized(shards: Shards) -> Iterator[pa.Table]:
+def _tokenized(shards: Shards, shard: int) -> Iterator[pa.Table]:
     """A row for each document of a stream without rows, in which documents lie end to end."""
-    for shard in range(len(shards.positions) - 1):
-        entries = shards.entries(shard)
-        starts, lengths = to_numpy(entries["position"]), to_numpy(entries["length"])
-        cuts = np.flatnonzero(np.diff(starts // _TABLE_TOKENS, prepend=-1, append=-1))
-        for first, stop in itertools.pairwise(cuts.tolist()):
-            start, own = int(starts[first]), lengths[first:stop]
-            arrays = {n: shards.read(n, start, start + int(own.sum())) for n in shards.widths}
-            if shards.manifest.get("pairs"):
-                yield pair_table(arrays, own)
-            else:
-                yield pa.table({n: _lists(n, array, own) for n, array in _labelled(arrays).items()})
+    entries = shards.entries(shard)
+    starts, lengths = to_numpy(entries["position"]), to_numpy(entries["length"])
+    cuts = np.flatnonzero(np.diff(starts // _TABLE_TOKENS, prepend=-1, append=-1))
+    for first, stop in itertools.pairwise(cuts.tolist()):
+        start, own = int(starts[first]), lengths[first:stop]
+        arrays = {n: shards.read(n, start, start + int(own.sum())) for n in shards.widths}
+        if shards.manifest.get("pairs"):
+            yield pair_table(arrays, own)
+        else:
+            yield pa.table({n: _lists(n, array, own) for n, array in _labelled(arrays).items()})
 
 
 def _labelled(arrays: Mapping[str, Array]) -> dict[str, Array]:
@@ -82,10 +92,9 @@ def _labelled(arrays: Mapping[str, Array]) -> dict[str, Array]:
     return {"input_ids": ids, "labels": labels, **others}
 
 
-def _texts(shards: Shards) -> Iterator[pa.Table]:
-    for shard in range(len(shards.positions) - 1):
-        with shards.table_file(shard) as file:
-            yield from map(file.read_row_group, range(file.num_row_groups))
+def _texts(shards: Shards, shard: int) -> Iterator[pa.Table]:
+    with shards.table_file(shard) as file:
+        yield from map(file.read_row_group, range(file.num_row_groups))
 
 
 def _lists(name: str, values: Array, lengths: Ints) -> pa.ListArray:

@@ -26,7 +26,7 @@ from tokenloom.dataset.manifest import (
 from tokenloom.errors import JobError, TokenloomError
 from tokenloom.executors.shared import Engines
 from tokenloom.pipeline.identity import ELSEWHERE, differences, has_same_sizes, places_of
-from tokenloom.pipeline.plan import WORK_FOLDER, Plan
+from tokenloom.pipeline.plan import DATA_FOLDER, WORK_FOLDER, Plan
 from tokenloom.pipeline.store import RUNS, STORED
 from tokenloom.pipeline.vanished import vanished
 from tokenloom.progress import Reporter
@@ -213,6 +213,7 @@ class Output:
             names = [name for name in self._plan.store.files() if name.endswith(".part")]
             self._staging.confirm()
             self.folder.remove(f"{WORK_FOLDER}/{name}" for name in names)
+        (self.folder / DATA_FOLDER).remove_tree()  # Also what a killed run has left.
         self.clear_scratch()
         self.folder.remove([_JOURNAL])
 

@@ -22,6 +22,8 @@ from tokenloom.storage.location import Location
 from tokenloom.tokenizers.spec import TokenizerSpec
 
 WORK_FOLDER = ".parts"
+DATA_FOLDER = f"{WORK_FOLDER}/data"
+"""Where a run keeps the `data` of its sources while it lasts."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Compiles a job into a plan: checks it whole, lists its inputs and fuses its steps. Writes nothing."""
+"""Compiles a job into a plan: checks it whole, lists its inputs and fuses its steps."""
 
 import uuid
 from dataclasses import asdict, replace
@@ -17,6 +17,7 @@ from tokenloom.parts.kept import Keep
 from tokenloom.pipeline import operators
 from tokenloom.pipeline.chats import chat_columns, fields_of, fitted_to_template, following_chats
 from tokenloom.pipeline.columns import check_scores, noting_scores
+from tokenloom.pipeline.data import plan_data
 from tokenloom.pipeline.fuse import fuse
 from tokenloom.pipeline.operators import Operator
 from tokenloom.pipeline.plan import WORK_FOLDER, Plan, Round, SourcePlan
@@ -43,8 +44,13 @@ _LARGE = 2**28
 """The bytes of input from which compiled readers are used. On less, numba loads for longer than it saves."""
 
 
-def make_plan(job: Job, limit: int | None, report: Reporter) -> Plan:
-    """`limit` makes it a trial on each source's first records."""
+def make_plan(
+    job: Job, limit: int | None, report: Reporter, for_data: Location | None = None
+) -> Plan:
+    """`limit` makes it a trial on each source's first records.
+
+    Nothing is written, except that a source's `data` is stored in the folder `for_data`.
+    """
     if limit is not None and limit < 1:
         raise JobError("limit: must be at least 1.")
     output, store = _places(job)
@@ -60,9 +66,11 @@ def make_plan(job: Job, limit: int | None, report: Reporter) -> Plan:
         with at_key(f"sources.{source.name}.{key}"):
             fields.append(fields_of(source, chain))
     inputs = [
-        _inputs(source, of_source, job, limit, output, report)
+        _inputs(source, of_source, job, limit, output, for_data, report)
         for source, of_source in zip(job.sources, fields, strict=True)
     ]
+    # The job is sent to workers, and its data must not go along.
+    job.sources = [source.model_copy(update={"data": None}) for source in job.sources]
     with at_key("decontaminate"):
         benchmarks = [Benchmark.plan(config, output) for config in job.decontaminate]
 
@@ -192,10 +200,14 @@ def _inputs(
     job: Job,
     limit: int | None,
     output: Location,
+    for_data: Location | None,
     report: Reporter,
 ) -> Inputs:
     with at_key(f"sources.{source.name}.text"):
         request = fields.request(job.tuning.block_bytes, source.format)
+    if source.data is not None:
+        with at_key(f"sources.{source.name}.data"):
+            return plan_data(source.data, request, job.tuning, limit, for_data)
     with at_key(f"sources.{source.name}.{'path' if source.use is None else 'use'}"):
         inputs = plan_inputs(source, request, job.tuning, limit, output)
     if skipped := inputs.listing.skipped:

@@ -11,6 +11,7 @@ from tokenloom.executors.choose import EngineChoice
 from tokenloom.executors.shared import Engines
 from tokenloom.pipeline.build import build
 from tokenloom.pipeline.commit import check_expectation, commit
+from tokenloom.pipeline.data import data_folder
 from tokenloom.pipeline.output import Output, claim
 from tokenloom.pipeline.plan import Plan
 from tokenloom.pipeline.planner import make_plan
@@ -73,8 +74,8 @@ def run(
     report, choice = Reporter(quiet), EngineChoice(engine, workers, address, verbose)
     config = load_job(job, overrides)
     config.output = config.output if output is None else os.fspath(output)
-    with user_imports():
-        plan = make_plan(config, limit, report)
+    with user_imports(), data_folder(config) as for_data:
+        plan = make_plan(config, limit, report, for_data)
         found = Output(plan, overwrite)
         if found.manifest and found.is_finished:
             check_expectation(plan, found.manifest)

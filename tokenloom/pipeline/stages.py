@@ -17,6 +17,7 @@ from tokenloom.parts.part import Summary
 from tokenloom.pipeline.cache_index import cache_files
 from tokenloom.pipeline.columns import check_needed, never_filled
 from tokenloom.pipeline.plan import Plan, SourcePlan, Stage
+from tokenloom.pipeline.pools import run_tasks
 from tokenloom.pipeline.reuse import Reuse
 from tokenloom.pipeline.skipped import Ceiling
 from tokenloom.pipeline.worker import Outcome, StageWorker, Task
@@ -185,28 +186,25 @@ class StageRunner:
     def _run_tasks(
         self, tasks: dict[tuple[_SourceRun, int], Task]
     ) -> Iterator[tuple[tuple[_SourceRun, int], Outcome]]:
-        """Stages that need different numbers of GPUs get a pool of workers each."""
         units = Counter(run for run, _ in tasks)
         # A trial or a quota stops at a record, so how many bytes it reads is not known.
         sizes = {
             (run, unit): 0 if task.unit.limit or (task.stop and units[run] < 2) else task.unit.size
             for (run, unit), task in tasks.items()
         }
-        stages, gpus = {}, {}
+        stages, keys = {}, list(tasks)
         for run in units:
             stage = run.source.stages[run.stage]
             stages[run.number] = run.source.fields, run.source.inputs.request, stage
-            gpus[run] = stage.gpus
         skip, executor = self.plan.job.on_error.kind == "skip", self.repartition.executor
         worker = partial(self.worker, stages, self.context, skip, self.plan.store)
         number = max(run.stage for run in units)
         name = f"encode, stage {number + 1}" if len(self.plan.rounds) > 1 else "encode"
         with self.repartition.report.progress(name, sum(sizes.values())) as advance:
-            for needed in sorted(set(gpus.values())):
-                keys = [(run, unit) for run, unit in tasks if gpus[run] == needed]
-                for n, outcome in executor.pool(worker, [tasks[key] for key in keys], needed):
-                    yield keys[n], outcome
-                    advance(sizes[keys[n]])
+            stored, scratch = self.reuse.before, self.plan.scratch / "parcels"
+            for n, outcome in run_tasks(executor, worker, list(tasks.values()), stored, scratch):
+                yield keys[n], outcome
+                advance(sizes[keys[n]])
 
 
 def _counts(source: SourcePlan, summaries: list[Summary]) -> SourceCounts:

@@ -16,6 +16,7 @@ from tokenloom.parts.samples import Sampler
 from tokenloom.parts.scores import ScoreWriter
 from tokenloom.pipeline.cache import CacheCounts, Compute, UnitCache
 from tokenloom.pipeline.cache_index import CacheFiles
+from tokenloom.pipeline.parcels import Parcel
 from tokenloom.pipeline.plan import Stage
 from tokenloom.pipeline.recheck import Recheck
 from tokenloom.readers.base import Request
@@ -32,6 +33,8 @@ from tokenloom.storage.segments import Segment
 INPUT = "the input"
 """In the recipe that a part records, the version of its unit."""
 _BLOCKS_PER_CHUNK = 32
+Stages = Mapping[int, tuple[Fields, Request, Stage]]
+"""For each source that takes part, what to read of it and the stage that it is in."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +54,8 @@ class Task:
     cached: CacheFiles
     lacks_records: bool = False
     """Whether records timed out in the stage before, so that no older part agrees with `blocks`."""
+    parcel: Parcel | None = None
+    """Its documents as the pool before left them, if the stage is run by several."""
 
     def __str__(self) -> str:
         return str(self.unit)
@@ -76,14 +81,13 @@ class Outcome:
 class StageWorker:
     """Lives as long as its stage, so that each step is set up once in each process."""
 
-    stages: Mapping[int, tuple[Fields, Request, Stage]]
-    """For each source that takes part, what to read of it and the stage that it is in."""
+    stages: Stages
     context: Context
     skip: bool
     """Whether bad records are skipped."""
     store: Location
     _chains: dict[int, Chain] = field(default_factory=dict, init=False)
-    _recheck: Recheck = field(default_factory=Recheck, init=False)
+    recheck: Recheck = field(default_factory=Recheck, init=False)
 
     def __call__(self, task: Task) -> Outcome:
         stop, location = task.stop, self.store / task.part()
@@ -99,7 +103,7 @@ class StageWorker:
             except TokenloomError:
                 if not stop or stop.is_exact:  # Past the quota, nothing is an error.
                     raise
-        return Outcome(summary, cache=cache.counts, varying=frozenset(self._recheck.varying))
+        return Outcome(summary, cache=cache.counts, varying=frozenset(self.recheck.varying))
 
     def _write(self, task: Task, location: Location, cache: UnitCache) -> Summary:
         (_, request, stage), sampler = self.stages[task.source], Sampler()
@@ -122,7 +126,7 @@ class StageWorker:
 
         def call(step: FunctionStep, documents: Documents, compute: Compute) -> Batch:
             # Inside the cache, so that no document that it has is ever computed again.
-            checked = partial(self._recheck, step, compute)
+            checked = partial(self.compute, step, compute)
             is_cached = step.definition.is_cached
             return cache(step, documents, checked) if is_cached else checked(documents)
 
@@ -130,6 +134,8 @@ class StageWorker:
             documents.ledger.call = call
             return self._chains[task.source](documents)
 
+        if task.parcel is not None:
+            return map(run, task.parcel)
         if task.blocks is not None:
             stored = (
                 load_block(b, task.unit, request, self.skip) for b in read_blocks(task.blocks)
@@ -139,6 +145,10 @@ class StageWorker:
         if task.stop:
             return until_full(blocks, lambda block: run(Documents.of(block, self.skip)), task.stop)
         return (run(Documents.of(block, self.skip)) for block in blocks)
+
+    def compute(self, step: FunctionStep, compute: Compute, documents: Documents) -> Batch:
+        """A step's results for documents that no cache has."""
+        return self.recheck(step, compute, documents)
 
     def _existing(self, location: Location) -> Summary | None:
         try:

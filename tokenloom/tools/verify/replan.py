@@ -62,6 +62,11 @@ def recorded_job(
         if source.name not in data.manifest["sources"]:
             choices = suggest(source.name, data.manifest["sources"])
             raise JobError(f'sources: {data.path} has none named "{source.name}". {choices}')
+        if source.data is not None:
+            raise JobError(
+                f"sources.{source.name}: its records were given from Python as data, so they cannot "
+                "be read again. Leave out --sources, which still checks every file."
+            )
     for top, value in (("sources", {s.name: s for s in job.sources}), ("steps", job.steps)):
         for key, what in _gaps(jsonable(value), top):
             raise JobError(f"{key}: this was {what}. Give it with --set {key}=...")
