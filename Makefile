@@ -71,8 +71,13 @@ wheel: $(DEVELOPING)
 	.venv-peers/bin/pip install --quiet -r $<
 	touch $@
 
+$(VENV)/.neural: | $(DEVELOPING)
+	$(BIN)/hf download --quiet distilbert/distilbert-base-uncased-finetuned-sst-2-english \
+		config.json model.safetensors tokenizer_config.json vocab.txt
+	touch $@
+
 # Each is a script in bench/. `make bench` runs them all, and `make bench-slope` one.
-ON_CORPUS := main_job loop slope engines commands estimate near leaks chats loader packing backends scale
+ON_CORPUS := main_job loop quality slope engines commands estimate near leaks chats loader packing backends scale
 ON_PAGES := web_filters web_job
 BENCHES := $(ON_CORPUS) code_rules memory_text memory_tables $(ON_PAGES)
 WITH_PEERS := $(addprefix bench-,main_job near $(ON_PAGES))
@@ -83,6 +88,7 @@ bench: $(addprefix bench-,$(BENCHES))
 $(addprefix bench-,$(ON_CORPUS)): INPUT = $(CORPUS)
 $(addprefix bench-,$(ON_PAGES)): INPUT = $(PAGES)
 bench-code_rules: INPUT = $(CORPUS)/*.jsonl
+bench-quality: $(VENV)/.neural
 $(WITH_PEERS): PEERS = --peers .venv-peers/bin/python
 $(WITH_PEERS): .venv-peers/.installed
 

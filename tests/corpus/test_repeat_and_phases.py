@@ -1,6 +1,7 @@
 """`repeat`, `phases`, and streams by split and by column."""
 
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -188,3 +189,16 @@ def test_a_value_that_cannot_name_a_folder_is_a_bad_record_and_streams_are_limit
     monkeypatch.setattr(streams, "MOST_STREAMS", 1)
     with pytest.raises(TokenloomError, match="Name a column with fewer values"):
         build(file, on_error={"max_share": 1}, **keys)
+
+
+def test_another_job_and_the_exports_lose_nothing_of_the_phases(capsys):
+    sources = [source("web", ROWS), source("own", OTHERS)]
+    keys = {"phases": [phase("a", "1 kB"), phase("b", "2 kB")], "streams": "per_source"}
+    data = build_both_ways(sources, tokenizer=None, export="text", **keys)
+    texts = {name: [each.text for each in data[name].documents] for name in data}
+    exported = Path("out/export/text/train/web.bin").read_text().split("\0")[:-1]
+    assert exported == texts["train/a/web"] + texts["train/b/web"]
+    again = build("out", "again", {"hub_split": "train/b"})
+    assert sorted(stored(again)) == sorted(texts["train/b/web"] + texts["train/b/own"])
+    build("web.jsonl", "tokens", phases=[phase("a", 99), phase("b", 99)], export="bin")
+    assert "phases a, b" in capsys.readouterr().err

@@ -82,6 +82,20 @@ JOBS = {
         "sources": [a(messages="messages"), a(name="c", prompt="url", completion="text")],
     },
     "rng": {"sources": [a(steps=[{"filter": coin}])]},
+    "rank": {
+        "sources": [a()],
+        "steps": [
+            {"use": "rank", "by": "n", "within": "url", "weigh": "bytes"},
+            {"use": "condition", "keep": "percentile >= 0.5"},
+        ],
+    },
+    "cap": step("cap", per="domain", most=9),
+    "repeat": step("repeat", by="n", times={30: 0.5, 90: 2.5}),
+    "phases": {
+        "sources": [a(steps=[{"use": "repeat", "by": "n", "times": {90: 3}}]), b()],
+        "phases": [{"name": name, "budget": 60000} for name in ("stable", "anneal")],
+    },
+    "stream_by_column": {"sources": [a(stream="{n}", quota="5 documents")]},
     "sample": step("sample", share=0.5),
     "length": step("length", min_words=20, max_lines=8),
     "condition": step("condition", keep="n >= 30"),

@@ -27,9 +27,9 @@ def narrow_outputs(
     output. Raises rather than read from an unfinished dataset, or from one of tokens.
     """
     files, taken = {f.location.url: f for f in found}, {f.location.url for f in data}
-    # A stream's folder is one or two below its dataset, which may be above `path`.
+    # A stream's folder is up to three below its dataset, which may be above `path`.
     streams = {shard[1] for url in taken if (shard := _SHARD.fullmatch(url))}
-    above = {stream.rsplit("/", depth)[0] for stream in streams for depth in (1, 2)}
+    above = {stream.rsplit("/", depth)[0] for stream in streams for depth in (1, 2, 3)}
     above = {url for url in above if not url.endswith((":", ":/"))}  # Nothing is above a bucket.
     for url in sorted({path.url, *above}):
         folder, prefix = replace(path, url=url), f"{url}/"
@@ -78,11 +78,11 @@ def _is_unfinished(folder: Location, path: Location, files: dict[str, InputFile]
 def _shards(
     folder: Location, manifest: dict[str, Any], split: str | None, files: dict[str, InputFile]
 ) -> list[InputFile]:
-    """The shards of a split, or of one of its streams if `split` is `SPLIT/NAME`."""
+    """The shards of a split, or of the streams in one of its folders if `split` is `SPLIT/NAME`."""
     streams, shards = manifest["streams"], []
-    if split not in streams:
+    if not any(f"{name}/".startswith(f"{split}/") for name in streams):
         split = choose_split(f"{folder}", sorted({n.partition("/")[0] for n in streams}), split)
-    for stream in (name for name in streams if split in (name, name.partition("/")[0])):
+    for stream in (name for name in streams if f"{name}/".startswith(f"{split}/")):
         for name in (f"{shard['name']}.parquet" for shard in streams[stream]["shards"]):
             file = files.get((folder / name).url)
             if not file or file.size != manifest["files"][name]["size"]:

@@ -116,3 +116,15 @@ def test_a_missing_model_or_label_is_refused_before_any_work(step, message):
     with pytest.raises(JobError, match=message):
         columns(TEXTS, **step)
     assert not Path("out").exists()
+
+
+def test_a_fasttext_model_on_the_hub_is_found_by_its_file_or_as_the_only_one(monkeypatch):
+    cached = Path("hub/models--owner--quality")
+    (snapshot := cached / "snapshots" / ("a" * 40)).mkdir(parents=True)
+    (cached / "refs").mkdir()
+    (cached / "refs/main").write_text("a" * 40)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(Path("hub").absolute()))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    expected = columns(TEXTS, model=quality_model(str(snapshot / "model.bin")), label="like")
+    for model in ("hf://owner/quality/model.bin", "owner/quality", f"owner/quality@{'a' * 40}"):
+        assert columns(TEXTS, model=model, label="like") == expected

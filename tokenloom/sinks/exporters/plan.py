@@ -75,6 +75,11 @@ class PlannedExport:
             sizes = {name: file["size"] for name, file in files.items()}
             for line in self.exporter.trainer_settings(data, str(folder), sizes):
                 report.say(line)
+            if len(phases := [each["name"] for each in data.manifest["job"].get("phases", ())]) > 1:
+                report.say(
+                    f"Train holds the phases {', '.join(phases)}. To train on them in turn, give the "
+                    "trainer the files of one at a time."
+                )
 
 
 def _write_tasks(

@@ -39,16 +39,18 @@ class Text(Format):
                 _check_documents(batch)
 
     def tasks(self, data: Dataset) -> list[str]:
-        return list(data)
+        """A source may be in several streams of a split, such as its phases."""
+        return list(dict.fromkeys(map(split_of, data)))
 
     def write_task(self, data: Dataset, task: str, folder: SummedFolder) -> None:
         with ExitStack() as stack:
             files = {}
-            for batch in _batches(data, task):
+            streams = (stream for stream in data if split_of(stream) == task)
+            for batch in (batch for stream in streams for batch in _batches(data, stream)):
                 sources = one_chunk(batch.table["source"]).dictionary_encode()
                 cuts = offsets_of(batch.lengths)
                 for number, documents in groups_of(to_numpy(sources.indices)):
-                    name = f"{self.name(split_of(task))}/{sources.dictionary[number].as_py()}.bin"
+                    name = f"{self.name(task)}/{sources.dictionary[number].as_py()}.bin"
                     if name not in files:
                         files[name] = stack.enter_context(folder.create(name))
                     runs = map(slice, cuts[documents].tolist(), cuts[documents + 1].tolist())
