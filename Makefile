@@ -38,15 +38,15 @@ demo: $(INSTALLED)
 	$(BIN)/tokenloom verify out/demo
 
 test: MARKED = not slow
-test: DIST = worksteal
+test: DIST = -n 2 --dist worksteal
 test-slow: MARKED = slow
-# A file's tests stay on one worker, so that they share a cluster.
-test-slow: DIST = loadfile
+# A file's tests stay on one worker, so that they share a cluster. They often wait, so there are three.
+test-slow: DIST = -n 3 --dist loadfile
 test-slow: $(MOSAIC)
 
 test test-slow: $(DEVELOPING)
 	$(BIN)/python tests/download.py
-	$(ISOLATED) $(BIN)/pytest -n 2 --dist $(DIST) -m '$(MARKED)' $(ARGS)
+	$(ISOLATED) $(BIN)/pytest $(DIST) -m '$(MARKED)' $(ARGS)
 
 test-unicode:
 	TOKENLOOM_TEST_EVERY_CODE_POINT=1 $(MAKE) test ARGS='-k several_contexts --timeout 3600'

@@ -119,7 +119,8 @@ def _running_totals(groups: list[tuple[bytes, bytes]], inside: Iterable[_Ends]) 
 def _sortable_rows(
     table: pa.Table, order: Callable[[pa.Table], list[Array]], weigh_bytes: bool
 ) -> pa.Table:
-    table = rows_of(table, column(table, TAKES_PART) > 0)
+    if not (takes_part := column(table, TAKES_PART) > 0).all():
+        table = rows_of(table, takes_part)
     words = [*(column(table, n) for n in GROUP), *order(table), *(column(table, n) for n in TIES)]
     # The column `bytes` counts one more for each document.
     weights = column(table, "bytes") - 1 if weigh_bytes else np.ones(len(table), np.int8)

@@ -55,7 +55,7 @@ def orders_of(table: pa.Table) -> Array:
 def sort(tables: list[Producer], corpus: Corpus) -> list[SortedRun]:
     """All the rows in the order of their `order`, which no two of them share."""
     repartition = corpus.repartition
-    groups = by_order(tables, orders_of, repartition.task_bytes / 2, repartition, "order")
+    groups = by_order(tables, orders_of, repartition.task_bytes / 4, repartition, "order")
     sorting = (lazily(_sort, table, repartition.scratch / "sorted" / str(n)) for n, table in groups)
     runs = list(filter(None, corpus.run("sorting", sorting)))
     repartition.discard("order")

@@ -20,6 +20,8 @@ CHAT_FIELDS = ("messages", "conversations", "conversation", "chat")
 """The usual names of the field that holds a chat."""
 NOTES = "the notes"
 """A column with a list of notes, or None, for each document. They are counted as steps' notes are."""
+_KINDS: dict[type, str] = {dict: "an object", list: "an array", bool: "true or false"}
+_KINDS |= {str: "a string", int: "a number", float: "a number", type(None): "null"}
 _QUESTIONS, _DETAILS = ("instruction", "question", "query", "problem"), ("input", "context")
 _ANSWERS = ("output", "response", "answer", "solution", "completion")
 
@@ -198,9 +200,7 @@ def taker(rows: Ints) -> Callable[[Column], Any]:
 
 def kind_of(value: Any) -> str:
     """A value's JSON type as a phrase for messages, such as "an object"."""
-    kinds = {dict: "an object", list: "an array", bool: "true or false", str: "a string"}
-    kinds |= {int: "a number", float: "a number", type(None): "null"}
-    return kinds.get(type(value), f"a {type(value).__name__}")
+    return _KINDS.get(type(value)) or f"a {type(value).__name__}"
 
 
 def advice_on_chats(fields: Sequence[str]) -> str | None:
