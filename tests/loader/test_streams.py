@@ -101,3 +101,11 @@ def test_a_dataloaders_workers_keep_the_order_and_the_streams(data):
 def test_a_wrong_choice_of_streams_is_refused(data, stream, message):
     with pytest.raises(JobError, match=message):
         tokenloom.Loader(data, stream, batch_size=1)
+
+
+def test_none_reads_the_default_stream_and_stays_none_in_the_state(data):
+    batches = list(tokenloom.Loader(data, None, batch_size=4))
+    assert places(batches) == places(tokenloom.Loader(data, "train/a", batch_size=4))
+    assert batches[0].state["stream"] is None
+    resumed = tokenloom.Loader(data, None, batch_size=4, state=batches[0].state)
+    assert places(resumed) == places(batches[1:])

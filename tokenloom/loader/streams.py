@@ -26,10 +26,13 @@ Choice = str | Mapping[str, float] | Sequence[str | Mapping[str, float]]
 class Streams:
     """The chosen streams, with the methods of one stream's `Windows` and of its `Order`."""
 
-    def __init__(self, data: Dataset, choice: Choice, seq_len: int | None, seed: int) -> None:
-        self.choice = _checked(choice)
+    def __init__(
+        self, data: Dataset, choice: Choice | None, seq_len: int | None, seed: int
+    ) -> None:
+        self.choice = None if choice is None else _checked(choice)
         """In one form, as a state records it."""
-        turns = self.choice if isinstance(self.choice, list) else [self.choice]
+        chosen = data.stream().name if self.choice is None else self.choice
+        turns = chosen if isinstance(chosen, list) else [chosen]
         weights = [{turn: 1.0} if isinstance(turn, str) else turn for turn in turns]
         self._names = list(dict.fromkeys(name for each in weights for name in each))
         self._windows = [Windows(data.stream(name), seq_len) for name in self._names]
