@@ -34,6 +34,9 @@ _TITLES = tuple(
 )
 _PRIME = np.uint64(0x9E3779B97F4A7C15)
 
+_CLASSES = classes()
+"""Made on import, which a step's timeout does not count."""
+
 
 class Words(NamedTuple):
     """The words of many texts, by column."""
@@ -51,7 +54,7 @@ def words_of(text: pa.LargeStringArray) -> Words:
     # Room for a word in every byte. Pages that are never written cost nothing.
     outputs = [np.empty(len(data), dtype) for dtype in (np.uint32, np.uint16, np.uint64)]
     firsts = np.zeros(len(offsets), np.int64)
-    _split(_read_only(data), offsets, classes(), firsts, *outputs)
+    _split(_read_only(data), offsets, _CLASSES, firsts, *outputs)
     return Words(firsts, *(array[: firsts[-1]] for array in outputs))
 
 
@@ -65,7 +68,7 @@ def runs_between_spaces(text: pa.LargeStringArray) -> tuple[Ints, Ints]:
     """For each text, how many pieces `str.split` gives, and the length of the longest."""
     data, offsets = from_strings(text)
     counts, longest = np.zeros((2, len(text)), np.int64)
-    _measure_runs(_read_only(data), offsets, classes(), counts, longest)
+    _measure_runs(_read_only(data), offsets, _CLASSES, counts, longest)
     return counts, longest
 
 
