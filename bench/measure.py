@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import json
 import os
 import platform
 import re
@@ -14,11 +15,18 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import psutil
 
 TOKENLOOM = [sys.executable, "-m", "tokenloom"]
 _SAMPLE_SECONDS = 0.25
+# The inline engine is one worker. The kernel's high-water mark misses no brief peak, as samples do.
+_INLINE = """
+import json, pathlib, sys, tokenloom
+tokenloom.run(json.loads(sys.argv[1]), output=sys.argv[2], engine="inline", quiet=True)
+print(pathlib.Path("/proc/self/status").read_text())
+"""
 
 
 @dataclass(frozen=True)
@@ -53,6 +61,12 @@ def measure(command: Sequence[str | Path], out: Path) -> Result:
         if process.returncode:
             sys.exit(f"{command} failed:\n{stderr.read()[-3000:]}")
         return Result(seconds, memory, driver_memory, stdout.read())
+
+
+def one_worker(job: dict[str, Any], out: Path) -> tuple[float, int]:
+    """The seconds that a job takes in one process, and that process's peak resident bytes."""
+    result = measure([sys.executable, "-c", _INLINE, json.dumps(job), out], out)
+    return result.seconds, 1024 * int(re.findall(r"VmHWM:\s*(\d+)", result.output)[0])
 
 
 def command_line(

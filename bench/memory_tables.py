@@ -1,9 +1,7 @@
 """One worker's peak memory with wide kept columns and with identical documents, at two sizes."""
 
 import argparse
-import json
 import random
-import re
 import shutil
 import sys
 from collections.abc import Callable
@@ -12,17 +10,11 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from measure import launch, machine, measure, print_table
+from measure import launch, machine, one_worker, print_table
 
 WIDE_BYTES, COPIES = 768 * 10**6, 10**7
 WIDTH = 2**16
 """The bytes in each document's wide column."""
-# The inline engine is one worker. The kernel's high-water mark misses no brief peak, as samples do.
-RUN = """
-import json, pathlib, sys, tokenloom
-tokenloom.run(json.loads(sys.argv[1]), output=sys.argv[2], engine="inline", quiet=True)
-print(pathlib.Path("/proc/self/status").read_text())
-"""
 
 
 def wide(scale: float, folder: Path, words: int = 3) -> Path:
@@ -89,10 +81,9 @@ def run(case: str, scale: float, folder: Path) -> list[str]:
     source = {"name": "main", "path": str(write(scale, folder)), **keys.get("source", {})}
     job = {"tokenizer": "bytes", "sources": [source]}
     job |= {key: value for key, value in keys.items() if key != "source"}
-    result = measure([sys.executable, "-c", RUN, json.dumps(job), folder / "out"], folder / "out")
+    seconds, resident = one_worker(job, folder / "out")
     shutil.rmtree(folder)
-    resident = 1024 * int(re.findall(r"VmHWM:\s*(\d+)", result.output)[0])
-    cells = [f"{resident / 1e9:.2f} GB", f"{result.seconds:.0f}"]
+    cells = [f"{resident / 1e9:.2f} GB", f"{seconds:.0f}"]
     print(case, f"at {scale:g}:", *cells, "s", file=sys.stderr, flush=True)
     return cells
 

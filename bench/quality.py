@@ -3,7 +3,6 @@
 import itertools
 import json
 import random
-import re
 import statistics
 import sys
 import time
@@ -11,19 +10,22 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from measure import TOKENLOOM, command_line, launch, machine, measure, print_table, resized
+from measure import (
+    TOKENLOOM,
+    command_line,
+    launch,
+    machine,
+    measure,
+    one_worker,
+    print_table,
+    resized,
+)
 
 from tokenloom.steps.builtin.classify import Classify
 from tokenloom.steps.classifiers.fasttext_file import Header, dictionary_of, model_bytes
 
 NEURAL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 RANKED = (3_000_000, 30_000_000)
-# The inline engine is one worker. The kernel's high-water mark misses no brief peak, as samples do.
-INLINE = """
-import json, pathlib, sys, tokenloom
-tokenloom.run(json.loads(sys.argv[1]), output=sys.argv[2], engine="inline", quiet=True)
-print(pathlib.Path("/proc/self/status").read_text())
-"""
 
 
 def texts_in(folder: Path) -> list[str]:
@@ -191,19 +193,11 @@ def ranking(scratch: Path) -> None:
             "tokenizer": "bytes",
             "sources": [{"name": "main", "path": str(scratch / "in.jsonl")}],
         }
-        command = [
-            sys.executable,
-            "-c",
-            INLINE,
-            json.dumps(job | {"steps": steps}),
-            scratch / "out",
-        ]
-        result = measure(command, scratch / "out")
-        peak = 1024 * int(re.findall(r"VmHWM:\s*(\d+)", result.output)[0])
+        seconds, peak = one_worker(job | {"steps": steps}, scratch / "out")
         kept = json.loads((scratch / "out/manifest.json").read_text())["sources"]["main"]["kept"]
         assert kept == count // 10, f"{kept:,} were kept"
-        first = first or result.seconds
-        cells = f"{result.seconds:.0f}", f"{result.seconds / first:.1f}×", f"{peak / 1e9:.2f} GB"
+        first = first or seconds
+        cells = f"{seconds:.0f}", f"{seconds / first:.1f}×", f"{peak / 1e9:.2f} GB"
         rows.append([f"{count:,}", *cells])
     print_table(["documents", "seconds", "ratio", "peak memory"], rows)
 

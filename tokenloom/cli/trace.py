@@ -81,11 +81,15 @@ def trace(
             for each_rank in (range(world_size) if rank is None else [rank])
             for place in zip(*streams.located(schedule.rows(step, each_rank)), strict=True)
         ]
+    opened = {
+        name: (Windows(data[name], seq_len), View(data, data[name], not brief))
+        for name in dict.fromkeys(name for _, name, _ in rows)
+    }
     for heading, name, number in rows:
-        windows = Windows(data[name], seq_len)
+        windows, view = opened[name]
         _check("--row", number, len(windows), name, "row")
         print(f"== {heading}{name}, row {number:,} of {len(windows):,}")
-        _print(View(data, data[name], not brief).row(number, windows.seq_len))
+        _print(view.row(number, windows.seq_len))
     return None
 
 

@@ -14,7 +14,7 @@ from tokenloom.config.values import ColumnName, Config, listed
 from tokenloom.corpus import ranking
 from tokenloom.corpus.losses import Losses
 from tokenloom.corpus.tables import Corpus, column
-from tokenloom.corpus.verdicts import Barrier
+from tokenloom.corpus.verdicts import Barrier, as_verdicts
 from tokenloom.executors.repartition import Producer, lazily
 from tokenloom.readers.base import Column, as_list
 from tokenloom.steps.documents import Documents
@@ -86,7 +86,7 @@ def _highest_first(table: pa.Table) -> list[Array]:
 
 def _verdicts(places: pa.Table, most: int) -> pa.Table:
     """Only the documents to drop get one."""
-    return ranking.as_verdicts(rows_of(places, column(places, "before") >= most))
+    return as_verdicts(rows_of(places, column(places, "before") >= most))
 
 
 class _DropOverCap(Step):

@@ -26,7 +26,7 @@ from tokenloom.corpus.tables import (
     content_key,
     dropping,
 )
-from tokenloom.corpus.verdicts import TIES, Barrier
+from tokenloom.corpus.verdicts import TIES, Barrier, as_verdicts
 from tokenloom.errors import JobError
 from tokenloom.executors.repartition import Producer
 from tokenloom.steps.documents import Documents
@@ -142,8 +142,7 @@ def plan_dedup(config: DedupConfig, job: Job, is_top_level: bool) -> list[Barrie
 def _verdicts(table: pa.Table) -> pa.Table:
     """A document that has no copy gets no verdict."""
     table = rows_of(table, column(table, CLUSTER_SIZE) > 1)
-    index = np.zeros(len(table), np.int8)
-    return with_columns(table.select(["ordinal", "reason", CLUSTER_SIZE]), index=index)
+    return as_verdicts(table, **{name: column(table, name) for name in ("reason", CLUSTER_SIZE)})
 
 
 class _DropDuplicates(Step):

@@ -14,7 +14,7 @@ from tokenloom.config.values import ColumnName, Config, listed_or_none
 from tokenloom.corpus import ranking
 from tokenloom.corpus.losses import Losses
 from tokenloom.corpus.tables import Corpus, column
-from tokenloom.corpus.verdicts import Barrier
+from tokenloom.corpus.verdicts import Barrier, as_verdicts
 from tokenloom.executors.repartition import Producer, lazily
 from tokenloom.hashing import fingerprint
 from tokenloom.steps.documents import Documents
@@ -65,7 +65,7 @@ def _lowest_first(table: pa.Table) -> list[Array]:
 def _verdicts(places: pa.Table) -> pa.Table:
     shares = column(places, "before") / column(places, "total").clip(1e-9)
     # By bytes, all of a group comes before a last document that has arrays and no text.
-    return ranking.as_verdicts(places, share=shares.clip(max=np.nextafter(1, 0)))
+    return as_verdicts(places, share=shares.clip(max=np.nextafter(1, 0)))
 
 
 @dataclass(frozen=True)

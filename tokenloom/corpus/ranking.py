@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokenloom.arrays import Array, Ints, rows_of, table_of
-from tokenloom.corpus.sort import order_column, orders_of, sort
+from tokenloom.corpus.sort import group_bounds, order_column, sort
 from tokenloom.corpus.tables import Corpus, column
 from tokenloom.corpus.verdicts import TIES, Barrier
 from tokenloom.executors.repartition import Producer, lazily
@@ -102,11 +102,6 @@ def places(
     return [lazily(_places, run.rows.read, ends) for run, ends in zip(runs, outside, strict=True)]
 
 
-def as_verdicts(places: pa.Table, **columns: Array) -> pa.Table:
-    index = np.zeros(len(places), np.int8)
-    return table_of({"ordinal": places["ordinal"], "index": index, **columns})
-
-
 def _running_totals(groups: list[tuple[bytes, bytes]], inside: Iterable[_Ends]) -> list[int]:
     """For each run, what its first group weighs in the runs before it."""
     totals, open_group, weight = [], None, 0
@@ -131,9 +126,7 @@ def _sortable_rows(
 
 def _sums(run: pa.Table) -> tuple[Array, Ints]:
     """The weight before each row and the end, and the rows at which groups begin and the last ends."""
-    groups = orders_of(run).astype(f"S{_GROUP_BYTES}")
-    starts = np.flatnonzero(groups[1:] != groups[:-1]) + 1
-    return np.append(0, np.cumsum(column(run, "weight"))), np.concatenate([[0], starts, [len(run)]])
+    return np.append(0, np.cumsum(column(run, "weight"))), group_bounds(run, _GROUP_BYTES)
 
 
 def _ends(run: pa.Table) -> _Ends:

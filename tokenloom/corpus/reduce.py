@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from tokenloom.arrays import expand, from_strings, one_chunk, runs_of, table_of, with_columns
 from tokenloom.corpus.catalog import StoredChunk
-from tokenloom.corpus.sort import SortedRun, order_column, orders_of, sort
+from tokenloom.corpus.sort import SortedRun, group_bounds, order_column, sort
 from tokenloom.corpus.tables import Corpus, column, table_loader
 from tokenloom.corpus.verdicts import TIES
 from tokenloom.executors.repartition import Producer, batches, read_all
@@ -81,15 +81,9 @@ def _pairs(load: Callable[..., pa.Table], chunks: list[StoredChunk]) -> pa.Table
     return table_of({"order": order, "key": keys.flatten(), "value": values.flatten(), **place})
 
 
-def _key_starts(table: pa.Table) -> list[int]:
-    """The row at which each key begins, and then the number of rows."""
-    hashes = orders_of(table).astype(f"S{_KEY_BYTES}")
-    return [0, *(np.flatnonzero(hashes[1:] != hashes[:-1]) + 1).tolist(), len(table)]
-
-
 def _first_key(run: SortedRun) -> pa.Table:
     table = run.rows.read()
-    return table[: _key_starts(table)[1]]
+    return table[: group_bounds(table, _KEY_BYTES)[1]]
 
 
 def _reduce(
@@ -100,8 +94,8 @@ def _reduce(
     `rest` are the later runs that its last key goes on in. Also returns whether `reduce` varies.
     """
     table = run.rows.read()
-    starts, encoded = _key_starts(table)[continues:], one_chunk(table["key"])
-    values = table["value"].to_pylist()
+    starts = group_bounds(table, _KEY_BYTES).tolist()[continues:]
+    encoded, values = one_chunk(table["key"]), table["value"].to_pylist()
 
     def keys() -> Iterator[_Key]:
         for start, stop in itertools.pairwise(starts):

@@ -52,6 +52,13 @@ def orders_of(table: pa.Table) -> Array:
     return np.frombuffer(order.buffers()[1] or b"", f"S{width}", len(order), order.offset * width)
 
 
+def group_bounds(table: pa.Table, prefix_bytes: int) -> Ints:
+    """The rows at which each prefix of a sorted `order` begins, and then the number of rows."""
+    prefixes = orders_of(table).astype(f"S{prefix_bytes}")
+    starts = np.flatnonzero(prefixes[1:] != prefixes[:-1]) + 1
+    return np.concatenate([[0], starts, [len(table)]])
+
+
 def sort(tables: list[Producer], corpus: Corpus) -> list[SortedRun]:
     """All the rows in the order of their `order`, which no two of them share."""
     repartition = corpus.repartition

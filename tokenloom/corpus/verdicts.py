@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.arrays import groups_of, rows_of, sorted_by, with_columns
+from tokenloom.arrays import Array, groups_of, rows_of, sorted_by, table_of, with_columns
 from tokenloom.corpus.catalog import StoredChunk
 from tokenloom.corpus.losses import Losses
 from tokenloom.corpus.tables import CONTENT, DETAILS, ORIGIN, Corpus, column
@@ -95,6 +95,12 @@ class TieBreakers(Step):
             "arrays_hash": arrays_hash(documents) + documents.signals.get("arrays_hash", 0),
         }
         return replace(documents, signals=documents.signals | signals)
+
+
+def as_verdicts(rows: pa.Table, **columns: Array) -> pa.Table:
+    """One verdict, made of `columns`, for the document of each row."""
+    index = np.zeros(len(rows), np.int8)
+    return table_of({"ordinal": rows["ordinal"], "index": index, **columns})
 
 
 def deliver(verdicts: Iterable[Producer], corpus: Corpus, to: Location) -> dict[int, list[Segment]]:

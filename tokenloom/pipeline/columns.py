@@ -19,7 +19,7 @@ def steps_in(operator: Step | Barrier) -> list[Step]:
 
 
 def check_scores(chain: Iterable[Step | Barrier]) -> None:
-    """Refuse to order documents by a column that is known to hold no numbers yet."""
+    """Refuse to order documents by a column that is known to hold strings."""
     steps, known = [step for each in chain for step in steps_in(each)], dict[str, type](text=str)
     for step in steps:
         for name in step.scores:

@@ -37,6 +37,7 @@ def run_tasks(
     Work that needs no GPU after all, because it is cached, is done without asking for one.
     """
     stages: Stages = worker.args[0]
+    gpus_of = {source: stage.gpus for source, (_, _, stage) in stages.items()}
     left = dict(enumerate(tasks))
 
     def settled(
@@ -48,16 +49,18 @@ def run_tasks(
                 yield chosen[position], result
 
     if isinstance(executor, GpuExecutor):
-        chosen = [
-            n for n, task in left.items() if _may_be_cached(task, stages[task.source][2], stored)
-        ]
+        folders, shapes = {}, {}
+        for source, (_, _, stage) in stages.items():
+            folders[source] = [cache_folder(step) for step in stage.functions if step.gpus]
+            shapes[source] = tuple(gpus for gpus, _ in _split(stage)) if gpus_of[source] else ()
+        chosen = [n for n, t in left.items() if _may_be_cached(t, folders[t.source], stored)]
         trying = partial(_WithoutGpus, *worker.args)
         yield from settled(chosen, executor.pool(trying, [left[n] for n in chosen]))
         chains = defaultdict(list)
         for number, task in left.items():
             # A quota is counted in what the last step makes, and tells the reader when to stop.
-            if stages[task.source][2].gpus and not task.stop:
-                chains[tuple(gpus for gpus, _ in _split(stages[task.source][2]))].append(number)
+            if shapes[task.source] and not task.stop:
+                chains[shapes[task.source]].append(number)
         for shape, chosen in chains.items():
             own = {left[n].source: stages[left[n].source] for n in chosen}
             pools = [
@@ -65,13 +68,13 @@ def run_tasks(
                 for number, gpus in enumerate(shape)
             ]
             yield from settled(chosen, executor.pools(pools, [left[n] for n in chosen]))
-    for gpus in sorted({stages[task.source][2].gpus for task in left.values()}):
-        chosen = [number for number, task in left.items() if stages[task.source][2].gpus == gpus]
+    for gpus in sorted({gpus_of[task.source] for task in left.values()}):
+        chosen = [number for number, task in left.items() if gpus_of[task.source] == gpus]
         yield from settled(chosen, executor.pool(worker, [left[n] for n in chosen], gpus))
 
 
-def _may_be_cached(task: Task, stage: Stage, stored: Collection[str]) -> bool:
-    folders = [cache_folder(step) for step in stage.functions if step.gpus]
+def _may_be_cached(task: Task, folders: list[str], stored: Collection[str]) -> bool:
+    """`folders` hold the caches of the stage's steps for GPUs."""
     return bool(folders) and (task.part() in stored or all(map(task.cached.get, folders)))
 
 

@@ -1,8 +1,7 @@
 """The warnings that end a run: of drops that the job did not ask for, and of empty streams."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping
-from operator import itemgetter
 
 from tokenloom.corpus.quotas import QUOTA
 from tokenloom.corpus.references import REFERENCE
@@ -61,10 +60,11 @@ def warn_of_losses(plan: Plan, manifest: Manifest, report: Reporter) -> None:
             "no document was kept. The counts say why; check the steps and the text column."
         )
         return
-    empty = defaultdict[str, list[str]](list)
-    for name, stream in manifest["streams"].items():
-        empty[split_of(name)] += [name] * (not stream["documents"])
-    for split, names in filter(itemgetter(1), empty.items()):
+    streams = manifest["streams"]
+    for split in dict.fromkeys(map(split_of, streams)):
+        names = [n for n in streams if split_of(n) == split and not streams[n]["documents"]]
+        if not names:
+            continue
         if fraction := plan.job.splits.get(split):
             records = sum(source["kept"] for source in manifest["sources"].values())
             remedy = (

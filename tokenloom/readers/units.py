@@ -118,6 +118,23 @@ def read_unit(unit: Unit, fields: Fields, request: Request) -> Iterator[Block]:
         yield join_pieces(pending, unit, request)
 
 
+def read_strictly(
+    units: Sequence[Unit], fields: Fields, request: Request, remedy: str
+) -> Iterator[tuple[Block, Ints]]:
+    """Yield every block, with each record's number in its file. A bad record is an error."""
+    before = 0
+    for unit in units:
+        before *= unit.spans[0].continues
+        count = 0
+        for block in read_unit(unit, fields, request):
+            if bad := block.records.bad:
+                row = min(bad)
+                raise TokenloomError(f"{block.place(row)}: {one_line(bad[row].cause)}.\n{remedy}")
+            yield block, block.numbers + before
+            count += len(block)
+        before += count
+
+
 def _size(piece: Piece, request: Request) -> int:
     """About how many bytes a piece adds to a block, with its columns."""
     records, _, number = piece

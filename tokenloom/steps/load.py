@@ -101,10 +101,21 @@ def load_step(config: StepConfig, others: Collection[str] = ()) -> tuple[Definit
     is_costly = bool(models or gpus or _declared(declaring, "gpus"))
     is_cached = is_costly if options.cache is None else options.cache
     recipe = {what: fingerprint(value) for what, value in made_of.items()}
-    sets = getattr(step, "sets", {}) if is_built_in else {}
-    running = gpus, is_cached, options.timeout
-    known = recipe, sets, is_cached and not (is_built_in and getattr(step, "is_quick", False))
-    return Definition(name, code, parameters, batch, columns, optional, *running, *known), step
+    definition = Definition(
+        name,
+        code,
+        parameters,
+        batch,
+        columns,
+        optional,
+        gpus,
+        is_cached,
+        options.timeout,
+        recipe,
+        sets=getattr(step, "sets", {}) if is_built_in else {},
+        is_slow=is_cached and not (is_built_in and getattr(step, "is_quick", False)),
+    )
+    return definition, step
 
 
 def split_options(target: Any, given: dict[str, Any]) -> tuple[dict[str, Any], StepOptions]:

@@ -6,11 +6,11 @@ import pyarrow as pa
 
 from tokenloom.config.job import BenchmarkConfig, TuningConfig
 from tokenloom.config.source import SourceConfig
-from tokenloom.errors import JobError, TokenloomError
+from tokenloom.errors import JobError
 from tokenloom.hashing import fingerprint
 from tokenloom.readers.fields import Fields
 from tokenloom.readers.plan import Inputs, plan_inputs
-from tokenloom.readers.units import read_unit
+from tokenloom.readers.units import read_strictly
 from tokenloom.storage.location import Location
 from tokenloom.terminal import one_line
 
@@ -38,23 +38,11 @@ class Benchmark:
 
     def items(self) -> pa.Table:
         """Their `text`, `file` and `record`. One that cannot be read is an error, never skipped."""
-        tables, before = [], 0
-        for unit in self.inputs.units:
-            before *= unit.spans[0].continues
-            count = 0
-            for block in read_unit(unit, Fields(self.keys.text, ()), self.inputs.request):
-                for row, bad in sorted(block.records.bad.items())[:1]:
-                    raise TokenloomError(
-                        f"{block.place(row)}: {one_line(bad.cause)}.\n"
-                        "Fix the item, or name the field that holds it as decontaminate's `text`."
-                    )
-                files = pa.array([span.name for span in unit.spans]).take(block.spans)
-                records = block.numbers + before
-                tables.append(
-                    pa.table({"text": block.records.text, "file": files, "record": records})
-                )
-                count += len(block)
-            before += count
+        tables, inputs, fields = [], self.inputs, Fields(self.keys.text, ())
+        remedy = "Fix the item, or name the field that holds it as decontaminate's `text`."
+        for block, records in read_strictly(inputs.units, fields, inputs.request, remedy):
+            files = pa.array([span.name for span in block.unit.spans]).take(block.spans)
+            tables.append(pa.table({"text": block.records.text, "file": files, "record": records}))
         if not tables:
             raise JobError(f"decontaminate: {one_line(self.inputs.names[0])} has no items.")
         return pa.concat_tables(tables)

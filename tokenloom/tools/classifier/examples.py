@@ -14,7 +14,7 @@ from tokenloom.errors import TokenloomError
 from tokenloom.hashing import mix
 from tokenloom.readers.fields import Fields
 from tokenloom.readers.plan import plan_inputs
-from tokenloom.readers.units import read_unit
+from tokenloom.readers.units import read_strictly
 from tokenloom.steps.documents import hash_texts
 from tokenloom.storage.location import Location
 from tokenloom.terminal import one_line
@@ -37,27 +37,21 @@ def read_examples(paths: Sequence[str], text: str, seed: int, output: Location) 
     fields, tuning = Fields(text, ()), TuningConfig()
     request = fields.request(tuning.block_bytes, source.format)
     inputs = plan_inputs(source, request, tuning, None, output)
-    tables, read, in_file, highest = [], 0, 0, np.uint64(2**64 - 1)
-    for unit in inputs.units:
-        before = in_file = in_file * unit.spans[0].continues
-        names = pa.array([span.name.encode(errors="backslashreplace") for span in unit.spans])
-        for block in read_unit(unit, fields, inputs.request):
-            for row, bad in sorted(block.records.bad.items())[:1]:
-                raise TokenloomError(
-                    f"{block.place(row)}: {one_line(bad.cause)}.\n"
-                    "Fix the record, or name the field that holds the text with --text."
-                )
-            read, in_file = read + len(block), in_file + len(block)
-            texts = pc.utf8_slice_codeunits(block.records.text, 0, MOST_CHARACTERS)
-            keys = mix(f"examples/{seed}", *hash_texts(texts).T)
-            place = {"file": names.take(block.spans), "record": block.numbers + before}
-            has_words = np.asarray(pc.not_equal(pc.utf8_trim_whitespace(texts), ""))
-            table = table_of({"key": keys, "text": texts, **place})
-            tables.append(rows_of(table, has_words & (keys <= highest)))
-            if sum(map(len, tables)) > 2 * MOST_EXAMPLES:
-                tables = [_lowest(tables)]
-                if len(tables[0]) == MOST_EXAMPLES:
-                    highest = to_numpy(tables[0]["key"])[-1]
+    remedy = "Fix the record, or name the field that holds the text with --text."
+    tables, read, highest = [], 0, np.uint64(2**64 - 1)
+    for block, records in read_strictly(inputs.units, fields, inputs.request, remedy):
+        read += len(block)
+        texts = pc.utf8_slice_codeunits(block.records.text, 0, MOST_CHARACTERS)
+        keys = mix(f"examples/{seed}", *hash_texts(texts).T)
+        names = pa.array([span.name.encode(errors="backslashreplace") for span in block.unit.spans])
+        place = {"file": names.take(block.spans), "record": records}
+        has_words = np.asarray(pc.not_equal(pc.utf8_trim_whitespace(texts), ""))
+        table = table_of({"key": keys, "text": texts, **place})
+        tables.append(rows_of(table, has_words & (keys <= highest)))
+        if sum(map(len, tables)) > 2 * MOST_EXAMPLES:
+            tables = [_lowest(tables)]
+            if len(tables[0]) == MOST_EXAMPLES:
+                highest = to_numpy(tables[0]["key"])[-1]
     if not sum(map(len, tables)):
         raise TokenloomError(f"{one_line(paths[0])} holds no text.")
     return Examples(_lowest(tables), read)
