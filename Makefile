@@ -4,9 +4,13 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 DEVELOPING := $(VENV)/.developing
 MOSAIC := $(VENV)/mosaic
-EXTRAS := dev,cluster,s3,language,torch
+EXTRAS := dev,cluster,s3,language,crawl,torch
 CORPUS ?= corpus
 PAGES ?= pages.jsonl
+HTML ?= trafilatura/tests/eval
+ARTICLES ?= article-extraction-benchmark
+LANGUAGES ?= languages.jsonl
+CONFIGS ?= fineweb-2/configs
 ISOLATED := $(BIN)/python tests/isolate.py
 
 # Without cached bytecode, each of Ray's processes compiles its imports again.
@@ -77,10 +81,10 @@ $(VENV)/.neural: | $(DEVELOPING)
 	touch $@
 
 # Each is a script in bench/. `make bench` runs them all, and `make bench-slope` one.
-ON_CORPUS := main_job loop quality slope engines commands estimate near leaks chats loader packing backends scale
+ON_CORPUS := main_job loop quality slope engines commands estimate near cuts leaks chats loader packing backends scale
 ON_PAGES := web_filters web_job
-BENCHES := $(ON_CORPUS) code_rules memory_text memory_tables $(ON_PAGES)
-WITH_PEERS := $(addprefix bench-,main_job near $(ON_PAGES))
+BENCHES := $(ON_CORPUS) code_rules memory_text memory_tables $(ON_PAGES) crawl extract languages
+WITH_PEERS := $(addprefix bench-,main_job near crawl languages $(ON_PAGES))
 .NOTPARALLEL:
 
 bench: $(addprefix bench-,$(BENCHES))
@@ -88,6 +92,9 @@ bench: $(addprefix bench-,$(BENCHES))
 $(addprefix bench-,$(ON_CORPUS)): INPUT = $(CORPUS)
 $(addprefix bench-,$(ON_PAGES)): INPUT = $(PAGES)
 bench-code_rules: INPUT = $(CORPUS)/*.jsonl
+bench-crawl: INPUT = $(HTML)
+bench-extract: INPUT = $(HTML) $(ARTICLES)
+bench-languages: INPUT = $(LANGUAGES) $(CONFIGS)
 bench-quality: $(VENV)/.neural
 $(WITH_PEERS): PEERS = --peers .venv-peers/bin/python
 $(WITH_PEERS): .venv-peers/.installed

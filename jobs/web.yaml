@@ -1,5 +1,6 @@
 # yaml-language-server: $schema=job.schema.json
 # Crawled pages, filtered, deduplicated and tokenized for GPT-2. See web.md in tokenloom's manual.
+# This is not FineWeb's recipe, which crawl.yaml is.
 vars:
   data: pages            # a folder of Parquet or JSON Lines
 output: out/web

@@ -1,6 +1,8 @@
 """Errors caused by the job or its input. A message names the place, the cause and the fix."""
 
 import difflib
+import importlib.util
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -41,6 +43,14 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     if nearest := difflib.get_close_matches(word, choices, n=1):
         return f'Did you mean "{nearest[0]}"?'
     return f"The choices are: {', '.join(choices)}." if choices else "There are none."
+
+
+def needs_extra(extra: str, module: str, purpose: str) -> None:
+    """Raise unless `module` is installed. `purpose` begins the sentence, as in "To read a.warc"."""
+    if module not in sys.modules and not importlib.util.find_spec(module):
+        raise JobError(
+            f"{purpose}, install tokenloom with its [{extra}] extra, which has {module}."
+        )
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from tokenloom.config.job import DedupConfig
 from tokenloom.corpus.components import components
 from tokenloom.executors.inline import InlineExecutor
 from tokenloom.executors.repartition import Repartitioner
-from tokenloom.kernels.minhash import band_hashes
+from tokenloom.kernels.minhash import band_hashes, shingles_of, similarities, sketches
 from tokenloom.progress import Reporter
 from tokenloom.storage.location import Location
 
@@ -51,7 +51,8 @@ def test_pairs_share_a_band_as_often_as_their_exact_similarity_predicts(threshol
         pairs = [(page(n), edited(page(n), edits, n)) for n in range(300)]
         columns = [pa.array(side, pa.large_string()) for side in zip(*pairs, strict=True)]
         one, other = (
-            band_hashes(c, np.zeros((300, 2), np.uint64), 5, bands, rows) for c in columns
+            band_hashes(*shingles_of(c, 5), np.zeros((300, 2), np.uint64), bands, rows)
+            for c in columns
         )
         chances = np.array([1 - (1 - jaccard(*pair) ** rows) ** bands for pair in pairs])
         spread = np.sqrt((chances * (1 - chances)).sum())
@@ -144,3 +145,51 @@ def test_the_survivor_keeps_each_of_its_views_unless_a_held_out_document_wins():
     data = build_both_ways([train, exam], dedup="near")
     assert (sorted(stored(data)), stored(data, "test")) == (["a", "b"], [page(1)])
     assert counts(data)[:2] == (4, 1)
+
+
+@pytest.mark.parametrize(("length", "leeway"), [(3, 0), (300, 1e-9), (1000, 1e-9), (6000, 0.05)])
+def test_sketches_give_the_similarity_exactly_up_to_their_size_and_closely_beyond(length, leeway):
+    pairs = [(page(n, length), edited(page(n, length), length * n // 200, n)) for n in range(20)]
+    one, other = (
+        sketches(*shingles_of(pa.array(side, pa.large_string()), 5), 1024)
+        for side in zip(*pairs, strict=True)
+    )
+    expected = [jaccard(*pair) if length > 5 else 1 for pair in pairs]
+    assert similarities(*one, *other, np.arange(20), 1024) == pytest.approx(expected, abs=leeway)
+
+
+@pytest.mark.parametrize("as_step", [False, True])
+def test_verify_merges_only_the_matches_that_reach_the_threshold(as_step):
+    pairs = [(page(n, 100), edited(page(n, 100), 1 + n % 7, n)) for n in range(70)]
+    sources = [source("main", [text for pair in pairs for text in pair])]
+
+    def merged(**dedup):
+        keys = {"steps": [{"use": "dedup", **dedup}]} if as_step else {"dedup": dedup}
+        kept = set(stored(build_both_ways(sources, **keys)))
+        return {pair for pair in pairs if len(kept.intersection(pair)) == 1}
+
+    matched, verified = merged(kind="near"), merged(verify=True)
+    assert verified == {pair for pair in matched if jaccard(*pair) >= 0.75} != matched
+    assert len(verified) > 15
+
+
+def test_verify_joins_a_cluster_that_is_larger_than_a_task():
+    close = [edited(page(0, 150), 1, n) for n in range(60)]
+    records = [*close, *[page(0, 150)] * 150, "?!", "?!", "...", "one two", "One, two", page(1)]
+    data = build_both_ways([source("main", records)], dedup={"verify": True})
+    assert counts(data)[:2] == (len(records), 5)
+
+
+def test_verify_keeps_to_the_scope_and_still_matches_a_reference():
+    sources = [
+        source("a", [page(0), page(1)]),
+        source("b", [edited(page(0), 1), page(2)]),
+        source("old", [edited(page(2), 1)], reference=True),
+    ]
+    data = build_both_ways(sources, dedup={"verify": True, "scope": "source"})
+    assert sorted(stored(data)) == sorted([page(0), page(1), edited(page(0), 1)])
+
+
+def test_verify_without_any_match_keeps_everything():
+    data = build_both_ways([source("main", map(page, range(5)))], dedup={"verify": True})
+    assert counts(data) == (5, 5, {})

@@ -1,4 +1,5 @@
-from support import EOS, ROOT, counts, reference_ids, write_jsonl
+from crawls import TEXTS, page, response, write_config, write_warc
+from support import EOS, ROOT, counts, reference_ids, stored, write_jsonl
 
 import tokenloom
 
@@ -17,3 +18,31 @@ def test_the_web_job_cleans_filters_and_deduplicates():
     assert (read, kept) == (4, 1)
     assert dropped["gopher_repetition.repeated_lines"] == dropped["c4.curly_bracket"] == 1
     assert data["train"].tokens[:].tolist() == [*reference_ids(PAGE), EOS]
+
+
+def test_the_crawl_job_goes_from_warc_to_tokens_and_keeps_lines_without_final_punctuation():
+    text = f"{PAGE}\nWrite for the whole story to ada@mill.org"
+    pages = [
+        text,
+        text.replace("\n", " \n").replace("Write", "WRITE"),
+        TEXTS["deu_Latn"],
+        "Too short.",
+    ]
+    write_warc("warc/0.warc.gz", [response(page(each)) for each in pages])
+    data = tokenloom.run(ROOT / "jobs/crawl.yaml", engine="inline")
+    read, kept, dropped = counts(data, "crawl")
+    assert (read, kept, dropped["near_duplicate"], dropped["language.other"]) == (4, 1, 1, 1)
+    masked = text.replace("ada@mill.org", "email@example.com")
+    expected = [[*reference_ids(each), EOS] for each in (masked, masked.replace("Write", "WRITE"))]
+    assert data["train"].tokens[:].tolist() in expected
+
+
+def test_the_multilingual_job_keeps_good_pages_of_each_language():
+    for name in TEXTS:
+        write_config(name)
+    write_warc("warc/0.warc", [response(page(each)) for each in [*TEXTS.values(), PAGE]])
+    data = tokenloom.run(
+        ROOT / "jobs/multilingual.yaml", overrides=["vars.tokenizer=bytes"], engine="inline"
+    )
+    assert sorted(text.replace("\n\n", "\n") for text in stored(data)) == sorted(TEXTS.values())
+    assert counts(data, "crawl") == (4, 3, {"fineweb2.no_config": 1})

@@ -28,6 +28,9 @@ from tokenloom.config.values import (
 )
 
 Layout = Literal["merged", "per_source"]
+CUTTING = ("dedup_lines", "dedup_spans")
+FINDING_COPIES = ("dedup", *CUTTING)
+"""The built-in steps that look at a reference."""
 
 
 class TokenizerConfig(Config):
@@ -76,17 +79,23 @@ class DedupConfig(Config):
     """The Jaccard similarity from which texts are near-duplicates."""
     shingle: Annotated[int, Field(ge=1, le=100)] = 5
     """The number of words in each n-gram that texts are compared by."""
+    verify: bool = False
+    """Whether two texts that MinHash matches are compared, and merged only if they reach the threshold."""
+    prefer: Annotated[str, Field(min_length=1)] | None = None
+    """A column. The copy with the highest value in it is kept, such as the newest or the best scored."""
 
     @model_validator(mode="before")
     @classmethod
     def _threshold_implies_near(cls, raw: Any) -> Any:
-        is_near = isinstance(raw, dict) and {"threshold", "shingle"} & raw.keys()
+        is_near = isinstance(raw, dict) and (
+            {"threshold", "shingle"} & raw.keys() or raw.get("verify")
+        )
         return {"kind": "near", **raw} if is_near else raw
 
     @model_validator(mode="after")
     def _threshold_only_if_near(self) -> Self:
-        if self.kind == "exact" and (self.threshold, self.shingle) != (0.75, 5):
-            raise ValueError('threshold and shingle are for the kind "near"')
+        if self.kind == "exact" and (self.threshold, self.shingle, self.verify) != (0.75, 5, False):
+            raise ValueError('threshold, shingle and verify are for the kind "near"')
         return self
 
     @property
@@ -277,7 +286,7 @@ class Job(Config):
             raise ValueError(f'dedup.priority: there is no source "{name}"')
         if self.tokenizer and self.budget and self.budget.unit != "tokens":
             raise ValueError('budget: give it in tokens, as in "12B tokens"')
-        has_dedup = self.dedup.kind != "none" or any(step.use == "dedup" for step in self.steps)
+        has_dedup = self.dedup.kind != "none" or any(s.use in FINDING_COPIES for s in self.steps)
         if all(source.reference for source in self.sources):
             raise ValueError("sources: all are references, so nothing would be written")
         weights = [source.weight for source in self.sources if source.weight is not None]

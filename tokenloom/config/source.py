@@ -73,7 +73,7 @@ def _encoding(name: str) -> str:
     return codecs.lookup(name).name
 
 
-FORMAT_ALIASES = {"jsonl": "json", "tsv": "csv", "txt": "text"}
+FORMAT_ALIASES = {"jsonl": "json", "tsv": "csv", "txt": "text", "wet": "warc", "htm": "html"}
 FORMAT_ALIASES |= dict.fromkeys(["zip", "tar", "lz4"], "archive")
 
 
@@ -85,7 +85,7 @@ class FormatConfig(Config):
     """A source's `format`: how its files are parsed."""
 
     kind: Annotated[
-        Literal["auto", "json", "parquet", "arrow", "csv", "text", "archive"],
+        Literal["auto", "json", "parquet", "arrow", "csv", "text", "warc", "html", "archive"],
         BeforeValidator(format_kind),
     ] = "auto"
     """The files' format. auto goes by their names, and archive reads only zip, tar and lz4 files."""
@@ -260,6 +260,11 @@ class SourceConfig(Config):
         """Whether it has a key that only chats take, so that every record is one."""
         keys = self.messages, self.system, self.tools, self.template, self.template_variables
         return any(keys) or self.train_on != "all"
+
+    @property
+    def is_plain_text(self) -> bool:
+        """Whether its records are texts, and not chats, completions or pairs."""
+        return not (self.has_chats or self.prompt or self.chosen)
 
     @property
     def names_streams(self) -> bool:

@@ -7,10 +7,11 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.arrays import table_of, with_columns
+from tokenloom.arrays import table_of, to_lists, with_columns
 from tokenloom.config.job import DedupConfig
 from tokenloom.corpus.catalog import StoredChunk
 from tokenloom.corpus.components import components
+from tokenloom.corpus.similar import BAND, SKETCH, SKETCH_SIZE, scoped_bands, verified_links
 from tokenloom.corpus.tables import Corpus, column, input_batches
 from tokenloom.executors.repartition import Producer, batches, lazily, read_all
 from tokenloom.hashing import Hashes, fingerprint, mix
@@ -19,7 +20,6 @@ from tokenloom.steps.chats import with_reasoning
 from tokenloom.steps.documents import Documents
 from tokenloom.steps.step import Context, Recipe, Step
 
-_BAND = "band:"
 _LINKS_PER_DOCUMENT = 4
 """How many links a task can hold for each document that it can: they are much smaller."""
 
@@ -31,6 +31,8 @@ class MinHash(Step):
     shingle: int
     bands: int
     rows: int
+    with_sketch: bool
+    """Whether it also gives the payload what `verify` compares."""
 
     @property
     def recipe(self) -> Recipe:
@@ -40,11 +42,13 @@ class MinHash(Step):
         return 1 / 50e6
 
     def __call__(self, documents: Documents) -> Documents:
-        from tokenloom.kernels.minhash import band_hashes
+        from tokenloom.kernels.minhash import band_hashes, shingles_of, sketches
 
-        texts = with_reasoning(documents)
-        bands = band_hashes(texts, documents.content, self.shingle, self.bands, self.rows)
-        signals = {f"{_BAND}{number}": hashes for number, hashes in enumerate(bands)}
+        shingles = shingles_of(with_reasoning(documents), self.shingle)
+        bands = band_hashes(*shingles, documents.content, self.bands, self.rows)
+        if self.with_sketch:
+            documents.ledger.payload[SKETCH] = to_lists(*sketches(*shingles, SKETCH_SIZE))
+        signals = {f"{BAND}{number}": hashes for number, hashes in enumerate(bands)}
         return replace(documents, signals=documents.signals | signals)
 
 
@@ -60,11 +64,12 @@ def with_clusters(corpus: Corpus, config: DedupConfig, references: Sequence[bool
         [0] if config.scope == "all" else writing if is_reference else [number]
         for number, is_reference in enumerate(references)
     ]
-    links = (
-        partial(_links, chunks, scopes)
-        for chunks in batches(catalog.chunks, lambda chunk: chunk.documents * bands, most)
-    )
-    stars = components(links, catalog.documents * bands, most, corpus.repartition)
+    if config.verify:
+        links, count = verified_links(corpus, scopes, bands, config.threshold)
+    else:
+        runs = batches(catalog.chunks, lambda chunk: chunk.documents * bands, most)
+        links, count = [partial(_links, run, scopes) for run in runs], catalog.documents * bands
+    stars = components(links, count, most, corpus.repartition)
 
     starts = np.array([batch[0][1].first_ordinal for batch in input_batches(job, catalog)])
     roots = dict(corpus.repartition.by_range((s.read for s in stars), "node", starts, "roots"))
@@ -85,9 +90,8 @@ def _links(chunks: list[StoredChunk], scopes: list[list[int]]) -> pa.Table:
 
     chunk_keys, chunk_nodes, first = [], [], chunks[0].first_ordinal
     for chunk, table in zip(chunks, read_all([chunk.table for chunk in chunks]), strict=True):
-        bands = np.stack([column(table, n) for n in table.column_names if n.startswith(_BAND)])
         for scope in scopes[chunk.source]:
-            chunk_keys.append(bands ^ mix("scope", np.array([scope], np.uint64)))
+            chunk_keys.append(scoped_bands(table, scope))
             chunk_nodes.append(np.arange(chunk.documents) + chunk.first_ordinal - first)
     nodes, keys, holders = np.concatenate(chunk_nodes), [], []
     parents = np.arange(nodes.max() + 1)

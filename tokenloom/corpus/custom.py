@@ -31,6 +31,7 @@ _METHODS = {"emit": "text", "reduce": "key, values", "apply": "text, results"}
 @dataclass(frozen=True)
 class CustomBarrier(Barrier):
     definition: Definition
+    changes_text = True
 
     @classmethod
     def plan(cls, definition: Definition, instance: Any) -> Self:

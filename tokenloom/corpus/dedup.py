@@ -7,6 +7,7 @@ steps, so that costly ones after it see only the survivors.
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +17,7 @@ from tokenloom.config.job import DedupConfig, Job
 from tokenloom.corpus.clusters import MinHash, cluster_key, with_clusters
 from tokenloom.corpus.groups import group_firsts, group_sizes, map_sorted
 from tokenloom.corpus.losses import MATCH, Losses, count_losses
+from tokenloom.corpus.preference import PREFERENCE, Preference
 from tokenloom.corpus.tables import (
     CONTENT,
     DETAILS,
@@ -48,13 +50,23 @@ class Dedup(TableStep):
     """For each source, whether its copy wins in any scope."""
     protected: Sequence[bool]
     """For each source, whether its documents are never dropped."""
-    columns = DETAILS | LATE_TIES
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        return DETAILS | LATE_TIES | dict.fromkeys(self._preference, 0)
+
+    @property
+    def _preference(self) -> tuple[str, ...]:
+        return PREFERENCE if self.config.prefer else ()
 
     @property
     def signals(self) -> list[Step]:
         """The steps that compute what it needs in the document table."""
         config = self.config
-        return [MinHash(config.shingle, *config.banding)] if config.kind == "near" else []
+        steps: list[Step] = [Preference(config.prefer)] if config.prefer else []
+        if config.kind == "near":
+            steps.append(MinHash(config.shingle, *config.banding, config.verify))
+        return steps
 
     def __call__(self, corpus: Corpus) -> Corpus:
         config, order = self.config, self.config.priority
@@ -69,7 +81,7 @@ class Dedup(TableStep):
         # Clusters have been made within their scope already.
         within_source = config.kind == "exact" and config.scope == "source"
         scope = (*same, "writes", "source_rank") if within_source else same
-        text = *scope, "priority", *CONTENT
+        text = *scope, "priority", *self._preference, *CONTENT
         corpus = corpus.map(partial(self._with_priority, ranks, standing))
         choose = partial(self._choose, same, scope, text)
         return map_sorted(corpus, name, key, (*text, *_EQUAL, *TIES), choose, *REASONS)
@@ -111,7 +123,7 @@ class Dedup(TableStep):
         for name, own in zip(MATCH, ("file", "record"), strict=True):
             found[name] = np.where(lost, column(table, own)[winner], -1)
         table = dropping(table, lost, np.where(is_equal, *reasons))
-        return with_columns(table.drop_columns(["writes", "priority"]), **found)
+        return with_columns(table.drop_columns(["writes", "priority", *self._preference]), **found)
 
 
 @dataclass(frozen=True)
@@ -122,6 +134,10 @@ class DedupBarrier(Barrier):
         "That seldom holds both copies, so it will drop more than is shown, and cluster_size will be "
         "larger. The counts of what is kept are upper bounds."
     )
+
+    @property
+    def columns(self) -> dict[str, Any]:  # type: ignore[override]
+        return self.dedup.columns | Barrier.columns
 
     def decide(self, corpus: Corpus, keep_in: Location) -> tuple[Iterable[Producer], Losses]:
         corpus = self.dedup(corpus).stored()

@@ -41,6 +41,8 @@ class Barrier:
     """The step that begins the next stage, and finds the verdicts in its block's ledger."""
     sees_held_out = False
     """Whether, at the top level, it looks at references and held-out sources. It never drops them."""
+    changes_text = False
+    """Whether it may change a document that it keeps, so that a sample cannot make that again."""
     on_a_sample = (
         "What it does by comparing documents, such as dropping copies or capping a group, may differ "
         "on the whole input."

@@ -24,6 +24,7 @@ _FILES = {
     "tokenizer/": "The tokenizer that made the tokens.",
     "code/": "The job's own code.",
     SCORES: "How each score was spread, with samples of texts. Look before you publish it.",
+    format.CUTS: "Samples of the repeated text that was cut out. Look before you publish it.",
     format.DROPPED: "Samples of what was dropped, as it was read. Look before you publish it.",
     format.SKIPPED: "The bad records that were skipped.",
     f"{format.DUPLICATES}/": "Each duplicate, and the record that it is a copy of.",

@@ -30,6 +30,7 @@ LENGTH_OF = "length_of_"
 FINAL_TEXT = "final text"
 """The column that holds a document's text, in a job that exports `documents`."""
 DROPPED, DUPLICATES, CONTAMINATION = "dropped.jsonl", "duplicates", "contamination.jsonl"
+CUTS = "cuts.jsonl"
 
 
 class NotADatasetError(TokenloomError):
@@ -117,6 +118,13 @@ class RepeatEntry(TypedDict):
     with_copies: int
 
 
+class CutsEntry(TypedDict):
+    """How much repeated text a step cut out of a source, counting the documents that it emptied."""
+
+    documents: int
+    bytes: int
+
+
 class SourceCounts(TypedDict):
     """What became of one source's records: read, kept, or dropped for each reason."""
 
@@ -131,7 +139,8 @@ class SourceCounts(TypedDict):
     bytes: int
     revisions: dict[str, str]
     timed_out: NotRequired[int]
-    """The bad records that a step took too long over, if any. They make the digest depend on the clock."""
+    """The records that a step took too long over, if any. They make the digest depend on the clock."""
+    cuts: NotRequired[dict[str, CutsEntry]]
     quotas: NotRequired[dict[str, QuotaEntry]]
     repeats: NotRequired[RepeatEntry]
     mix: NotRequired[MixEntry]

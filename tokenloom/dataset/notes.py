@@ -51,6 +51,9 @@ def of_source(name: str, sources: Mapping[str, SourceCounts], quote: Quote) -> I
     yield from (f"{name}: {line}" for line in _of_mix(source, sources.values(), quote))
     for note, count in source["notes"].items():
         yield f"{name}: {quote(note)} in {plural(count, 'document')}."
+    for step, cuts in source.get("cuts", {}).items():
+        documents = plural(cuts["documents"], "document")
+        yield f"{name}: {quote(step)} cut {size(cuts['bytes'])} out of {documents}."
     if late := source.get("timed_out"):
         yield f"{name}: {plural(late, 'record')} timed out, so another run may give another digest."
     if source["repaired"]:

@@ -110,16 +110,28 @@ class Repartitioner:
         return made
 
     def by(
-        self, producers: Iterable[Producer], key: Callable[[pa.Table], Ints], groups: int, name: str
+        self,
+        producers: Iterable[Producer],
+        key: Callable[[pa.Table], Ints],
+        groups: int,
+        name: str,
+        weigh: Weigh | None = None,
     ) -> Groups:
         """Like a call, for groups that no column has: `key` computes them for a table's rows."""
-        return self((lazily(_with_partition, p, key) for p in producers), PARTITION, groups, name)
+        return self(
+            (lazily(_with_partition, p, key) for p in producers), PARTITION, groups, name, weigh
+        )
 
     def by_range(
-        self, producers: Iterable[Producer], column: str, starts: Ints, name: str
+        self,
+        producers: Iterable[Producer],
+        column: str,
+        starts: Ints,
+        name: str,
+        weigh: Weigh | None = None,
     ) -> Groups:
         """Group `n` has the rows whose `column` is from `starts[n]` up to the next start."""
-        return self.by(producers, partial(_range_of, column, starts), len(starts), name)
+        return self.by(producers, partial(_range_of, column, starts), len(starts), name, weigh)
 
     def run(self, label: str, tasks: Iterable[Callable[[], T]]) -> list[T]:
         """Run tasks on the executor, and return their results in order. The log shows `label`."""

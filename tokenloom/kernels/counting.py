@@ -69,6 +69,12 @@ def ends_with(text: pa.LargeStringArray, endings: Iterable[str]) -> Array:
     return np.any([np.asarray(pc.ends_with(text, ending)) for ending in endings], axis=0)
 
 
+def ends_in_one_of(text: pa.LargeStringArray, marks: str) -> Array:
+    """Like `ends_with` for single characters, and no slower for many."""
+    last = pc.utf8_slice_codeunits(text, -1)
+    return np.asarray(pc.is_in(last, pa.array(list(marks), pa.large_string())))
+
+
 def totals(values: Any, offsets: Ints) -> Ints:
     """The sum of `values` between each pair of consecutive offsets."""
     sums, non_empty = np.zeros(len(offsets) - 1, np.int64), np.diff(offsets) > 0

@@ -1,10 +1,10 @@
-"""MinHash signatures of word shingles, as one hash for each band."""
+"""MinHash signatures of word shingles, as one hash for each band, and sketches to compare."""
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokenloom.arrays import Ints
+from tokenloom.arrays import Array, Ints, offsets_of
 from tokenloom.hashing import Hashes, mix
 from tokenloom.kernels.compile import kernel
 from tokenloom.kernels.folding import fold, hash_runs, scramble
@@ -12,50 +12,88 @@ from tokenloom.kernels.folding import fold, hash_runs, scramble
 Halves = NDArray[np.uint32]
 
 
-def band_hashes(
-    texts: pa.LargeStringArray, content: Hashes, shingle: int, bands: int, rows: int
-) -> Hashes:
+def shingles_of(texts: pa.LargeStringArray, size: int) -> tuple[Halves, Ints]:
+    """The hashes of each text's runs of `size` words, with their offsets. A shorter text is one run."""
+    folded = fold(texts)
+    words, offsets = np.empty(len(folded.weights), np.uint64), np.zeros(len(texts) + 1, np.int64)
+    hash_runs(folded.letters, folded.starts[:-1], folded.starts[1:], words)
+    return _shingle(words, folded.firsts, size, offsets), offsets
+
+
+def band_hashes(shingles: Halves, offsets: Ints, content: Hashes, bands: int, rows: int) -> Hashes:
     """The LSH band hashes of each text, as a (bands, texts) array.
 
-    A text shorter than a shingle counts as one shingle. A text with no words is hashed by its
-    `content` hash, so it matches only its exact copies.
+    A text with no words is hashed by its `content` hash, so it matches only its exact copies.
     """
-    folded, numbers = fold(texts), np.arange(bands * rows, dtype=np.uint64)
-    words = np.empty(len(folded.weights), np.uint64)
-    hash_runs(folded.letters, folded.starts[:-1], folded.starts[1:], words)
+    numbers = np.arange(bands * rows, dtype=np.uint64)
     factors = (mix("minhash/factor", numbers) | np.uint64(1)).astype(np.uint32)
     terms = mix("minhash/term", numbers).astype(np.uint32)
-    hashes = np.empty((bands, len(texts)), np.uint64)
-    _sign(words, folded.firsts, shingle, factors, terms, np.empty_like(terms), hashes)
-    return np.where(np.diff(folded.firsts) > 0, hashes, mix("wordless", *content.T))
+    hashes = np.empty((bands, len(content)), np.uint64)
+    _sign(shingles, offsets, factors, terms, np.empty_like(terms), hashes)
+    return np.where(np.diff(offsets) > 0, hashes, mix("wordless", *content.T))
+
+
+def sketches(shingles: Halves, offsets: Ints, size: int) -> tuple[Halves, Ints]:
+    """The lowest `size` of each text's distinct shingles in rising order, with their offsets."""
+    texts = np.repeat(np.arange(len(offsets) - 1, dtype=np.uint64), np.diff(offsets))
+    keys = np.sort(texts << np.uint64(32) | shingles)
+    keys = keys[np.diff(keys, prepend=~np.uint64(0)) != 0]
+    owners = (keys >> np.uint64(32)).astype(np.int64)
+    counts = np.bincount(owners, minlength=len(offsets) - 1)
+    is_low = np.arange(len(keys)) - offsets_of(counts)[owners] < size
+    return keys[is_low].astype(np.uint32), offsets_of(np.minimum(counts, size))
+
+
+@kernel
+def similarities(
+    ones: Halves, offsets: Ints, others: Halves, other_offsets: Ints, rows: Ints, size: int
+) -> Array:
+    """The Jaccard index of each of the sketches `ones` with the one of the `others` that `rows` names.
+
+    A full sketch says nothing of the hashes above its last, so the comparison stops there.
+    """
+    found = np.zeros(len(rows))
+    for n, row in enumerate(rows):
+        one, other = (
+            ones[offsets[n] : offsets[n + 1]],
+            others[other_offsets[row] : other_offsets[row + 1]],
+        )
+        i = j = both = 0
+        while i < len(one) and j < len(other):
+            a, b = one[i], other[j]
+            both, i, j = both + (a == b), i + (a <= b), j + (b <= a)
+        either = i + j if size in (i, j) else len(one) + len(other)
+        found[n] = both / max(either - both, 1)
+    return found
+
+
+@kernel
+def _shingle(words: Hashes, firsts: Ints, shingle: int, offsets: Ints) -> Halves:
+    shingles, count = np.empty(len(words), np.uint32), 0
+    for text in range(len(firsts) - 1):
+        size = min(shingle, firsts[text + 1] - firsts[text])
+        for first in range(firsts[text], firsts[text + 1] - size + 1 if size else 0):
+            state = np.uint64(0)
+            for word in range(first, first + size):
+                state = state * np.uint64(0x9E3779B97F4A7C15) + words[np.uint64(word)]
+            shingles[np.uint64(count)] = scramble(state)
+            count += 1
+        offsets[text + 1] = count
+    return shingles[:count]
 
 
 @kernel
 def _sign(
-    words: Hashes,
-    firsts: Ints,
-    shingle: int,
-    factors: Halves,
-    terms: Halves,
-    minima: Halves,
-    hashes: Hashes,
+    shingles: Halves, offsets: Ints, factors: Halves, terms: Halves, minima: Halves, hashes: Hashes
 ) -> None:
     """Fill `hashes`. Each permutation is a 32-bit multiply-add, which the compiler vectorizes."""
     rows = len(minima) // len(hashes)
-    shingles = np.empty(len(words), np.uint32)
-    for text in range(len(firsts) - 1):
-        text_words = words[firsts[text] : firsts[text + 1]]
-        size = min(shingle, len(text_words))
-        count = len(text_words) - size + 1 if size else 0
-        for first in range(count):
-            state = np.uint64(0)
-            for word in range(first, first + size):
-                state = state * np.uint64(0x9E3779B97F4A7C15) + text_words[np.uint64(word)]
-            shingles[first] = scramble(state)
+    for text in range(len(offsets) - 1):
+        own = shingles[offsets[text] : offsets[text + 1]]
         for n in range(len(minima)):
             factor, term, lowest = factors[n], terms[n], np.uint32(0xFFFFFFFF)
-            for first in range(count):
-                lowest = min(lowest, np.uint32(shingles[np.uint64(first)] * factor + term))
+            for first in range(len(own)):
+                lowest = min(lowest, np.uint32(own[np.uint64(first)] * factor + term))
             minima[n] = lowest
         for band in range(len(hashes)):
             state = np.uint64(band)

@@ -1,5 +1,6 @@
 """Cuts text into words and punctuation marks, much as a treebank does. `docs/web.md` has the rules."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +35,18 @@ _TITLES = tuple(
 )
 _PRIME = np.uint64(0x9E3779B97F4A7C15)
 
+# The bits of a *style*, which says how a language differs.
+HYPHENS = 1
+"""A hyphen between letters is a word."""
+CLITICS, ELISIONS = 2, 4
+"""An apostrophe between letters starts a word, or it ends one."""
+EVERY_SIGN = 8
+"""Every punctuation mark or symbol is a word, except between digits."""
+PATHS = 16
+"""A slash, dot or hyphen before a word belongs to it, as in /etc, .bashrc and --help."""
+LATIN_STOPS = 32
+"""A full stop after a small Latin letter or a digit belongs to its word."""
+
 _CLASSES = classes()
 """Made on import, which a step's timeout does not count."""
 
@@ -49,19 +62,19 @@ class Words(NamedTuple):
     hashes: Array
 
 
-def words_of(text: pa.LargeStringArray) -> Words:
+def words_of(text: pa.LargeStringArray, style: int = HYPHENS | CLITICS) -> Words:
     data, offsets = from_strings(text)
     # Room for a word in every byte. Pages that are never written cost nothing.
     outputs = [np.empty(len(data), dtype) for dtype in (np.uint32, np.uint16, np.uint64)]
     firsts = np.zeros(len(offsets), np.int64)
-    _split(_read_only(data), offsets, _CLASSES, firsts, *outputs)
+    _split(_read_only(data), offsets, _CLASSES, style, firsts, *outputs)
     return Words(firsts, *(array[: firsts[-1]] for array in outputs))
 
 
-def hashes_of(words: list[str]) -> Array:
-    """The hashes of `words`, leaving out any that does not split into exactly one word."""
-    found = words_of(pa.array(words, pa.large_string()))
-    return found.hashes[found.offsets[:-1][np.diff(found.offsets) == 1]]
+def hashes_of(words: Iterable[str]) -> Array:
+    """The hash that each of `words` has where `words_of` finds it."""
+    data, offsets = from_strings(pa.array(words, pa.large_string()))
+    return _hash_whole(_read_only(data), offsets)
 
 
 def runs_between_spaces(text: pa.LargeStringArray) -> tuple[Ints, Ints]:
@@ -97,15 +110,32 @@ def _hash_step(state: np.uint64, point: int) -> np.uint64:
     return state ^ (state >> np.uint64(32))
 
 
+@kernel
+def _hash_whole(data: Bytes, offsets: Ints) -> Array:
+    hashes = np.full(len(offsets) - 1, _PRIME)
+    for row in range(len(hashes)):
+        at = offsets[row]
+        while at < offsets[row + 1]:
+            point, at = decode(data, at)
+            hashes[row] = _hash_step(hashes[row], point)
+    return hashes
+
+
 @inner
-def _trim_signs(data: Bytes, start: int, end: int, table: Classes) -> tuple[int, int, bool]:
+def _trim_signs(
+    data: Bytes, start: int, end: int, table: Classes, style: int
+) -> tuple[int, int, bool]:
     """The bounds of a run without punctuation at its ends, and whether it is a URL or e-mail.
 
     The full stop of an initial or of a title such as "Dr." is kept.
     """
+    begin, stop = start, end
     while start < end and table[decode(data, start)[0]] & _SIGN:
         start = decode(data, start)[1]
-    stop = end
+    while (
+        style & PATHS and begin < start < end and byte(data, start - 1) in (_SLASH, _DOT, _HYPHEN)
+    ):
+        start -= 1
     while stop > start and table[decode_before(data, stop)[0]] & _SIGN:
         stop = decode_before(data, stop)[1]
     address, tail, previous = False, 0, 0
@@ -116,6 +146,9 @@ def _trim_signs(data: Bytes, start: int, end: int, table: Classes) -> tuple[int,
     if start < stop < end and byte(data, stop) == _DOT:
         initial = table[previous] & ALPHA and previous < 0x80
         initial = initial and (stop - start == 1 or byte(data, stop - 2) == _DOT)
+        initial = initial or (
+            style & LATIN_STOPS > 0 and previous < 0x80 and not table[previous] & UPPER
+        )
         if (initial or tail in _TITLES) and (stop + 1 == end or byte(data, stop + 1) != _DOT):
             stop += 1
     return start, stop, address
@@ -139,6 +172,7 @@ def _split(
     data: Bytes,
     offsets: Ints,
     table: Classes,
+    style: int,
     firsts: Ints,
     lengths: Array,
     kinds: Array,
@@ -164,17 +198,25 @@ def _split(
                     lengths[count], kinds[count], hashes[count] = length, kind, state
                     count += 1
                 continue
-            first, last, address = _trim_signs(data, start, end, table)
-            here, before, was_alone = start, 32, True
+            first, last, address = _trim_signs(data, start, end, table, style)
+            here, before, was_alone, elided, has_begun = start, 32, True, False, False
             while here < end:
                 point, following = decode(data, here)
                 alone, clitic = not first <= here < last, False
-                if not alone and not address and table[point] & _SIGN and following < last:
+                has_begun |= not table[point] & _SIGN
+                if has_begun and not address and table[point] & _SIGN and following < last:
                     after = decode(data, following)[0]
+                    in_letters = table[before] & table[after] & ALPHA > 0
                     alone = _separates(before, point, after, table)
-                    clitic = point in _APOSTROPHES and table[before] & table[after] & ALPHA > 0
+                    if point == _HYPHEN and not style & HYPHENS:
+                        alone = alone and _HYPHEN in (before, after)
+                    if style & EVERY_SIGN:
+                        alone = not table[before] & table[after] & DIGIT
+                    clitic = point in _APOSTROPHES and in_letters
+                starts_word = elided or (clitic and style & CLITICS > 0)
+                elided = clitic and style & ELISIONS > 0
                 repeats = alone and was_alone and point == before and point in (_DOT, _HYPHEN)
-                if (alone or was_alone or clitic) and not repeats:
+                if (alone or was_alone or starts_word) and not repeats:
                     length, kind, state = 0, 0, _PRIME
                     count += 1
                 length, kind, state = length + 1, kind | table[point], _hash_step(state, point)

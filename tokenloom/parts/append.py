@@ -58,6 +58,10 @@ def _count(documents: Documents, part: PartWriter) -> None:
     summary.kept += len(np.unique(documents.records))
     summary.dropped = dict(Counter(summary.dropped) + Counter(documents.dropped_records().values()))
     summary.filled |= ledger.filled
+    summary.timed_out += ledger.timed_out
+    for step, cuts in ledger.cuts.items():
+        count, size = summary.cuts.get(step, (0, 0))
+        summary.cuts[step] = count + cuts.documents, size + cuts.bytes
     for name, types in ledger.types.items():
         summary.types.setdefault(name, set()).update(types)
     for note, have in documents.notes.items():

@@ -7,11 +7,13 @@ import numpy as np
 import pyarrow as pa
 
 from tokenloom.arrays import to_arrow
+from tokenloom.parts.part import read_blocks
 from tokenloom.parts.samples import Sampler
 from tokenloom.parts.values import UnstorableError, decode, encode
 from tokenloom.readers.base import Bad, Records, Request
 from tokenloom.readers.units import Block, Unit
-from tokenloom.steps.documents import Documents, Ledger
+from tokenloom.steps.documents import Cuts, Documents, Ledger
+from tokenloom.storage.segments import Segment
 
 EVERY_ADDED = "every added column"
 """Among the columns to carry, stands for all those that steps have set."""
@@ -39,6 +41,8 @@ def dump_block(documents: Documents, carried: Collection[str]) -> bytes:
             "block": [block.spans, block.numbers, block.nouns],
             "origins": ledger.origins,
             "ledger": [documents.dropped_records(), ledger.filled, ledger.contamination],
+            "timed out": ledger.timed_out,
+            "cuts": {step: list(cuts) for step, cuts in ledger.cuts.items()},
             "samples": {sample["row"]: sample["text"] for sample in sampler.chosen()},
             "text": documents.text,
             "documents": [documents.content, documents.records],
@@ -63,5 +67,12 @@ def load_block(data: memoryview, unit: Unit, request: Request, skip: bool) -> Do
     spans, numbers, nouns = stored["block"]
     block = Block(records, spans, numbers, nouns, unit, request)
     ledger = Ledger(block, stored["origins"], skip, *stored["ledger"])
+    ledger.timed_out = stored["timed out"]
+    ledger.cuts = {step: Cuts(*cuts) for step, cuts in stored["cuts"].items()}
     columns = {name: decode(column) for name, column in stored["columns"].items()}
     return Documents(ledger, text, content, owners, columns, *stored["rest"])
+
+
+def texts_in(blocks: Segment) -> pa.LargeStringArray:
+    """The texts of all the documents in a chunk's values."""
+    return pa.concat_arrays([decode(data)["text"] for data in read_blocks([blocks])])

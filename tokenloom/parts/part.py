@@ -21,7 +21,7 @@ from tokenloom.steps.step import Recipe
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import DamagedError, Segment, SegmentWriter
 
-VERSION = "5"
+VERSION = "6"
 """Change this with any change to what a part holds, so that older parts are not reused."""
 
 # The prefixes of columns' names.
@@ -76,6 +76,8 @@ class Summary(msgspec.Struct):
     kept: int = 0
     dropped: dict[str, int] = {}
     notes: dict[str, int] = {}
+    cuts: dict[str, tuple[int, int]] = {}
+    """For each step that cuts out repeated text, the documents that it cut and the bytes."""
     repaired: int = 0
     timed_out: int = 0
     lines: int = 0

@@ -13,6 +13,8 @@ SAMPLES = 10
 """How many dropped records are saved for each source and reason."""
 LONGEST_SAMPLE = 4000
 """How many characters of each are saved."""
+CUT = "\0cut by "
+"""Before a step's name, in place of a reason, marks a sample of the text that it cut out."""
 
 
 def sample_keys(origin_high: Hashes, origin_low: Hashes) -> Ints:
@@ -41,6 +43,16 @@ class Sampler:
                 del best[max(best)]
             if len(best) == SAMPLES:
                 limits[reason] = max(best)
+
+    def add_cuts(self, documents: Documents) -> None:
+        block = documents.ledger.block
+        for step, cuts in documents.ledger.cuts.items():
+            best = self._best[CUT + step]
+            for key, row, text in cuts.samples:
+                place = {"file": int(block.spans[row]), "record": int(block.numbers[row])}
+                sample = {"reason": CUT + step, "key": key, "row": row, **place, "text": text}
+                best.setdefault(key, sample)
+            self._best[CUT + step] = dict(sorted(best.items())[:SAMPLES])
 
     def chosen(self) -> list[dict[str, Any]]:
         return [sample for best in self._best.values() for sample in best.values()]

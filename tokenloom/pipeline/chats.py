@@ -28,9 +28,9 @@ from tokenloom.steps.pairs import AdoptPairs, GatherPairs
 from tokenloom.steps.step import Step
 
 
-def fields_of(source: SourceConfig, chain: Sequence[Operator]) -> Fields:
+def fields_of(source: SourceConfig, chain: Sequence[Operator], later: Sequence[Step]) -> Fields:
     """What to read of each record: its text, and the columns that steps take or the output keeps."""
-    taken = _taken_by(chain) | set(source.keep)
+    taken = _taken_by([*chain, *later]) | set(source.keep)
     fields = _kind_of_record(source, chain)
     if not isinstance(fields, ChatFields):
         return replace(fields, columns=tuple(sorted(taken)))
@@ -180,6 +180,6 @@ def _users_maps(chain: Sequence[Operator]) -> list[FunctionStep]:
     return [step for step in chain if isinstance(step, FunctionStep) and step.is_users_map]
 
 
-def _taken_by(chain: Collection[Operator]) -> set[str]:
+def _taken_by(chain: Collection[Step | Barrier]) -> set[str]:
     """The columns that these operators look at."""
     return {name for operator in chain for step in steps_in(operator) for name in step.reads}

@@ -13,9 +13,9 @@ import pyarrow.parquet as pq
 from tokenloom.arrays import offsets_of
 from tokenloom.corpus.catalog import StoredPart
 from tokenloom.corpus.losses import MATCH, Losses
-from tokenloom.dataset.manifest import DROPPED, DUPLICATES
+from tokenloom.dataset.manifest import CUTS, DROPPED, DUPLICATES
 from tokenloom.executors.base import Executor
-from tokenloom.parts.samples import LONGEST_SAMPLE, SAMPLES
+from tokenloom.parts.samples import CUT, LONGEST_SAMPLE, SAMPLES
 from tokenloom.storage.checksums import FileSum, SummedFolder
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import Segment
@@ -36,8 +36,9 @@ def write_dropped(
 ) -> dict[str, FileSum]:
     """`matches` are the tables of duplicates, and `files` has the source and name of each input file."""
     folder = SummedFolder(output)
-    if samples:
-        folder.write(DROPPED, b"".join(_lines(samples, files.read())))
+    for name, is_cut in ((DROPPED, False), (CUTS, True)):
+        if chosen := [each for each in samples if each["reason"].startswith(CUT) == is_cut]:
+            folder.write(name, b"".join(_lines(chosen, files.read())))
     offsets = offsets_of([count for _, count in matches])
     tasks = {}
     for number, start in enumerate(range(0, offsets[-1], _DUPLICATES_PER_FILE)):
@@ -83,7 +84,10 @@ def _lines(samples: list[Sample], files: pa.Table) -> Iterator[bytes]:
         written[kind := (sample["source"], sample["reason"])] += 1
         if written[kind] > SAMPLES:  # Both a step and the document table dropped for this reason.
             continue
-        entry = {"reason": sample["reason"], **place(sample["file"], sample["record"])}
+        entry = {
+            "reason": sample["reason"].removeprefix(CUT),
+            **place(sample["file"], sample["record"]),
+        }
         if sample.get("match_file", -1) >= 0:
             entry["matched"] = place(sample["match_file"], sample["match_record"])
         yield json.dumps(entry | {"text": sample["text"][:LONGEST_SAMPLE]}).encode() + b"\n"

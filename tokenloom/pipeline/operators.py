@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tokenloom.config.job import DedupConfig, Job
+from tokenloom.config.job import CUTTING, DedupConfig, Job
 from tokenloom.config.source import SourceConfig, StepConfig
 from tokenloom.config.values import Config
 from tokenloom.corpus.base import CorpusStep
@@ -11,6 +11,8 @@ from tokenloom.corpus.cap import CapConfig, plan_cap
 from tokenloom.corpus.copies import NumberCopies
 from tokenloom.corpus.custom import CustomBarrier
 from tokenloom.corpus.dedup import Dedup, plan_dedup
+from tokenloom.corpus.dedup_lines import DedupLinesConfig, plan_dedup_lines
+from tokenloom.corpus.dedup_spans import DedupSpansConfig, plan_dedup_spans
 from tokenloom.corpus.first import TakeFirst
 from tokenloom.corpus.phases import Phases
 from tokenloom.corpus.quotas import Quotas
@@ -32,6 +34,8 @@ Operator = FunctionStep | Repeat | NameStreams | Barrier
 CORPUS_STEPS: dict[str, tuple[type[Config], Callable[[Any, Job, bool], Sequence[Operator]]]] = {
     "cap": (CapConfig, plan_cap),
     "dedup": (DedupConfig, plan_dedup),
+    "dedup_lines": (DedupLinesConfig, plan_dedup_lines),
+    "dedup_spans": (DedupSpansConfig, plan_dedup_spans),
     "rank": (RankConfig, plan_rank),
     "repeat": (RepeatConfig, plan_repeat),
 }
@@ -54,6 +58,10 @@ def listed_steps(job: Job, source: SourceConfig | None) -> tuple[list[Operator],
                 given, options = split_options(model, config.model_extra or {})
                 given |= options.model_dump(exclude={"timeout"}, exclude_none=True)
                 operators += plan(construct(model, given, config.use), job, source is None)
+                if source and not source.is_plain_text and config.use in CUTTING:
+                    raise JobError(
+                        f"{config.use} cuts plain text, and no chats or pairs. Use dedup."
+                    )
                 described.append(StepConfig(use=config.use, batch=config.batch, **given))
                 continue
             definition, instance = load_step(config, CORPUS_STEPS)

@@ -57,8 +57,9 @@ def _triable(source: SourcePlan) -> list[Step]:
     """A source's first filters and maps, up to one that is cached and so must not be called twice."""
 
     def is_triable(step: Step) -> bool:
-        is_function = isinstance(step, FunctionStep) and not step.definition.is_cached
-        return is_function or isinstance(step, ChatStep | NoteScores)
+        if isinstance(step, FunctionStep):
+            return not step.definition.is_cached and not step.definition.rate
+        return isinstance(step, ChatStep | NoteScores)
 
     steps = list(itertools.takewhile(is_triable, source.stages[0].steps))
     return steps if any(isinstance(step, FunctionStep) for step in steps) else []

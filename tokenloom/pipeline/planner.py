@@ -60,11 +60,11 @@ def make_plan(
     check_pairs(job)
     rounds = _rounds(job, chains, shared)
     exports = plan_exports(job.export, bool(job.tokenizer), job.has_pairs)
-    fields = []
+    fields, dedup = [], operators.final_dedup(job)
     for source, chain in zip(job.sources, chains, strict=True):
         key = "prompt" if source.prompt else "chosen" if source.chosen else "messages"
         with at_key(f"sources.{source.name}.{key}"):
-            fields.append(fields_of(source, chain))
+            fields.append(fields_of(source, chain, dedup.signals if dedup else []))
     inputs = [
         _inputs(source, of_source, job, limit, output, for_data, report)
         for source, of_source in zip(job.sources, fields, strict=True)

@@ -224,6 +224,9 @@ def _counts(source: SourcePlan, summaries: list[Summary]) -> SourceCounts:
         bytes=sum(file.size for file in source.inputs.files),
         revisions=source.inputs.listing.revisions,
     )
+    for step in sorted({step for summary in summaries for step in summary.cuts}):
+        documents, size = map(sum, zip(*(s.cuts.get(step, (0, 0)) for s in summaries), strict=True))
+        counts.setdefault("cuts", {})[step] = {"documents": documents, "bytes": size}
     if timed_out := sum(summary.timed_out for summary in summaries):
         counts["timed_out"] = timed_out
     return counts

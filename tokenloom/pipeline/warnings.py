@@ -15,6 +15,8 @@ from tokenloom.terminal import one_line, plural, some
 _NEARLY_ALL = 0.9
 _SAMPLE = "sample"
 _ASKED_FOR = (QUOTA, BUDGET, REFERENCE, _SAMPLE)
+_NEVER_PAGES = ("warc.request", "warc.metadata", "warc.warcinfo")
+"""Two thirds of a crawl's records only describe the others."""
 
 
 def heavy_drops(
@@ -24,6 +26,11 @@ def heavy_drops(
 
     `dropped` has, for each reason, how much of the `read` records it dropped.
     """
+    if (companions := sum(dropped.get(why, 0) for why in _NEVER_PAGES)) < read:
+        read, dropped = (
+            read - companions,
+            {w: n for w, n in dropped.items() if w not in _NEVER_PAGES},
+        )
     sampled = sum(n for why, n in dropped.items() if why.partition(".")[0] == _SAMPLE)
     unasked = Counter(
         {why: n for why, n in dropped.items() if why.partition(".")[0] not in _ASKED_FOR}

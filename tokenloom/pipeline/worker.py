@@ -113,6 +113,7 @@ class StageWorker:
             for documents in self.documents(task, cache):
                 append(documents, part, stage.carried)
                 sampler.add(documents)
+                sampler.add_cuts(documents)
                 scores.add(documents)
             scores.finish()
             raise_if_stopped()

@@ -98,6 +98,9 @@ class Records:
     """What `positions` count, for messages: "line", "row", "item", "record" or "file"."""
     fields: Callable[[int], Sequence[str]] = lambda row: ()
     """Returns the field names of the record in a row, for messages. `join` does not keep it."""
+    unwanted: dict[int, str] = field(default_factory=dict)
+    """The drop reason of each row that is sound but holds no document, such as a crawl's images.
+    Its text describes it, for the samples of what was dropped."""
 
     @classmethod
     def join(cls, pieces: Sequence["Records"]) -> "Records":
@@ -113,6 +116,7 @@ class Records:
         }
         for piece in pieces:
             joined.bad |= {start + row: bad for row, bad in piece.bad.items()}
+            joined.unwanted |= {start + row: reason for row, reason in piece.unwanted.items()}
             joined.repaired += [start + row for row in piece.repaired]
             joined.lines += piece.lines
             start += len(piece.text)
@@ -129,6 +133,9 @@ class Records:
             {name: labels[start:stop] for name, labels in self.labels.items()},
             self.lines if stop == len(self.text) else 0,
             self.noun,
+            unwanted={
+                row - start: why for row, why in self.unwanted.items() if start <= row < stop
+            },
         )
 
     def take(self, rows: Ints) -> "Records":
@@ -143,6 +150,7 @@ class Records:
             columns={name: take(column) for name, column in self.columns.items()},
             positions=self.positions[rows],
             bad={new_row[row]: bad for row, bad in self.bad.items() if row in new_row},
+            unwanted={new_row[row]: why for row, why in self.unwanted.items() if row in new_row},
             repaired=[new_row[row] for row in self.repaired if row in new_row],
             labels={name: take(labels) for name, labels in self.labels.items()},
         )

@@ -13,11 +13,14 @@ from tokenloom.readers.formats import (
     archive,
     arrow,
     delimited,
+    html,
     json_file,
     lines,
     parquet,
     streams,
     text,
+    warc,
+    warc_entries,
 )
 from tokenloom.readers.not_data import is_description, is_leftover
 from tokenloom.terminal import one_line
@@ -29,15 +32,24 @@ _READERS: dict[str, Callable[[Range, Request], Iterator[Records]]] = {
     "arrow": arrow.read,
     "csv": delimited.read,
     "text": text.read,
+    "warc": warc.read,
+    "html": html.read,
 }
+CRAWLS = ("warc", "html")
+"""The formats that are passed over in a folder that holds any other, unless the job names them."""
 _SUFFIXES = {
     **dict.fromkeys(["jsonl", "ndjson", "json"], "json"),
     **dict.fromkeys(["parquet", "pq"], "parquet"),
     **dict.fromkeys(["arrow", "arrows", "feather", "ipc"], "arrow"),
     **dict.fromkeys(["csv", "tsv"], "csv"),
     "txt": "text",
+    **dict.fromkeys(["warc", "wet"], "warc"),
+    **dict.fromkeys(["html", "htm", "xhtml"], "html"),
 }
 _MAGIC = {parquet.MAGIC: "parquet", arrow.FILE_MAGIC: "arrow", arrow.STREAM_MAGIC: "arrow"}
+_MAGIC[warc_entries.MAGIC] = "warc"
+_IN_ARCHIVES = {"json": "records", "csv": "records", "text": "plain text"}
+_IN_ARCHIVES |= dict.fromkeys(CRAWLS, "web pages")
 _NOT_DATA = {
     b"version https://git-lfs": "a Git LFS pointer, not the data. Run `git lfs pull` to get that",
     archive.ZIP_MAGIC: "a zip archive or a workbook. Name it .zip, or save it as CSV",
@@ -49,6 +61,12 @@ _NOT_DATA = {
 
 def is_compressed(name: str) -> bool:
     return name.lower().endswith(streams.SUFFIXES) or bool(archive.NAME.search(name))
+
+
+def can_be_entered(name: str) -> bool:
+    """Whether a file may be read from an offset. WARC is compressed record by record so that it can."""
+    is_gzip = name.lower().endswith((".gz", ".gzip"))
+    return not is_compressed(name) or (is_gzip and kind_by_name(name) == "warc")
 
 
 def kind_by_name(name: str) -> str | None:
@@ -91,6 +109,8 @@ def positions_before(byte_range: Range, request: Request) -> int:
     kind = kind_of_file(byte_range, request)
     if not byte_range.start or kind == "parquet":
         return 0
+    if kind == "warc":
+        return warc.records_before(byte_range, request)
     return arrow.rows_before(byte_range) if kind == "arrow" else lines.lines_before(byte_range)
 
 
@@ -117,7 +137,7 @@ def kind_of_file(byte_range: Range, request: Request) -> str:
 def _read_archive(byte_range: Range, request: Request) -> Iterator[Records]:
     """Yield the records of an archive's members, numbered through the whole archive."""
     location, given = byte_range.file.location, request.format.kind
-    count, examples = 0, dict[bool, str]()
+    count, examples = 0, dict[str, str]()
     for name, member in archive.members(byte_range, request.format):
         kind = named = kind_by_name(name)
         if given not in ("auto", "archive"):
@@ -126,16 +146,19 @@ def _read_archive(byte_range: Range, request: Request) -> Iterator[Records]:
             is_leftover(name)
             or (member and not member.size)
             or (kind != "text" and named not in (kind, None))
+            or (kind in CRAWLS and not named)
         ):
             continue
         if member and kind == "json" and is_description(member, request):
             continue
-        if member and kind in ("json", "csv", "text"):
-            examples.setdefault(kind == "text", name)
-            if len(examples) > 1:  # In a folder, the text files would be taken for notes.
+        if member and kind in _IN_ARCHIVES:
+            examples.setdefault(_IN_ARCHIVES[kind], name)
+            if len(examples) > 1:  # In a folder, one of the two would be passed over.
+                both = (
+                    f"{what} ({one_line(example)})" for what, example in sorted(examples.items())
+                )
                 raise TokenloomError(
-                    f"{location} holds both plain text ({one_line(examples[True])}) and records "
-                    f"({one_line(examples[False])}). Choose with the source's `format`."
+                    f"{location} holds both {' and '.join(both)}. Choose with the source's `format`."
                 )
             whole = Range(member, 0, member.size, member.head(HEAD_BYTES))
             batches = _READERS[kind](whole, request)
@@ -161,7 +184,9 @@ def _unreadable(is_link: bool, kind: str | None, request: Request) -> Records:
     """A bad record that stands for a member of an archive, so that it is counted and listed."""
     bad = Bad("the name is that of no format", remedy="Give the source a `format`, such as text")
     if is_link or kind:
-        bad = Bad("only files of JSON, CSV or text can be read", remedy="Unpack the archive")
+        bad = Bad(
+            "only files of JSON, CSV, text, HTML or WARC can be read", remedy="Unpack the archive"
+        )
     columns: dict[str, Column] = {name: [None] for name in request.columns}
     return Records(
         pa.array([""], pa.large_string()), columns, np.zeros(1, np.int64), {0: bad}, noun="file"

@@ -51,6 +51,7 @@ class Fields:
             _texts(records, piece, bad) if is_field else [piece] * len(records.text)
             for piece, is_field in self._pieces()
         ]
+        bad = {row: why for row, why in bad.items() if row not in records.unwanted}
         texts = [
             "" if row in bad else "".join(pieces)
             for row, pieces in enumerate(zip(*parts, strict=True))

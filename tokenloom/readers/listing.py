@@ -119,9 +119,10 @@ def _data_files(
         files = _without_descriptions(files, request)
     # Archives and lz4 files are often copies of what lies beside them.
     loose = [file for file in files if not _is_packed(file)]
+    kinds = {detect.kind_by_name(file.location.url) for file in loose}
     if kind == "archive":
         files = list(filter(_is_packed, files))
-    elif any(kind == "text" or detect.kind_by_name(file.location.url) for file in loose):
+    elif (loose and kind == "text") or kind in kinds or kinds - {None, *detect.CRAWLS}:
         files = loose
     by_kind: dict[str | None, list[InputFile]] = {}
     for file in files:
@@ -134,6 +135,7 @@ def _data_files(
         return (
             [] if is_folder and kind == "auto" else files
         )  # A glob's matches are read whatever their names.
+    named = named - {*detect.CRAWLS} or named
     # Beside other formats, .txt files and CSV files without the text column are taken for notes.
     if named - {"text", "archive"}:
         named -= {"text"}

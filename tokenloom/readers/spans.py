@@ -46,8 +46,7 @@ class FileSpan:
 
     @property
     def work(self) -> int:
-        is_compressed = detect.is_compressed(self.file.location.url)
-        return self.size * (_EXPANSION if is_compressed else 1) + _FILE_COST
+        return self.size * _expansion(self.file) + _FILE_COST
 
     @property
     def key(self) -> tuple[str, int, int]:
@@ -90,10 +89,15 @@ class FileSpan:
 def cut(file: InputFile, unit_bytes: int | None, root: str) -> list[FileSpan]:
     """Cut a file into spans of about equal size. One that cannot be read from an offset is one span."""
     target = unit_bytes or min(max(file.size // _UNITS_PER_FILE, UNIT_BYTES), _MAX_UNIT_BYTES)
-    is_whole = detect.is_compressed(file.location.url) or not file.has_ranges
-    count = 1 if is_whole else -(-file.size // target)
+    count = 1
+    if file.has_ranges and detect.can_be_entered(file.location.url):
+        count = min(-(-file.size * _expansion(file) // target), file.size)
     cuts = [file.size * n // count for n in range(count + 1)]
     return [FileSpan(file, cuts[n], cuts[n + 1], root) for n in range(count)]
+
+
+def _expansion(file: InputFile) -> int:
+    return _EXPANSION if detect.is_compressed(file.location.url) else 1
 
 
 def fetched(spans: Sequence[Span]) -> Sequence[Span]:

@@ -64,6 +64,10 @@ class Block:
         records, rows = self.records.between(start, stop), slice(start, stop)
         return replace(self, records=records, spans=self.spans[rows], numbers=self.numbers[rows])
 
+    def take(self, rows: Ints) -> "Block":
+        records = self.records.take(rows)
+        return replace(self, records=records, spans=self.spans[rows], numbers=self.numbers[rows])
+
     def place(self, row: int) -> str:
         """Where a record is, for an error message, such as "a.jsonl, line 12". May be slow."""
         span, noun = self.unit.spans[self.spans[row]], self.nouns[self.spans[row]]
@@ -121,7 +125,10 @@ def read_unit(unit: Unit, fields: Fields, request: Request) -> Iterator[Block]:
 def read_strictly(
     units: Sequence[Unit], fields: Fields, request: Request, remedy: str
 ) -> Iterator[tuple[Block, Ints]]:
-    """Yield every block, with each record's number in its file. A bad record is an error."""
+    """Yield every block without its unwanted records, with each record's number in its file.
+
+    A bad record is an error.
+    """
     before = 0
     for unit in units:
         before *= unit.spans[0].continues
@@ -130,8 +137,10 @@ def read_strictly(
             if bad := block.records.bad:
                 row = min(bad)
                 raise TokenloomError(f"{block.place(row)}: {one_line(bad[row].cause)}.\n{remedy}")
-            yield block, block.numbers + before
             count += len(block)
+            rows = np.delete(np.arange(len(block)), list(block.records.unwanted))
+            if len(rows):
+                yield block.take(rows), block.numbers[rows] + before
         before += count
 
 

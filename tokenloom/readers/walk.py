@@ -52,7 +52,7 @@ def _stat_entry(location: Location) -> InputFile:
     try:
         return stat(location) or InputFile(location, 0, "")
     except TokenloomError:
-        if detect.kind_by_name(location.url):
+        if detect.kind_by_name(location.url) not in (None, "html"):
             raise
         return InputFile(location, 0, "")
 

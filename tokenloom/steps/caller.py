@@ -45,6 +45,10 @@ class Caller:
         with blaming(self._name, lambda: _places(documents, 0, len(documents))):
             after = results.apply(batch, documents, self._context.spec, self._name).without_empty()
         bad = self._bad(documents, timed_out(batch).tolist()) if step.definition.timeout else {}
+        if step.definition.is_forgiving:
+            ledger.reasons.update(dict.fromkeys(bad, f"{self._name}.timed_out"))
+            ledger.timed_out += len(bad)
+            return after
         ledger.reasons.update(dict.fromkeys(bad, BAD_RECORD))
         return after.reject(bad)
 
@@ -89,8 +93,9 @@ class Caller:
             if n in self._step.inputs
         }
         inputs = Documents(None, documents.text, documents.content, documents.records, given)  # type: ignore[arg-type]
+        is_forgiving = self._step.definition.is_forgiving
         while row < count:
-            is_late = False
+            failure = None
             with blaming(self._name, lambda: _places(documents, row, size)):  # noqa: B023
                 try:
                     for result in function(inputs, row, size):
@@ -99,23 +104,26 @@ class Caller:
                 except (TimedOutError, CrashedError) as error:
                     if min(size, count - row) == 1:
                         failures[row] += 1
-                        is_late = isinstance(error, TimedOutError)
-                        if not is_late and failures[row] >= CRASHES:
-                            raise
+                        if isinstance(error, TimedOutError):
+                            failure = TIMED_OUT
+                        elif failures[row] >= CRASHES:
+                            failure = "crashed"
+                            if not is_forgiving:
+                                raise
                     size = 1
-            if is_late:
-                if not documents.ledger.skip:
+            if failure:
+                if not documents.ledger.skip and not is_forgiving:
                     documents.reject(self._bad(documents, [row]))
-                done.append(self._stand_in(row))
+                done.append(self._stand_in(row, failure))
                 row += 1
         if size < first_size and not failures:  # No document was at fault, so the batch's size was.
             self._batch_size = max(first_size // 4, 1)
         return done
 
-    def _stand_in(self, row: int) -> Any:
+    def _stand_in(self, row: int, reason: str) -> Any:
         if self._step.definition.batch:
-            return Batch(rows=np.array([row]), drop=[TIMED_OUT])
-        return TIMED_OUT if self._step.is_filter else [Document(drop=TIMED_OUT)]
+            return Batch(rows=np.array([row]), drop=[reason])
+        return reason if self._step.is_filter else [Document(drop=reason)]
 
     def _bad(self, documents: Documents, rows: list[int]) -> dict[int, Bad]:
         """The records of the documents that timed out."""

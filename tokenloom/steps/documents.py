@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,15 @@ from tokenloom.readers.units import Block
 from tokenloom.terminal import one_line
 
 BAD_RECORD, EMPTY = "bad_record", "empty"
+
+
+class Cuts(NamedTuple):
+    """The text that one step has cut out of a block's documents."""
+
+    documents: int
+    bytes: int
+    samples: list[tuple[int, int, str]]
+    """Some of the passages, each with its sample key and its record."""
 
 
 @dataclass
@@ -33,6 +42,10 @@ class Ledger:
     """The columns and arrays that have had a value for any document."""
     contamination: Ints = field(default_factory=lambda: np.empty((2, 0), np.int64))
     """Records (first row), and their matches with benchmarks, as `Finder` numbers them."""
+    timed_out: int = 0
+    """How many documents a step dropped for taking too long, without making their records bad."""
+    cuts: dict[str, Cuts] = field(default_factory=dict)
+    """What each step that removes repeated text has cut out."""
     verdicts: pa.Table | None = None
     """What the corpus step before this stage decided, by each `document`'s position."""
     call: Callable[..., Any] | None = None
@@ -68,11 +81,13 @@ class Documents:
 
     @classmethod
     def of(cls, block: Block, skip: bool) -> Self:
-        """One document for each record of the block that is neither bad nor empty."""
+        """One document for each record of the block that is not unwanted, bad or empty."""
         records, origins = block.records, hash_texts(block.records.text)
         ledger, rows = Ledger(block, origins, skip), np.arange(len(block))
         documents = cls(ledger, records.text, origins, rows, records.columns, labels=records.labels)
-        return documents.reject(records.bad).without_empty()
+        ledger.reasons.update(records.unwanted)
+        wanted = documents.take(np.delete(rows, list(records.unwanted)))
+        return wanted.reject(records.bad).without_empty()
 
     def __len__(self) -> int:
         return len(self.records)

@@ -72,6 +72,10 @@ class FunctionStep(Step):
         return self.inputs
 
     @property
+    def needs(self) -> list[tuple[str, ...]]:
+        return [(name,) for name in self.definition.needs]
+
+    @property
     def sets(self) -> Mapping[str, type]:
         return self.definition.sets
 
@@ -89,7 +93,8 @@ class FunctionStep(Step):
         return self.definition.gpus
 
     def seconds_per_byte(self, context: Context) -> float:
-        return 1 / (_SLOW_BYTES_PER_SECOND if self.definition.is_slow else _BYTES_PER_SECOND)
+        usual = _SLOW_BYTES_PER_SECOND if self.definition.is_slow else _BYTES_PER_SECOND
+        return 1 / (self.definition.rate or usual)
 
     def function(self) -> Callable[..., Any]:
         """What is called with the text and the `arguments`."""

@@ -1,4 +1,4 @@
-"""The host of a URL, as `block_domains` and `cap` both understand it."""
+"""The host of a URL, as the steps that block or cap domains understand it."""
 
 from contextlib import suppress
 
@@ -19,3 +19,10 @@ def canonical_host(host: str) -> str:
         with suppress(UnicodeError):
             host = host.encode("idna").decode()
     return host.lower().rstrip(".")
+
+
+def parents_of(host: str) -> list[str]:
+    """A host and each domain that it is below."""
+    # No name has over 127 labels, and the limit keeps a hostile one from taking long.
+    labels = host.rsplit(".", 127)
+    return [".".join(labels[n:]) for n in range(len(labels))]

@@ -47,6 +47,12 @@ class Definition:
     recipe: dict[str, str]
     sets: dict[str, type]
     """The columns that a built-in step sets. Those of a user's step are not known."""
+    needs: tuple[str, ...]
+    """The columns without which a built-in step would drop every document."""
+    rate: float | None
+    """The bytes a second of a built-in step that cannot be tried quickly."""
+    is_forgiving: bool
+    """Whether a document that hangs or crashes it is only dropped, whatever `on_error` says."""
     is_slow: bool
     """Whether it is taken to run at a neural model's speed, when work is shared out or sampled."""
 
@@ -101,6 +107,8 @@ def load_step(config: StepConfig, others: Collection[str] = ()) -> tuple[Definit
     is_costly = bool(models or gpus or _declared(declaring, "gpus"))
     is_cached = is_costly if options.cache is None else options.cache
     recipe = {what: fingerprint(value) for what, value in made_of.items()}
+    # Only built-in steps declare these. `patience` is the default timeout of one that is forgiving.
+    own = partial(getattr, step if is_built_in else None)
     definition = Definition(
         name,
         code,
@@ -110,10 +118,13 @@ def load_step(config: StepConfig, others: Collection[str] = ()) -> tuple[Definit
         optional,
         gpus,
         is_cached,
-        options.timeout,
+        options.timeout or own("patience", None),
         recipe,
-        sets=getattr(step, "sets", {}) if is_built_in else {},
-        is_slow=is_cached and not (is_built_in and getattr(step, "is_quick", False)),
+        sets=own("sets", {}),
+        needs=own("needs", ()),
+        rate=own("rate", None),
+        is_forgiving=bool(own("patience", None)),
+        is_slow=is_cached and not (own("is_quick", False) or own("rate", None)),
     )
     return definition, step
 

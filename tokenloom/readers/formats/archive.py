@@ -13,7 +13,7 @@ from typing import IO, Self
 from tokenloom.config.source import FormatConfig
 from tokenloom.errors import TokenloomError
 from tokenloom.readers.file import InputFile, Range
-from tokenloom.readers.formats.streams import check_expansion, open_text
+from tokenloom.readers.formats.streams import check_expansion, open_bytes
 from tokenloom.storage.remote import RangedFile
 
 NAME = re.compile(r"\.(zip|t(gz|bz2?|xz|zst)|tar(\.(gz|gzip|zstd?|bz2|xz|lz4))?)$", re.IGNORECASE)
@@ -28,7 +28,7 @@ def is_archive(byte_range: Range, format: FormatConfig) -> bool:
         return False
     if byte_range.head.startswith(ZIP_MAGIC):
         return True
-    with open_text(byte_range.file, byte_range.head, _as_bytes(format)) as stream:
+    with open_bytes(byte_range.file, byte_range.head, format) as stream:
         return stream.read(262)[257:] == b"ustar"
 
 
@@ -77,10 +77,6 @@ def _damaged(file: InputFile, error: Exception) -> TokenloomError:
     )
 
 
-def _as_bytes(format: FormatConfig) -> FormatConfig:
-    return format.model_copy(update={"encoding": None})
-
-
 def _zip(file: InputFile) -> Iterator[_Entry]:
     with file.open(sequential=True) as raw:
         try:
@@ -112,7 +108,7 @@ class _StrictHeader(tarfile.TarInfo):
 
 def _tar(byte_range: Range, format: FormatConfig) -> Iterator[_Entry]:
     with (
-        open_text(byte_range.file, byte_range.head, _as_bytes(format)) as stream,
+        open_bytes(byte_range.file, byte_range.head, format) as stream,
         tarfile.open(fileobj=stream, mode="r|", bufsize=2**16, tarinfo=_StrictHeader) as archive,
     ):
         for info in iter(archive.next, None):

@@ -2,17 +2,16 @@
 
 import bz2
 import codecs
-import gzip
 import io
 import lzma
 import re
 import sys
-import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import IO, Any
 
 import pyarrow as pa
+from isal import igzip, isal_zlib
 
 from tokenloom.config.source import FormatConfig
 from tokenloom.errors import TokenloomError
@@ -28,7 +27,7 @@ SUFFIXES = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz", ".lz4")
 
 _LONG_WINDOW: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}
 _OPENERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
-    rb"\x1f\x8b": gzip.open,
+    rb"\x1f\x8b": igzip.open,
     # A zstd file may begin with a skippable frame.
     rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": lambda file: zstd.open(
         file, options=_LONG_WINDOW
@@ -46,6 +45,7 @@ _BOMS = {
 _ALWAYS_ALLOWED = 2**27 + 2**25
 """What a compressed file may hold however small it is: one record of the largest size."""
 _BUFFER = 2**16
+InflateError: type[Exception] = isal_zlib.error  # type: ignore[assignment]  # Its stub is wrong.
 
 
 def is_plain(head: bytes, encoding: str | None) -> bool:
@@ -72,10 +72,26 @@ def open_text(file: InputFile, head: bytes, format: FormatConfig) -> Iterator[IO
         raise TokenloomError(
             f"{file.location}: the file is not valid {other_encoding}. Save it again as UTF-8."
         ) from None
-    except (EOFError, OSError, zlib.error, zstd.ZstdError, lzma.LZMAError) as error:
+    except (EOFError, OSError, InflateError, zstd.ZstdError, lzma.LZMAError) as error:
         is_cut = isinstance(error, EOFError) or "Truncated" in str(error)  # As Arrow puts it.
         state = "stops halfway" if is_cut else f"is damaged ({error})"
         raise TokenloomError(f"{file.location}: the file {state}. Copy or make it again.") from None
+
+
+def open_bytes(
+    file: InputFile, head: bytes, format: FormatConfig
+) -> AbstractContextManager[IO[bytes]]:
+    """Like `open_text`, for a container whose members have the job's encoding, and not itself."""
+    return open_text(file, head, format.model_copy(update={"encoding": None}))
+
+
+def read_at_most(stream: Any, limit: int) -> bytes:
+    """The rest of a stream, or `limit` bytes of it. `read(limit)` would reserve that much at once."""
+    pieces = []
+    while limit and (piece := stream.read(min(limit, 4 * _BUFFER))):
+        pieces.append(piece)
+        limit -= len(piece)
+    return b"".join(pieces)
 
 
 def check_expansion(file: InputFile, expanded: int, format: FormatConfig) -> None:

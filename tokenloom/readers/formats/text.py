@@ -10,7 +10,7 @@ from tokenloom.errors import JobError
 from tokenloom.readers.base import LARGEST_RECORD, Bad, Column, Records, Request
 from tokenloom.readers.file import Range
 from tokenloom.readers.formats.lines import blocks_of_lines, split, too_large
-from tokenloom.readers.formats.streams import is_plain, open_text
+from tokenloom.readers.formats.streams import is_plain, open_text, read_at_most
 
 _FIELD = "text"
 
@@ -28,17 +28,10 @@ def read(byte_range: Range, request: Request) -> Iterator[Records]:
             yield from _paragraphs(
                 stream, Range(byte_range.file, 0, byte_range.file.size, byte_range.head), request
             )
-        elif len(content := _read_all(stream)) > LARGEST_RECORD:
+        elif len(content := read_at_most(stream, LARGEST_RECORD + 1)) > LARGEST_RECORD:
             raise too_large(byte_range.file, "as one record (see format.per)")
         else:
             yield _records([content], [0], request, "file")
-
-
-def _read_all(stream: IO[bytes]) -> bytes:
-    """Read the rest of the stream, up to one byte more than the record size limit."""
-    # Asking for the limit at once would reserve that much for every small file.
-    start = stream.read(2**16)
-    return start if len(start) < 2**16 else start + stream.read(LARGEST_RECORD + 1 - len(start))
 
 
 def _lines(stream: IO[bytes], byte_range: Range, request: Request) -> Iterator[Records]:

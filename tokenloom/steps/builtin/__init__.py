@@ -2,10 +2,13 @@
 
 STEPS = {
     "block_domains": "BlockDomains",
+    "block_urls": "BlockUrls",
     "c4": "C4",
     "classify": "Classify",
     "condition": "Condition",
+    "extract": "Extract",
     "fineweb": "FineWeb",
+    "fineweb2": "FineWeb2",
     "gopher_quality": "GopherQuality",
     "gopher_repetition": "GopherRepetition",
     "language": "Language",

@@ -14,7 +14,7 @@ from tokenloom.config import values
 from tokenloom.readers.base import Column
 from tokenloom.steps.base import Filter
 from tokenloom.steps.builtin.parameters import STRICT, OneOrMany, Text, strings_of
-from tokenloom.steps.hosts import canonical_host, hosts_of
+from tokenloom.steps.hosts import canonical_host, hosts_of, parents_of
 
 _DOMAIN = re.compile(r"(?:\*?\.)?([^\s/\\:*@,.][^\s/\\:*@,]*|\[[\da-fA-F:.]+\])")
 
@@ -46,10 +46,7 @@ class BlockDomains(Filter):
     def _verdict(self, host: str) -> str | None:
         if not (host := canonical_host(host)):
             return "missing" if self.missing == "drop" else None
-        # No name has over 127 labels, and the limit keeps a hostile one from taking long.
-        labels = host.rsplit(".", 127)
-        parents = (".".join(labels[n:]) for n in range(len(labels)))
-        return None if self._blocked.isdisjoint(parents) else "blocked"
+        return None if self._blocked.isdisjoint(parents_of(host)) else "blocked"
 
 
 def _read(file: str | os.PathLike[str]) -> Iterator[str]:

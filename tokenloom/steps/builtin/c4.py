@@ -10,9 +10,12 @@ from tokenloom.arrays import Array
 from tokenloom.document import Batch
 from tokenloom.kernels import counting as c
 from tokenloom.steps.base import Map
-from tokenloom.steps.builtin.parameters import STRICT
+from tokenloom.steps.builtin.parameters import STRICT, LanguageName, language_of
+from tokenloom.steps.languages import Language
 
 _CITATION = r"\[(?:\p{Nd}*|edit|citation needed)\]"
+_QUOTES = "“”‘’«»」』"
+"""The marks that close a quotation in one language or another."""
 _POLICY = "(?i)terms of use|(?:privacy|cookie) policy|use(?:s| of)? cookies"
 
 
@@ -27,20 +30,26 @@ class C4(Map):
     drop_lorem_ipsum: bool = True
     drop_curly_bracket: bool = True
     min_sentences: NonNegativeInt | None = 5
+    language: LanguageName = "en"
 
     batch = True
+
+    def __post_init__(self) -> None:
+        self._language = language_of(self.language)
+        self.libraries = self._language.libraries
 
     def __call__(self, text: pa.LargeStringArray) -> Batch:
         from tokenloom.kernels.words import runs_between_spaces
 
-        lines = c.trimmed_lines(text)
-        words, longest = runs_between_spaces(lines.text)
+        lines, language = c.trimmed_lines(text), self._language
+        words, longest = runs_between_spaces(language.spaced(lines.text))
         kept = np.ones(len(words), bool)
         kept[c.above(longest, self.max_word_length) | c.below(words, self.min_line_words)] = False
         if self.remove_citations:
             lines = lines._replace(text=pc.replace_substring_regex(lines.text, _CITATION, ""))
         if self.remove_unpunctuated_lines:
-            kept &= c.ends_with(lines.text, ".?!\"'") & ~c.ends_with(lines.text, ["..."])
+            marks = ".?!\"'" + ("" if language.is_english else language.sentence_ends + _QUOTES)
+            kept &= c.ends_in_one_of(lines.text, marks) & ~c.ends_with(lines.text, ["..."])
         lines = lines.where(kept)
         rules = {}
         if self.drop_lorem_ipsum:
@@ -51,7 +60,8 @@ class C4(Map):
             rules["curly_bracket"] = lines.total(_has(lines, r"\{")) > 0
         if self.remove_policy_lines:
             lines = lines.where(~_has(lines, _POLICY))
-        rules["few_sentences"] = c.below(_sentences(lines, self.min_sentences), self.min_sentences)
+        sentences = _sentences(lines, self.min_sentences, language)
+        rules["few_sentences"] = c.below(sentences, self.min_sentences)
         lists = pa.LargeListArray.from_arrays(lines.offsets, lines.text)
         joined = pc.utf8_trim(pc.binary_join(lists, pa.scalar("\n", pa.large_string())), c.SPACES)
         reasons = c.first_broken(len(text), rules)
@@ -64,17 +74,17 @@ def _has(lines: c.Pieces, pattern: str) -> Array:
     return np.asarray(pc.match_substring_regex(lines.text, pattern))
 
 
-def _sentences(lines: c.Pieces, enough: int | None) -> Array:
+def _sentences(lines: c.Pieces, enough: int | None, language: Language) -> Array:
     """Count each text's sentences, exactly only if it has fewer than `enough` lines.
 
     Every line holds at least one sentence, so a longer text need not be read.
     """
     from tokenloom.kernels.characters import ALNUM
-    from tokenloom.kernels.words import hashes_of, words_of
+    from tokenloom.kernels.words import hashes_of
 
     unsure = lines.where(np.repeat(lines.counts < (enough or 0), lines.counts))
-    offsets, _, kinds, hashes = words_of(unsure.text)
-    is_end = np.isin(hashes, hashes_of(list(c.SENTENCE_ENDS)))
+    offsets, _, kinds, hashes = language.words(unsure.text)
+    is_end = np.isin(hashes, hashes_of(list(language.sentence_ends)))
     relevant = np.flatnonzero(is_end | (kinds & ALNUM > 0))
     is_end, line = is_end[relevant], np.searchsorted(offsets, relevant, "right") - 1
     starts = is_end[:-1] & ~is_end[1:] & (line[:-1] == line[1:])

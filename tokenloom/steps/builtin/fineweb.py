@@ -1,5 +1,7 @@
 """The rules that FineWeb adds to Gopher's and C4's (Penedo et al. 2024)."""
 
+from typing import TYPE_CHECKING, Any
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -8,7 +10,10 @@ from pydantic.dataclasses import dataclass
 
 from tokenloom.kernels import counting as c
 from tokenloom.steps.base import Filter
-from tokenloom.steps.builtin.parameters import STRICT, Share
+from tokenloom.steps.builtin.parameters import STRICT, LanguageName, Share, language_of
+
+if TYPE_CHECKING:
+    from tokenloom.kernels.words import Words
 
 
 @dataclass(config=STRICT)
@@ -18,24 +23,32 @@ class FineWeb(Filter):
     short_line_length: NonNegativeInt = 30
     max_repeated_line_chars: Share | None = 0.01
     max_newlines_per_word: NonNegativeFloat | None = 0.3
+    language: LanguageName = "en"
 
     batch = True
 
-    def __call__(self, text: pa.LargeStringArray) -> list[str | None]:
-        from tokenloom.kernels.words import words_of
+    def __post_init__(self) -> None:
+        self._language = language_of(self.language)
+        self.libraries = self._language.libraries
 
+    def __call__(self, text: pa.LargeStringArray) -> list[str | None]:
+        return c.first_broken(len(text), self.rules(text, self._language.words(text)))
+
+    def rules(self, text: pa.LargeStringArray, words: "Words") -> dict[str, Any]:
+        """For each reason in turn, a mask of the texts that it applies to."""
         lines = c.cut(text, r"\n")
         newlines = lines.counts - 1
         lines = lines.where(c.length(pc.utf8_ltrim(lines.text, c.SPACES)))
-        punctuated = c.ratio(lines.total(c.ends_with(lines.text, c.SENTENCE_ENDS)), lines.counts)
+        punctuated = c.ratio(
+            lines.total(c.ends_in_one_of(lines.text, self._language.sentence_ends)), lines.counts
+        )
         short = c.ratio(lines.total(c.length(lines.text) <= self.short_line_length), lines.counts)
         repeated = c.ratio(lines.repeats()[1], c.length(text) - newlines)
-        per_word = c.ratio(newlines, np.diff(words_of(text).offsets))
-        rules = {
+        per_word = c.ratio(newlines, np.diff(words.offsets))
+        return {
             "blank": lines.counts == 0,
             "few_punctuated_lines": c.below(punctuated, self.min_punctuated_lines),
             "short_lines": c.above(short, self.max_short_lines),
             "repeated_line_chars": c.above(repeated, self.max_repeated_line_chars),
             "list": c.above(per_word, self.max_newlines_per_word),
         }
-        return c.first_broken(len(text), rules)

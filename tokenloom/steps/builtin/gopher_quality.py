@@ -1,16 +1,30 @@
 """The quality rules of MassiveWeb (Rae et al. 2021, Gopher)."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import Field, NonNegativeFloat, NonNegativeInt
+import regex
+from pydantic import NonNegativeFloat, NonNegativeInt
 from pydantic.dataclasses import dataclass
 
 from tokenloom.kernels import counting as c
 from tokenloom.steps.base import Filter
-from tokenloom.steps.builtin.parameters import STRICT, OneOrMany, Share
+from tokenloom.steps.builtin.parameters import (
+    STRICT,
+    LanguageName,
+    OneOrMany,
+    Share,
+    Text,
+    language_of,
+)
+
+if TYPE_CHECKING:
+    from tokenloom.kernels.words import Words
+
+_STOP_WORDS = ["the", "be", "to", "of", "and", "that", "have", "with"]
+_WORD = regex.compile(r"[\pL\pM\pN]+")
 
 
 @dataclass(config=STRICT)
@@ -25,39 +39,50 @@ class GopherQuality(Filter):
     max_ellipsis_lines: Share | None = 0.3
     min_alphabetic_words: Share | None = 0.8
     min_stop_words: NonNegativeInt | None = 2
-    stop_words: OneOrMany[Annotated[str, Field(pattern=r"^[\pL\pM\pN]+$")]] = Field(
-        default_factory=lambda: ["the", "be", "to", "of", "and", "that", "have", "with"]
-    )
+    stop_words: OneOrMany[Text] | None = None
+    language: LanguageName = "en"
 
     batch = True
 
     def __post_init__(self) -> None:
+        self._language = language_of(self.language)
+        self.libraries = self._language.libraries
         for name in ("words", "word_length"):
             least, most = getattr(self, f"min_{name}"), getattr(self, f"max_{name}")
             if least is not None and most is not None and least > most:
                 raise ValueError(f"min_{name} is above max_{name}, so nothing would be kept")
+        if self.stop_words is None:
+            self.stop_words = _STOP_WORDS if self._language.is_english else []
+            self.min_stop_words = self.min_stop_words if self.stop_words else None
+        for word in self.stop_words if self._language.is_english else ():
+            if not _WORD.fullmatch(word):
+                raise ValueError(f"stop_words: {word!r} is not one word of letters and digits")
         if (self.min_stop_words or 0) > len(set(self.stop_words)):
             raise ValueError("min_stop_words is more than stop_words has, so nothing would be kept")
 
     def __call__(self, text: pa.LargeStringArray) -> list[str | None]:
-        from tokenloom.kernels.characters import ALNUM, ALPHA
-        from tokenloom.kernels.words import hashes_of, words_of
+        return c.first_broken(len(text), self.rules(text, self._language.words(text)))
 
-        offsets, lengths, kinds, hashes = words_of(text)
+    def rules(self, text: pa.LargeStringArray, words: "Words") -> dict[str, Any]:
+        """For each reason in turn, a mask of the texts that it applies to."""
+        from tokenloom.kernels.characters import ALNUM, ALPHA
+        from tokenloom.kernels.words import hashes_of
+
+        offsets, lengths, kinds, hashes = words
         is_alnum, all_words = kinds & ALNUM > 0, np.diff(offsets)
-        words = c.totals(is_alnum, offsets)
-        mean = c.ratio(c.totals(lengths * is_alnum, offsets), words)
+        count = c.totals(is_alnum, offsets)
+        mean = c.ratio(c.totals(lengths * is_alnum, offsets), count)
         alphabetic = c.ratio(c.totals(kinds & ALPHA, offsets), all_words)
         stop_words = np.zeros(len(text), np.int64)
-        for word in np.unique(hashes_of(self.stop_words)):
+        for word in np.unique(hashes_of(self.stop_words or ())):
             stop_words += np.diff(np.searchsorted(np.flatnonzero(hashes == word), offsets)) > 0
         ellipses = c.ratio(c.occurrences(text, "...") + c.occurrences(text, "…"), all_words)
         lines = c.trimmed_lines(text)
         bullets = lines.total(pc.or_(*(pc.starts_with(lines.text, bullet) for bullet in "•-")))
         cut_off = lines.total(c.ends_with(lines.text, ["...", "…"]))
-        rules = {
-            "too_short": c.below(words, self.min_words),
-            "too_long": c.above(words, self.max_words),
+        return {
+            "too_short": c.below(count, self.min_words),
+            "too_long": c.above(count, self.max_words),
             "short_words": c.below(mean, self.min_word_length),
             "long_words": c.above(mean, self.max_word_length),
             "hashes": c.above(c.ratio(c.occurrences(text, "#"), all_words), self.max_hashes),
@@ -67,4 +92,3 @@ class GopherQuality(Filter):
             "few_alphabetic_words": c.below(alphabetic, self.min_alphabetic_words),
             "few_stop_words": c.below(stop_words, self.min_stop_words),
         }
-        return c.first_broken(len(text), rules)

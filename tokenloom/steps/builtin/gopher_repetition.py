@@ -1,12 +1,17 @@
 """The repetition rules of MassiveWeb (Rae et al. 2021, Gopher, table A1)."""
 
+from typing import TYPE_CHECKING, Any
+
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic.dataclasses import dataclass
 
 from tokenloom.kernels import counting as c
 from tokenloom.steps.base import Filter
-from tokenloom.steps.builtin.parameters import STRICT, Share
+from tokenloom.steps.builtin.parameters import STRICT, LanguageName, Share, language_of
+
+if TYPE_CHECKING:
+    from tokenloom.kernels.words import Words
 
 
 @dataclass(config=STRICT)
@@ -24,12 +29,20 @@ class GopherRepetition(Filter):
     max_repeated_8_grams: Share | None = 0.12
     max_repeated_9_grams: Share | None = 0.11
     max_repeated_10_grams: Share | None = 0.1
+    language: LanguageName = "en"
 
     batch = True
 
+    def __post_init__(self) -> None:
+        self._language = language_of(self.language)
+        self.libraries = self._language.libraries
+
     def __call__(self, text: pa.LargeStringArray) -> list[str | None]:
+        return c.first_broken(len(text), self.rules(text, self._language.words(text)))
+
+    def rules(self, text: pa.LargeStringArray, words: "Words") -> dict[str, Any]:
+        """For each reason in turn, a mask of the texts that it applies to."""
         from tokenloom.kernels.ngrams import NGrams
-        from tokenloom.kernels.words import words_of
 
         size, shares = c.length(text), {}
         for name, pieces in (
@@ -39,10 +52,9 @@ class GopherRepetition(Filter):
             count, characters = pieces.repeats()
             shares[f"repeated_{name}s"] = c.ratio(count, pieces.counts)
             shares[f"repeated_{name}_chars"] = c.ratio(characters, size)
-        grams = NGrams(words_of(text))
+        grams = NGrams(words)
         shares |= {f"top_{n}_gram": c.ratio(grams.top(n), size) for n in range(2, 5)}
         shares |= {f"repeated_{n}_grams": c.ratio(grams.repeated(n), size) for n in range(5, 11)}
-        rules = {
+        return {
             name: c.above(share, getattr(self, f"max_{name}")) for name, share in shares.items()
         }
-        return c.first_broken(len(text), rules)

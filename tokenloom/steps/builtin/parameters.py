@@ -3,10 +3,11 @@
 from typing import Annotated, Any, TypeVar
 
 import pyarrow as pa
-from pydantic import BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
 from tokenloom.errors import TokenloomError
 from tokenloom.readers.base import Column, as_list, not_text
+from tokenloom.steps.languages import Language
 
 STRICT = ConfigDict(strict=True, extra="forbid")
 """Turns off type coercion, so that YAML's `no` is not taken for a string, nor `true` for a number."""
@@ -14,6 +15,26 @@ STRICT = ConfigDict(strict=True, extra="forbid")
 T = TypeVar("T")
 Text = Annotated[str, Field(min_length=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
+
+
+# YAML reads Norwegian's code as false.
+Code = Annotated[str, BeforeValidator(lambda code: "no" if code is False else code)]
+
+
+def _known_language(name: str) -> str:
+    if not Language.named(name):
+        raise ValueError(
+            f'"{name}" is not the code of a language. Write one as de, deu or deu_Latn'
+        )
+    return name
+
+
+LanguageName = Annotated[Code, AfterValidator(_known_language)]
+
+
+def language_of(name: str) -> Language:
+    """The rules of a `LanguageName`."""
+    return Language.named(name) or Language()
 
 
 def _listed(value: Any) -> Any:

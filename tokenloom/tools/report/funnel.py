@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tokenloom.dataset.lines import json_lines
-from tokenloom.dataset.manifest import SKIPPED
+from tokenloom.dataset.manifest import CUTS, SKIPPED
 from tokenloom.dataset.reader import Dataset
 from tokenloom.steps.documents import BAD_RECORD
 from tokenloom.terminal import plural, shorten
@@ -16,7 +16,7 @@ MOST_REASONS = 24
 _SAMPLES, _CHARACTERS = 3, 500
 _MOST_SKIPPED = 100_000
 """The most lines to read of skipped.jsonl, which can be as long as the input."""
-_BEFORE_STEPS = [BAD_RECORD, "empty"]
+_BEFORE_STEPS = ["warc", "html", BAD_RECORD, "empty"]
 _OF_DEDUP = ["duplicate", "near_duplicate"]
 _AFTER_STEPS = ["contaminated", "reference", *_OF_DEDUP, "too_long"]
 _AFTER_STEPS += ["nothing_to_train_on", "quota", "budget"]
@@ -50,6 +50,15 @@ def funnels(data: Dataset, sources: Collection[str]) -> dict[str, list[Drop]]:
         if drop and len(drop.samples) < _SAMPLES:
             drop.samples.append(sample | {"text": shorten(sample["text"], _CHARACTERS)})
     return by_source
+
+
+def cut_samples(data: Dataset) -> dict[str, dict[str, list[dict[str, Any]]]]:
+    """Samples of the repeated text that was cut out, by source and then by step."""
+    found: dict[str, dict[str, list[dict[str, Any]]]] = {}
+    for sample in json_lines(data._folder, data.manifest, CUTS):
+        shown = sample | {"text": shorten(sample["text"], _CHARACTERS)}
+        found.setdefault(sample["source"], {}).setdefault(sample["reason"], []).append(shown)
+    return found
 
 
 def _drops(data: Dataset, config: dict[str, Any]) -> Iterator[Drop]:

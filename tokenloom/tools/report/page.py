@@ -25,7 +25,7 @@ from tokenloom.dataset.scores import read_scores
 from tokenloom.terminal import amount, inert, one_line, plural, shorten, size
 from tokenloom.tools.report import charts
 from tokenloom.tools.report.excerpts import first_rows
-from tokenloom.tools.report.funnel import funnels
+from tokenloom.tools.report.funnel import cut_samples, funnels
 from tokenloom.tools.report.scores import score_view
 from tokenloom.tools.report.survey import Survey, survey
 from tokenloom.tools.report.timing import timing
@@ -60,6 +60,7 @@ def page(data: Dataset) -> str:
         charted_sources=sources,
         charted_streams=streams,
         funnels=funnels(data, sources),
+        cuts=cut_samples(data),
         contaminated=list(json_lines(data._folder, manifest, CONTAMINATION, _MOST_CONTAMINATED)),
         scores={n: score_view(each) for n, each in read_scores(data._folder, manifest).items()},
         survey=measured,

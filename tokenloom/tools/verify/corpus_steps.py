@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tokenloom.corpus.catalog import StoredPart
-from tokenloom.corpus.custom import CustomBarrier
 from tokenloom.corpus.ranking import RankingSignals
 from tokenloom.corpus.repeat import Repeat, RepeatSignals
 from tokenloom.executors.repartition import Repartitioner
@@ -20,14 +19,14 @@ from tokenloom.steps.streams import NameStreams, StreamTies
 def beyond_a_sample(plan: Plan, source: int) -> Iterator[str]:
     """The names of the corpus steps without which a source's documents cannot be made again.
 
-    A built-in one is among them only if a later step makes something of a column that it sets.
-    Otherwise it changes no document that it keeps.
+    One that changes no text is among them only if a later step makes something of a column that it
+    sets.
     """
     barriers = [each.barrier for each in plan.rounds if each.barrier and source in each.sources]
     for number, barrier in enumerate(barriers, 1):
         later = (step for stage in plan.sources[source].stages[number:] for step in stage.steps)
         readers = (step for step in later if not barrier.after.sets.keys().isdisjoint(step.reads))
-        if isinstance(barrier, CustomBarrier) or not all(map(_only_chooses, readers)):
+        if barrier.changes_text or not all(map(_only_chooses, readers)):
             yield barrier.name
 
 

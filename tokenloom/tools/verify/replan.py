@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenloom.config.describe import jsonable
-from tokenloom.config.job import DedupConfig, Job
+from tokenloom.config.job import FINDING_COPIES, DedupConfig, Job
 from tokenloom.config.load import load_job
 from tokenloom.dataset.reader import Dataset
 from tokenloom.errors import JobError, TokenloomError, suggest
@@ -53,7 +53,7 @@ def recorded_job(
     keys["sources"] = [_pinned(source, data) for source in keys.get("sources", [])]
     job = load_job(keys, settings)
     job.output, job.dedup = data._folder.url, DedupConfig(kind="none")
-    dedups = [step for step in steps_of(job) if step.use == "dedup"]
+    dedups = [step for step in steps_of(job) if step.use in FINDING_COPIES]
     if not (everything and dedups):
         job.sources = [source for source in job.sources if not source.reference]
         for step in dedups:  # It will not run, and its priority may name a reference.

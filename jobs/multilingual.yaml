@@ -1,0 +1,18 @@
+# yaml-language-server: $schema=job.schema.json
+# A crawl in any language, cleaned by FineWeb-2's rules. See languages.md in tokenloom's manual.
+vars:
+  data: warc             # a folder of WARC, WET or HTML files
+  configs: configs       # a copy of the folder configs of github.com/huggingface/fineweb-2
+  tokenizer: FacebookAI/xlm-roberta-base
+output: out/multilingual
+tokenizer: ${vars.tokenizer}
+sources:
+  - name: crawl
+    path: ${vars.data}
+    keep: [url, language]
+steps:
+  - use: extract
+  - use: language
+  - {use: fineweb2, configs: "${vars.configs}"}
+  - {use: dedup, kind: near}
+  - use: mask_addresses

@@ -1,0 +1,179 @@
+"""WARC and WET files, and folders of HTML."""
+
+import gzip
+import random
+import zipfile
+import zlib
+from pathlib import Path
+
+import fsspec
+import pytest
+from crawls import DATE, HTML, record, response, write_warc
+from hypothesis import given
+from hypothesis import strategies as st
+from support import build, counts, run_record, stored, write_jsonl
+
+from tokenloom import TokenloomError
+from tokenloom.readers.formats import warc
+
+BOTH = pytest.mark.parametrize("name", ["in.warc", "in.warc.gz"])
+PAGE = "<html><body><p>Grüße aus Köln</p></body></html>"
+
+
+def read(path, **keys):
+    return build(path, shuffle=False, **keys)
+
+
+def chunked(data):
+    pieces = (data[n : n + 7] for n in range(0, len(data), 7))
+    return b"".join(b"%x\r\n%b\r\n" % (len(piece), piece) for piece in pieces) + b"0\r\n\r\n"
+
+
+@BOTH
+def test_successful_html_is_taken_and_every_other_record_is_counted_by_its_reason(name):
+    records = [
+        record("warcinfo", b"software: test"),
+        record("request", b"GET / HTTP/1.1\r\n\r\n"),
+        response(PAGE, url="<https://example.com/a>"),
+        record("metadata", b"took: 1"),
+        record("revisit", b""),
+        response(PAGE, status="404 Not Found"),
+        response(PAGE, status="301 Moved"),
+        response(b"%PDF-1.4", "Content-Type: application/pdf"),
+        response(b"%PDF-1.4", more=["WARC-Identified-Payload-Type: application/pdf"]),
+        response(b"\x1f\x8bnot gzip", HTML, "Content-Encoding: gzip"),
+        record("response", b"example.com. 60 IN A 192.0.2.1", content_type="text/dns"),
+        response(PAGE + " ", "Server: one that names no type"),
+    ]
+    data = read(write_warc(name, records), source={"keep": ["url", "date", "id"]})
+    once = "warcinfo request metadata revisit status_4xx status_3xx undecodable not_http"
+    assert counts(data) == (12, 2, {f"warc.{n}": 1 for n in once.split()} | {"warc.not_html": 2})
+    assert stored(data) == [PAGE, PAGE + " "]
+    first = data["train"].documents[0]
+    assert (first.record, first.columns["url"], first.columns["date"]) == (
+        2,
+        "https://example.com/a",
+        DATE,
+    )
+
+
+def test_chunked_and_compressed_bodies_give_the_page():
+    raw = PAGE.encode()
+    records = [
+        response(chunked(raw), HTML, "Transfer-Encoding: chunked"),
+        response(gzip.compress(raw), HTML, "Content-Encoding: gzip"),
+        response(zlib.compress(raw), HTML, "Content-Encoding: deflate"),
+        response(
+            chunked(gzip.compress(raw)),
+            HTML,
+            "content-encoding: gzip",
+            "transfer-encoding: chunked",
+        ),
+        response(
+            raw, HTML, "Content-Encoding: gzip", "Transfer-Encoding: chunked"
+        ),  # Stored decoded.
+    ]
+    assert stored(read(write_warc("in.warc", records))) == [PAGE] * 5
+
+
+@pytest.mark.parametrize(
+    ("text", "charset"),
+    [("Grüße – 5 €", "windows-1252"), ("Привет, мир", "koi8-r"), ("日本語の頁", "shift_jis")],
+)
+def test_a_page_is_read_in_the_character_set_that_the_server_or_the_page_names(text, charset):
+    plain, declared = (
+        f"<p>{text}</p>",
+        f'<html><head><meta charset="{charset}"></head><p>{text}</p>',
+    )
+    records = [
+        response(plain.encode(charset), f"{HTML}; charset={charset}"),
+        response(declared.encode(charset)),
+        response(declared.encode()),  # Converted since, without the declaration being changed.
+    ]
+    assert stored(read(write_warc("in.warc", records))) == [plain, declared, declared]
+    Path("page.html").write_bytes(declared.encode(charset))
+    assert stored(read("page.html")) == [declared]
+
+
+def test_the_text_of_a_wet_file_is_taken_as_it_is_and_extract_leaves_it_alone():
+    text = "if a <b then\n  <p> stays"
+    records = [
+        record("warcinfo", b"x"),
+        record("conversion", text.encode(), content_type="text/plain"),
+    ]
+    assert stored(read(write_warc("in.warc.wet.gz", records), steps=["extract"])) == [text]
+
+
+@BOTH
+@given(st.data())
+def test_a_file_that_stops_inside_a_record_is_an_error(name, data):
+    records = [
+        record("request", b"GET /\r\n\r\n" * 3),
+        response(PAGE + "\r\n\r\n" + PAGE),
+        response(PAGE),
+    ]
+    stored_records = list(map(gzip.compress, records)) if name.endswith("gz") else records
+    whole = data.draw(st.integers(0, 2))
+    kept = data.draw(st.integers(8, len(stored_records[whole]) - 4))
+    Path(name).write_bytes(b"".join(stored_records[:whole]) + stored_records[whole][:kept])
+    with pytest.raises(TokenloomError, match=r"stops halfway|is damaged"):
+        read(name, on_error="skip")
+
+
+@BOTH
+def test_a_large_file_is_shared_among_units_even_if_pages_hold_records(name):
+    draw = random.Random(0)
+    decoy = response("<p>quoted</p>").decode()
+    pages = [
+        f"<pre>{draw.randbytes(draw.randrange(900)).hex()}{decoy * (n % 3)}</pre>"
+        for n in range(200)
+    ]
+    file = write_warc(
+        name, [each for p in pages for each in (record("request", b"GET"), response(p))]
+    )
+    data = read(file, tuning={"unit_bytes": 10_000})
+    assert run_record()["parts"]["made"] > 10
+    assert stored(data) == pages
+    assert [document.record for document in data["train"].documents] == list(range(1, 400, 2))
+
+
+def test_a_file_that_is_gzipped_whole_or_lies_at_a_url_gives_the_same():
+    pages = [f"<p>{random.Random(n).randbytes(300).hex()}</p>" for n in range(50)]
+    plain = write_warc("in.warc", map(response, pages)).read_bytes()
+    Path("whole.warc.gz").write_bytes(gzip.compress(plain))
+    fsspec.filesystem("memory").pipe("crawl/in.warc", plain)
+    for path in ("whole.warc.gz", "memory://crawl/in.warc"):
+        assert stored(read(path, tuning={"unit_bytes": 5000})) == pages
+
+
+def test_a_page_past_the_limit_costs_only_itself(monkeypatch):
+    monkeypatch.setattr(warc, "LARGEST_PAGE", 1000)
+    bomb = response(gzip.compress(b"<p>" * 10**5), HTML, "Content-Encoding: gzip")
+    data = read(write_warc("in.warc", [response("<p>" * 400), bomb, response(PAGE)]))
+    assert counts(data) == (3, 1, {"warc.too_large": 2})
+
+
+def test_a_folder_or_an_archive_of_html_has_a_page_in_each_file():
+    Path("site/sub").mkdir(parents=True)
+    Path("site/a.html").write_text(PAGE, "utf-8-sig")
+    Path("site/b.HTM").write_text(PAGE, "utf-16")
+    Path("site/sub/c.html.gz").write_bytes(gzip.compress(PAGE.encode()))
+    assert stored(read("site")) == [PAGE] * 3
+    with zipfile.ZipFile("site.zip", "w") as archive:
+        archive.writestr("a.html", PAGE)
+    assert stored(read("site.zip")) == [PAGE]
+
+
+def test_crawls_beside_an_older_format_are_passed_over_unless_the_format_names_them():
+    write_jsonl("in/a.jsonl", ["a record"])
+    write_warc("in/b.warc", [response("<p>b</p>")])
+    Path("in/c.html").write_text("<p>c</p>")
+    assert stored(read("in")) == ["a record"]
+    assert stored(read("in", source={"format": "warc"})) == ["<p>b</p>"]
+    assert stored(read("in", source={"format": "html"})) == ["<p>c</p>"]
+
+
+def test_a_file_that_is_no_warc_is_refused():
+    Path("in.warc").write_text("just some text\n\n")
+    with pytest.raises(TokenloomError, match=r"in\.warc: the file is damaged"):
+        read("in.warc")

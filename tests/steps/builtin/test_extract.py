@@ -1,0 +1,82 @@
+from pathlib import Path
+
+import pytest
+from crawls import page
+from step_support import outcome
+from support import build, counts, write_jsonl
+
+from tokenloom import JobError
+from tokenloom.steps.builtin.extract import Extract
+
+BOTH = pytest.mark.parametrize("library", ["resiliparse", "trafilatura"])
+LINES = [
+    f"Paragraph {n} tells at some length how the weavers of the valley lived." for n in range(8)
+]
+ARTICLE = "\n".join(LINES)
+FAULTY = """
+import os, time
+FAULTS = {"hang": lambda: time.sleep(600), "crash": lambda: os._exit(1), "fail": lambda: 1 / 0}
+def extract(page, **settings):
+    return FAULTS.get(page, lambda: page)()
+"""
+
+
+def comments(count):
+    posts = (
+        f"<div class='comment'><p>Reply {n}: I had that problem with my loom too, and oil helped.</p></div>"
+        for n in range(count)
+    )
+    return f"<div id='comments' class='comments'>{''.join(posts)}</div>"
+
+
+@BOTH
+def test_the_main_text_is_kept_without_menus_and_scripts(library):
+    [text], dropped = outcome(
+        [page(ARTICLE), "<script>x()</script>"], {"use": "extract", "library": library}
+    )
+    assert (list(filter(None, text.split("\n"))), dropped) == (LINES, {"extract.no_text": 1})
+
+
+@BOTH
+def test_code_keeps_its_indentation_and_a_table_its_cells(library):
+    code = "def weave(rows):\n    for row in rows:\n        yield row &lt; 3"
+    table = "<table><tr><th>Yarn</th><th>Metres</th></tr><tr><td>Silk</td><td>420</td></tr></table>"
+    html = page(ARTICLE).replace("</article>", f"<pre><code>{code}</code></pre>{table}</article>")
+    [text], _ = outcome([html], {"use": "extract", "library": library})
+    assert code.replace("&lt;", "<") in text
+    assert any("Silk" in line and "420" in line for line in text.split("\n"))
+
+
+@BOTH
+def test_comments_go_from_an_article_but_stay_where_they_are_most_of_the_page(library):
+    pages = [page(ARTICLE, comments(2)), page("\n".join(LINES[:4]), comments(30))]
+    for setting, expected in (
+        ("auto", [False, True]),
+        (True, [True, True]),
+        (False, [False, False]),
+    ):
+        texts, _ = outcome(pages, {"use": "extract", "library": library, "comments": setting})
+        assert ["Reply 1:" in text for text in texts] == expected
+
+
+@BOTH
+def test_a_page_that_is_huge_or_nested_without_end_costs_only_itself(library):
+    pages = ["<div>" * 100_000 + "deep", "<p>word</p>" * 100_000, page(ARTICLE)]
+    texts, dropped = outcome(pages, {"use": "extract", "library": library, "max_chars": 10**6})
+    assert (len(texts), dropped) == (1, {"extract.too_deep": 1, "extract.too_large": 1})
+
+
+def test_a_page_that_hangs_crashes_or_fails_the_library_costs_only_itself(monkeypatch):
+    Path("faulty").mkdir()
+    Path("faulty/trafilatura.py").write_text(FAULTY)  # The step's own process imports this.
+    monkeypatch.syspath_prepend("faulty")
+    faults = ["hang", "crash", "fail"]
+    monkeypatch.setattr(Extract, "patience", 1.0)
+    file = write_jsonl("in.jsonl", [page(ARTICLE), *faults, page(ARTICLE + " Again.")])
+    data = build(file, steps=[{"use": "extract", "library": "trafilatura"}])
+    assert counts(data) == (5, 2, {f"extract.{n}": 1 for n in ("timed_out", "crashed", "failed")})
+
+
+def test_a_setting_of_the_other_library_is_refused():
+    with pytest.raises(JobError, match="favor is a setting of library: trafilatura"):
+        outcome(["x"], {"use": "extract", "favor": "recall"})

@@ -1,0 +1,113 @@
+"""`fineweb2`, and the rules for other languages than English."""
+
+import json
+from pathlib import Path
+
+import pytest
+from crawls import TEXTS, write_config
+from step_support import arrow, outcome
+
+from tokenloom import JobError, TokenloomError
+from tokenloom.steps.languages import Language
+
+STEP = {"use": "fineweb2", "configs": "configs"}
+GERMAN, CHINESE = TEXTS["deu_Latn"], TEXTS["cmn_Hani"]
+
+
+@pytest.fixture(autouse=True)
+def configs(in_a_folder_of_its_own):
+    for name in TEXTS:
+        write_config(name)
+
+
+def test_each_text_is_judged_by_its_detected_language_and_one_without_a_file_is_counted():
+    english = "The loom stood by the window of the old mill, where the light came early."
+    kept, dropped = outcome([*TEXTS.values(), english], "language", STEP)
+    assert (kept, dropped) == (list(TEXTS.values()), {"fineweb2.no_config": 1})
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"stopwords": ["xx", "yy"]}, "few_stop_words"),
+        ({"min_avg_word_length": 9}, "short_words"),
+        ({"max_avg_word_length": 4}, "long_words"),
+        ({"max_non_alpha_words_ratio": 0.99}, "few_alphabetic_words"),
+        ({"new_line_ratio": 0.01}, "list"),
+        ({"top_n_grams": [[2, 0.001]]}, "top_2_gram"),
+        ({"language_score": 0.95}, "low_language_score"),
+    ],
+)
+def test_the_thresholds_are_those_of_the_languages_file(change, reason):
+    records = [{"text": GERMAN, "language": "de", "language_score": 0.9}]
+    assert outcome(records, STEP)[0] == [GERMAN]
+    write_config("deu_Latn", **change)
+    assert outcome(records, STEP) == ([], {f"fineweb2.{reason}": 1})
+
+
+def test_a_threshold_of_zero_turns_its_rule_off():
+    zeros = ["dup_line_frac", "new_line_ratio", "max_avg_word_length"]
+    write_config("deu_Latn", **dict.fromkeys(zeros, 0), top_n_grams=[[2, 0]])
+    text = f"{GERMAN}\nJa.\nJa."
+    assert outcome([text], STEP | {"language": "deu"})[0] == [text]
+
+
+def test_a_language_with_two_scripts_is_judged_in_the_one_that_the_text_has():
+    write_config("srp_Latn", stopwords=["und", "die"])
+    write_config("srp_Cyrl", stopwords=["и", "в"])
+    records = [{"text": TEXTS[name], "language": "sr"} for name in ("deu_Latn", "rus_Cyrl")]
+    assert len(outcome([*records, {"text": "x", "language": None}], STEP)[0]) == 2
+
+
+def test_mistakes_are_named():
+    with pytest.raises(JobError, match=r"has no file fra_\*\.yml"):
+        outcome([GERMAN], STEP | {"language": "fr"})
+    with pytest.raises(JobError, match="has no file such as deu_Latn"):
+        outcome([GERMAN], STEP | {"configs": "."})
+    assert outcome([GERMAN], STEP) == ([], {"fineweb2.no_language": 1})
+    Path("configs/deu_Latn.yml").write_text(json.dumps({"stopwords": []}))
+    with pytest.raises(TokenloomError, match=r"deu_Latn\.yml is not a config of FineWeb-2"):
+        outcome([GERMAN], STEP | {"language": "de"})
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("de", "deu"),
+        ("zh", "cmn"),
+        ("no", "nob"),
+        ("als", "gsw"),
+        ("als_Latn", "als"),
+        ("ceb", "ceb"),
+    ],
+)
+def test_codes_are_mapped_to_those_of_the_files(name, expected):
+    assert Language.named(name).code == expected
+
+
+@pytest.mark.parametrize(
+    ("language", "text", "lengths"),
+    [
+        ("zh", "我们喜欢学习。", [2, 2, 2, 1]),
+        ("th", "ฉันรักแมว", [3, 3, 3]),
+        ("ja", "私は学生です", [1, 1, 2, 2]),
+        ("fr", "l'eau", [2, 3]),
+        ("de", "E-Mail", [6]),
+    ],
+)
+def test_words_are_found_as_the_language_has_them(language, text, lengths):
+    assert Language.named(language).words(arrow([text])).lengths.tolist() == lengths
+
+
+def test_the_english_filters_take_another_languages_words_and_sentences():
+    steps = {
+        "gopher_quality": {"min_word_length": 1},
+        "gopher_repetition": {},
+        "c4": {},
+        "fineweb": {"short_line_length": 10},
+    }
+    own = [{"use": name, "language": "zh", **keys} for name, keys in steps.items()]
+    assert outcome([CHINESE], *own) == ([CHINESE], {})
+    for name, keys in steps.items():
+        if name in ("gopher_quality", "c4"):
+            assert outcome([CHINESE], {"use": name, **keys})[0] == []

@@ -1,0 +1,162 @@
+"""Reads WARC and WET files with FastWARC. Each of their records is one of ours, page or not."""
+
+import io
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import IO, TYPE_CHECKING, Any
+
+from tokenloom.errors import TokenloomError
+from tokenloom.readers.base import Records, Request
+from tokenloom.readers.file import InputFile, Range
+from tokenloom.readers.formats.pages import (
+    HTML,
+    LARGEST_PAGE,
+    Page,
+    as_utf8,
+    check_request,
+    records_of,
+)
+from tokenloom.readers.formats.streams import open_bytes, read_at_most
+from tokenloom.readers.formats.warc_entries import entries_around
+from tokenloom.storage.remote import RangedFile
+
+if TYPE_CHECKING:
+    from fastwarc.warc import WarcRecord
+
+_COLUMNS = {"url": "WARC-Target-URI", "date": "WARC-Date", "id": "WARC-Record-ID"}
+_IS_DECODED = re.compile(rb"(?:[^\r\n]++\r?\n)++\r?\n(?:\xef\xbb\xbf)?\s*+<")
+"""A response whose body is markup. Older crawls stored it so, under headers that say gzip or chunked."""
+_IS_HTML = re.compile(rb"(?i)(?:\xef\xbb\xbf)?\s*+<(?:!doctype html|html|head|body|title|div|p)\b")
+"""For a response that names no type. Resiliparse's `detect_mime` takes `<html>` for plain text."""
+_LONGEST_HEADERS = 2**15
+_RECORD_COST = 256
+"""What a record adds to a block besides its text, in bytes."""
+
+
+def read(byte_range: Range, request: Request) -> Iterator[Records]:
+    check_request(byte_range.file, request)
+    pages, first, size = list[Page](), 0, 0
+    for page in _pages(byte_range, request):
+        pages.append(page)
+        if (size := size + len(page.text) + _RECORD_COST) >= request.block_bytes:
+            yield records_of(pages, first, request, "record")
+            pages, first, size = [], first + len(pages), 0
+    if pages:
+        yield records_of(pages, first, request, "record")
+
+
+def records_before(byte_range: Range, request: Request) -> int:
+    return sum(1 for _ in _pages(replace(byte_range, start=0, stop=byte_range.start), request))
+
+
+def _pages(byte_range: Range, request: Request) -> Iterator[Page]:
+    """FastWARC takes a file that stops halfway for a shorter one, so the lengths are checked here."""
+    from fastwarc.warc import ArchiveIterator
+
+    file, (start, stop) = byte_range.file, entries_around(byte_range)
+    if start == stop:
+        return
+    if stop - start < file.size:
+        file = _Stretch(file.location, stop - start, file.version, whole=file, start=start)
+    with open_bytes(file, byte_range.head, request.format) as opened:
+        stream = _Watched(opened)
+        try:
+            for record in ArchiveIterator(stream, parse_http=False, stream_detect=False):  # type: ignore[arg-type]
+                yield _page(record, request.format.encoding)
+            if not stream.tail.replace(b"\r", b"").endswith(b"\n\n"):
+                raise EOFError
+        except EOFError:
+            if stop == byte_range.file.size:
+                raise
+            raise TokenloomError(
+                f"{file.location} is damaged before byte {stop:,}, or one of its records holds a "
+                f"large WARC. To read it in one piece: --set tuning.unit_bytes={2**50}"
+            ) from None
+
+
+def _page(record: "WarcRecord", encoding: str | None) -> Page:
+    headers, length = record.headers, record.content_length
+    if headers.get("Content-Length") is None:
+        raise OSError("a record has no Content-Length")
+    columns = {name: headers.get(header) for name, header in _COLUMNS.items()}
+    if columns["url"]:  # The grammar of WARC 1.0 has brackets around it, which wget writes.
+        columns["url"] = columns["url"].removeprefix("<").removesuffix(">")
+    kind = str(record.record_type)
+    if kind in ("response", "conversion") and length <= LARGEST_PAGE:
+        # In memory, so that a body that cannot be decoded does not end the file's stream.
+        record.freeze()
+        if record.content_length != length:
+            raise EOFError
+        body, charset, columns["content_type"], reason = _content(record, kind)
+        if not reason:
+            return Page(as_utf8(body, encoding or charset), columns)
+    else:
+        reason = "too_large" if kind in ("response", "conversion") else kind
+        if record.consume() != length:
+            raise EOFError
+    about = " ".join(filter(None, [kind, columns.get("content_type"), columns["url"]]))
+    return Page(about.encode(errors="replace"), columns, f"warc.{reason}")
+
+
+def _content(record: "WarcRecord", kind: str) -> tuple[bytes, str | None, str | None, str | None]:
+    """A record's body, its character set and media type, and the reason if it is not wanted."""
+    if kind == "conversion":
+        media = _media_type(record.headers.get("Content-Type")) or "text/plain"
+        reason = None if media in ("text/plain", *HTML) else "not_text"
+        return record.reader.read(), None if media in HTML else "utf-8", media, reason
+    if not record.is_http:
+        return b"", None, None, "not_http"
+    try:
+        is_decoded = _IS_DECODED.match(record.reader.read(_LONGEST_HEADERS))
+        record.reader.seek(0)
+        record.parse_http("none" if is_decoded else "all", quirks_mode=True)
+        # What the crawler found in the body is more often right than what the server said.
+        identified = record.headers.get("WARC-Identified-Payload-Type")
+        media = _media_type(identified or record.http_content_type)
+        status: Any = record.http_headers.status_code
+        if not isinstance(status, int) or not 100 <= status < 600:
+            return b"", None, media, "not_http"
+        if status // 100 != 2:
+            return b"", None, media, f"status_{status // 100}xx"
+        if media and media not in HTML:
+            return b"", None, media, "not_html"
+        body = read_at_most(record.reader, LARGEST_PAGE + 1)
+    except OSError:
+        return b"", None, None, "undecodable"
+    media = media or (HTML[0] if _IS_HTML.match(body) else "")
+    reason = "not_html" if media not in HTML else "too_large" if len(body) > LARGEST_PAGE else None
+    return body, record.http_charset, media, reason
+
+
+def _media_type(header: str | None) -> str:
+    return (header or "").partition(";")[0].strip().lower()
+
+
+class _Watched:
+    """A stream that only goes forward, and remembers how it ended."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream, self._position, self.tail = stream, 0, b""
+
+    def read(self, size: int = -1) -> bytes:
+        data = self._stream.read(size)
+        self._position, self.tail = self._position + len(data), (self.tail + data[-4:])[-4:]
+        return data
+
+    def tell(self) -> int:
+        return self._position
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Stretch(InputFile):
+    """The `size` bytes of a file from `start` on, as a file of their own."""
+
+    whole: InputFile
+    start: int
+
+    def open(self, sequential: bool = False) -> IO[bytes]:
+        def read(start: int, stop: int) -> bytes:
+            return self.whole.location.read(self.start + start, self.start + stop)
+
+        return io.BufferedReader(RangedFile(read, self.size), 2**22)

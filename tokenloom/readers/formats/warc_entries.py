@@ -1,0 +1,96 @@
+"""Finds the places where a WARC file can be entered, so that several workers can share it.
+
+WARC has no index, and a record may hold anything, another WARC too. So an *entry* is a place that
+looks like the start of a record, and from which records follow one another without a gap for a while.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import IO
+
+from isal import isal_zlib
+
+from tokenloom.readers.file import Range
+from tokenloom.readers.formats.streams import InflateError
+
+MAGIC, GZIP_MAGIC = b"WARC/", b"\x1f\x8b\x08"
+_HEADER = re.compile(rb"WARC/\d\.\d+\r\n(?:[^\r\n]+\r\n)+\r\n")
+_LENGTH = re.compile(rb"\ncontent-length: *(\d{1,18}) *\r", re.IGNORECASE)
+_END = b"\r\n\r\n"
+_PIECE, _LONGEST_HEADER = 2**16, 2**15
+_PLAIN_PROOF = 2**22
+"""How far records must follow one another. It is the largest WARC that a plain one may hold."""
+_GZIP_PROOF = 2**17
+"""gzip leaves at most 64 KiB in a row as it is, so a WARC inside another breaks off sooner than this."""
+_Next = Callable[[IO[bytes], int], int | None]
+
+
+def entries_around(byte_range: Range) -> tuple[int, int]:
+    """The start and stop of the records that a range reads. They are equal if it has none.
+
+    Ranges that lie end to end get records that lie end to end.
+    """
+    file, start, stop = byte_range.file, byte_range.start, byte_range.stop
+    if byte_range.head.startswith(GZIP_MAGIC):
+        form: tuple[bytes, _Next, int] = GZIP_MAGIC, _after_member, _GZIP_PROOF
+    elif byte_range.head.startswith(MAGIC):
+        form = MAGIC, _after_record, _PLAIN_PROOF
+    else:
+        return (start, start) if start else (0, file.size)
+    if not start and stop == file.size:
+        return start, stop
+    with file.open() as raw:
+        first = start and _first_entry(raw, start, stop, file.size, *form)
+        if first == stop:
+            return stop, stop
+        return first, _first_entry(raw, stop, file.size, file.size, *form)
+
+
+def _first_entry(
+    raw: IO[bytes], start: int, stop: int, size: int, magic: bytes, after: _Next, proof: int
+) -> int:
+    """The first entry from `start` on, or `stop` if there is none before that."""
+    failed = set[int]()
+    for candidate in _occurrences(raw, magic, start, stop):
+        position: int | None = candidate
+        chain = []
+        while position is not None and position not in failed:
+            if position == size or position - candidate >= proof:
+                return candidate
+            chain.append(position)
+            position = after(raw, position)
+        failed.update(chain)
+    return stop
+
+
+def _occurrences(raw: IO[bytes], magic: bytes, start: int, stop: int) -> Iterator[int]:
+    for offset in range(start, stop, 16 * _PIECE):
+        raw.seek(offset)
+        piece = raw.read(min(16 * _PIECE, stop - offset) + len(magic) - 1)
+        yield from (offset + found.start() for found in re.finditer(re.escape(magic), piece))
+
+
+def _after_record(raw: IO[bytes], start: int) -> int | None:
+    """Where the plain record at `start` ends, or None if there is none, or no record follows it."""
+    raw.seek(start)
+    header = _HEADER.match(raw.read(_LONGEST_HEADER))
+    if not (length := header and _LENGTH.search(header[0])):
+        return None
+    raw.seek(end := start + len(length.string) + int(length[1]))
+    return end + len(_END) if raw.read(len(_END + MAGIC)) in (_END + MAGIC, _END) else None
+
+
+def _after_member(raw: IO[bytes], start: int) -> int | None:
+    """Where the gzip member at `start` ends, or None if there is none that begins with a record."""
+    raw.seek(start)
+    inflater, head = isal_zlib.decompressobj(31), b""
+    while not inflater.eof:
+        if not (piece := inflater.unconsumed_tail or raw.read(_PIECE // 4)):
+            return None
+        try:
+            head = (head + inflater.decompress(piece, 16 * _PIECE)[: len(MAGIC)])[: len(MAGIC)]
+        except InflateError:
+            return None
+        if not MAGIC.startswith(head):
+            return None
+    return raw.tell() - len(inflater.unused_data) if head == MAGIC else None
