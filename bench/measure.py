@@ -11,7 +11,7 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +21,11 @@ import psutil
 
 TOKENLOOM = [sys.executable, "-m", "tokenloom"]
 _SAMPLE_SECONDS = 0.25
+_INPUTS = {
+    "corpus": "a folder of .jsonl files, with a field `text`",
+    "pages": "a .jsonl file of web pages, with a field `text`",
+    "html": "the folder tests/eval of adbar/trafilatura, or any other of .html files",
+}
 # The inline engine is one worker. The kernel's high-water mark misses no brief peak, as samples do.
 _INLINE = """
 import json, pathlib, sys, tokenloom
@@ -73,8 +78,7 @@ def command_line(
     doc: str | None, given: str = "corpus", peers: bool = False, repeats: int | None = None
 ) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=doc)
-    kinds = {"corpus": "a folder of .jsonl files", "pages": "a .jsonl file of web pages"}
-    parser.add_argument(given, type=absolute, help=f"{kinds[given]}, with a field `text`")
+    parser.add_argument(given, type=absolute, help=_INPUTS[given])
     if peers:
         parser.add_argument("--peers", type=absolute, required=True, help="the peers' Python")
     if repeats:
@@ -117,6 +121,12 @@ def resized(corpus: Path, size: float, folder: Path) -> Path:
         with file.open("rb") as lines, (folder / file.name).open("wb") as out:
             out.writelines(itertools.islice(lines, 0, None, round(1 / times)))
     return folder
+
+
+def write_jsonl(file: Path, records: Iterable[dict[str, Any]]) -> Path:
+    with file.open("w") as out:
+        out.writelines(json.dumps(record) + "\n" for record in records)
+    return file
 
 
 def size_of(corpus: Path) -> int:
