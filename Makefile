@@ -81,7 +81,7 @@ $(VENV)/.neural: | $(DEVELOPING)
 	touch $@
 
 # Each is a script in bench/. `make bench` runs them all, and `make bench-slope` one.
-ON_CORPUS := main_job loop quality slope engines commands estimate near cuts leaks chats loader packing backends scale
+ON_CORPUS := main_job loop quality slope engines commands estimate near cuts search leaks chats loader packing backends scale
 ON_PAGES := web_filters web_job
 BENCHES := $(ON_CORPUS) code_rules memory_text memory_tables $(ON_PAGES) crawl extract languages
 WITH_PEERS := $(addprefix bench-,main_job near crawl languages $(ON_PAGES))

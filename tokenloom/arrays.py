@@ -3,7 +3,7 @@
 A ragged array is a flat array of values with `offsets`. Run `i` is `offsets[i]` to `offsets[i + 1]`.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -84,6 +84,12 @@ def from_lists(lists: pa.LargeListArray) -> tuple[Array, Ints]:
     return to_numpy(lists.values), to_numpy(lists.offsets)
 
 
+def to_strings(texts: Sequence[bytes]) -> pa.LargeStringArray:
+    """A text column from UTF-8, which is not checked. Like `to_arrow`, it does not import pandas."""
+    buffers = map(pa.py_buffer, (offsets_of(list(map(len, texts))), b"".join(texts)))
+    return pa.LargeStringArray.from_buffers(len(texts), *buffers)
+
+
 def from_strings(strings: pa.LargeStringArray) -> tuple[NDArray[np.uint8], Ints]:
     """The UTF-8 bytes of a text column, and the offsets of its rows in them, from zero."""
     if not len(strings):
@@ -132,3 +138,10 @@ def rank_in_group(firsts: NDArray[np.bool_]) -> Ints:
     """Each row's index within its group, where `firsts` is true at the start of each group."""
     positions = np.arange(len(firsts))
     return positions - np.maximum.accumulate(np.where(firsts, positions, 0))
+
+
+def covered(starts: Ints, lengths: Ints, size: int) -> Array:
+    """A mask of `size` positions that is true inside the given runs, which must be in order."""
+    edges = np.stack([starts, starts + lengths], axis=1).ravel()
+    inside = np.arange(len(edges) + 1) % 2 == 1
+    return np.repeat(inside, np.diff(edges, prepend=0, append=size))

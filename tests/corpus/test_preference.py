@@ -67,3 +67,12 @@ def test_a_value_without_an_order_is_a_bad_record():
 def test_a_misspelt_column_stops_the_job():
     with pytest.raises(JobError, match='no document has a value in "dat"'):
         build(write_jsonl("in.jsonl", [{"text": "a", "date": 1}]), dedup={"prefer": "dat"})
+
+
+@pytest.mark.parametrize("tokenizer", ["HuggingFaceTB/SmolLM2-135M-Instruct", None])
+def test_chats_are_preferred_by_a_column_too(tokenizer):
+    chat = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hi"}]
+    file = write_jsonl("in.jsonl", [{"messages": chat, "v": v} for v in (1, [], 3, 2)])
+    keys = {"dedup": {"prefer": "v", "verify": True}, "on_error": "skip", "tokenizer": tokenizer}
+    data = build(file, source={"messages": "messages"}, **keys)
+    assert [document.record for document in data["train"].documents] == [2]

@@ -41,7 +41,7 @@ def test_samples_can_be_left_out():
 
 
 def test_every_duplicate_is_listed_with_its_survivor(monkeypatch):
-    monkeypatch.setattr(module, "_DUPLICATES_PER_FILE", 70)
+    monkeypatch.setattr(module, "_ROWS_PER_FILE", 70)
     made = texts(200) + texts(200)
     build_both_ways([{"name": "main", "path": write_jsonl("in.jsonl", made)}], dedup="exact")
     listed = pq.read_table("out/duplicates").to_pylist()

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import ROOT
+from support import ROOT, cli
 
 import tokenloom
 from tokenloom.cli.report import report
@@ -97,3 +97,28 @@ def test_a_job_that_expects_its_digest_takes_it_as_it_is(capsys):
     digest = tokenloom.open("stream").digest
     assert tokenloom.run("stream.yaml", overrides=[f"expect.digest='{digest}'"]).digest == digest
     assert "up to date" in capsys.readouterr().err
+
+
+def test_stored_pairs_open_whole_and_their_job_gives_their_digest():
+    shutil.copytree(SECOND, ".", dirs_exist_ok=True)
+    data = tokenloom.open("pairs")
+    records = list(map(json.loads, Path("pairs.jsonl").read_text("utf-8").splitlines()))
+    assert len(data["train"].documents) == len(records)
+    for document in data["train"].documents:
+        prompt, *sides = (text.encode() for text in records[document.record].values())
+        assert list(map(bytes, document.arrays.values())) == [prompt, *(s + b"\0" for s in sides)]
+    verify("pairs")
+    assert tokenloom.run("pairs.yaml", output="again").digest == data.digest
+
+
+def test_a_stored_removal_opens_with_its_holes_and_is_made_again_from_its_parent():
+    data, parent = tokenloom.open(SECOND / "removed"), tokenloom.open(FIRST / "stream")
+    kept = [d for d in parent["train"].documents if d.record >= 3]
+    assert [(d.position, bytes(d.tokens)) for d in data["train"].documents] == [
+        (d.position, bytes(d.tokens)) for d in kept
+    ]
+    labels = [row["labels"] for row in data["train"].to_torch(seq_len=8)]
+    assert sum(int((each != -100).sum()) for each in labels) == sum(d.length for d in kept)
+    verify(str(SECOND / "removed"))
+    cli("remove", FIRST / "stream", "-o", "again", "--where", "record < 3")
+    assert tokenloom.open("again").digest == data.digest

@@ -159,8 +159,8 @@ def test_a_store_at_a_url_is_pruned_too(corpus, monkeypatch):
     for name, least in (("a", 5), ("b", 9)):
         job(name, least, parts=store)
         run(name)
-    assert not prune(store, [], 3600, False, Reporter()).removed
-    assert len(prune(store, ["a.yaml"], None, False, Reporter()).removed["part"]) == 6
+    assert not prune(store, [], 3600, [], False, Reporter()).removed
+    assert len(prune(store, ["a.yaml"], None, [], False, Reporter()).removed["part"]) == 6
     assert (run("a"), run("b")) == (0, 6)
 
 
@@ -169,7 +169,7 @@ def test_jobs_that_run_while_it_prunes_without_pause_all_succeed(two_jobs):
 
     def keep_pruning():
         while not done.wait(0.005):
-            removed.extend(prune("store", [], 0, False, Reporter()).removed["part"])
+            removed.extend(prune("store", [], 0, [], False, Reporter()).removed["part"])
 
     with ThreadPoolExecutor() as threads:
         pruning = threads.submit(keep_pruning)

@@ -18,8 +18,10 @@ from tokenloom.cli.export import export
 from tokenloom.cli.info import info
 from tokenloom.cli.init import init
 from tokenloom.cli.prune import prune
+from tokenloom.cli.remove import remove
 from tokenloom.cli.report import report
 from tokenloom.cli.run import build, run
+from tokenloom.cli.search import index, search
 from tokenloom.cli.show import show
 from tokenloom.cli.signals import STOPPED, Stopped
 from tokenloom.cli.trace import trace
@@ -61,7 +63,10 @@ for _command in (
     info,
     show,
     report,
+    search,
+    index,
     trace,
+    remove,
     verify,
     diff,
     export,

@@ -1,9 +1,11 @@
 """The arguments and flags that several commands share."""
 
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
+
+from tokenloom.errors import JobError
 
 
 class EngineName(StrEnum):
@@ -42,3 +44,26 @@ Overwrite = Annotated[
 Verbose = Annotated[
     bool, Option("--verbose", help="Show Ray's and the workers' output, and tracebacks.")
 ]
+
+
+def number(help: str, least: int | None = 0) -> Any:
+    return Option(min=least, metavar="N", help=help)
+
+
+# The loader's arguments.
+BatchSize = Annotated[int | None, number("The loader's batch size, for each rank.", 1)]
+LoaderSeed = Annotated[int, number("The loader's seed.", None)]
+WorldSize = Annotated[int, number("How many ranks there were.", 1)]
+Epochs = Annotated[int | None, number("The loader's epochs.", 1)]
+ResumedAt = Annotated[int, number("Count steps from the state with this position.")]
+SeqLen = Annotated[int | None, number("The loader's seq_len. [default: a row]", 1)]
+
+
+def loader_streams(text: str | None) -> Any:
+    """The loader's argument `stream`, from a name, a list or a mix as `--stream` takes them."""
+    import yaml
+
+    try:
+        return yaml.safe_load(text) if text and text.lstrip().startswith(("[", "{")) else text
+    except yaml.YAMLError:
+        raise JobError("--stream: write a list as [a, b], and a mix as {a: 0.7, b: 0.3}.") from None

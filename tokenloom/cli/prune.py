@@ -23,6 +23,10 @@ def prune(
         str | None,
         Option(metavar="AGE", help="Remove only what no run has wanted for so long: 12h, 30d."),
     ] = None,
+    exclude: Annotated[
+        list[str] | None,
+        Option(metavar="FILE", help="Clear out the documents in this file, such as a removed.txt."),
+    ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Say what would go, and stop.")] = False,
 ) -> None:
     """Remove the parts and cached results that are no longer wanted.
@@ -33,13 +37,17 @@ def prune(
     from tokenloom.tools import prune as tool
 
     age = None if older_than is None else _seconds(older_than)
-    pruned = tool.prune(store, keep or (), age, dry_run, Reporter())
+    pruned = tool.prune(store, keep or (), age, exclude or (), dry_run, Reporter())
     verbs = ("would remove", "would keep") if dry_run else ("removed", "kept")
     removed, kept = _amounts(pruned.removed), _amounts(pruned.kept)
     print(one_line(f"{pruned.store}: {verbs[0]} {removed}; {verbs[1]} {kept}."))
+    if pruned.results:
+        print(
+            f"It also {verbs[0]} {plural(pruned.results, 'result')} from the cache files that stay."
+        )
     if pruned.running:
         print(f"What {plural(pruned.running, 'running job')} may use was left alone.")
-    if not keep and age is None and pruned.kept:
+    if not (keep or exclude) and age is None and pruned.kept:
         print("To remove more, say what is still wanted with --keep JOB.yaml or --older-than AGE.")
 
 

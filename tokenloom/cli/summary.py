@@ -15,7 +15,7 @@ def summary(data: Dataset) -> str:
     else:
         held = ", ".join([*manifest["content"], *manifest["columns"]])
         lines = [f"{data.path}: documents as Parquet, with {held}"]
-    lines += notes.trial(manifest)
+    lines += [*notes.trial(manifest), *notes.of_removals(manifest)]
 
     sources, remarks = [], []
     for name, source in manifest["sources"].items():

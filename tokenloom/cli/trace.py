@@ -1,12 +1,13 @@
-"""`tokenloom trace`: from a row, a token or a training step back to the records."""
+"""`tokenloom trace`: from a row, a token or a training step back to the records, and forth."""
 
+import json
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 import tokenloom
-from tokenloom.cli.options import Out
+from tokenloom.cli import options as o
 from tokenloom.errors import JobError
 from tokenloom.terminal import inert, plural
 
@@ -14,24 +15,23 @@ if TYPE_CHECKING:
     from tokenloom.cli.view import View
 
 
-def _number(help: str, least: int | None = 0) -> Any:
-    return Option(min=least, metavar="N", help=help)
-
-
 def trace(
-    out: Out,
-    row: Annotated[int | None, _number("A row, from 0.")] = None,
-    token: Annotated[int | None, _number("A token's position in the stream, from 0.")] = None,
-    step: Annotated[int | None, _number("A loader's step, from 0. Needs --batch-size.")] = None,
-    batch_size: Annotated[int | None, _number("The loader's batch size, for each rank.", 1)] = None,
-    seed: Annotated[int, _number("The loader's seed.", None)] = 0,
-    world_size: Annotated[int, _number("How many ranks there were.", 1)] = 1,
-    rank: Annotated[int | None, _number("Only this rank's batch. [default: all]")] = None,
-    epochs: Annotated[
-        int | None, _number("The loader's epochs. Only its last step depends on this.", 1)
+    out: o.Out,
+    row: Annotated[int | None, o.number("A row, from 0.")] = None,
+    token: Annotated[int | None, o.number("A token's position in the stream, from 0.")] = None,
+    step: Annotated[int | None, o.number("A loader's step, from 0. Needs --batch-size.")] = None,
+    file: Annotated[
+        str | None, Option("--file", metavar="FILE", help="An input file. Needs --record.")
     ] = None,
-    resumed_at: Annotated[int, _number("Count steps from the state with this position.")] = 0,
-    seq_len: Annotated[int | None, _number("The loader's seq_len. [default: a row]", 1)] = None,
+    record: Annotated[int | None, o.number("A record of that file, from 0.")] = None,
+    as_json: o.AsJson = False,
+    batch_size: o.BatchSize = None,
+    seed: o.LoaderSeed = 0,
+    world_size: o.WorldSize = 1,
+    rank: Annotated[int | None, o.number("Only this rank's batch. [default: all]")] = None,
+    epochs: o.Epochs = None,
+    resumed_at: o.ResumedAt = 0,
+    seq_len: o.SeqLen = None,
     stream: Annotated[
         str | None,
         Option(
@@ -42,21 +42,35 @@ def trace(
     ] = None,
     brief: Annotated[bool, Option("--brief", help="Shorten long texts.")] = False,
 ) -> None:
-    """Print the documents at a row, a token or a training step, and where they came from."""
+    """Print the documents at a row, a token or a training step, and where they came from.
+
+    With --file and --record, say what became of a record of the input.
+    """
     from tokenloom.cli.view import View
     from tokenloom.loader.schedule import Schedule
     from tokenloom.loader.streams import Streams
     from tokenloom.loader.windows import Windows
 
-    if sum(choice is not None for choice in (row, token, step)) != 1:
-        raise JobError("Say what to trace: one of --row, --token and --step.")
+    if (file is None) != (record is None):
+        raise JobError("--file and --record go together.")
+    if sum(choice is not None for choice in (row, token, step, record)) != 1:
+        raise JobError(
+            "Say what to trace: one of --row, --token and --step, or --file and --record."
+        )
     data = tokenloom.open(out)
+    if file is not None and record is not None:
+        from tokenloom.tools.fate import fate_of, lines_of
+
+        fate = fate_of(data, file, record)
+        return print(json.dumps(fate, indent=2) if as_json else "\n".join(lines_of(fate)))
+    if as_json:
+        raise JobError("--json goes with --file and --record.")
     if not data.manifest["tokenizer"]:
         raise JobError(
             f"{data.path} holds documents, so it has no rows, tokens or steps to trace. "
             "`tokenloom show --start N` prints document N and where it came from."
         )
-    is_several = stream is not None and stream.lstrip().startswith(("[", "{"))
+    is_several = not isinstance(chosen := o.loader_streams(stream), str | None)
     if is_several and step is None:
         raise JobError("--stream: rows and tokens are counted within one stream. Name one.")
     name = "" if is_several else data.stream(stream).name
@@ -72,7 +86,7 @@ def trace(
         if batch_size is None:
             raise JobError("--step needs the loader's --batch-size, and its --seed if not 0.")
         _check("--rank", rank or 0, world_size, "the run", "rank")
-        streams = Streams(data, name or _several(str(stream)), seq_len, seed)
+        streams = Streams(data, name or chosen, seq_len, seed)
         stop = epochs * len(streams) if epochs else 2**62
         schedule = Schedule(streams, resumed_at, stop, batch_size, world_size)
         _check("--step", step, len(schedule), "the run", "step")
@@ -91,15 +105,6 @@ def trace(
         print(f"== {heading}{name}, row {number:,} of {len(windows):,}")
         _print(view.row(number, windows.seq_len))
     return None
-
-
-def _several(text: str) -> Any:
-    import yaml
-
-    try:
-        return yaml.safe_load(text)
-    except yaml.YAMLError:
-        raise JobError("--stream: write a list as [a, b], and a mix as {a: 0.7, b: 0.3}.") from None
 
 
 def _token(view: "View", position: int) -> Iterator[str]:

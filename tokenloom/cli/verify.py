@@ -84,6 +84,7 @@ def verify(
 def _check_files(out: str) -> None:
     from tokenloom.dataset.export_record import read_record
     from tokenloom.dataset.manifest import read_manifest
+    from tokenloom.dataset.notes import of_removals
     from tokenloom.dataset.verify import export_problems, problems
     from tokenloom.storage.location import Location
 
@@ -95,6 +96,8 @@ def _check_files(out: str) -> None:
         manifest = read_manifest(folder)
         files, found = manifest["files"], problems(folder, manifest)
         origin, remedy = f"digest {manifest['digest']}", "run its job"
+        if removals := list(of_removals(manifest)):
+            origin, remedy = "\n".join([*removals, origin]), "run remove"
     if found:
         print(inert("\n".join(found)))
         raise TokenloomError(

@@ -5,6 +5,7 @@ Each line of text begins with a bar or a plus, so that no document can imitate a
 
 import bisect
 import json
+import operator
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -115,14 +116,14 @@ class View:
         start, stop = row * seq_len, (row + 1) * seq_len
         numbers, total = self.between(start, stop), len(self.stream.tokens)
         starts, ends = self.stream._shards.bounds(start, min(stop, total)).tolist()
-        if starts[0]:
-            yield f"-- padding: {plural(starts[0], 'token')}"
-        for number in numbers[:most]:
+        gaps = list(map(operator.sub, [*starts, seq_len], [0, *ends]))
+        for number, gap in zip(numbers[:most], gaps, strict=False):
+            yield from [f"-- padding: {plural(gap, 'token')}"] * bool(gap)
             yield from self.document(number, start, stop)
         if hidden := len(numbers) - len(numbers[:most]):
             yield f"-- and {plural(hidden, f'more {self.noun}')} (--full shows them)"
-        if padding := seq_len - ends[-1]:
-            yield f"-- padding: {plural(padding, 'token')}"
+        if gaps[-1]:
+            yield f"-- padding: {plural(gaps[-1], 'token')}"
 
     def document(self, number: int, start: int, stop: int) -> Iterator[str]:
         """Yield the lines that show the part of a document between tokens `start` and `stop`."""

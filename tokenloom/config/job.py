@@ -223,6 +223,8 @@ class Job(Config):
         BeforeValidator(listed_or_none),
     ] = []
     """Benchmarks whose text must not be in train."""
+    exclude: Annotated[list[Path], BeforeValidator(listed_or_none)] = []
+    """Files of content hashes, such as the removed.txt of tokenloom remove. Those documents are dropped."""
     splits: dict[Split, Annotated[float, Field(ge=0, lt=1)]] = {}
     """The share of records for each split, as in {valid: 0.01}. The rest is train."""
     on_error: Annotated[OnErrorConfig, BeforeValidator(shorthand("kind"))] = OnErrorConfig()
@@ -236,7 +238,7 @@ class Job(Config):
     shard_tokens: Count = 2**26
     """The tokens in a shard, rounded down to whole rows. With no tokenizer, bytes of text."""
     keep_dropped: bool = True
-    """Whether samples of the dropped records are saved with the dataset."""
+    """Whether samples of the dropped records are saved with the dataset. With exclude, by default not."""
     export: Annotated[
         list[Annotated[ExportConfig, BeforeValidator(shorthand("format"))]], BeforeValidator(listed)
     ] = []
@@ -263,6 +265,14 @@ class Job(Config):
             if isinstance(s, dict)
         )
         return raw | {"pack": {"kind": "best_fit", **pack}} if masked else raw
+
+    @model_validator(mode="before")
+    @classmethod
+    def _exclude_implies_no_samples(cls, raw: Any) -> Any:
+        """A sample may be a copy of an excluded document, or a passage of one."""
+        return (
+            {"keep_dropped": False, **raw} if isinstance(raw, dict) and raw.get("exclude") else raw
+        )
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

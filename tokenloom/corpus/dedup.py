@@ -60,13 +60,19 @@ class Dedup(TableStep):
         return PREFERENCE if self.config.prefer else ()
 
     @property
+    def preferring(self) -> list[Step]:
+        """The step that reads the column `prefer`, and may find bad records."""
+        return [Preference(self.config.prefer)] if self.config.prefer else []
+
+    @property
     def signals(self) -> list[Step]:
-        """The steps that compute what it needs in the document table."""
+        """The step that computes signatures. Nothing may be dropped after it."""
         config = self.config
-        steps: list[Step] = [Preference(config.prefer)] if config.prefer else []
-        if config.kind == "near":
-            steps.append(MinHash(config.shingle, *config.banding, config.verify))
-        return steps
+        return (
+            [MinHash(config.shingle, *config.banding, config.verify)]
+            if config.kind == "near"
+            else []
+        )
 
     def __call__(self, corpus: Corpus) -> Corpus:
         config, order = self.config, self.config.priority
@@ -151,7 +157,7 @@ def plan_dedup(config: DedupConfig, job: Job, is_top_level: bool) -> list[Barrie
     references = [is_top_level and source.reference for source in job.sources]
     protected = [is_top_level and not source.trains for source in job.sources]
     dedup = Dedup(config, references, protected)
-    barrier = DedupBarrier("dedup", dedup.signals, _DropDuplicates(), dedup)
+    barrier = DedupBarrier("dedup", dedup.preferring + dedup.signals, _DropDuplicates(), dedup)
     return [] if config.kind == "none" else [barrier]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.arrays import firsts_of, groups_of, rows_of, sorted_by, with_columns
+from tokenloom.arrays import firsts_of, groups_of, rows_of, sorted_by, table_of, with_columns
 from tokenloom.corpus.catalog import StoredChunk
 from tokenloom.corpus.references import REFERENCE
 from tokenloom.corpus.tables import ADDRESS, ORIGIN, Corpus, column, firsts_of_records, is_kept
@@ -16,7 +16,7 @@ from tokenloom.dataset.manifest import SourceCounts
 from tokenloom.executors.repartition import Producer
 from tokenloom.parts.samples import SAMPLES, sample_keys
 from tokenloom.storage.location import Location
-from tokenloom.storage.segments import Segment, store
+from tokenloom.storage.segments import store
 
 MATCH = ("match_file", "match_record")
 """The columns in which dedup notes a duplicate's survivor. They are -1 for other documents."""
@@ -28,12 +28,15 @@ class Losses:
     """How many records were dropped, by source and reason."""
     samples: dict[tuple[int, str], dict[int, dict[str, Any]]] = field(default_factory=dict)
     """The rows of the documents to show, by source and reason and then by their sample key."""
-    matches: list[tuple[Segment, int]] = field(default_factory=list)
+    matches: list[tuple[Producer, int]] = field(default_factory=list)
     """Tables of the duplicates, in the input's order, each with its length."""
+    drops: list[tuple[Producer, int]] = field(default_factory=list)
+    """Likewise of the dropped records."""
 
     def add(self, later: "Losses") -> None:
         self.records += later.records
         self.matches += later.matches
+        self.drops += later.drops
         for kind, theirs in later.samples.items():
             both = theirs | self.samples.get(kind, {})
             self.samples[kind] = dict(sorted(both.items())[:SAMPLES])
@@ -56,6 +59,12 @@ def count_losses(corpus: Corpus, keep_in: Location) -> Losses:
     return losses
 
 
+def as_drops(places: pa.Table, first_file: int, first_record: int, reasons: pa.Array) -> pa.Table:
+    """A table of dropped records, from their places as a part numbers them."""
+    file, record = column(places, "file") + np.int32(first_file), column(places, "record")
+    return table_of({"file": file, "record": record + first_record, "reason": reasons})
+
+
 def _lost(table: pa.Table) -> pa.Table:
     table = rows_of(table, ~is_kept(table))
     names = [*ADDRESS, "source", "file", "record", "reason", *MATCH]
@@ -67,16 +76,27 @@ def _count(
     lost: Producer, chunks: list[StoredChunk], reasons: tuple[str, ...], to: Location
 ) -> Losses:
     table, losses = sorted_by(lost(), "chunk", "row"), Losses()
-    codes, rows = column(table, "reason"), column(table, "row")
+    codes, rows, drops = column(table, "reason"), column(table, "row"), []
     for number, of_chunk in groups_of(column(table, "chunk")):
         chunk = chunks[number - chunks[0].number]
         each = np.zeros(chunk.documents, np.uint8)
         each[rows[of_chunk]] = codes[of_chunk]
-        starts = np.flatnonzero(firsts_of_records(chunk.table.read()))
+        starts = np.flatnonzero(firsts_of_records(documents := chunk.table.read()))
         # A record is dropped for the reason of the last of its documents to go.
-        gone = np.maximum.reduceat(each, starts)[np.minimum.reduceat(each, starts) > 0]
+        is_gone = np.minimum.reduceat(each, starts) > 0
+        gone, places = (
+            np.maximum.reduceat(each, starts)[is_gone],
+            rows_of(documents, starts[is_gone]),
+        )
+        drops.append(
+            as_drops(places, chunk.first_file, chunk.first_record, pa.array(reasons).take(gone))
+        )
         for code, records in groups_of(gone):
             losses.records[chunk.source, reasons[code]] += len(records)
+    if losses.records:
+        losses.drops.append(
+            (store(to / "drops", pa.concat_tables(drops)).read, losses.records.total())
+        )
 
     shown = rows_of(table, np.array([reason != REFERENCE for reason in reasons])[codes])
     shown = sorted_by(shown, "source", "reason", "key", "chunk", "row")
@@ -91,5 +111,5 @@ def _count(
         matched = rows_of(table, is_matched)
         names = pa.array(reasons).take(matched["reason"])
         listed = with_columns(matched.select(["file", "record", *MATCH]), reason=names)
-        losses.matches.append((store(to, listed), len(matched)))
+        losses.matches.append((store(to / "matches", listed).read, len(matched)))
     return losses

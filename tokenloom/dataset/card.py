@@ -26,6 +26,8 @@ _FILES = {
     SCORES: "How each score was spread, with samples of texts. Look before you publish it.",
     format.CUTS: "Samples of the repeated text that was cut out. Look before you publish it.",
     format.DROPPED: "Samples of what was dropped, as it was read. Look before you publish it.",
+    "dropped/": "The place of each dropped record, and the reason.",
+    format.REMOVED: "The content hashes of the documents that were removed.",
     format.SKIPPED: "The bad records that were skipped.",
     f"{format.DUPLICATES}/": "Each duplicate, and the record that it is a copy of.",
     format.CONTAMINATION: "Which benchmark items were found in which records.",
@@ -71,6 +73,7 @@ def _overview(manifest: Manifest) -> Iterator[str]:
         yield "# Dataset of documents"
         yield f"{plural(documents, 'document')} with {size(notes.text_bytes(*streams))} of text."
     yield from notes.trial(manifest)
+    yield from notes.of_removals(manifest)
     yield f"Digest: {_code(manifest['digest'])}"
     columns, counts = notes.stream_counts(manifest)
     yield _table(["stream", *columns], [[_code(name), *row] for name, row in counts.items()])
@@ -196,12 +199,14 @@ def _files(manifest: Manifest) -> Iterator[str]:
 def _rebuilding(manifest: Manifest) -> Iterator[str]:
     job = {key: value for key, value in manifest["job"].items() if key != "export"}
     yield "## Making it again"
+    if "removals" in manifest:
+        yield f"The job below makes it with the documents of {_code(format.REMOVED)} still in it."
     yield (
         f"tokenloom {manifest['versions']['tokenloom']} made it. Save this as `job.yaml` where its "
         f"paths lead to the inputs, and run {_code(restate.command(job))}. "
         "The run fails if its digest is another."
     )
-    yield _fenced("yaml", restate.job_file(job, manifest["digest"]))
+    yield _fenced("yaml", restate.job_file(job, notes.built_digest(manifest)))
     yield _list(re.sub(r"<python …>|\*\*\*", r"`\g<0>`", gap) for gap in restate.gaps(job))
 
 

@@ -15,7 +15,7 @@ from tokenloom.storage.checksums import FileSum, is_inside
 from tokenloom.storage.location import Location, MissingFileError
 
 FORMAT = "tokenloom"
-TOKENS_VERSION, DOCUMENTS_VERSION, PAIRS_VERSION = 1, 2, 2
+TOKENS_VERSION, DOCUMENTS_VERSION, PAIRS_VERSION, REMOVALS_VERSION = 1, 2, 2, 2
 """The format versions of the kinds of dataset. Each is the oldest that can hold its kind."""
 MANIFEST, SUMS, RUN = "manifest.json", "SHA256SUMS", "run.json"
 CARD, SKIPPED = "README.md", "skipped.jsonl"
@@ -30,7 +30,9 @@ LENGTH_OF = "length_of_"
 FINAL_TEXT = "final text"
 """The column that holds a document's text, in a job that exports `documents`."""
 DROPPED, DUPLICATES, CONTAMINATION = "dropped.jsonl", "duplicates", "contamination.jsonl"
-CUTS = "cuts.jsonl"
+CUTS, REMOVED, INDEX = "cuts.jsonl", "removed.txt", ".index"
+DROPPED_RECORDS = "dropped/records-"
+"""What the names of the tables that list every dropped record begin with."""
 
 
 class NotADatasetError(TokenloomError):
@@ -73,6 +75,8 @@ class ShardEntry(TypedDict):
     """In a dataset of documents: a hash of its `content` columns."""
     bytes: NotRequired[int]
     """In a dataset of documents: the size of its texts in UTF-8."""
+    holes: NotRequired[int]
+    """How many entries that started in it were removed, and left padding in their place."""
 
 
 class StreamEntry(TypedDict):
@@ -86,6 +90,8 @@ class StreamEntry(TypedDict):
     cut: int
     truncated: int
     truncated_tokens: int
+    removed: NotRequired[int]
+    """How much of `padding` is the tokens of removed documents."""
     shards: list[ShardEntry]
 
 
@@ -158,6 +164,15 @@ class BenchmarkCounts(TypedDict):
     mode: str
 
 
+class Removal(TypedDict):
+    """What one run of `remove` took out of the dataset with the digest `parent`."""
+
+    parent: str
+    records: int
+    documents: int
+    tokens: int
+
+
 class Manifest(TypedDict):
     """The content of `manifest.json`."""
 
@@ -174,6 +189,8 @@ class Manifest(TypedDict):
     """Only in a dataset of tokens whose documents are preference pairs."""
     content: NotRequired[list[str]]
     """Only in a dataset of documents: the columns that the digest covers, `text` first."""
+    removals: NotRequired[list[Removal]]
+    """Only in a dataset that `remove` made, with the earliest first."""
     columns: list[str]
     sources: dict[str, SourceCounts]
     benchmarks: dict[str, BenchmarkCounts]
@@ -237,6 +254,10 @@ def array_file(shard: str, array: ArrayEntry) -> str:
 
 def documents_file(shard: str) -> str:
     return f"{shard}.docs.parquet"
+
+
+def holes_file(shard: str) -> str:
+    return f"{shard}.holes.npy"
 
 
 def shard_files(shard: str, arrays: Mapping[str, ArrayEntry]) -> list[str]:

@@ -39,6 +39,18 @@ def trial(manifest: Manifest) -> Iterator[str]:
         yield f"A trial: at most {plural(limit, 'record')} of each source."
 
 
+def of_removals(manifest: Manifest) -> Iterator[str]:
+    """Yield what each run of `remove` took out."""
+    for each in manifest.get("removals", ()):
+        tokens = f" of {plural(each['tokens'], 'token')}" * bool(manifest["tokenizer"])
+        yield f"{plural(each['documents'], 'document')}{tokens} removed from the dataset {each['parent']}."
+
+
+def built_digest(manifest: Manifest) -> str:
+    """The digest that the dataset's job gives, before any removal."""
+    return manifest["removals"][0]["parent"] if "removals" in manifest else manifest["digest"]
+
+
 def of_source(name: str, sources: Mapping[str, SourceCounts], quote: Quote) -> Iterator[str]:
     """Yield a source's Hub commits, quotas, share of the mix, step notes and repairs."""
     source, name = sources[name], quote(name)

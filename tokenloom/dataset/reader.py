@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
     from tokenloom.loader.examples import Examples, PairExamples
     from tokenloom.tokenizers.tokenizer import Tokenizer
+    from tokenloom.tools.search.search import Searcher
 
 
 class Stream:
@@ -210,6 +211,46 @@ class Dataset(Mapping[str, Stream]):
         except KeyError as error:
             raise JobError(error.args[0]) from None
 
+    def search(
+        self,
+        text: str,
+        *,
+        limit: int = 20,
+        batch_size: int | None = None,
+        seed: int = 0,
+        world_size: int = 1,
+        epochs: int = 1,
+        seq_len: int | None = None,
+        stream: Any = None,
+    ) -> dict[str, Any]:
+        """Find every occurrence of a text within a document, however the tokenizer cut it.
+
+        It reads the whole dataset, unless `tokenloom index` has been run on it.
+
+        Args:
+            text: What to look for, exactly as it is written.
+            limit: How many matches to list. All are counted.
+            batch_size, seed, world_size, epochs, seq_len, stream: A `Loader`'s arguments. With
+                `batch_size`, each match also has the `step` and the `rank` that read it.
+
+        Returns:
+            The `count`, and `matches` with each one's `stream`, `position`, `row`, `source`, `file`,
+            `record` and more, as `tokenloom search --json` prints them.
+
+        Raises:
+            JobError: If `text` is empty.
+
+        Example:
+            >>> found = tokenloom.open("out/web").search("e", limit=1)
+            >>> found["count"] > 1, [match["file"] for match in found["matches"]]
+            (True, ['corpus/pages.jsonl'])
+        """
+        from tokenloom.tools.search.training import Training
+
+        loader = (seed, world_size, epochs, seq_len, stream)
+        training = None if batch_size is None else Training(batch_size, *loader)
+        return self._searcher.search(text, limit, seq_len, training)
+
     def dropped(self) -> list[dict[str, Any]]:
         """Read the saved samples of dropped records: a few for each reason.
 
@@ -248,6 +289,7 @@ class Dataset(Mapping[str, Stream]):
             "seq_len": manifest["seq_len"],
             "arrays": array_types(manifest),
             **({"pairs": True} if manifest.get("pairs") else {}),
+            **({"removals": manifest["removals"]} if "removals" in manifest else {}),
             "limit": manifest["job"].get("limit"),
             "format_version": manifest["format_version"],
         }
@@ -274,6 +316,12 @@ class Dataset(Mapping[str, Stream]):
         if not self.manifest["tokenizer"]:
             raise no_tokens(self.path)
         return self.manifest["tokenizer"]
+
+    @cached_property
+    def _searcher(self) -> "Searcher":
+        from tokenloom.tools.search.search import Searcher
+
+        return Searcher(self)
 
     @cached_property
     def _tokenizer(self) -> "Tokenizer":

@@ -2,8 +2,9 @@
 
 import bisect
 import functools
+import io
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
@@ -17,6 +18,7 @@ from tokenloom.dataset.manifest import (
     Manifest,
     array_file,
     damaged,
+    holes_file,
     kept_column,
     shard_files,
 )
@@ -25,6 +27,8 @@ from tokenloom.storage.location import Location
 _OPEN_MAPS = 256
 """The most memory maps kept for a stream, besides those that the caller has views of."""
 _OPEN_TABLES = 16
+_OWN_MAP = 2**16
+"""Without `keeps_maps`, a read of this many values has a map to itself."""
 REQUESTS = 16
 """The number of concurrent requests when reading from a URL."""
 
@@ -32,7 +36,13 @@ REQUESTS = 16
 class Shards:
     """Reads one stream's arrays and document tables, as if its shards were a single file."""
 
-    def __init__(self, folder: Location, manifest: Manifest, stream: str) -> None:
+    def __init__(
+        self, folder: Location, manifest: Manifest, stream: str, keeps_maps: bool = True
+    ) -> None:
+        """Without `keeps_maps`, a file's pages are released once nothing refers to them."""
+        self._keeps_maps, entry = keeps_maps, manifest["streams"][stream]
+        self.end = entry["tokens"] + entry.get("removed", 0)
+        """Where the last padding begins, if documents lie end to end."""
         self.folder, self.manifest, self._stream = folder, manifest, stream
         self._shards = manifest["streams"][stream]["shards"]
         self.positions = list(itertools.accumulate((s["size"] for s in self._shards), initial=0))
@@ -50,15 +60,16 @@ class Shards:
         self._types = {name: np.dtype(a["dtype"]) for name, a in manifest["arrays"].items()}
         self.is_local = folder.is_local
         self.end_to_end = not manifest["seq_len"] or manifest["job"]["pack"]["kind"] == "concat"
-        """Whether documents run on across rows and shards, with padding only after the last."""
+        """Whether documents run on across rows and shards, padded only after the last and in holes."""
         self._in_use: WeakValueDictionary[tuple[str, int], NDArray[Any]] = WeakValueDictionary()
-        self._mapped = functools.lru_cache(_OPEN_MAPS)(self._map)
+        self._mapped = functools.lru_cache(_OPEN_MAPS * keeps_maps)(self._map)
+        self.holes = functools.lru_cache(_OPEN_TABLES)(self._read_holes)
         self._bounds = functools.lru_cache(_OPEN_TABLES)(self._read_bounds)
         self.table = functools.lru_cache(_OPEN_TABLES)(self._table)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A loader's worker opens the files itself, rather than being sent their content.
-        return Shards, (self.folder, self.manifest, self._stream)
+        return Shards, (self.folder, self.manifest, self._stream, self._keeps_maps)
 
     def read(self, array: str, start: int, stop: int) -> NDArray[Any]:
         """Values `start` to `stop` of an array: a view if in one local shard, otherwise a copy."""
@@ -66,7 +77,7 @@ class Shards:
         while start < stop:
             shard = bisect.bisect_right(positions, start) - 1
             first, end = positions[shard], min(stop, positions[shard + 1])
-            if self.is_local:
+            if self.is_local and (self._keeps_maps or end - start < _OWN_MAP):
                 pieces.append(np.asarray(self._mapped(array, shard)[start - first : end - first]))
             else:
                 pieces.append(self._range(array, shard, start - first, end - first))
@@ -105,22 +116,35 @@ class Shards:
 
         They are clipped to the range, and count from `start`.
         """
-        found = [np.empty((2, 0), np.int64)]
-        if start >= stop:
-            return found[0]
-        first = bisect.bisect_right(self.positions, start) - 1
-        for shard in range(first, bisect.bisect_left(self.positions, stop)):
-            starts, ends = shard_bounds = self._bounds(shard)
-            found.append(
-                shard_bounds[:, ends.searchsorted(start, "right") : starts.searchsorted(stop)]
-            )
-        bounds = np.hstack(found).clip(start, stop) - start
-        if self.end_to_end:
+        bounds = self._overlapping(self._bounds, start, stop)
+        if self.end_to_end and start < stop:
             # The first document may be listed in an earlier shard, which need not be read for this.
-            tokens = self.manifest["streams"][self._stream]["tokens"]
-            if (head := bounds[0, 0] if bounds.size else min(stop, tokens) - start) > 0:
+            firsts = *bounds[0, :1], *self.holes_in(start, stop)[0, :1], min(stop, self.end) - start
+            if (head := min(firsts)) > 0:
                 return np.hstack([[[0], [head]], bounds])
         return bounds
+
+    def holes_in(self, start: int, stop: int) -> NDArray[np.int64]:
+        """Like `bounds`, for the entries that were removed. One that spans shards comes once."""
+        return np.unique(self._overlapping(self.holes, start, stop), axis=1)
+
+    def _overlapping(
+        self, of_shard: Callable[[int], NDArray[np.int64]], start: int, stop: int
+    ) -> NDArray[np.int64]:
+        found, first = [np.empty((2, 0), np.int64)], bisect.bisect_right(self.positions, start) - 1
+        for shard in range(first, bisect.bisect_left(self.positions, stop) if start < stop else 0):
+            starts, ends = own = of_shard(shard)
+            found.append(own[:, ends.searchsorted(start, "right") : starts.searchsorted(stop)])
+        return np.hstack(found).clip(start, stop) - start
+
+    def _read_holes(self, shard: int) -> NDArray[np.int64]:
+        """The starts and ends of the removed entries that overlap a shard, as a (2, n) array."""
+        if (name := holes_file(self._shards[shard]["name"])) not in self.manifest["files"]:
+            return np.empty((2, 0), np.int64)
+        try:
+            return np.load(io.BytesIO((self.folder / name).read()))
+        except (ValueError, EOFError):
+            raise damaged(self.folder / name) from None
 
     def _read_bounds(self, shard: int) -> NDArray[np.int64]:
         from tokenloom.arrays import to_numpy
@@ -155,7 +179,8 @@ class Shards:
     def table_file(self, shard: int) -> Iterator[Any]:
         """Open a shard's document table as a `ParquetFile`.
 
-        A large table is read by ranges, since one of its columns may hold all the text.
+        A large table is read by ranges, since one of its columns may hold all the text. Read it
+        without Arrow's threads: one that lets go of the file while Python exits aborts the process.
         """
         import pyarrow as pa
         import pyarrow.parquet as pq

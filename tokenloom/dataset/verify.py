@@ -1,11 +1,12 @@
 """Verifies a dataset or an export: every file against its checksum, and the manifest itself."""
 
 import hashlib
+import itertools
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from tokenloom.arrays import to_numpy
+from tokenloom.arrays import covered, to_numpy
 from tokenloom.dataset import manifest as format
 from tokenloom.dataset.content import hash_content
 from tokenloom.dataset.export_record import EXPORT, ExportRecord
@@ -21,6 +22,8 @@ def problems(folder: Location, manifest: Manifest) -> list[str]:
     """A message for each thing that is wrong with a dataset. Empty if it is intact."""
     bad_files = _check_files(folder, manifest["files"])
     found = [*bad_files.values(), *_check_tables(folder, manifest, set(bad_files))]
+    if "removals" in manifest and manifest["arrays"] and not bad_files:
+        found += _check_holes(folder, manifest)
     found += [f"{folder / format.MANIFEST}: {problem}" for problem in format.miscounts(manifest)]
     if format.digest_of(manifest) != manifest["digest"]:
         found.append(f"{folder / format.MANIFEST}: the digest is not that of the shards it lists.")
@@ -87,7 +90,29 @@ def _check_tables(folder: Location, manifest: Manifest, damaged: set[str]) -> It
                 with shards.table_file(number) as parquet:
                     content, count = manifest["content"], parquet.metadata.num_rows
                     groups = range(parquet.num_row_groups)
-                    tables = (parquet.read_row_group(group, content) for group in groups)
+                    tables = (
+                        parquet.read_row_group(group, content, use_threads=False)
+                        for group in groups
+                    )
                     sums, due = [hash_content(tables, content)], [shard.get("texts")]
             if count != shard["documents"] or sums != due:
                 yield f"{folder / file}: its documents are not the ones that the digest covers."
+
+
+def _check_holes(folder: Location, manifest: Manifest) -> Iterator[str]:
+    """Check that the holes are as large as the manifest says, in no document, and all one token."""
+    for name, stream in manifest["streams"].items():
+        shards, total = Shards(folder, manifest, name, keeps_maps=False), 0
+        for shard, (start, stop) in zip(
+            stream["shards"], itertools.pairwise(shards.positions), strict=True
+        ):
+            if (holes := shards.holes_in(start, stop)).size:
+                in_hole, in_document = (
+                    covered(a, b - a, stop - start) for a, b in (holes, shards.bounds(start, stop))
+                )
+                tokens = shards.read(next(iter(manifest["arrays"])), start, stop)[in_hole]
+                total += len(tokens)
+                if (in_hole & in_document).any() or (tokens != tokens[0]).any():
+                    yield f"{folder / shard['name']}: its holes hold more than padding."
+        if total != stream.get("removed", 0):
+            yield f"{folder / format.MANIFEST}: the holes of {name} are not as large as it says."

@@ -18,7 +18,8 @@ def flattened(
     A sequence begins wherever `position_ids` is 0. `keep` marks the tokens to keep, by default all.
     """
     shape = batch["input_ids"].shape
-    keep = np.ones(shape, bool) if keep is None else keep.reshape(shape)
+    # A batch of nothing but padding keeps that, since every rank must take its step.
+    keep = np.ones(shape, bool) if keep is None or not keep.any() else keep.reshape(shape)
     for name, array in batch.items():
         if array.shape != shape:
             raise JobError(

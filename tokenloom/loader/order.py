@@ -6,6 +6,8 @@ Any change to this would make saved loader states resume at different rows.
 """
 
 import functools
+import itertools
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -38,13 +40,26 @@ class Order:
             start += len(pieces[-1])
         return np.concatenate(pieces)
 
-    def _make_page(self, epoch: int, page: int) -> Ints:
+    def positions_of(self, row: int) -> Iterator[int]:
+        """Yield the position of a row in each epoch."""
+        for epoch in itertools.count():
+            salt, shards, starts, edges = self._layout(epoch)
+            unshuffled = starts[np.argmax(shards == row // self._per_shard)] + row % self._per_shard
+            group = int(np.searchsorted(edges, unshuffled, "right")) - 1
+            first, size = int(edges[group]), int(edges[group + 1] - edges[group])
+            [within] = permute(np.array([unshuffled - first]), size, f"{salt}/{group}", back=True)
+            yield epoch * self._rows + first + int(within)
+
+    def _layout(self, epoch: int) -> tuple[str, Ints, Ints, Ints]:
+        """An epoch's salt, its order of the shards, and the positions at which shards and groups begin."""
         salt, count = f"loader/{self._seed}/{epoch}", -(-self._rows // self._per_shard)
         shards = np.argsort(mix(salt, np.arange(count, dtype=np.uint64)), kind="stable")
         starts = offsets_of(np.minimum(self._per_shard, self._rows - shards * self._per_shard))
         groups = -(-count // GROUP_SHARDS)
-        edges = starts[np.arange(groups + 1) * count // groups]
+        return salt, shards, starts, starts[np.arange(groups + 1) * count // groups]
 
+    def _make_page(self, epoch: int, page: int) -> Ints:
+        salt, shards, starts, edges = self._layout(epoch)
         positions = np.arange(page * _PAGE, min((page + 1) * _PAGE, self._rows))
         group_of = np.searchsorted(edges, positions, "right") - 1
         for group in np.unique(group_of).tolist():
@@ -57,15 +72,16 @@ class Order:
         return shards[shard_rank] * self._per_shard + positions - starts[shard_rank]
 
 
-def permute(numbers: Ints, count: int, salt: str) -> Ints:
-    """Apply a seeded permutation of `range(count)`: a Feistel network with cycle walking."""
+def permute(numbers: Ints, count: int, salt: str, back: bool = False) -> Ints:
+    """Apply a seeded permutation of `range(count)`, or undo it: a Feistel network with cycle walking."""
     bits = np.uint64(max(((count - 1).bit_length() + 1) // 2, 2))
-    low = (np.uint64(1) << bits) - np.uint64(1)
+    low, way = (np.uint64(1) << bits) - np.uint64(1), -1 if back else 1
     values, pending = numbers.astype(np.uint64), np.arange(len(numbers))
     while len(pending):
-        left, right = values[pending] >> bits, values[pending] & low
-        for round_number in range(_ROUNDS):
+        left, right = (values[pending] >> bits, values[pending] & low)[::way]
+        for round_number in range(_ROUNDS)[::way]:
             left, right = right, left ^ (mix(f"{salt}/{round_number}", right) & low)
+        left, right = (left, right)[::way]
         values[pending] = left << bits | right
         pending = pending[values[pending] >= count]
     return values.astype(np.int64)

@@ -1,6 +1,9 @@
 """Divides the global order of rows into training steps, and each step among the ranks."""
 
+import bisect
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from tokenloom.arrays import Ints
 from tokenloom.loader.streams import Streams
@@ -27,7 +30,21 @@ class Schedule:
 
     def rows(self, step: int, rank: int) -> Ints:
         """One rank's rows at a step. A short last step is divided evenly, lower ranks first."""
+        return self.order.between(self._first(step, rank), self._first(step, rank + 1))
+
+    def readers(self, stream: str, row: int) -> Iterator[tuple[int, int]]:
+        """Yield each step that has a stream's row, with the rank that reads it."""
+        for position in self.order.positions_of(stream, row, self.stop):
+            if position >= self.start:
+                step = (position - self.start) // (self.batch_size * self.ranks)
+                yield (
+                    step,
+                    bisect.bisect_right(range(self.ranks), position, key=partial(self._first, step))
+                    - 1,
+                )
+
+    def _first(self, step: int, rank: int) -> int:
+        """The position at which a rank's rows of a step begin."""
         first = self.position(step)
         per_rank, extra = divmod(self.position(step + 1) - first, self.ranks)
-        start, stop = (first + n * per_rank + min(n, extra) for n in (rank, rank + 1))
-        return self.order.between(start, stop)
+        return first + rank * per_rank + min(rank, extra)

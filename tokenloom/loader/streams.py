@@ -4,9 +4,10 @@ Rows are numbered through all the streams. Like `Order`, the sequence is a pure 
 and a position, so any change to it would make saved states resume at different rows.
 """
 
+import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
@@ -34,9 +35,9 @@ class Streams:
         chosen = data.stream().name if self.choice is None else self.choice
         turns = chosen if isinstance(chosen, list) else [chosen]
         weights = [{turn: 1.0} if isinstance(turn, str) else turn for turn in turns]
-        self._names = list(dict.fromkeys(name for each in weights for name in each))
-        self._windows = [Windows(data.stream(name), seq_len) for name in self._names]
-        for name, windows in zip(self._names, self._windows, strict=True):
+        self.names = list(dict.fromkeys(name for each in weights for name in each))
+        self._windows = [Windows(data.stream(name), seq_len) for name in self.names]
+        for name, windows in zip(self.names, self._windows, strict=True):
             if not len(windows):
                 raise TokenloomError(f"{data.path}: {name} is empty.")
         self.seq_len, self._firsts = (
@@ -45,9 +46,9 @@ class Streams:
         )
         self._mixes, earlier = list[_Mix](), Counter[str]()
         for each in weights:
-            numbers = [self._names.index(name) for name in each]
+            numbers = [self.names.index(name) for name in each]
             # A stream that has had a turn comes in another order.
-            orders = [self._windows[n].order(seed + earlier[self._names[n]]) for n in numbers]
+            orders = [self._windows[n].order(seed + earlier[self.names[n]]) for n in numbers]
             sizes = np.diff(self._firsts)[numbers]
             self._mixes.append(_Mix(orders, self._firsts[numbers], sizes, list(each.values())))
             earlier.update(each.keys())
@@ -71,12 +72,21 @@ class Streams:
             start += count
         return np.concatenate(pieces)
 
+    def positions_of(self, name: str, row: int, stop: int) -> list[int]:
+        """The positions before `stop` at which a row of one stream comes, in rising order."""
+        found, first = list[int](), self._firsts[self.names.index(name)]
+        for mix, turn in zip(self._mixes, self._turns, strict=False):
+            places = (divmod(place, mix.length) for place in mix.positions_of(first, row))
+            positions = (epoch * len(self) + turn + within for epoch, within in places)
+            found += itertools.takewhile(stop.__gt__, positions)
+        return sorted(found)
+
     def located(self, rows: Ints) -> tuple[list[str], list[int]]:
         """The stream of each row, and its number there."""
-        if len(self._names) == 1:
-            return self._names * len(rows), rows.tolist()
+        if len(self.names) == 1:
+            return self.names * len(rows), rows.tolist()
         streams = np.searchsorted(self._firsts, rows, "right") - 1
-        return [self._names[n] for n in streams], (rows - self._firsts[streams]).tolist()
+        return [self.names[n] for n in streams], (rows - self._firsts[streams]).tolist()
 
     def batch(self, rows: Ints) -> dict[str, NDArray[Any]]:
         return self._gathered(Windows.batch, rows)
@@ -125,6 +135,16 @@ class _Mix:
         numbered = np.concatenate(rows) + np.repeat(self._firsts, highs - lows)
         merged = numbered[np.argsort(np.concatenate(times), kind="stable")]
         return merged[start - lows.sum() : stop - lows.sum()]
+
+    def positions_of(self, first: int, row: int) -> Iterator[int]:
+        """Yield each position of a row of the stream whose rows are numbered from `first`."""
+        for own in np.flatnonzero(self._firsts == first).tolist():
+            for number in self._orders[own].positions_of(row):
+                before = self._due_before(time := (number + 0.5) / self._shares[own])
+                is_tied = (
+                    before + 0.5
+                ) / self._shares == time  # Then the earlier stream goes first.
+                yield int(before.sum() + is_tied[:own].sum())
 
     def _due_before(self, time: float) -> Ints:
         """How many rows of each stream are due before a time. Rounding may misjudge only the nearest."""

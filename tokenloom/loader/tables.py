@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.arrays import Array, Ints, offsets_of, to_arrow, to_numpy
+from tokenloom.arrays import Array, Ints, covered, offsets_of, to_arrow, to_numpy
 from tokenloom.dataset.manifest import IGNORED
 from tokenloom.dataset.pairs import pair_table
 from tokenloom.dataset.reader import Stream
@@ -72,13 +72,14 @@ def _rows(windows: Windows, rows: range) -> Iterator[pa.Table]:
 
 
 def _tokenized(shards: Shards, shard: int) -> Iterator[pa.Table]:
-    """A row for each document of a stream without rows, in which documents lie end to end."""
+    """A row for each document of a stream without rows."""
     entries = shards.entries(shard)
     starts, lengths = to_numpy(entries["position"]), to_numpy(entries["length"])
     cuts = np.flatnonzero(np.diff(starts // _TABLE_TOKENS, prepend=-1, append=-1))
     for first, stop in itertools.pairwise(cuts.tolist()):
         start, own = int(starts[first]), lengths[first:stop]
-        arrays = {n: shards.read(n, start, start + int(own.sum())) for n in shards.widths}
+        real = covered(starts[first:stop] - start, own, int(starts[stop - 1] + own[-1]) - start)
+        arrays = {name: shards.read(name, start, start + len(real))[real] for name in shards.widths}
         if shards.manifest.get("pairs"):
             yield pair_table(arrays, own)
         else:
@@ -94,7 +95,7 @@ def _labelled(arrays: Mapping[str, Array]) -> dict[str, Array]:
 
 def _texts(shards: Shards, shard: int) -> Iterator[pa.Table]:
     with shards.table_file(shard) as file:
-        yield from map(file.read_row_group, range(file.num_row_groups))
+        yield from (file.read_row_group(n, use_threads=False) for n in range(file.num_row_groups))
 
 
 def _lists(name: str, values: Array, lengths: Ints) -> pa.ListArray:

@@ -50,7 +50,8 @@ class Loader(torch.utils.data.IterableDataset):  # type: ignore[misc]
             attention within each document.
         rank: This process's rank. By default from the process group, or else `RANK`.
         world_size: The number of ranks. By default from the process group, or else `WORLD_SIZE`.
-        state: A batch's `state`, to resume after that batch.
+        state: A batch's `state`, to resume after that batch. It may be from the dataset that
+            `tokenloom remove` made this one of.
 
     Raises:
         JobError: If an argument is invalid, or `state` is from another dataset, stream, `seq_len`
@@ -94,6 +95,7 @@ class Loader(torch.utils.data.IterableDataset):  # type: ignore[misc]
             "seq_len": self._streams.seq_len,
             "seed": seed,
         }
+        self._parents = [removal["parent"] for removal in data.manifest.get("removals", ())]
         self._batch_size, self._drop_last, self._flatten = batch_size, drop_last, flatten
         self._stop = epochs * len(self._streams)
         self._start = self._position = 0 if state is None else self._position_in(state)
@@ -199,7 +201,7 @@ class Loader(torch.utils.data.IterableDataset):  # type: ignore[misc]
         if not isinstance(position, int) or position < 0:
             raise JobError("state: this is not a loader's state. Pass a batch's `.state`.")
         for key, value in self._identity.items():
-            if state.get(key) != value:
+            if state.get(key) not in (value, *self._parents * (key == "digest")):
                 raise JobError(
                     f"state: it is for {key} {state.get(key)}, and this loader has {value}, so its "
                     "position means other rows. Use the same, or start without a state."

@@ -20,7 +20,7 @@ class Windows:
 
     def __init__(self, stream: Stream, seq_len: int | None) -> None:
         self._shards = shards = stream._token_shards
-        manifest, entry = shards.manifest, shards.manifest["streams"][stream.name]
+        manifest = shards.manifest
         if manifest.get("pairs"):
             raise JobError(
                 f"{shards.folder} holds preference pairs, which rows of tokens would cut apart. "
@@ -38,7 +38,7 @@ class Windows:
                 "Leave out seq_len, or pack it again."
             )
         self.seq_len: int = seq_len
-        self._size = entry["tokens"] if shards.end_to_end else shards.positions[-1]
+        self._size = shards.end if shards.end_to_end else shards.positions[-1]
         self._pad = manifest["tokenizer"]["pad"] or 0
         arrays = manifest["arrays"]
         self._widths = {name: array.get("width", seq_len) for name, array in arrays.items()}

@@ -56,7 +56,13 @@ def _count(documents: Documents, part: PartWriter) -> None:
     ledger, block, summary = documents.ledger, documents.ledger.block, part.summary
     _tally(block, part)
     summary.kept += len(np.unique(documents.records))
-    summary.dropped = dict(Counter(summary.dropped) + Counter(documents.dropped_records().values()))
+    if reasons := documents.dropped_records():
+        summary.dropped = dict(Counter(summary.dropped) + Counter(reasons.values()))
+        rows = np.array(sorted(reasons))
+        drops = {"file": block.spans[rows].astype(np.int32), "record": block.numbers[rows]}
+        drops |= {"origin_high": ledger.origins[rows, 0], "origin_low": ledger.origins[rows, 1]}
+        drops["reason"] = pa.array([reasons[row] for row in rows.tolist()], pa.string())
+        part.add_other(table_of(drops), summary.drops)
     summary.filled |= ledger.filled
     summary.timed_out += ledger.timed_out
     for step, cuts in ledger.cuts.items():

@@ -21,7 +21,7 @@ from tokenloom.steps.step import Recipe
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import DamagedError, Segment, SegmentWriter
 
-VERSION = "6"
+VERSION = "7"
 """Change this with any change to what a part holds, so that older parts are not reused."""
 
 # The prefixes of columns' names.
@@ -85,6 +85,8 @@ class Summary(msgspec.Struct):
     """The tally of each span, by its position in the unit."""
     skipped: list[Extent] = []
     """Tables of the bad records."""
+    drops: list[Extent] = []
+    """Tables of the dropped records, with each one's place, origin hash and reason."""
     contamination: list[Extent] = []
     """Tables of the benchmark items that were found, and where."""
     samples: dict[str, list[int]] = {}
@@ -187,7 +189,7 @@ def read_summary(location: Location, size: int) -> Summary | None:
         return None
     chunks = (extent for chunk in summary.chunks for extent in chunk.extents)
     extents = {*chunks, *summary.blocks, *summary.skipped, *summary.contamination, summary.sampled}
-    extents.update(*summary.scores.values(), *summary.score_samples.values())
+    extents.update(summary.drops, *summary.scores.values(), *summary.score_samples.values())
     try:
         for extent in filter(None, extents):
             Segment(location, *extent).check()

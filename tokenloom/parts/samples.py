@@ -8,6 +8,7 @@ import numpy as np
 from tokenloom.arrays import Ints
 from tokenloom.hashing import Hashes, mix
 from tokenloom.steps.documents import BAD_RECORD, Documents
+from tokenloom.steps.exclude import EXCLUDED
 
 SAMPLES = 10
 """How many dropped records are saved for each source and reason."""
@@ -33,7 +34,7 @@ class Sampler:
         keys = sample_keys(*documents.ledger.origins[rows].T)
         limits = {r: max(best) for r, best in self._best.items() if len(best) == SAMPLES}
         for key, row in sorted(zip(keys.tolist(), rows.tolist(), strict=True)):
-            if (reason := reasons[row]) == BAD_RECORD or key > limits.get(reason, key):
+            if (reason := reasons[row]) in (BAD_RECORD, EXCLUDED) or key > limits.get(reason, key):
                 continue
             if key not in (best := self._best[reason]):
                 text = block.records.text[row].as_py()[:LONGEST_SAMPLE]

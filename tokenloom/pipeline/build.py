@@ -26,6 +26,7 @@ from tokenloom.pipeline.contamination import write_contamination
 from tokenloom.pipeline.dropped import Sample, dropped_by_steps, write_dropped
 from tokenloom.pipeline.extras import write_extras
 from tokenloom.pipeline.identity import places_of
+from tokenloom.pipeline.origins import note_origins
 from tokenloom.pipeline.output import Output
 from tokenloom.pipeline.plan import Plan
 from tokenloom.pipeline.reuse import Reuse
@@ -66,6 +67,7 @@ def build(
         parts = StageRunner(plan, context, repartition, reuse, clock)()
         for line in reuse.lines(is_rerun=output.manifest is not None):
             report.say(f"reuse: {line}")
+        note_origins(plan, parts.parts, executor)
         manifest = _write(plan, parts, repartition, output, clock)
         if items is not None:
             folder = SummedFolder(output.staged)
@@ -125,8 +127,9 @@ def _write(
             [name for shard in shards for name in format.shard_files(shard.name, arrays)]
         )
         samples = _samples(plan, parts, corpus, losses, writer) if plan.job.keep_dropped else []
-        matches = parts.duplicates.matches + losses.matches
-        files = write_dropped(samples, matches, writer.files, output.staged, repartition.executor)
+        files = write_dropped(
+            samples, parts, losses, writer.files, output.staged, repartition.executor
+        )
         written = write_shards(writer, shards, packed.pieces, corpus)
     tokens = dict(zip(streams, sums[-1, 1].tolist() if arrays else [0] * len(streams), strict=True))
     described = sink.describe(writer)

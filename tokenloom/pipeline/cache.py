@@ -9,12 +9,14 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 
 from tokenloom.arrays import Array, groups_of, table_of, to_numpy
+from tokenloom.corpus.tables import ORIGIN
 from tokenloom.document import Batch
 from tokenloom.errors import TokenloomError
 from tokenloom.hashing import Hashes
@@ -82,6 +84,8 @@ class _StepCache:
         self._keys, self._places = np.empty(0, _KEY), np.empty((0, 2), np.int32)
         """The written keys in sorted order, and the call and the row of each."""
         self._new: dict[bytes, tuple[int, int]] = {}
+        self._origins: dict[bytes, list[int]] = {}
+        """For each new key, the origin hash of its record, by which `prune --exclude` finds it."""
         self._flushed = time.monotonic()
         self._index([table for file in files if (table := self._open(*file))])
 
@@ -105,7 +109,7 @@ class _StepCache:
             order, computed = np.argsort(firsts), len(firsts)
             unseen = documents.take(missing[firsts[order]])
             batch = without_same_text(compute(unseen), unseen.text)
-            self._remember(keys[missing[firsts[order]]], batch)
+            self._remember(keys[missing[firsts[order]]], unseen, batch)
             pieces.append(selected(batch, np.argsort(order)[which], missing))
         self.counts.computed += computed
         self.counts.reused += len(documents) - computed
@@ -116,22 +120,17 @@ class _StepCache:
             return
         keys = np.frombuffer(b"".join(self._new), _KEY)
         places = np.array(list(self._new.values()), np.int32)
-        location = self._folder / new_file_name(self._unit)
-        first, written = int(places[:, 0].min()), []
-        with location.create() as file:
-            writer = SegmentWriter(location, file)
-            for data in self._calls[first:]:
-                assert isinstance(data, bytes), "calls are written in the order that they were made"
-                writer.write(data)
-                written.append(writer.end())
-            high, low = keys.view(np.uint64).reshape(-1, 2).T
-            table = table_of(
-                {"high": high, "low": low, "call": places[:, 0] - first, "row": places[:, 1]}
-            )
-            index = extent_of(writer.add(table))
-            write_footer(
-                file, CacheFooter(dict(self._step.recipe), [*map(extent_of, written)], index)
-            )
+        first, origins = int(places[:, 0].min()), np.array(list(self._origins.values()), np.uint64)
+        index: dict[str, Array] = dict(
+            zip(("high", "low"), keys.view(np.uint64).reshape(-1, 2).T, strict=True)
+        )
+        index |= {"call": places[:, 0] - first, "row": places[:, 1]}
+        index |= dict(zip(ORIGIN, origins.T, strict=True))
+        calls = cast(
+            list[bytes], self._calls[first:]
+        )  # They are written in the order that they were made.
+        location, self._origins = self._folder / new_file_name(self._unit), {}
+        written = write_cache_file(location, dict(self._step.recipe), calls, table_of(index))
         self._calls[first:], self._new, self._flushed = written, {}, time.monotonic()
         self._index([(keys, places)])
 
@@ -141,7 +140,7 @@ class _StepCache:
         with suppress(DamagedError):
             if footer := read_footer(location, size, CacheFooter):
                 table = Segment(location, *footer.keys).read()
-                high, low, call, row = (to_numpy(column) for column in table.columns)
+                high, low, call, row = (to_numpy(column) for column in table.columns[:4])
                 places = np.stack([call + len(self._calls), row], axis=1)
                 self._calls += [Segment(location, *extent) for extent in footer.calls]
                 return _as_keys(np.stack([high, low], axis=1)), places
@@ -180,7 +179,7 @@ class _StepCache:
         with suppress(TokenloomError):
             self._folder.remove([file.url.rpartition("/")[2]])
 
-    def _remember(self, keys: Array, batch: Batch) -> None:
+    def _remember(self, keys: Array, documents: Documents, batch: Batch) -> None:
         # A document that timed out gets no key, so the next run tries it again.
         if len(late := timed_out(batch)) == len(keys):
             return
@@ -189,15 +188,31 @@ class _StepCache:
         except UnstorableError as error:
             self.counts.problems[f"among its results, {error}"] += len(keys)
             return
+        origins = documents.ledger.origins[documents.records].tolist()
         call, rows = len(self._calls) - 1, np.delete(np.arange(len(keys)), late)
         for row, key in zip(rows.tolist(), keys[rows].view("V16").tolist(), strict=True):
-            self._new[key] = call, row
+            self._new[key], self._origins[key] = (call, row), origins[row]
         waiting = sum(len(data) for data in self._calls if isinstance(data, bytes))
         if (
             waiting + 100 * len(self._new) > _FLUSH_BYTES
             or time.monotonic() - self._flushed > _FLUSH_SECONDS
         ):
             self.flush()
+
+
+def write_cache_file(
+    location: Location, recipe: dict[str, str], calls: list[bytes], index: pa.Table
+) -> list[Segment]:
+    """`index` has the `call` and the `row` there of each key's result. Returns where the calls are."""
+    with location.create() as file:
+        writer, written = SegmentWriter(location, file), []
+        for data in calls:
+            writer.write(data)
+            written.append(writer.end())
+        write_footer(
+            file, CacheFooter(recipe, [*map(extent_of, written)], extent_of(writer.add(index)))
+        )
+    return written
 
 
 def _keys(step: FunctionStep, documents: Documents) -> Array:

@@ -1,8 +1,9 @@
-"""Writes what a user needs to judge the drops: samples of each reason, and the list of duplicates."""
+"""Writes what a user needs to judge the drops: samples of each reason, and lists of them all."""
 
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
 
@@ -12,16 +13,19 @@ import pyarrow.parquet as pq
 
 from tokenloom.arrays import offsets_of
 from tokenloom.corpus.catalog import StoredPart
-from tokenloom.corpus.losses import MATCH, Losses
-from tokenloom.dataset.manifest import CUTS, DROPPED, DUPLICATES
+from tokenloom.corpus.losses import MATCH, Losses, as_drops
+from tokenloom.dataset.manifest import CUTS, DROPPED, DROPPED_RECORDS, DUPLICATES
 from tokenloom.executors.base import Executor
+from tokenloom.executors.inline import InlineExecutor
+from tokenloom.executors.repartition import Producer, read_all
 from tokenloom.parts.samples import CUT, LONGEST_SAMPLE, SAMPLES
+from tokenloom.pipeline.stages import Parts
 from tokenloom.storage.checksums import FileSum, SummedFolder
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import Segment
 
-_DUPLICATES_PER_FILE = 2**21
-_DUPLICATES_PER_ROW_GROUP = 2**17
+_ROWS_PER_FILE = 2**21
+_ROWS_PER_ROW_GROUP = 2**17
 """Each row has two names of files, so a whole file's rows would take a gigabyte."""
 Sample = dict[str, Any]
 """A dropped record's `source`, `reason`, sample `key`, `file`, `record` and `text`."""
@@ -29,27 +33,44 @@ Sample = dict[str, Any]
 
 def write_dropped(
     samples: list[Sample],
-    matches: list[tuple[Segment, int]],
+    parts: Parts,
+    losses: Losses,
     files: Segment,
     output: Location,
     executor: Executor,
 ) -> dict[str, FileSum]:
-    """`matches` are the tables of duplicates, and `files` has the source and name of each input file."""
+    """`losses` are those of the document table, and `files` has each input file's source and name."""
     folder = SummedFolder(output)
     for name, is_cut in ((DROPPED, False), (CUTS, True)):
         if chosen := [each for each in samples if each["reason"].startswith(CUT) == is_cut]:
             folder.write(name, b"".join(_lines(chosen, files.read())))
-    offsets = offsets_of([count for _, count in matches])
-    tasks = {}
-    for number, start in enumerate(range(0, offsets[-1], _DUPLICATES_PER_FILE)):
-        first, last = np.searchsorted(offsets, [start + 1, start + _DUPLICATES_PER_FILE])
-        name = f"{DUPLICATES}/{number:05d}.parquet"
-        tables = [table for table, _ in matches[first - 1 : last]]
-        tasks[name] = partial(_list, tables, start - offsets[first - 1], files, output, name)
-    if tasks:
-        for _, sums in executor.run(tasks.values()):
-            folder.sums.update(sums)
+    by_steps: list[tuple[Producer, int]] = []
+    for part in parts.parts:
+        if segments := [Segment(part.location, *extent) for extent in part.summary.drops]:
+            table = partial(_drops, segments, part.first_file, part.first_record)
+            by_steps.append((table, sum(part.summary.dropped.values())))
+    lists = {
+        f"{DUPLICATES}/": parts.duplicates.matches + losses.matches,
+        DROPPED_RECORDS: [*by_steps, *losses.drops],
+    }
+    tasks = []
+    for prefix, tables in lists.items():
+        offsets = offsets_of([count for _, count in tables])
+        for number, start in enumerate(range(0, offsets[-1], _ROWS_PER_FILE)):
+            first, last = np.searchsorted(offsets, [start + 1, start + _ROWS_PER_FILE])
+            own, name = (
+                [table for table, _ in tables[first - 1 : last]],
+                f"{prefix}{number:05d}.parquet",
+            )
+            tasks.append(partial(_list, own, start - offsets[first - 1], files, output, name))
+    for _, sums in (executor if len(tasks) > len(lists) else InlineExecutor()).run(tasks):
+        folder.sums.update(sums)
     return folder.sums
+
+
+def _drops(segments: list[Segment], first_file: int, first_record: int) -> pa.Table:
+    table = pa.concat_tables(read_all(segments))
+    return as_drops(table, first_file, first_record, table["reason"])
 
 
 def dropped_by_steps(parts: list[StoredPart], duplicates: Losses) -> Iterator[Sample]:
@@ -94,21 +115,33 @@ def _lines(samples: list[Sample], files: pa.Table) -> Iterator[bytes]:
 
 
 def _list(
-    segments: list[Segment], skip: int, files: Segment, output: Location, name: str
+    tables: list[Producer], skip: int, files: Segment, output: Location, name: str
 ) -> dict[str, FileSum]:
-    table = pa.concat_tables(s.read() for s in segments).slice(skip, _DUPLICATES_PER_FILE)
+    table = pa.concat_tables(table() for table in tables).slice(skip, _ROWS_PER_FILE)
     names, folder = files.read(), SummedFolder(output)
-    schema = _named(table[:1], names).schema
-    with folder.create(name) as file, pq.ParquetWriter(file, schema, compression="zstd") as writer:
-        for start in range(0, len(table), _DUPLICATES_PER_ROW_GROUP):
-            writer.write_table(_named(table.slice(start, _DUPLICATES_PER_ROW_GROUP), names))
+    with list_file(folder, name, _named(table[:1], names).schema) as writer:
+        for start in range(0, len(table), _ROWS_PER_ROW_GROUP):
+            writer.write_table(_named(table.slice(start, _ROWS_PER_ROW_GROUP), names))
     return folder.sums
 
 
-def _named(duplicates: pa.Table, names: pa.Table) -> pa.Table:
+@contextmanager
+def list_file(folder: SummedFolder, name: str, schema: pa.Schema) -> Iterator[pq.ParquetWriter]:
+    """A Parquet file of records' places. Their numbers rise, so each takes a few bits."""
+    words = [column for column in schema.names if column != "record"]
+    encoding = {"use_dictionary": words, "column_encoding": {"record": "DELTA_BINARY_PACKED"}}
+    with (
+        folder.create(name) as file,
+        pq.ParquetWriter(file, schema, compression="zstd", **encoding) as writer,
+    ):
+        yield writer
+
+
+def _named(rows: pa.Table, names: pa.Table) -> pa.Table:
     columns = {}
     for prefix, stored in (("", ""), ("matched_", "match_")):
-        for column in ("source", "file"):
-            columns[prefix + column] = names[column].take(duplicates[f"{stored}file"])
-        columns[f"{prefix}record"] = duplicates[f"{stored}record"]
-    return pa.table(columns | {"reason": duplicates["reason"]}).combine_chunks()
+        if f"{stored}file" in rows.column_names:
+            for column in ("source", "file"):
+                columns[prefix + column] = names[column].take(rows[f"{stored}file"])
+            columns[f"{prefix}record"] = rows[f"{stored}record"]
+    return pa.table(columns | {"reason": rows["reason"]}).combine_chunks()

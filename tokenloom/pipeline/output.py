@@ -16,7 +16,9 @@ from typing import Any
 from tokenloom.config.describe import steps_of
 from tokenloom.dataset.manifest import (
     CARD,
+    INDEX,
     MANIFEST,
+    REMOVED,
     RUN,
     SUMS,
     Manifest,
@@ -37,7 +39,7 @@ from tokenloom.storage.secrets import redact_all
 from tokenloom.storage.staging import Staging, clear, staging_in
 from tokenloom.terminal import some
 
-_JOURNAL = ".unsealed.json"
+JOURNAL = ".unsealed.json"
 
 
 class Output:
@@ -53,10 +55,10 @@ class Output:
             self.manifest = read_manifest(self.folder)
         self.run: dict[str, Any] = self._json(RUN, {}) if self.manifest else {}
         self._present = self.folder.files()
-        self._ours: set[str] = set(self._json(_JOURNAL, []))
+        self._ours: set[str] = set(self._json(JOURNAL, []))
         if self.manifest:
             self._ours |= {MANIFEST, RUN, SUMS, *self.manifest["files"]}
-            if _JOURNAL in self._present:
+            if JOURNAL in self._present:
                 # A run may have stopped between run.json, which names an export, and the manifest.
                 listed = {
                     n.split("/")[1] for n in self.manifest["files"] if n.startswith("export/")
@@ -71,7 +73,7 @@ class Output:
     @cached_property
     def _is_current(self) -> bool:
         plan, manifest = self._plan, self.manifest
-        if not manifest or differences(plan, manifest, self.run):
+        if not manifest or "removals" in manifest or differences(plan, manifest, self.run):
             return False
         has_timed_out = any("timed_out" in source for source in manifest["sources"].values())
         if has_timed_out and steps_of(manifest["job"]) != steps_of(plan.description):
@@ -103,7 +105,7 @@ class Output:
     @property
     def is_finished(self) -> bool:
         exported = all(self.has_export(e.name, e.fingerprint) for e in self._plan.exports)
-        return self.has_card and exported and not {_JOURNAL, LOCK} & self._present.keys()
+        return self.has_card and exported and not {JOURNAL, LOCK} & self._present.keys()
 
     def check(self, report: Reporter) -> None:
         """Refuse to touch what the user has not asked to have replaced."""
@@ -113,6 +115,11 @@ class Output:
         if self.has_data:
             self._refuse_edited_card()
             return
+        if self.manifest and "removals" in self.manifest:
+            raise JobError(
+                f"Documents were removed from {self.folder}, and a run would bring them back. Choose "
+                f"another output, and give the job a copy of {self.folder / REMOVED} as its `exclude`."
+            )
         if self.manifest:
             differing = differences(self._plan, self.manifest, self.run)
             # Of the first release's datasets, a moved one that lacks a file looks like another's.
@@ -162,11 +169,12 @@ class Output:
         self.refuse_clash([*records, *staged])
         staging.flush(staged)
         self._ours |= {*records, *staged}
-        staging.write({_JOURNAL: json.dumps(sorted(self._ours)).encode()})
+        staging.write({JOURNAL: json.dumps(sorted(self._ours)).encode()})
         if staying:
             self.publish(*staying)
         elif self._present.pop(MANIFEST, None) is not None:
             staging.remove([MANIFEST])
+            (self.folder / INDEX).remove_tree()  # It holds the old dataset's text.
         wanted = {*files, *(records if staying else ())}
         unwanted = [name for name in self._present if self._is_ours(name) and name not in wanted]
         staging.remove(unwanted)
@@ -215,7 +223,7 @@ class Output:
             self.folder.remove(f"{WORK_FOLDER}/{name}" for name in names)
         (self.folder / DATA_FOLDER).remove_tree()  # Also what a killed run has left.
         self.clear_scratch()
-        self.folder.remove([_JOURNAL])
+        self.folder.remove([JOURNAL])
 
     def clear_scratch(self) -> None:
         clear(self.folder / WORK_FOLDER / "scratch", self._staging.confirm)

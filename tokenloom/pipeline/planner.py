@@ -23,6 +23,7 @@ from tokenloom.pipeline.operators import Operator
 from tokenloom.pipeline.plan import WORK_FOLDER, Plan, Round, SourcePlan
 from tokenloom.pipeline.source_keys import with_own_keys
 from tokenloom.progress import Reporter
+from tokenloom.readers.detect import CRAWLS, kind_by_name
 from tokenloom.readers.fields import Fields
 from tokenloom.readers.plan import Inputs, plan_inputs
 from tokenloom.sinks.base import Sink
@@ -33,6 +34,7 @@ from tokenloom.sinks.tokens import TokenSink
 from tokenloom.steps.chats import ChatColumns
 from tokenloom.steps.contamination.benchmarks import Benchmark
 from tokenloom.steps.contamination.step import Decontaminate
+from tokenloom.steps.exclude import Exclude, HashSet
 from tokenloom.steps.step import Step
 from tokenloom.steps.streams import NameStreams, StreamTies
 from tokenloom.steps.tokenize import tokenizer_fingerprint
@@ -64,7 +66,7 @@ def make_plan(
     for source, chain in zip(job.sources, chains, strict=True):
         key = "prompt" if source.prompt else "chosen" if source.chosen else "messages"
         with at_key(f"sources.{source.name}.{key}"):
-            fields.append(fields_of(source, chain, dedup.signals if dedup else []))
+            fields.append(fields_of(source, chain, dedup.preferring if dedup else []))
     inputs = [
         _inputs(source, of_source, job, limit, output, for_data, report)
         for source, of_source in zip(job.sources, fields, strict=True)
@@ -73,6 +75,8 @@ def make_plan(
     job.sources = [source.model_copy(update={"data": None}) for source in job.sources]
     with at_key("decontaminate"):
         benchmarks = [Benchmark.plan(config, output) for config in job.decontaminate]
+    with at_key("exclude"):
+        exclude = Exclude(HashSet.read(job.exclude, job.storage_options)) if job.exclude else None
 
     sink: Sink = DocumentSink(job.shard_tokens)
     tokenizer, services = None, {"seed": str(job.seed)}
@@ -102,6 +106,10 @@ def make_plan(
             report.warn(f"{source.name}: {warning}")
         listed = following_chats(chain, wanted, chats, has_tokens=bool(job.tokenizer))
         listed = noting_scores(listed, source, shared, is_alone=len(job.sources) == 1)
+        if exclude and not source.reference:
+            # Also first, so that no step is paid for them, unless that would change a corpus step.
+            is_early = chain and not any(isinstance(operator, Barrier) for operator in chain)
+            listed = [*[exclude] * bool(is_early), *listed, exclude]
         stages = fuse([*listed, *last], kept, recipe, services)
         read = replace(read, request=replace(read.request, is_large=is_large))
         plans.append(SourcePlan(source, wanted, read, stages))
@@ -181,9 +189,9 @@ def _last_steps(
     if benchmarks and not source.reference:
         searched = fingerprint([benchmark.fingerprint for benchmark in benchmarks])
         last.append(Decontaminate(searched, source.trains))
-    last += sink.steps(source, chats)
-    if dedup := operators.final_dedup(job):
-        last += dedup.signals
+    dedup = operators.final_dedup(job)
+    last += [*(dedup.preferring if dedup else ()), *sink.steps(source, chats)]
+    last += dedup.signals if dedup else []
     last += [StreamTies()] * any(isinstance(step, NameStreams) for step in chain)
     last += [RepeatSignals()] * any(isinstance(step, Repeat) for step in chain)
     if source.reference:
@@ -210,6 +218,11 @@ def _inputs(
             return plan_data(source.data, request, job.tuning, limit, for_data)
     with at_key(f"sources.{source.name}.{'path' if source.use is None else 'use'}"):
         inputs = plan_inputs(source, request, job.tuning, limit, output)
+    names = (name for name in inputs.names[:1] if ".wet" not in name)
+    if not (source.steps or job.steps) and any(kind_by_name(name) in CRAWLS for name in names):
+        report.warn(
+            f"{source.name}: its text is HTML. For the pages' own text: --set 'steps=[extract]'"
+        )
     if skipped := inputs.listing.skipped:
         report.say(f"{source.name}: skipping {some(skipped, 5)}")
     for name in inputs.listing.recalled:

@@ -92,7 +92,11 @@ def _names_in_tables(folder: Location, manifest: Manifest) -> list[list[str]]:
         shards = Shards(folder, manifest, stream)
         for number in range(len(entry["shards"])):
             with suppress(TokenloomError), shards.table_file(number) as file:  # It may be damaged.
-                pairs = file.read(["source", "file"]).group_by(["source", "file"]).aggregate([])
+                pairs = (
+                    file.read(["source", "file"], use_threads=False)
+                    .group_by(["source", "file"], use_threads=False)
+                    .aggregate([])
+                )
                 for row in pairs.to_pylist():
                     names[row["source"]].add(row["file"])
     return [list(files) for files in names.values()]

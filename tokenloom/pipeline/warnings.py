@@ -9,12 +9,13 @@ from tokenloom.corpus.weights import BUDGET
 from tokenloom.dataset.manifest import Manifest, split_of
 from tokenloom.pipeline.plan import Plan, SourcePlan
 from tokenloom.progress import Reporter
+from tokenloom.steps.exclude import EXCLUDED
 from tokenloom.steps.masks.base import TOO_LONG
 from tokenloom.terminal import one_line, plural, some
 
 _NEARLY_ALL = 0.9
 _SAMPLE = "sample"
-_ASKED_FOR = (QUOTA, BUDGET, REFERENCE, _SAMPLE)
+_ASKED_FOR = (QUOTA, BUDGET, REFERENCE, EXCLUDED, _SAMPLE)
 _NEVER_PAGES = ("warc.request", "warc.metadata", "warc.warcinfo")
 """Two thirds of a crawl's records only describe the others."""
 

@@ -101,4 +101,8 @@ def _actions(file: Location) -> Iterator[dict[str, Any]]:
         yield from map(json.loads, filter(bytes.strip, file.read().splitlines()))
         return
     wanted = ["add.path", "add.deletionVector", "metaData.configuration", "sidecar.path"]
-    yield from pq.ParquetFile(pa.BufferReader(file.read())).read(wanted).to_pylist()
+    yield from (
+        pq.ParquetFile(pa.BufferReader(file.read()), pre_buffer=False)
+        .read(wanted, use_threads=False)
+        .to_pylist()
+    )

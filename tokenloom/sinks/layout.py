@@ -34,12 +34,18 @@ class ArrayLayout:
         width = self.width(name)
         return np.full(len(tokens), width) if width else tokens
 
+    def fill(self, name: str) -> float:
+        """The value of an array's padding."""
+        config, default = (
+            self.pack.arrays.get(name),
+            self.pad if name == next(iter(self.arrays)) else 0,
+        )
+        return (config.fill if config and config.fill is not None else default) or 0
+
     def blank(self, name: str, size: int) -> Array:
         """`size` values, padded wherever no document may be."""
-        config, values = self.pack.arrays.get(name), np.zeros(size, self.arrays[name]["dtype"])
-        default = self.pad if name == next(iter(self.arrays)) else 0
-        fill = config.fill if config and config.fill is not None else default
-        if self.pack.seq_len and fill:
+        values = np.zeros(size, self.arrays[name]["dtype"])
+        if self.pack.seq_len and (fill := self.fill(name)):
             values[-self.pack.seq_len if self.pack.end_to_end else 0 :] = fill
         return values
 

@@ -52,7 +52,9 @@ class Tokenize(Step):
     def _tokenize(self, tokenizer: DocumentTokenizer, documents: Documents) -> Documents:
         if documents.arrays:  # First, so that such a document has no say in what arrays there are.
             documents = documents.drop(are_empty(documents), EMPTY)
-        documents = replace(documents, signals={"arrays_hash": arrays_hash(documents)})
+        documents = replace(
+            documents, signals=documents.signals | {"arrays_hash": arrays_hash(documents)}
+        )
         while len(documents) and not self.is_reference:
             try:
                 documents.arrays = complete(documents, partial(_tokens, tokenizer, documents))

@@ -10,6 +10,7 @@ import re
 import shutil
 import tempfile
 import uuid
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -151,6 +152,13 @@ class Location:
         with self._translating_errors(OSError), open(self.url, "rb") as file:
             file.seek(start)
             return file.read(-1 if stop is None else stop - start)
+
+    def lines(self) -> list[str]:
+        """The lines of a small file of the user's, in UTF-8 and with any kind of line end."""
+        try:
+            return [line.decode() for line in self.read().removeprefix(BOM_UTF8).splitlines()]
+        except UnicodeError:
+            raise JobError(f"{self} is not UTF-8 text. Save it again as that.") from None
 
     def view(self, start: int, stop: int) -> memoryview:
         """Like `read`, but a local file is mapped, so only the pages that are touched are read."""

@@ -58,6 +58,9 @@ class Reference(Protocol):
 
     def decode(self, ids: list[int]) -> str: ...
 
+    def spellings(self) -> tuple[list[bytes], list[bytes]]:
+        """The bytes that each token decodes to: inside a text, and as its first token."""
+
     def token_id(self, token: str) -> int | None: ...
 
     def special_tokens(self) -> list[str]: ...

@@ -22,6 +22,9 @@ class Bytes:
     def decode(self, ids: list[int]) -> str:
         return bytes(ids).decode(errors="replace")
 
+    def spellings(self) -> tuple[list[bytes], list[bytes]]:
+        return (each := [bytes([id]) for id in range(256)]), each
+
     def token_id(self, token: str) -> int | None:
         return ord(token) if len(token.encode()) == 1 else None
 

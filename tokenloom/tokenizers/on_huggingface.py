@@ -20,6 +20,7 @@ from tokenloom.tokenizers.base import (
 )
 from tokenloom.tokenizers.cuts import Cutter
 from tokenloom.tokenizers.spec import MODEL, TokenizerSpec
+from tokenloom.tokenizers.spellings import spellings_of
 
 LONG = 2**18
 """A text of more characters than this is tokenized in pieces."""
@@ -185,6 +186,9 @@ class HuggingFace:
 
     def decode(self, ids: list[int]) -> str:
         return self._tokenizer.decode(ids, skip_special_tokens=False)
+
+    def spellings(self) -> tuple[list[bytes], list[bytes]]:
+        return spellings_of(self._tokenizer, self.vocab_size)
 
     def token_id(self, token: str) -> int | None:
         return self._tokenizer.token_to_id(token)

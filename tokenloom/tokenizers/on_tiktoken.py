@@ -60,10 +60,13 @@ class Tiktoken:
 
     @cached_property
     def sizes(self) -> Ints:
-        sizes = np.zeros(self.vocab_size, np.int64)
+        return np.array(list(map(len, self.spellings()[0])), np.int64)
+
+    def spellings(self) -> tuple[list[bytes], list[bytes]]:
+        each = [b""] * self.vocab_size
         for token in (*self._encoding.token_byte_values(), *map(str.encode, self._special)):
-            sizes[self._encoding.encode_single_token(token)] = len(token)
-        return sizes
+            each[self._encoding.encode_single_token(token)] = token
+        return each, each
 
     def decode(self, ids: list[int]) -> str:
         return self._encoding.decode(ids)

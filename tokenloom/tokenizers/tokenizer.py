@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
-from tokenloom.arrays import Array, Ints, from_strings, to_arrow
+from tokenloom.arrays import Array, Ints, from_strings, to_arrow, to_strings
 from tokenloom.tokenizers.base import (
     BREAK,
     Located,
@@ -72,7 +71,7 @@ class Tokenizer:
             >>> tokenizer.encode("Hi")  # With `tokenizer: bytes`.
             array([ 72, 105], dtype=uint8)
         """
-        return self._backend.encode(pa.array([text], pa.large_string()))[0].astype(self.dtype)
+        return self._backend.encode(to_strings([text.encode()]))[0].astype(self.dtype)
 
     def encode_with_offsets(self, text: str) -> Located:
         """Tokenize a text, and find the characters that each token covers.
@@ -163,6 +162,8 @@ class DocumentTokenizer(Tokenizer):
 
     def encode_documents(self, texts: pa.LargeStringArray) -> Tokens:
         """Tokenize each text, and add BOS and EOS unless it has them."""
+        import pyarrow.compute as pc
+
         ids, offsets = self._without_ends(self._backend.encode(texts))
         ids, size = ids.astype(self.dtype, copy=False), self.dtype.itemsize
         # Viewing each document as a byte string lets Arrow add BOS and EOS in one compiled pass.

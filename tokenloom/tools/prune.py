@@ -13,12 +13,15 @@ from fnmatch import fnmatch
 from tokenloom.config.load import load_job
 from tokenloom.errors import JobError, at_key
 from tokenloom.pipeline.cache_index import cache_files
+from tokenloom.pipeline.origins import ORIGINS
 from tokenloom.pipeline.plan import WORK_FOLDER
 from tokenloom.pipeline.planner import make_plan
 from tokenloom.pipeline.store import RUNS, STORED, USES, locked, part_stems
 from tokenloom.progress import Reporter
+from tokenloom.steps.exclude import HashSet
 from tokenloom.storage.location import Location, MissingFileError
 from tokenloom.storage.lock import LOCK, BusyError, lock
+from tokenloom.tools.forget import Forgetting
 from tokenloom.usercode.modules import user_imports
 
 KINDS = ("part", "cache file", "unfinished file")
@@ -33,14 +36,22 @@ class Pruned:
     kept: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
     running: int = 0
     """How many runs are using the store."""
+    results: int = 0
+    """How many results were taken out of cache files that stay."""
 
 
 def prune(
-    path: str, keep: Sequence[str], older_than: float | None, dry_run: bool, report: Reporter
+    path: str,
+    keep: Sequence[str],
+    older_than: float | None,
+    exclude: Sequence[str],
+    dry_run: bool,
+    report: Reporter,
 ) -> Pruned:
     """Remove what none of the jobs in `keep` needs, and no run has wanted for `older_than` seconds.
 
-    With neither, only what killed runs left half written goes. Whatever a running job may use
+    So do the parts and cached results of the documents that the files `exclude` list. With none of
+    the three, only what killed runs left half written goes. Whatever a running job may use
     stays, and so does every file that tokenloom did not write.
     """
     store = Location.of(path)
@@ -48,6 +59,7 @@ def prune(
     if not store.exists():
         raise JobError(f"{store}: no such folder. Give a job's `parts`, or its output.")
     needed = {name for job in keep for name in _needed_by(job, store)}
+    excluded = HashSet.read(exclude)
     if not any(map(STORED.fullmatch, store.files())):
         return Pruned(store)
     with locked(store, report) as confirm:
@@ -57,6 +69,12 @@ def prune(
         lists = [name for name in files if fnmatch(name, f"{RUNS}/*{USES}")]
         recent = [n for n in lists if older_than is not None and _modified(store / n) > since]
         in_use, wanted = (_uses(store, names) for names in (running, recent))
+        if exclude and running:
+            raise BusyError(
+                f"A job is using {store}, and may store those documents again. Wait for it."
+            )
+        parts = {name: size for name, size in files.items() if name.endswith(".part")}
+        forgetting = Forgetting(store, parts, excluded) if exclude else None
         for name, size in files.items():
             if not (match := STORED.fullmatch(name)):
                 continue
@@ -65,6 +83,12 @@ def prune(
             if older_than is not None and not is_wanted:
                 is_wanted = use in wanted or _modified(store / name) > since
             stays = use in in_use or (is_wanted and not is_unfinished)
+            if stays and forgetting and match["cache"]:
+                confirm()
+                cleared = forgetting.clear_cache_file(name, size, dry_run)
+                stays, pruned.results = cleared is not None, pruned.results + (cleared or 0)
+            elif stays and forgetting:
+                stays = not forgetting.is_in_part(name)
             kind = KINDS[2 if is_unfinished else bool(match["cache"])]
             (pruned.kept if stays else pruned.removed)[kind].append(size)
             doomed += [name] * (not stays)
@@ -73,6 +97,8 @@ def prune(
             m["part"] or m["cache"] for n in files if n not in gone and (m := STORED.fullmatch(n))
         }
         doomed += [n for n in lists if n not in running and left.isdisjoint(_uses(store, [n]))]
+        if KINDS[1] not in pruned.kept:
+            doomed += [name for name in files if fnmatch(name, f"{ORIGINS}/*.{ORIGINS}")]
         pruned.running = len(running)
         if doomed and not dry_run:
             confirm()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.arrays import offsets_of
+from tokenloom.arrays import to_strings
 from tokenloom.errors import JobError, needs_extra
 from tokenloom.readers.base import Column, Records, Request
 from tokenloom.readers.file import InputFile
@@ -43,7 +43,7 @@ def as_utf8(body: bytes, charset: str | None) -> bytes:
 
     if not body.isascii():
         with suppress(pa.ArrowInvalid):
-            _strings([body]).validate(full=True)
+            to_strings([body]).validate(full=True)
             return body.removeprefix(codecs.BOM_UTF8)
     charset = charset or detect_encoding(body, from_html_meta=True) or "utf-8"
     return bytes_to_str(body, charset, "replace", fallback_encodings=()).encode()
@@ -51,7 +51,7 @@ def as_utf8(body: bytes, charset: str | None) -> bytes:
 
 def records_of(pages: Sequence[Page], first: int, request: Request, noun: str) -> Records:
     """`first` is the position of the first page."""
-    text = _strings([page.text for page in pages])
+    text = to_strings([page.text for page in pages])
     columns: dict[str, Column] = {
         name: text if name == _TEXT else [page.columns.get(name) for page in pages]
         for name in request.columns
@@ -65,9 +65,3 @@ def records_of(pages: Sequence[Page], first: int, request: Request, noun: str) -
         fields=lambda row: [_TEXT, *pages[row].columns],
         unwanted={row: page.unwanted for row, page in enumerate(pages) if page.unwanted},
     )
-
-
-def _strings(texts: Sequence[bytes]) -> pa.LargeStringArray:
-    """Unchecked, and without `pa.array`, which would import pandas."""
-    buffers = map(pa.py_buffer, (offsets_of(list(map(len, texts))), b"".join(texts)))
-    return pa.LargeStringArray.from_buffers(len(texts), *buffers)

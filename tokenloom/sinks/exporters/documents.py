@@ -33,7 +33,7 @@ class Documents(Format):
     bytes_per_second = 20e6
 
     def tasks(self, data: Dataset) -> list[tuple[str, int]]:
-        return shard_tasks(data)
+        return shard_tasks(data, with_holes=False)
 
     def write_task(self, data: Dataset, task: tuple[str, int], folder: SummedFolder) -> None:
         stream, shard = task
@@ -63,7 +63,10 @@ class Documents(Format):
         }
         with data[stream]._shards.table_file(shard) as file:
             # A row group's bytes are bounded, however wide its columns are.
-            groups = (file.iter_batches(_BATCH_DOCUMENTS, [n]) for n in range(file.num_row_groups))
+            groups = (
+                file.iter_batches(_BATCH_DOCUMENTS, [n], use_threads=False)
+                for n in range(file.num_row_groups)
+            )
             for batch in itertools.chain.from_iterable(groups):
                 firsts = np.ones(len(batch), bool)
                 for name in {"offset", "epoch"} & set(batch.column_names):

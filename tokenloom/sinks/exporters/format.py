@@ -13,6 +13,7 @@ from tokenloom.dataset.manifest import split_of
 from tokenloom.dataset.reader import Dataset
 from tokenloom.errors import JobError, suggest
 from tokenloom.sinks.exporters.base import Exporter
+from tokenloom.sinks.exporters.walk import sequences_in
 
 
 @dataclass
@@ -27,6 +28,8 @@ class Format(Exporter):
     """Whether it refuses a dataset of documents."""
     takes_pairs: ClassVar[bool] = False
     """Whether it can keep the three arrays of a preference pair apart."""
+    _keeps_padding: ClassVar[bool] = False
+    """Whether it writes a dataset's rows as they are, padding included."""
     layout_version: ClassVar[int] = 0
     """Raised when a release corrects the format's files, so that older exports are redone."""
 
@@ -82,6 +85,17 @@ class Format(Exporter):
         yield from ()
 
 
+def filled_tokens(exporter: Exporter, data: Dataset) -> int:
+    """How many tokens of removed documents an export has as EOS, since it has no padding."""
+    manifest = data.manifest
+    if not isinstance(exporter, Format) or not exporter.needs_tokens or manifest.get("pairs"):
+        return 0
+    is_padded = exporter._keeps_padding and manifest["seq_len"]
+    return (
+        0 if is_padded else sum(stream.get("removed", 0) for stream in manifest["streams"].values())
+    )
+
+
 def _choices(annotation: Any) -> list[str]:
     """The strings that the `Literal`s in an annotation allow."""
     if isinstance(annotation, str):
@@ -133,8 +147,10 @@ def numbered_files(names: Iterable[str], prefix: str, suffix: str) -> list[str]:
     return sorted(filter(pattern.fullmatch, names), key=lambda name: (len(name), name))
 
 
-def shard_tasks(data: Dataset, by_rows: bool = False) -> list[tuple[str, int]]:
-    """A (stream, shard) task for each shard in which a document starts.
+def shard_tasks(
+    data: Dataset, by_rows: bool = False, with_holes: bool = True
+) -> list[tuple[str, int]]:
+    """A (stream, shard) task for each shard in which a document starts, or a removed one did.
 
     With `by_rows`, every shard of a dataset that has rows gets one.
     """
@@ -143,5 +159,5 @@ def shard_tasks(data: Dataset, by_rows: bool = False) -> list[tuple[str, int]]:
         (name, number)
         for name, stream in data.manifest["streams"].items()
         for number, shard in enumerate(stream["shards"])
-        if has_rows or shard["documents"]
+        if has_rows or (sequences_in(shard) if with_holes else shard["documents"])
     ]

@@ -23,6 +23,8 @@ _ONE_ARRAY = json.dumps([1, {"type": None, "context": None, "children_spec": []}
 class Litdata(Format):
     """Writes a chunk for each shard. Its items are rows, or documents if there are no rows."""
 
+    _keeps_padding = True
+
     def tasks(self, data: Dataset) -> list[tuple[str, int]]:
         return shard_tasks(data, by_rows=True)
 

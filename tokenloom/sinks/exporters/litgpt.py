@@ -8,10 +8,11 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
+from tokenloom.arrays import covered
 from tokenloom.dataset.reader import Dataset
 from tokenloom.errors import JobError
 from tokenloom.sinks.exporters.format import Format
-from tokenloom.sinks.exporters.walk import Walk, covered
+from tokenloom.sinks.exporters.walk import Walk
 from tokenloom.storage.checksums import SummedFolder
 
 PADDING = -1
@@ -60,6 +61,7 @@ class Litgpt(Format):
     multiple_of: Annotated[int, Meta(ge=1)] = 8
     max_rows: Annotated[int, Meta(ge=1, le=2**16)] = 512
     spare_rows: Annotated[int, Meta(ge=0)] = 0
+    _keeps_padding = True
 
     def group(self, stream: str) -> str:
         """The name of the group of files that holds `stream`. It may contain `/`."""

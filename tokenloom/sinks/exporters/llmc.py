@@ -14,7 +14,7 @@ from tokenloom.dataset.reader import Dataset
 from tokenloom.errors import JobError
 from tokenloom.sinks.exporters.format import Format, at_least_uint16, check_fits, numbered_files
 from tokenloom.sinks.exporters.grouping import group_shards
-from tokenloom.sinks.exporters.walk import DocumentBatch, Walk
+from tokenloom.sinks.exporters.walk import DocumentBatch, Walk, sequences_in
 from tokenloom.storage.checksums import SummedFolder
 
 _MAGIC_AND_VERSION = {"uint16": (20240520, 1), "uint32": (20240801, 7)}
@@ -55,7 +55,9 @@ class Llmc(Format):
             number = 0
             for shards, tokens in group_shards(data, stream, self.min_tokens):
                 # Moving EOS to the front adds a token to each document that had none.
-                added = sum(entry["shards"][n]["documents"] for n in shards) * (self.eos == "start")
+                added = sum(sequences_in(entry["shards"][n]) for n in shards) * (
+                    self.eos == "start"
+                )
                 files = -(-(tokens + added) // _MAX_TOKENS[self._token_type(data)])
                 number = max(number, shards.start)
                 tasks.append(_Task(stream, shards, tokens, range(number, number + files)))

@@ -14,13 +14,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tokenloom.arrays import Array, Ints, offsets_of, rank_in_group, runs_of
+from tokenloom.arrays import Array, Ints, covered, offsets_of, rank_in_group, runs_of
 from tokenloom.dataset.manifest import IGNORED
 from tokenloom.dataset.reader import Dataset
 from tokenloom.document import LOSS_MASK
 from tokenloom.errors import JobError
 from tokenloom.sinks.exporters.format import Format, shard_tasks, training_streams
-from tokenloom.sinks.exporters.walk import Walk, covered
+from tokenloom.sinks.exporters.walk import Walk
 from tokenloom.storage.checksums import SummedFolder
 
 _FILE_BYTES = 2**26
@@ -41,6 +41,7 @@ class Mds(Format):
     """Whether samples have `input_ids` and `labels`, rather than `tokens`. By default they do if
     there is a loss mask, or if any row may be padded."""
     only_tokens = False
+    _keeps_padding = True
     bytes_per_second = 100e6
 
     def check(self, arrays: Mapping[str, str], streams: Sequence[str]) -> None:
@@ -176,7 +177,7 @@ def _documents(walk: Walk, shard: int, columns: Mapping[str, _Column]) -> Iterat
     """Yield the bytes of each document that starts in a shard."""
     for batch in walk.documents(shard):
         cuts = offsets_of(batch.lengths)
-        runs = (runs_of(column, cuts) for column in _values(batch.arrays, columns))
+        runs = (runs_of(column, cuts) for column in _values(batch.trained, columns))
         for sample in zip(*runs, strict=True):
             shape = _shape(len(sample[0]))
             parts = [shape + run.tobytes() for run in sample]

@@ -14,7 +14,7 @@ from tokenloom.dataset.reader import Dataset
 from tokenloom.errors import JobError, TokenloomError
 from tokenloom.sinks.exporters.format import Format, numbered_files, streams_of
 from tokenloom.sinks.exporters.grouping import group_shards
-from tokenloom.sinks.exporters.walk import BATCH, Walk
+from tokenloom.sinks.exporters.walk import BATCH, Walk, sequences_in
 from tokenloom.storage.checksums import SummedFolder
 
 _TYPE_CODES = {"int32": 4, "uint16": 8}
@@ -59,7 +59,7 @@ class Megatron(Format):
         prefix = self.name(stream) + (f"_{shards.start:05d}" if self.per_shard else "")
         walk, entries = Walk(data, stream), data.manifest["streams"][stream]["shards"]
         # Count table entries, not documents: each piece of a split document is a sequence.
-        count = sum(entries[shard]["documents"] for shard in shards)
+        count = sum(sequences_in(entries[shard]) for shard in shards)
         dtype = _token_type(data)
         with folder.create(f"{prefix}.idx") as file:
             file.write(

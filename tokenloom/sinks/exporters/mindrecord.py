@@ -21,6 +21,7 @@ from tokenloom.storage.checksums import SummedFolder
 @dataclass
 class Mindrecord(Format):
     only_tokens = False
+    _keeps_padding = True
     bytes_per_second = 20e6
 
     def __post_init__(self) -> None:

@@ -31,6 +31,7 @@ class Npy(Format):
     md5: str | dict[str, str] | None = None
     """The expected MD5 of the tokens' bytes, without a header. By stream, if there are several."""
     only_tokens = False
+    _keeps_padding = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

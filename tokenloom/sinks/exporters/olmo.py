@@ -9,12 +9,12 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tokenloom.arrays import Array, Ints, offsets_of
+from tokenloom.arrays import Array, Ints, covered, offsets_of
 from tokenloom.dataset.reader import Dataset
 from tokenloom.document import LOSS_MASK
 from tokenloom.errors import JobError
 from tokenloom.sinks.exporters.format import Format, shard_tasks, training_streams
-from tokenloom.sinks.exporters.walk import Walk, covered
+from tokenloom.sinks.exporters.walk import Walk
 from tokenloom.storage.checksums import SummedFolder
 
 _USUAL_LENGTH = 4096
@@ -33,6 +33,7 @@ class _Batch(NamedTuple):
 @dataclass
 class Olmo(Format):
     only_tokens = False
+    _keeps_padding = True
 
     def check(self, arrays: Mapping[str, str], streams: Sequence[str]) -> None:
         super().check(arrays, streams)
@@ -108,15 +109,16 @@ class Olmo(Format):
 
 
 def _has_masks(data: Dataset) -> bool:
-    """Whether label masks are written. Rows need them to keep padding out of the loss."""
-    return bool(data.manifest["seq_len"]) or LOSS_MASK in data.manifest["arrays"]
+    """Whether label masks are written. They also keep padding and removed documents out of the loss."""
+    manifest = data.manifest
+    return bool(manifest["seq_len"]) or LOSS_MASK in manifest["arrays"] or "removals" in manifest
 
 
 def _batches(walk: Walk, shard: int) -> Iterator[_Batch]:
     if not walk.seq_len:
         for batch in walk.documents(shard):
             starts = offsets_of(batch.lengths)[:-1]
-            yield _Batch(batch.tokens, batch.arrays.get(LOSS_MASK), starts, batch.lengths)
+            yield _Batch(batch.tokens, batch.trained.get(LOSS_MASK), starts, batch.lengths)
         return
     for rows in walk.row_batches(walk.rows_of(shard)):
         mask = walk.read_rows(rows, LOSS_MASK).ravel() if LOSS_MASK in walk.widths else None

@@ -7,14 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tokenloom.arrays import Array, Ints, offsets_of, to_arrow
+from tokenloom.arrays import Array, Ints, covered, offsets_of, to_arrow
 from tokenloom.dataset.manifest import IGNORED
 from tokenloom.dataset.pairs import pair_table
 from tokenloom.dataset.reader import Dataset
 from tokenloom.document import LOSS_MASK
 from tokenloom.errors import JobError
 from tokenloom.sinks.exporters.format import Format, shard_tasks
-from tokenloom.sinks.exporters.walk import Walk, covered
+from tokenloom.sinks.exporters.walk import Walk
 from tokenloom.storage.checksums import SummedFolder
 
 _COLUMNS = ("input_ids", "labels", "seq_lengths")
@@ -38,12 +38,12 @@ class Parquet(Format):
             raise JobError("its arrays must be equally wide. Use npy or mindrecord.")
 
     def tasks(self, data: Dataset) -> list[tuple[str, int]]:
-        return shard_tasks(data, by_rows=True)
+        return shard_tasks(data, by_rows=True, with_holes=not data.manifest.get("pairs"))
 
     def write_task(self, data: Dataset, task: tuple[str, int], folder: SummedFolder) -> None:
         stream, shard = task
-        walk = Walk(data, stream)
-        tables = (_pair_tables if data.manifest.get("pairs") else _tables)(walk, shard)
+        walk = Walk(data, stream, fills_holes=not (has_pairs := data.manifest.get("pairs")))
+        tables = (_pair_tables if has_pairs else _tables)(walk, shard)
         first = next(tables)
         with (
             folder.create(f"{self.name(stream)}/{shard:05d}.parquet") as file,
@@ -75,12 +75,15 @@ def _pair_tables(walk: Walk, shard: int) -> Iterator[pa.Table]:
 def _tables(walk: Walk, shard: int) -> Iterator[pa.Table]:
     if not walk.seq_len:
         for batch in walk.documents(shard):
-            yield _table(batch.arrays, batch.lengths, np.arange(len(batch.lengths) + 1))
+            yield _table(batch.trained, batch.lengths, np.arange(len(batch.lengths) + 1))
         return
     for rows in walk.row_batches(walk.rows_of(shard)):
-        starts, lengths = walk.pieces(rows)
-        real = covered(starts, lengths, len(rows) * walk.seq_len)
+        (starts, lengths), size = walk.pieces(rows, with_holes=True), len(rows) * walk.seq_len
+        real = covered(starts, lengths, size)
         arrays = {name: walk.read_rows(rows, name).ravel()[real] for name in walk.widths}
+        if not (is_present := covered(*walk.pieces(rows), size)[real]).all():
+            next(iter(arrays.values()))[~is_present] = walk.eos
+            arrays.setdefault(LOSS_MASK, is_present)
         yield _table(
             arrays, lengths, np.searchsorted(starts, np.arange(len(rows) + 1) * walk.seq_len)
         )

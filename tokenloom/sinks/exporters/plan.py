@@ -17,9 +17,10 @@ from tokenloom.hashing import fingerprint
 from tokenloom.progress import Reporter
 from tokenloom.readers.custom import versions_of
 from tokenloom.sinks.exporters.base import Exporter
-from tokenloom.sinks.exporters.format import Format, check_names, training_streams
+from tokenloom.sinks.exporters.format import Format, check_names, filled_tokens, training_streams
 from tokenloom.storage.checksums import FileSum, SummedFolder
 from tokenloom.storage.location import Location
+from tokenloom.terminal import plural
 from tokenloom.usercode.code import Code, code_of, failure
 from tokenloom.usercode.construct import construct, parameters_fingerprint
 
@@ -71,6 +72,11 @@ class PlannedExport:
         self, data: Dataset, folder: Location, files: Mapping[str, FileSum], report: Reporter
     ) -> None:
         """Say how the trainer must be set to read the finished export, which is in `folder`."""
+        if filled := filled_tokens(self.exporter, data):
+            report.say(
+                f"{self.name} has no padding, so EOS fills the place of the {plural(filled, 'token')} "
+                "of removed documents. Unless it has labels or masks, a trainer learns from those."
+            )
         if isinstance(self.exporter, Format) and training_streams(data):
             sizes = {name: file["size"] for name, file in files.items()}
             for line in self.exporter.trainer_settings(data, str(folder), sizes):

@@ -60,12 +60,14 @@ class Text(Format):
 def _batches(data: Dataset, stream: str) -> Iterator[DocumentBatch]:
     """A stream's documents as the tokenizer `bytes` gives them, whether or not it has tokens."""
     if data.manifest["tokenizer"]:
-        yield from Walk(data, stream).documents()
+        yield from Walk(data, stream, fills_holes=False).documents()
         return
     for shard in range(len(data.manifest["streams"][stream]["shards"])):
         with data[stream]._shards.table_file(shard) as file:
             for group in range(file.num_row_groups):
-                table = file.read_row_group(group, ["text", "source", "file", "record"])
+                table = file.read_row_group(
+                    group, ["text", "source", "file", "record"], use_threads=False
+                )
                 ended = pc.binary_join_element_wise(table["text"], "", "\0").cast(pa.large_string())
                 values, offsets = from_strings(one_chunk(ended))
                 yield DocumentBatch(with_columns(table, length=np.diff(offsets)), {"text": values})

@@ -1,6 +1,7 @@
 """Reads a stream in batches of bounded size: as documents without padding, or as rows.
 
-Padding is identified from the document table, never from a token's value.
+Padding is identified from the document table, never from a token's value. A removed document is
+still walked, as a run of EOS, so that every other token keeps its place in the export.
 """
 
 from collections.abc import Iterator
@@ -9,9 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.arrays import Array, Ints, to_numpy
+from tokenloom.arrays import Array, Ints, covered, sorted_by, table_of, to_numpy
+from tokenloom.dataset.manifest import ShardEntry
 from tokenloom.dataset.reader import Dataset
 from tokenloom.dataset.shards import Shards
+from tokenloom.document import LOSS_MASK
 
 BATCH = 2**21
 """The tokens in a batch. One is larger only if a single document or row is."""
@@ -24,6 +27,17 @@ class DocumentBatch:
     table: pa.Table
     arrays: dict[str, Array]
     """Each array's values for all the documents, concatenated without padding."""
+    is_present: Array | None = None
+    """False for each token that stands for a removed one. None if there is no such token."""
+
+    @property
+    def trained(self) -> dict[str, Array]:
+        """The arrays, with a loss mask if one is needed to keep removed documents out of the loss."""
+        return (
+            self.arrays
+            if self.is_present is None
+            else self.arrays | {LOSS_MASK: self.arrays.get(LOSS_MASK, self.is_present)}
+        )
 
     @property
     def tokens(self) -> Array:
@@ -34,19 +48,16 @@ class DocumentBatch:
         return to_numpy(self.table["length"])
 
 
-class _UncachedShards(Shards):
-    """`Shards` that keep no memory map open, so that pages are released once they are read."""
-
-    def __init__(self, data: Dataset, stream: str) -> None:
-        super().__init__(data._folder, data.manifest, stream)
-        self._mapped = self._map  # type: ignore[assignment]
-
-
 class Walk:
     """Iterates over one stream in batches, for an exporter."""
 
-    def __init__(self, data: Dataset, stream: str) -> None:
-        self._shards, self._rows = _UncachedShards(data, stream), len(data[stream].rows)
+    def __init__(self, data: Dataset, stream: str, fills_holes: bool = True) -> None:
+        self._shards = Shards(data._folder, data.manifest, stream, keeps_maps=False)
+        self._rows, self._fills = (
+            len(data[stream].rows),
+            fills_holes and "removals" in data.manifest,
+        )
+        self.eos = filler(data)
         self._arrays = list(data.manifest["arrays"])
         self.seq_len = data.manifest["seq_len"] or 0
         self.widths = self._shards.widths
@@ -55,8 +66,8 @@ class Walk:
         """Yield the lengths of the documents that start in each of `shards`, by default all."""
         for shard in self._numbers(shards):
             with self._shards.table_file(shard) as file:
-                table = file.read(["length"], use_threads=False)
-            yield to_numpy(table["length"])
+                table = file.read(["position", "length"], use_threads=False)
+            yield to_numpy(self._with_holes(table, shard)["length"])
 
     def tokens_in(self, shard: int) -> int:
         """The total tokens of the documents that start in `shard`."""
@@ -64,7 +75,8 @@ class Walk:
 
     def documents(self, shards: int | range | None = None) -> Iterator[DocumentBatch]:
         """Yield the documents that start in `shards`, or all. No array may have its own width."""
-        for table in map(self._shards.entries, self._numbers(shards)):
+        for shard in self._numbers(shards):
+            table = self._with_holes(self._shards.entries(shard), shard)
             starts, lengths = to_numpy(table["position"]), to_numpy(table["length"])
             ends, first = starts + lengths, 0
             while first < len(table):
@@ -74,13 +86,15 @@ class Walk:
                 if lengths[first:stop].sum() < end - start:
                     real = covered(starts[first:stop] - start, lengths[first:stop], end - start)
                     arrays = {name: values[real] for name, values in arrays.items()}
-                yield DocumentBatch(table.slice(first, stop - first), arrays)
+                yield self._batch(table.slice(first, stop - first), arrays)
                 first = stop
 
     def values(self, array: str) -> Iterator[Array]:
         """Yield all of an array in batches, padding included, shaped as rows if there are rows."""
         if self.seq_len:
             return (self.read_rows(rows, array) for rows in self.row_batches())
+        if self._fills:
+            return (batch.arrays[array] for batch in self.documents())
         size = self._shards.positions[-1]
         return (self._shards.read(array, n, min(n + BATCH, size)) for n in range(0, size, BATCH))
 
@@ -98,17 +112,43 @@ class Walk:
         """These rows of `array`, which is the tokens by default."""
         return self._shards.rows(array or self._arrays[0], rows.start, rows.stop)
 
-    def pieces(self, rows: range) -> tuple[Ints, Ints]:
+    def pieces(self, rows: range, with_holes: bool = False) -> tuple[Ints, Ints]:
         """The starts and lengths of the documents in `rows`, cut wherever a row ends.
 
         Starts count from the beginning of the first row.
         """
         start, size = rows.start * self.seq_len, len(rows) * self.seq_len
         starts, ends = self._shards.bounds(start, start + size)
+        if with_holes:
+            starts, ends = np.sort(
+                np.hstack([[starts, ends], self._shards.holes_in(start, start + size)])
+            )
         edges = np.arange(0, size, self.seq_len)
         starts = np.union1d(starts, edges[covered(starts, ends - starts, size)[edges]])
         stops = np.union1d(ends, edges + self.seq_len)
         return starts, stops[np.searchsorted(stops, starts, "right")] - starts
+
+    def _with_holes(self, entries: pa.Table, shard: int) -> pa.Table:
+        """The entries' places, and those of the removed ones that started in the shard."""
+        if not self._fills:
+            return entries
+        holes, own = (
+            self._shards.holes(shard),
+            (to_numpy(entries[n]) for n in ("position", "length")),
+        )
+        starts, ends = holes[:, holes[0] >= self._shards.positions[shard]]
+        position, length = map(np.append, own, (starts, ends - starts))
+        is_hole = (np.arange(len(position)) >= len(entries)).view(np.uint8)
+        return sorted_by(
+            table_of({"position": position, "length": length, "is_hole": is_hole}), "position"
+        )
+
+    def _batch(self, table: pa.Table, arrays: dict[str, Array]) -> DocumentBatch:
+        if not self._fills:
+            return DocumentBatch(table, arrays)
+        is_present = np.repeat(to_numpy(table["is_hole"]) == 0, to_numpy(table["length"]))
+        tokens = np.where(is_present, arrays[self._arrays[0]], self.eos)
+        return DocumentBatch(table, arrays | {self._arrays[0]: tokens}, is_present)
 
     def _numbers(self, shards: int | range | None) -> range:
         if shards is None:
@@ -116,8 +156,12 @@ class Walk:
         return shards if isinstance(shards, range) else range(shards, shards + 1)
 
 
-def covered(starts: Ints, lengths: Ints, size: int) -> Array:
-    """A mask of `size` positions that is true inside the given runs, which must be in order."""
-    edges = np.stack([starts, starts + lengths], axis=1).ravel()
-    inside = np.arange(len(edges) + 1) % 2 == 1
-    return np.repeat(inside, np.diff(edges, prepend=0, append=size))
+def filler(data: Dataset) -> int:
+    """What stands for a removed token where there is no padding: EOS, if the dataset has one."""
+    tokenizer = data.manifest["tokenizer"]
+    return (tokenizer["pad"] if tokenizer["eos"] is None else tokenizer["eos"]) or 0
+
+
+def sequences_in(shard: ShardEntry) -> int:
+    """How many documents a `Walk` gives for a shard."""
+    return shard["documents"] + shard.get("holes", 0)

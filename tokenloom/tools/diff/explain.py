@@ -6,7 +6,7 @@ from typing import Any
 
 from tokenloom.dataset.reader import Dataset
 from tokenloom.progress import Reporter
-from tokenloom.terminal import one_line, shorten
+from tokenloom.terminal import one_line, plural, shorten
 from tokenloom.tools.diff.causes import causes, patch
 from tokenloom.tools.diff.changes import KINDS, Changes, compare
 from tokenloom.tools.diff.examples import examples_of
@@ -33,7 +33,7 @@ def explain(
     for side, data in (("a", a), ("b", b)):
         holds = "tokens" if data.manifest["tokenizer"] else "documents"
         found[side] = {"path": data.path, "digest": data.digest, "holds": holds}
-    found |= causes(a, b)
+    found |= causes(a, b) | {"removals": [*_removals("B", b, "A", a), *_removals("A", a, "B", b)]}
     for file in found["code"]:
         file["patch"] = patch(a, b, file["key"]) if file["a"] and file["b"] else []
     if found["equal"]:
@@ -44,6 +44,16 @@ def explain(
         "files": _by_file(changes, files),
         "examples": examples_of(a, b, changes),
     }
+
+
+def _removals(
+    side: str, data: Dataset, other_side: str, other: Dataset
+) -> Iterator[dict[str, Any]]:
+    """The runs of `remove` that led to one dataset and not to the other."""
+    for removal in data.manifest.get("removals", ()):
+        if removal not in other.manifest.get("removals", ()):
+            parent = other_side if removal["parent"] == other.digest else removal["parent"][:12]
+            yield {"of": side, "from": parent, "documents": removal["documents"]}
 
 
 def _by_file(changes: Changes, files: dict[int, File]) -> list[dict[str, Any]]:
@@ -64,6 +74,9 @@ def _lines(found: dict[str, Any]) -> Iterator[str]:
     for side in "ab":
         yield f"{side.upper()}  {found[side]['digest']}  {found[side]['path']}"
     yield f"The digests {'are equal' if found['equal'] else 'differ'}."
+    for each in found["removals"]:
+        removed = plural(each["documents"], "document")
+        yield f"To make {each['of']}, `remove` took {removed} out of {each['from']}."
     for part in (*_MADE_BY, "dropped", "arrays", "streams"):
         yield from ("", part) if found[part] else ()
         for each in found[part]:
@@ -93,7 +106,7 @@ def _lines(found: dict[str, Any]) -> Iterator[str]:
     if not any(counts[kind] for kind in KINDS):
         yield ""
         yield "The documents agree, so it is their rows, shards, types or padding that differ."
-    elif not any(found[part] for part in _MADE_BY):
+    elif not any(found[part] for part in (*_MADE_BY, "removals")):
         yield ""
         yield "The manifests record no cause: an input changed but kept its size, or a step read or"
         yield "drew something else. `tokenloom verify --sources` checks each against the inputs."

@@ -88,7 +88,9 @@ def _entries(data: Dataset, stream: Stream, stop: int) -> Iterator[dict[str, Any
         if shard["position"] >= stop:
             return
         with stream._shards.table_file(number) as file:
-            batch = next(file.iter_batches(_MAPPED_DOCUMENTS + 1, columns=columns), None)
+            batch = next(
+                file.iter_batches(_MAPPED_DOCUMENTS + 1, columns=columns, use_threads=False), None
+            )
         yield from (e for e in (batch.to_pylist() if batch else ()) if e["position"] < stop)
 
 

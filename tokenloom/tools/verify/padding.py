@@ -31,7 +31,7 @@ def padding_problems(data: Dataset, pack: PackConfig) -> Iterator[str]:
                 stops = np.append(starts, high)
                 gaps = np.flatnonzero(begins < stops)
                 if len(gaps):
-                    first, fill = int(begins[gaps[0]]), layout.blank(array, pack.seq_len or 1)[-1]
+                    first, fill = int(begins[gaps[0]]), layout.fill(array)
                     values = shards.read(array, first, int(stops[gaps[-1]]))
                     runs = zip(begins[gaps] - first, stops[gaps] - first, strict=True)
                     padding = np.concatenate([values[begin:stop] for begin, stop in runs])

@@ -1,0 +1,139 @@
+"""The commands `search` and `index`."""
+
+import json
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+import tokenloom
+from tokenloom.cli import options as o
+from tokenloom.cli.signals import stop_on_signals
+from tokenloom.errors import JobError
+from tokenloom.terminal import one_line, plural, shorten, size
+
+if TYPE_CHECKING:
+    from tokenloom.tools.search.search import Searcher
+
+
+def search(
+    out: o.Out,
+    text: Annotated[str | None, Argument(metavar="TEXT", help="What to look for, exactly.")] = None,
+    file: Annotated[
+        str | None,
+        Option(
+            "--file",
+            metavar="FILE",
+            help="Count each line of this file instead. In a .jsonl file, each line is a JSON string "
+            "or has the field text.",
+        ),
+    ] = None,
+    limit: Annotated[int, Option(min=0, metavar="N", help="How many matches to list.")] = 20,
+    as_json: o.AsJson = False,
+    batch_size: o.BatchSize = None,
+    seed: o.LoaderSeed = 0,
+    world_size: o.WorldSize = 1,
+    epochs: o.Epochs = None,
+    resumed_at: o.ResumedAt = 0,
+    seq_len: o.SeqLen = None,
+    stream: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="The loader's stream, list or mix, as [a, b] or {a: 0.7, b: 0.3}. [default: each of train]",
+        ),
+    ] = None,
+    workers: o.Workers = None,
+    engine: o.Engine = o.EngineName.auto,
+    address: o.Address = None,
+) -> None:
+    """Find every occurrence of a text, and where it came from.
+
+    With the loader's --batch-size, also say at which step and on which rank each was trained on.
+    """
+    from tokenloom.executors.choose import EngineChoice
+    from tokenloom.progress import Reporter
+    from tokenloom.tools.search.search import Searcher
+    from tokenloom.tools.search.training import Training
+
+    if (text is None) == (file is None):
+        raise JobError("Say what to search for: a TEXT or a --file, but not both.")
+    if batch_size is None and (seed or world_size > 1 or epochs or resumed_at or stream):
+        raise JobError("To say when a match was trained on, also give the loader's --batch-size.")
+    if batch_size and file:
+        raise JobError("--file only counts. For a text's steps, search for that text alone.")
+    searcher = Searcher(tokenloom.open(out), EngineChoice(engine.value, workers, address))
+    if file is not None:
+        found = _count_each(searcher, file)
+        lines: Iterator[str] = (
+            f"{each['count']:>11,}  {one_line(shorten(each['text'], 200))}"
+            for each in found["queries"]
+        )
+    else:
+        loader = seed, world_size, epochs or 1, seq_len, o.loader_streams(stream), resumed_at
+        training = None if batch_size is None else Training(batch_size, *loader)
+        found = searcher.search(str(text), limit, seq_len, training)
+        lines = _lines(found, str(text))
+    if found["lossy"]:
+        decoded = text and searcher.as_decoded(text)
+        Reporter().say(
+            "This tokenizer loses information, so the decoded text was searched, not the original."
+            + f" It decodes your text as {decoded!r}." * bool(decoded and decoded != text)
+        )
+    for line in [json.dumps(found, indent=2)] if as_json else lines:
+        print(line)
+
+
+def _count_each(searcher: "Searcher", file: str) -> dict[str, Any]:
+    from tokenloom.tools.search.queries import read_queries
+
+    counts = searcher.count(texts := read_queries(file))
+    queries = [{"text": text, "count": count} for text, count in zip(texts, counts, strict=True)]
+    return {"count": sum(counts), "queries": queries, "lossy": searcher.is_lossy}
+
+
+def _lines(found: dict[str, Any], text: str) -> Iterator[str]:
+    count, matches = found["count"], found["matches"]
+    listed = f", of which the first {len(matches):,} (--limit lists more)" * (len(matches) < count)
+    yield f"{count:,} match{'es' * (count != 1)}{listed * bool(matches)}"
+    for match in matches:
+        numbers = {"document": match["document"], "token": match["position"], "row": match["row"]}
+        place = ", ".join(f"{noun} {n:,}" for noun, n in numbers.items() if n is not None)
+        yield ""
+        yield one_line(f"-- {match['source']}, {match['file']}, record {match['record']}")
+        yield (
+            one_line(f"   {match['stream']}, {place}")
+            + "; masked, so not trained on" * match["masked"]
+        )
+        if "steps" in match:
+            steps = "; ".join(f"step {s['step']:,}, rank {s['rank']}" for s in match["steps"])
+            yield f"   read at {steps}" if steps else "   not read by that loader"
+        yield one_line(f"| {match['before']}«{shorten(text, 400)}»{match['after']}")
+
+
+def index(
+    out: o.Out,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Make every shard's index again.")
+    ] = False,
+    workers: o.Workers = None,
+    engine: o.Engine = o.EngineName.auto,
+    address: o.Address = None,
+) -> None:
+    """Build an index, which makes search fast.
+
+    It goes in OUT/.index, and changes no other file. Run it again to resume.
+    """
+    from tokenloom.executors.choose import EngineChoice
+    from tokenloom.progress import Reporter
+    from tokenloom.tools.search.index import build
+
+    stop_on_signals()
+    data = tokenloom.open(out)
+    built = build(data, EngineChoice(engine.value, workers, address), overwrite, Reporter())
+    reused = f", and {built.reused:,} had an index already" * bool(built.reused)
+    print(
+        one_line(
+            f"{data.path}: indexed {plural(built.made, 'shard')}{reused}; {size(built.size)} in all."
+        )
+    )

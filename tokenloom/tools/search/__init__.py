@@ -1,0 +1,1 @@
+"""`tokenloom search` and `tokenloom index`: where a text is in a dataset."""

@@ -1,0 +1,136 @@
+"""An FM-index (Ferragina and Manzini 2000) of one shard's texts. `docs/format.md` has its layout.
+
+It is of bytes and not of tokens, so it finds a text however the tokenizer cut it. It is read a page at
+a time and never mapped, so a search takes little memory, and works on a URL.
+"""
+
+import bisect
+import itertools
+import struct
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import xxhash
+
+from tokenloom.arrays import Array, Ints, offsets_of
+from tokenloom.errors import TokenloomError
+from tokenloom.tools.search.scan import Hit
+
+VERSION = 1
+LONGEST = 2**31 - 1
+"""The most bytes of text in one index."""
+_ROWS, _SPACING, _END = 4096, 16, 0xFF
+"""The suffixes that a page describes; how far apart the positions are that are stored; what ends a text."""
+_MARKS = 4 * 257
+_LETTERS = _MARKS + _ROWS // 8
+_BODY = _LETTERS + _ROWS
+_PAGE, _NUMBERS = _BODY + 8, _BODY // 4
+_HEADER = struct.Struct("<32s3I256I")
+_number = struct.Struct("<I").unpack_from
+
+
+class UnusableIndexError(TokenloomError):
+    """An index is of other data, or damaged."""
+
+
+def pages_of(text: Array, starts: Ints, identity: str) -> Iterator[bytes]:
+    """The file for `text`, whose documents begin at `starts` and each end in the byte 0xFF."""
+    from pydivsufsort import divsufsort
+
+    suffixes, samples = divsufsort(text) if len(text) else np.empty(0, np.int32), []
+    totals, chunk = np.zeros(257, np.int64), 256 * _ROWS
+
+    def rank_pages(first: int) -> Array:
+        own = suffixes[first : first + chunk]
+        count, letters = min(len(own) // _ROWS + 1, chunk // _ROWS), text[own - 1]
+        # A search never steps back over the end of a text, so each start has its position stored.
+        is_marked = (own % _SPACING == 0) | (letters == _END)
+        samples.append(own[is_marked])
+        keys = np.arange(len(own)) // _ROWS * 257
+        counts = np.bincount(
+            np.append(keys + letters, keys[is_marked] + 256), minlength=257 * count
+        )
+        before = totals + np.cumsum(counts := counts.reshape(count, 257), axis=0) - counts
+        totals[:] += counts.sum(axis=0)
+        letters, is_marked = (
+            np.pad(a, (0, count * _ROWS - len(own))).reshape(count, -1)
+            for a in (letters, is_marked)
+        )
+        return np.hstack(
+            [before.astype("<u4").view(np.uint8), np.packbits(is_marked, 1, "little"), letters]
+        )
+
+    def sealed(bodies: Array) -> bytes:
+        return b"".join(b + xxhash.xxh3_64_digest(b, next(numbers)) for b in map(bytes, bodies))
+
+    numbers = itertools.count()
+    for first in range(0, len(text) + 1, chunk):
+        yield sealed(rank_pages(first))
+    stored = np.concatenate([*samples, starts], dtype="<u4", casting="unsafe")
+    yield sealed(np.pad(stored, (0, -len(stored) % _NUMBERS)).view(np.uint8).reshape(-1, _BODY))
+    header = _HEADER.pack(
+        identity.encode(), len(text), totals[256], len(starts), *offsets_of(totals[:255])
+    )
+    yield sealed(np.frombuffer(header.ljust(_BODY, b"\0"), np.uint8)[None])
+
+
+class FmIndex:
+    """An index file of `size` bytes, of which `read(start, stop)` gives a range."""
+
+    def __init__(self, read: Callable[[int, int], bytes], size: int, identity: str) -> None:
+        self._read, self._pages = read, dict[int, bytes]()
+        own, self._size, self._samples, self._documents, *self._firsts = _HEADER.unpack_from(
+            self._page(size // _PAGE - 1)
+        )
+        if own != identity.encode():
+            raise UnusableIndexError("is of other data")
+
+    def rows(self, query: bytes) -> range:
+        """The sorted suffixes that begin with `query`, one for each occurrence."""
+        low, high = 0, self._size
+        for letter in reversed(query):
+            low, high = self._before(low, letter), self._before(high, letter)
+            if low == high:
+                break
+        return range(low, high)
+
+    def hits(self, rows: range, limit: int) -> list[Hit]:
+        """The first `limit` of those occurrences."""
+
+        def start_of(document: int) -> int:
+            return self._stored(self._samples + document)
+
+        hits = []
+        for position in sorted(map(self._position, rows))[:limit]:
+            document = bisect.bisect_right(range(self._documents), position, key=start_of) - 1
+            hits.append((document, position - start_of(document)))
+        return hits
+
+    def _before(self, row: int, letter: int) -> int:
+        """The row of the suffix at `row` with `letter` put before it, or where that would be."""
+        page = self._page(row // _ROWS)
+        within = page.count(letter, _LETTERS, _LETTERS + row % _ROWS)
+        return self._firsts[letter] + _number(page, 4 * letter)[0] + within
+
+    def _position(self, row: int) -> int:
+        for steps in range(_SPACING):
+            page, within = self._page(row // _ROWS), row % _ROWS
+            if page[_MARKS + within // 8] >> within % 8 & 1:
+                earlier = int.from_bytes(page[_MARKS:_LETTERS], "little") & (1 << within) - 1
+                return self._stored(_number(page, 4 * 256)[0] + earlier.bit_count()) + steps
+            row = self._before(row, page[_LETTERS + within])
+        raise UnusableIndexError("is damaged")
+
+    def _stored(self, number: int) -> int:
+        page = self._page(self._size // _ROWS + 1 + number // _NUMBERS)
+        return _number(page, 4 * (number % _NUMBERS))[0]
+
+    def _page(self, number: int) -> bytes:
+        if (page := self._pages.get(number)) is None:
+            page = self._read(number * _PAGE, (number + 1) * _PAGE) if number >= 0 else b""
+            if xxhash.xxh3_64_digest(page[:_BODY], number % 2**64) != page[_BODY:]:
+                raise UnusableIndexError("is damaged")
+            if len(self._pages) > 2000:
+                self._pages.clear()
+            self._pages[number] = page
+        return page
