@@ -29,6 +29,11 @@ def to_numpy(values: pa.Array | pa.ChunkedArray) -> Array:
     return np.frombuffer(values.buffers()[1], dtype, len(values), values.offset * dtype.itemsize)
 
 
+def are_valid(values: pa.Array) -> NDArray[np.bool_]:
+    """A mask of the values that are not null."""
+    return np.asarray(values.is_valid()) if values.null_count else np.ones(len(values), bool)
+
+
 def one_chunk(values: pa.Array | pa.ChunkedArray) -> pa.Array:
     """A column as one contiguous array, copied only if it has several chunks."""
     if isinstance(values, pa.Array):

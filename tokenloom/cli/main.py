@@ -30,6 +30,8 @@ from tokenloom.cli.verify import verify
 from tokenloom.errors import JobError, TokenloomError
 from tokenloom.storage.secrets import redact
 from tokenloom.terminal import inert
+from tokenloom.usercode.forks import IS_COMMAND
+from tokenloom.usercode.interpreter import COLLECT_AFTER
 
 app = typer.Typer(
     add_completion=False,
@@ -79,6 +81,8 @@ for _command in (
 def main() -> None:
     # Python would take half a second to search the libraries for garbage before it ends.
     atexit.register(gc.freeze)
+    gc.set_threshold(COLLECT_AFTER)
+    IS_COMMAND.set()
     # Documents hold every script there is, and a terminal may not.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

@@ -11,9 +11,11 @@ from tokenloom.errors import JobError
 from tokenloom.executors.base import Executor, is_ray_running
 from tokenloom.executors.inline import InlineExecutor
 from tokenloom.progress import Reporter
+from tokenloom.usercode import forks
 
-LOCAL_SECONDS = 1.5
-"""About what it costs to start and stop the local engine's workers, with their tokenizers."""
+LOCAL_SECONDS, FORKED_SECONDS = 1.5, 0.4
+"""About what it costs to start and stop the local engine's workers, with their tokenizers: as new
+interpreters, and as forks."""
 
 _CGROUP = Path("/sys/fs/cgroup")
 
@@ -62,7 +64,8 @@ class EngineChoice:
         if self.name != "auto" or self.cluster or is_ray_running():
             return 0
         workers = min(self.workers or cores(), cores())
-        return LOCAL_SECONDS * workers / (workers - 1) if workers > 1 else math.inf
+        cost = FORKED_SECONDS if forks.is_safe() else LOCAL_SECONDS
+        return cost * workers / (workers - 1) if workers > 1 else math.inf
 
     def engine_for(self, seconds: float) -> str:
         """The engine for work that would take one core `seconds`. Infinity means it needs GPUs."""
@@ -82,8 +85,11 @@ class EngineChoice:
 
             if seconds == math.inf:
                 raise JobError(NO_GPUS)
-            workers = self.workers or cores()
-            return closing(LocalExecutor(workers, self.verbose, report, self.name == "auto"))
+            local = LocalExecutor(
+                self.workers or cores(), self.verbose, report, self.name == "auto"
+            )
+            local.fork(seconds)
+            return closing(local)
         from tokenloom.executors.session import ray_engine
 
         return ray_engine(self.cluster, self.workers, self.verbose, report)

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import math
 import operator
 import pickle
 import socket
@@ -20,11 +21,13 @@ from tokenloom.executors.inline import InlineExecutor
 from tokenloom.executors.process import Call, WorkerProcess
 from tokenloom.progress import Reporter
 from tokenloom.storage.location import Location
+from tokenloom.usercode import forks
 
 NO_GPUS = (
     "A step asks for a GPU, and the engine local has none to give. "
     "Use --engine ray or auto, or give the step gpus: 0 to run on the CPU."
 )
+_SECONDS_PER_FORK = 0.2
 
 
 class LocalExecutor:
@@ -46,6 +49,12 @@ class LocalExecutor:
         self._threads = ThreadPoolExecutor(workers)
         self._pool_numbers = itertools.count()
         self._calls: list[Call] = []
+
+    def fork(self, seconds: float) -> None:
+        """Start now, as forks, the processes that `seconds` of work can keep busy, if that is safe."""
+        if forks.is_safe():
+            for process in self._processes[-1 - math.ceil(seconds / _SECONDS_PER_FORK) :]:
+                process.start(fork=True)
 
     def pool(
         self, make_worker: Callable[[], Callable[[Item], T]], items: Sequence[Item], gpus: float = 0

@@ -24,6 +24,8 @@ ENVIRONMENT = {
 PATCHES = {
     # The dashboard's process looks up the metadata addresses, even with the dashboard turned off.
     "ray._private.node.Node.start_api_server": lambda *arguments, **keys: None,
+    # With this, each node's agent runs without its HTTP server and metrics, and starts seconds sooner.
+    "ray._private.utils.get_dashboard_dependency_error": lambda: ImportError("Not wanted."),
     # Ray reads the loopback setting when it is imported, which the caller may have done already.
     "ray._private.ray_constants.ENABLE_RAY_CLUSTER": False,
 }

@@ -30,16 +30,20 @@ class WorkerProcess:
         self._working_on: Call | None = None
         self._sending = threading.RLock()
 
+    def start(self, fork: bool = False) -> Interpreter:
+        self.stop(0)
+        try:
+            self._child = Interpreter("tokenloom.executors.local_worker", self._output, fork)
+        except OSError as error:
+            raise TokenloomError(
+                f"A worker did not start: {error}. Try fewer --workers, or --engine inline."
+            ) from error
+        return self._child
+
     def ask(self, call: Call, item: bytes, is_last_try: bool) -> bytes | None:
         """Have the process work on a pickled item. Returns its answer, or None if it died."""
         if (child := self._child) is None or child.process.poll() is not None:
-            self.stop(0)
-            try:
-                child = self._child = Interpreter("tokenloom.executors.local_worker", self._output)
-            except OSError as error:
-                raise TokenloomError(
-                    f"A worker did not start: {error}. Try fewer --workers, or --engine inline."
-                ) from error
+            child = self.start()
         self._working_on = call
         try:
             with self._sending:

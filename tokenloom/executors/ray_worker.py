@@ -15,6 +15,7 @@ from ray.experimental import internal_kv
 from tokenloom.errors import TokenloomError
 from tokenloom.executors.failures import ITEM_ATTEMPTS, ITEM_KILLS_WORKERS, Failure, call
 from tokenloom.steps.signs import LAST_TRY
+from tokenloom.usercode.interpreter import COLLECT_AFTER
 
 
 def check_node(check: Callable[[], None]) -> None:
@@ -37,6 +38,7 @@ class PoolActor:
         # An actor has one core; the reference tokenizer would start a thread for each it can see.
         os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
         gc.freeze()  # Or all that Ray imported is searched again and again while the rest loads.
+        gc.set_threshold(COLLECT_AFTER)
         self._settings, self._run, self._is_last = settings, run, is_last
         self._worker: Any = None
 

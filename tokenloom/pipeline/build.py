@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from typing import Any, cast
 
 import msgspec
-import pyarrow as pa
 
+from tokenloom.arrays import table_of, to_strings
 from tokenloom.corpus.catalog import make_catalog
 from tokenloom.corpus.losses import Losses
 from tokenloom.corpus.selection import select
@@ -149,11 +149,11 @@ def _write(
 
 
 def shard_writer(plan: Plan, parts: Parts, folder: Location) -> ShardWriter:
-    names = [
-        {"source": source, "file": name.encode(errors="backslashreplace").decode()}
-        for source, name in plan.files
-    ]
-    files = store(plan.scratch / "files", pa.Table.from_pylist(names))
+    names = {
+        column: to_strings([each[n].encode(errors="backslashreplace") for each in plan.files])
+        for n, column in enumerate(("source", "file"))
+    }
+    files = store(plan.scratch / "files", table_of(names))
     asked = (name for source in plan.job.sources if not source.reference for name in source.keep)
     kept = kept_types(asked, [part.summary for part in parts.parts])
     return plan.sink.writer(folder, parts.parts, kept, files)

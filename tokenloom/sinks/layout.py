@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from tokenloom.arrays import Array, Ints
 from tokenloom.config.pack import PackConfig
@@ -43,10 +44,13 @@ class ArrayLayout:
         return (config.fill if config and config.fill is not None else default) or 0
 
     def blank(self, name: str, size: int) -> Array:
-        """`size` values, padded wherever no document may be."""
-        values = np.zeros(size, self.arrays[name]["dtype"])
-        if self.pack.seq_len and (fill := self.fill(name)):
-            values[-self.pack.seq_len if self.pack.end_to_end else 0 :] = fill
+        """Room for `size` values, padded wherever there may be no document, and otherwise unset."""
+        # Arrow's allocator hands the last shard's memory to the next. Fresh pages take as long to
+        # map as the tokens take to copy.
+        dtype = np.dtype(self.arrays[name]["dtype"])
+        values = np.frombuffer(pa.allocate_buffer(size * dtype.itemsize), dtype)
+        if self.pack.seq_len:
+            values[-self.pack.seq_len if self.pack.end_to_end else 0 :] = self.fill(name)
         return values
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokenloom.arrays import Array, Ints, from_strings, runs_of
+from tokenloom.arrays import Array, Ints, are_valid, from_strings, runs_of, to_numpy
 from tokenloom.errors import TokenloomError
 from tokenloom.hashing import Hashes, hash_each
 from tokenloom.readers.base import Bad, Column, as_list, taker
@@ -150,7 +150,7 @@ class Documents:
     def have_arrays(self) -> NDArray[np.bool_]:
         have = np.zeros(len(self), bool)
         for array in self.arrays.values():
-            have |= np.asarray(array.is_valid())
+            have |= are_valid(array)
         return have
 
     def text_bytes(self) -> Ints:
@@ -161,7 +161,7 @@ class Documents:
         if measure == "bytes":
             return self.text_bytes() + 1
         if measure == "tokens" and self.arrays:
-            return np.diff(next(iter(self.arrays.values())).offsets)
+            return np.diff(to_numpy(next(iter(self.arrays.values())).offsets))
         return np.full(len(self), measure == "documents", np.int64)
 
 

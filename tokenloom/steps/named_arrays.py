@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokenloom.arrays import Array, Ints, from_lists, offsets_of, runs_of, to_lists
+from tokenloom.arrays import Array, Ints, are_valid, from_lists, offsets_of, runs_of, to_lists
 from tokenloom.document import LOSS_MASK
 from tokenloom.errors import TokenloomError
 from tokenloom.hashing import Hashes, hash_each, mix
@@ -70,7 +70,7 @@ def _lacking(place: str, name: str) -> TokenloomError:
 def are_empty(documents: Documents) -> Any:
     """Which documents have an array of tokens that is empty."""
     first = next(iter(documents.arrays.values()))
-    return (lengths_of(first) == 0) & np.asarray(first.is_valid())
+    return (lengths_of(first) == 0) & are_valid(first)
 
 
 def untrained_heads(masks: pa.LargeListArray) -> Ints:

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokenloom.arrays import Ints, from_strings, runs_of, to_arrow
+from tokenloom.arrays import Ints, from_strings, runs_of, to_arrow, to_strings
 from tokenloom.tokenizers.base import MismatchError, Reference, Tokens, replace_rows
 from tokenloom.tokenizers.fast import Fast
 
@@ -43,7 +43,7 @@ class Checked:
         special = [f"{token}a {token} b" for token in self._reference.special_tokens()[:64]]
         texts = [*_PROBE, *special]
         # In effect this tests ASCII: `encode` sends other characters that differ to the reference.
-        strings = pa.array(texts, pa.large_string())
+        strings = to_strings([text.encode() for text in texts])
         if len(wrong := differing(self.encode(strings), self._reference.encode(strings))):
             raise MismatchError.on(f"the test text {texts[wrong[0]]!a}")
 
@@ -68,7 +68,7 @@ class Checked:
         """Compare the two libraries on new code points, and record the verdicts."""
         for start in range(0, len(codes), 4096):
             batch = codes[start : start + 4096]
-            texts = pa.array([_CONTEXTS.format(chr(c)) for c in batch.tolist()], pa.large_string())
+            texts = to_strings([_CONTEXTS.format(chr(c)).encode() for c in batch.tolist()])
             self._verdicts[batch] = _AGREES
             wrong = differing(self._fast.encode(texts), self._reference.encode(texts))
             self._verdicts[batch[wrong]] = _DIFFERS

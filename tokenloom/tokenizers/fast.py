@@ -20,7 +20,7 @@ _WINDOW = 2**16
 MOST_GROWTH = 224 * 2**20
 """How far a process may grow before gigatoken's cache is emptied. The cache's table doubles, and
 this stops it at 256 MiB, which is 3 million words."""
-_MEASURE_EVERY = 2**20
+_MEASURE_EVERY = 2**22
 """The bytes of text between two looks at the process's memory."""
 
 
@@ -74,7 +74,7 @@ class Fast:
         """The indices of the texts whose `tokens` may be wrong, and must come from the reference."""
         ids, cuts = tokens
         rows = np.empty(0, np.int64)
-        if ids.max(initial=0) >= self._spec.vocab_size:  # See `_add_missing_bytes`.
+        if self._tokenizer.vocab_size > self._spec.vocab_size:  # See `_add_missing_bytes`.
             rows = np.searchsorted(cuts, np.flatnonzero(ids >= self._spec.vocab_size), "right") - 1
         if self._spec.kind != "tiktoken":
             return rows

@@ -170,7 +170,7 @@ class DocumentTokenizer(Tokenizer):
         buffers = [None, pa.py_buffer(offsets * size), pa.py_buffer(ids)]
         bodies = pa.Array.from_buffers(pa.large_binary(), len(texts), buffers)
         bos, eos, nothing = (
-            pa.scalar(b"" if id is None else self.dtype.type(id).tobytes(), pa.large_binary())
+            to_strings([b"" if id is None else self.dtype.type(id).tobytes()]).view(bodies.type)[0]
             for id in (self.bos, self.eos, None)
         )
         data, offsets = from_strings(pc.binary_join_element_wise(bos, bodies, eos, nothing))

@@ -170,6 +170,11 @@ def load(name: str, modules: Modules) -> ModuleType:
     return importlib.import_module(name)
 
 
+def has_loaded() -> bool:
+    """Whether any of a user's files has been imported."""
+    return bool(_IMPORTER.modules)
+
+
 @contextmanager
 def user_imports() -> Iterator[None]:
     """A block in which a user's code may be loaded and run. What it prints goes to standard error.
