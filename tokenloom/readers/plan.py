@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from tokenloom.config.job import TuningConfig
 from tokenloom.config.source import SourceConfig
 from tokenloom.readers.base import Request, Span
+from tokenloom.readers.compressed import cut_by_records, is_worth_sharing
 from tokenloom.readers.custom import CustomSource
 from tokenloom.readers.file import InputFile
 from tokenloom.readers.listing import Listing, list_files
@@ -68,7 +69,11 @@ def plan_inputs(
         partitions = Partitions.find(urls, root, request.columns, request.needed)
         request = replace(request, partitions=partitions)
         size = 2**62 if limit else tuning.unit_bytes
-        files = [[*cut(file, size, root)] for file in listing.files]
+        files, total = [], sum(file.size for file in listing.files)
+        for file in listing.files:
+            spans = cut(file, size, root)
+            is_shared = is_worth_sharing(file, total)
+            files.append([*(cut_by_records(spans[0], size, request) if is_shared else spans)])
     if limit and files:
         return Inputs(request, [Unit(tuple(span for (span,) in files), limit)], listing, code)
     # A custom source's units are never merged: only the source knows how much work each is.

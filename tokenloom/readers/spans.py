@@ -70,7 +70,7 @@ class FileSpan:
         A file that is being rewritten looks damaged, so a change is reported ahead of other errors.
         """
         try:
-            for records in detect.read(self._range(), request):
+            for records in self._batches(request):
                 if records.bad:
                     self.file.check_unchanged()
                 yield records
@@ -81,6 +81,9 @@ class FileSpan:
 
     def positions_before(self, request: Request) -> int:
         return detect.positions_before(self._range(), request)
+
+    def _batches(self, request: Request) -> Iterator[Records]:
+        return detect.read(self._range(), request)
 
     def _range(self) -> Range:
         return Range(self.file, self.start, self.stop, self.file.head(detect.HEAD_BYTES))

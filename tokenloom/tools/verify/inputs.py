@@ -5,7 +5,7 @@ A *key* is a record's number among all the input files that are to be checked, l
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -94,7 +94,7 @@ def ranges_of_input(
 
 
 def _whole_file(span: Span) -> Span:
-    return replace(span, stop=span.file.size) if isinstance(span, FileSpan) else span
+    return FileSpan(span.file, 0, span.file.size, span.root) if isinstance(span, FileSpan) else span
 
 
 def _first_records(
