@@ -3,6 +3,7 @@
 import logging
 import socket
 import threading
+from collections import Counter
 from contextlib import contextmanager
 
 from moto.server import create_backend_app
@@ -16,6 +17,8 @@ DENIED = b"<Error><Key>%s</Key><Code>AccessDenied</Code><Message>Access Denied</
 class Store:
     def __init__(self):
         self.requests = []
+        self.moved = Counter()
+        """The bytes sent and received, by method and path."""
         self.fault = lambda method, path: None
         """May return "throttle", "drop", or "keep" to refuse to delete train/00001.tokens.npy."""
         self.options = {}
@@ -39,6 +42,7 @@ class Store:
             return
         with self._one_at_a_time:
             body = b"".join(self._app(environ, start_response))
+            self.moved[request] += len(body) + int(environ.get("CONTENT_LENGTH") or 0)
         if fault == "drop":
             if body:
                 yield body[: len(body) // 2]

@@ -93,7 +93,7 @@ def damage(part, how):
         del data[len(data) // 2 :]
     else:
         [chunk] = read_summary(Location.of(part), len(data)).chunks
-        start, stop, _ = (-60, 0, 0) if how == "summary" else getattr(chunk, how)
+        start, stop, *_ = (-60, 0, 0) if how == "summary" else getattr(chunk, how)
         data[(start + stop) // 2] ^= 4
     part.write_bytes(data)
 

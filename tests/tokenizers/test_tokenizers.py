@@ -200,6 +200,6 @@ def test_the_fast_path_starts_a_new_cache_only_when_memory_has_grown(monkeypatch
     monkeypatch.setattr(fast, "_huggingface", lambda spec: loaded.append(spec) or load(spec))
     monkeypatch.setattr(fast, "MOST_GROWTH", growth)
     tokenizer = DocumentTokenizer(resolve(TokenizerConfig(name="gpt2")), fast=True)
-    tokenizer.encode("word " * 2**18)
+    tokenizer.encode("word " * 2**20)
     assert encode_each(tokenizer, SAMPLES) == list(map(reference_ids, SAMPLES))
     assert len(loaded) == loads

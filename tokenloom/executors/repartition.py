@@ -1,8 +1,8 @@
 """The one way that rows move between tasks: through storage, never through Ray.
 
-In a pass, each task sorts its rows at most `fan_out` ways and writes them as one file of segments.
-The next pass reads the segments of one way, and splits them again. So a task makes at most
-`fan_out` requests on average, however large the job, and the driver holds only offsets.
+In a pass, each task splits its rows into at most `fan_out` partitions, and writes them as one file of
+segments. The next pass reads the segments of one partition, and splits them again. So a task makes at
+most `fan_out` requests on average, however large the job, and the driver holds only offsets.
 """
 
 from collections import defaultdict
@@ -62,14 +62,14 @@ class _Pass:
     files: dict[int, list[tuple[Location, Array]]]
     """For each group of the pass before, the files that were made of it, with their indexes."""
     weights: dict[int, Ints]
-    """For each group of the pass before, the weight of each way."""
+    """For each group of the pass before, the weight of each partition."""
 
     def __iter__(self) -> Iterator[tuple[int, Partition]]:
         for parent, own in self.files.items():
             weights = self.weights[parent].tolist()
-            for way, weight in enumerate(weights):
-                if segments := [Segment(f, *i[way].tolist()) for f, i in own if i[way, 1]]:
-                    yield parent * len(weights) + way, Partition(segments, weight)
+            for n, weight in enumerate(weights):
+                if segments := [Segment(f, *i[n].tolist()) for f, i in own if i[n, 1]]:
+                    yield parent * len(weights) + n, Partition(segments, weight)
 
 
 @dataclass(frozen=True)
@@ -98,12 +98,12 @@ class Repartitioner:
             every = list(producers)
             return [(0, Partition([], unmoved=every))] if every else []
         passes = next(n for n in range(1, 64) if self.fan_out**n >= groups)
-        ways = next(n for n in range(2, self.fan_out + 1) if n**passes >= groups)
+        count = next(n for n in range(2, self.fan_out + 1) if n**passes >= groups)
         work: Iterable[tuple[int, Producer]] = ((0, producer) for producer in producers)
         for level in range(passes):
             label = f"repartition: by {name}, pass {level + 1} of {passes}"
-            split = partial(_partition, column, ways ** (passes - 1 - level), ways, weigh)
-            made = self._spread(work, split, self.scratch / name / str(level), label)
+            split = partial(_partition, column, count ** (passes - 1 - level), count, weigh)
+            made = self.spread(work, split, self.scratch / name / str(level), label)
             if level:
                 self.discard(f"{name}/{level - 1}")
             work = ((n, each) for n, group in made for each in group.slices(self.task_bytes))
@@ -140,14 +140,14 @@ class Repartitioner:
     def discard(self, name: str) -> None:
         (self.scratch / name).remove_tree()
 
-    def _spread(
+    def spread(
         self,
-        work: Iterable[tuple[int, Producer]],
-        split: Callable[[Producer, Location], tuple[Array, Ints]],
+        work: Iterable[tuple[int, T]],
+        split: Callable[[T, Location], tuple[Array, Ints]],
         folder: Location,
         label: str,
-    ) -> _Pass:
-        """One pass. Each table of `work` comes with the group of the pass before that it is of."""
+    ) -> Groups:
+        """One pass. Each task's rows come with the group of the pass before that they are of."""
         parents = []
 
         def tasks() -> Iterator[Callable[[], tuple[Array, Ints]]]:
@@ -203,15 +203,26 @@ def _range_of(column: str, starts: Ints, table: pa.Table) -> Ints:
 
 
 def _partition(
-    column: str, divisor: int, ways: int, weigh: Weigh | None, producer: Producer, to: Location
+    column: str, divisor: int, count: int, weigh: Weigh | None, producer: Producer, to: Location
 ) -> tuple[Array, Ints]:
-    """Returns each way's start, stop and checksum, and its weight; zeros where it has no rows."""
     table = producer().combine_chunks()
-    index, weights = np.zeros((ways, 3), np.uint64), np.zeros(ways, np.int64)
+    labels = (to_numpy(table[column]) // divisor % count).astype(np.uint8)
+    partitions = (
+        (number, table if len(rows) == len(table) else table.take(to_arrow(rows)))
+        for number, rows in groups_of(labels)
+    )
+    return write_partitions(partitions, count, weigh, to)
+
+
+def write_partitions(
+    partitions: Iterable[tuple[int, pa.Table]], count: int, weigh: Weigh | None, to: Location
+) -> tuple[Array, Ints]:
+    """Returns the fields of each partition's `Segment`, and its weight; zeros where it has no rows."""
+    index, weights = np.zeros((count, 4), np.uint64), np.zeros(count, np.int64)
     with to.create() as file:
         writer = SegmentWriter(to, file)
-        for way, rows in groups_of((to_numpy(table[column]) // divisor % ways).astype(np.uint8)):
-            own = table if len(rows) == len(table) else table.take(to_arrow(rows))
-            segment, weights[way] = writer.add(own), weigh(own).sum() if weigh else len(rows)
-            index[way] = np.array([segment.start, segment.stop, segment.checksum], np.uint64)
+        for number, table in partitions:
+            s = writer.add(table)
+            index[number] = np.array([s.start, s.stop, s.checksum, s.uncompressed], np.uint64)
+            weights[number] = weigh(table).sum() if weigh else len(table)
     return index, weights

@@ -10,13 +10,13 @@ from tokenloom.storage.location import Location, MissingFileError
 from tokenloom.storage.segments import DamagedError, Segment
 
 T = TypeVar("T")
-Extent = tuple[int, int, int]
+Extent = tuple[int, int, int, int]
 """A segment without its file: its start, its stop and its checksum."""
 _TAIL = struct.Struct("<QQ")
 
 
 def extent_of(segment: Segment) -> Extent:
-    return segment.start, segment.stop, segment.checksum
+    return segment.start, segment.stop, segment.checksum, segment.uncompressed
 
 
 def write_footer(file: IO[bytes], footer: Any) -> None:

@@ -21,7 +21,7 @@ from tokenloom.steps.step import Recipe
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import DamagedError, Segment, SegmentWriter
 
-VERSION = "7"
+VERSION = "8"
 """Change this with any change to what a part holds, so that older parts are not reused."""
 
 # The prefixes of columns' names.

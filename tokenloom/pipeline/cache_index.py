@@ -20,7 +20,7 @@ from tokenloom.storage.location import Location
 CacheFiles = Mapping[str, list[tuple[str, int]]]
 """For the folder of each cached step, the names and sizes of the files that a unit looks in."""
 CACHE_FILE = re.compile(r"([0-9a-f]{16})-([0-9a-f]+)-([0-9a-f]{16})-([0-9a-f]+)-[0-9a-f]+\.cache")
-_VERSION = 2
+_VERSION = 3
 """Raise this with any change to what a cache file holds."""
 _MOST_FOR_A_TRIAL = 16
 """A trial's one unit spans the whole input, but reads only its start."""

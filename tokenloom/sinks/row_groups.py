@@ -4,16 +4,14 @@ A shard's size limits its tokens or its text, but not its kept columns, and hard
 """
 
 import itertools
-import tempfile
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from tokenloom.arrays import Ints, groups_of, offsets_of, sorted_by, to_numpy
 from tokenloom.parts.part import KEPT_SIZES
-from tokenloom.storage.location import Location
+from tokenloom.storage.location import Location, local_folder
 from tokenloom.storage.segments import Segment, store
 
 ROW_GROUP_BYTES = 2**25
@@ -52,9 +50,7 @@ def by_position(tables: Iterable[pa.Table], scratch: Location) -> Iterator[pa.Ta
     Each table is sorted, and then they are merged. All but the first two row groups' worth wait on
     a local disk, which is that of `scratch` if it is local.
     """
-    if parent := scratch.url if scratch.is_local else None:
-        Path(parent).mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="tokenloom-", dir=parent) as folder:
+    with local_folder(scratch) as folder:
         runs: list[pa.Table | Segment] = []
         marks, total = [], 0
         for table in map(_sorted, tables):
@@ -64,7 +60,7 @@ def by_position(tables: Iterable[pa.Table], scratch: Location) -> Iterator[pa.Ta
             marks.append(to_numpy(table["position"])[np.searchsorted(offsets, steps, "right") - 1])
             total += offsets[-1]
             fits = total <= 2 * ROW_GROUP_BYTES
-            runs.append(table if fits else store(Location.of(folder) / str(len(runs)), table))
+            runs.append(table if fits else store(folder / str(len(runs)), table))
             del table  # Before the next one is read.
         cuts = np.unique(np.sort(np.concatenate(marks))[::_MARKS_PER_ROW_GROUP]).tolist()
         for bounds in itertools.pairwise([*cuts, 2**63 - 1]):

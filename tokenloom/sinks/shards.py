@@ -16,6 +16,7 @@ from tokenloom.arrays import Array, Ints, rows_of, to_numpy
 from tokenloom.corpus.catalog import StoredChunk
 from tokenloom.corpus.tables import Corpus
 from tokenloom.errors import TokenloomError
+from tokenloom.executors.one_pass import Bundle, in_bundles
 from tokenloom.executors.repartition import Partition, Producer
 from tokenloom.sinks.base import Shard, ShardWriter, WrittenShard
 from tokenloom.sinks.gather import checking_on_error, gather, unload, with_arrays
@@ -23,7 +24,8 @@ from tokenloom.sinks.layout import ArrayLayout
 from tokenloom.sinks.row_groups import by_position, in_row_groups, kept_bytes
 from tokenloom.storage.location import Location
 
-Task = Callable[[], WrittenShard]
+Task = Callable[[], dict[int, WrittenShard]]
+"""Writes some shards, and returns them by their numbers."""
 _SLICE_BYTES = 96 * 2**20
 """How much of a partition is read at a time. An ordinary part group's pieces are one slice."""
 _LOADED_PIECE_BYTES = 88
@@ -41,17 +43,17 @@ def write_shards(
     if is_small and chunks[0].payload.location.is_local:
         count = len(shards)
         tasks: Iterator[Task] = (
-            partial(_gather_shard, writer, shards[n], table, chunks, slice(n, None, count))
+            partial(_gather_shard, writer, n, shards[n], table, chunks, slice(n, None, count))
             for n, table in repartition(pieces, "shard", count, "shard")
         )
     else:
         tasks = _repartitioned(writer, shards, pieces, corpus)
     width = sum(np.dtype(array["dtype"]).itemsize for array in writer.layout.arrays.values()) or 1
-    written = {}
+    written: dict[int, WrittenShard] = {}
     with repartition.report.progress("write", width * sum(s.size for s in shards)) as advance:
-        for number, shard in repartition.executor.run(tasks):
-            written[number] = shard
-            advance(width * shards[number].size)
+        for _, some in repartition.executor.run(tasks):
+            written |= some
+            advance(width * sum(shards[number].size for number in some))
     return [written[number] for number in range(len(shards))]
 
 
@@ -74,8 +76,8 @@ def _repartitioned(
         for portion in portions(table)
     )
     return (
-        partial(_unload_shard, writer, shards[number], table, repartition.scratch / "merging")
-        for number, table in repartition(loaded, "shard", len(shards), "shard")
+        partial(_unload_bundle, writer, {n: shards[n] for n in bundle.numbers}, bundle)
+        for bundle in in_bundles(repartition, loaded, "shard", len(shards))
     )
 
 
@@ -98,8 +100,13 @@ def _blank(writer: ShardWriter, shard: Shard) -> dict[str, Array]:
 
 
 def _gather_shard(
-    writer: ShardWriter, shard: Shard, pieces: Partition, chunks: list[StoredChunk], share: slice
-) -> WrittenShard:
+    writer: ShardWriter,
+    number: int,
+    shard: Shard,
+    pieces: Partition,
+    chunks: list[StoredChunk],
+    share: slice,
+) -> dict[int, WrittenShard]:
     """The pieces are in order of position, since they were placed in that order."""
     arrays, layout = _blank(writer, shard), writer.layout
 
@@ -113,7 +120,7 @@ def _gather_shard(
         chunk.check()
     tables = (table() for table in pieces.slices(_SLICE_BYTES))
     with checking_on_error(chunks):
-        return writer.write(shard, arrays, map(gathered, in_row_groups(tables)))
+        return {number: writer.write(shard, arrays, map(gathered, in_row_groups(tables)))}
 
 
 def _load_group(
@@ -124,6 +131,14 @@ def _load_group(
     # With no piece left for this portion, one is loaded all the same, to learn the columns.
     chosen = rows_of(table, rows if len(rows) else np.arange(1))
     return with_arrays(chosen, chunks, list(writer.kept), writer.layout).slice(0, len(rows))
+
+
+def _unload_bundle(
+    writer: ShardWriter, shards: dict[int, Shard], bundle: Bundle
+) -> dict[int, WrittenShard]:
+    return {
+        n: _unload_shard(writer, shards[n], rows, bundle.scratch) for n, rows in bundle.groups()
+    }
 
 
 def _unload_shard(

@@ -273,3 +273,14 @@ def walk(folder: str, on_error: Callable[[OSError], None] | None = None) -> Iter
         seen.add(real)
         folders.sort()
         yield from (os.path.join(root, name) for name in names)
+
+
+@contextmanager
+def local_folder(scratch: Location) -> Iterator[Location]:
+    """A folder that lasts for a block: in `scratch` if that is local, or else in the temporary folder."""
+    parent = scratch if scratch.is_local else Location.of(tempfile.gettempdir())
+    with parent._translating_errors(OSError):
+        os.makedirs(parent.url, exist_ok=True)
+        folder = tempfile.TemporaryDirectory(prefix="tokenloom-", dir=parent.url)
+    with folder as path:
+        yield Location.of(path)

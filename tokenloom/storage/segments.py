@@ -1,4 +1,7 @@
-"""Segments: Arrow tables or bytes stored end to end in a file, each with its own checksum."""
+"""Segments: Arrow tables or bytes stored end to end in a file, each with its own checksum.
+
+In a remote store they are compressed, since its network is slower than zstd.
+"""
 
 from dataclasses import dataclass
 from typing import IO, Any
@@ -10,6 +13,7 @@ from tokenloom.errors import TokenloomError
 from tokenloom.storage.location import Location, MissingFileError
 
 _ALIGNMENT = 64
+_ZSTD = pa.Codec("zstd", 1)
 
 
 class DamagedError(TokenloomError):
@@ -28,14 +32,17 @@ class Segment:
     start: int
     stop: int
     checksum: int
+    uncompressed: int = 0
+    """Its size once it is read, if it is stored compressed. The checksum is of what is read."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The driver pickles millions of these, and the default is several times slower.
-        return Segment, (self.location, self.start, self.stop, self.checksum)
+        return Segment, (self.location, self.start, self.stop, self.checksum, self.uncompressed)
 
     @property
     def size(self) -> int:
-        return self.stop - self.start
+        """The memory that it takes to read it."""
+        return self.uncompressed or self.stop - self.start
 
     def check(self) -> memoryview:
         """The segment's bytes, after verifying their checksum."""
@@ -60,8 +67,13 @@ class Segment:
     def view(self) -> memoryview:
         """The segment's bytes, unverified."""
         try:
-            return self.location.view(self.start, self.stop)
-        except MissingFileError:
+            data = self.location.view(self.start, self.stop)
+            return (
+                memoryview(_ZSTD.decompress(data, size, True))
+                if (size := self.uncompressed)
+                else data
+            )
+        except (MissingFileError, OSError):
             raise DamagedError.at(self.location) from None
 
 
@@ -73,11 +85,8 @@ class SegmentWriter:
     def __init__(self, location: Location, file: IO[bytes]) -> None:
         self._location, self._file = location, file
         self._hash, self._start = xxhash.xxh3_64(), 0
-
-    @property
-    def size(self) -> int:
-        """The bytes written so far to the current segment."""
-        return self._file.tell() - self._start
+        self.size = 0
+        """The bytes given so far for the current segment."""
 
     def add(self, table: pa.Table) -> Segment:
         """Write `table` and end the segment."""
@@ -87,13 +96,16 @@ class SegmentWriter:
 
     def write(self, data: bytes | memoryview | pa.Buffer) -> None:
         self._hash.update(data)
-        self._file.write(data)
+        self.size += (size := memoryview(data).nbytes)
+        # Each piece is a frame of its own, and so each column gets a code that suits it.
+        self._file.write(data if self._location.is_local or not size else _ZSTD.compress(data))
 
     def end(self) -> Segment:
         """End the current segment, which holds all that was written since the previous one."""
-        segment = Segment(self._location, self._start, self._file.tell(), self._hash.intdigest())
-        self._file.write(bytes(-segment.stop % _ALIGNMENT))
-        self._start = self._file.tell()
+        stop, uncompressed = self._file.tell(), 0 if self._location.is_local else self.size
+        segment = Segment(self._location, self._start, stop, self._hash.intdigest(), uncompressed)
+        self._file.write(bytes(-stop % _ALIGNMENT))
+        self._start, self.size = self._file.tell(), 0
         self._hash.reset()
         return segment
 
