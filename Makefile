@@ -16,7 +16,7 @@ ISOLATED := $(BIN)/python tests/isolate.py
 # Without cached bytecode, each of Ray's processes compiles its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-slow test-unicode test-readers lint wheel bench
+.PHONY: install demo test test-slow test-machines test-unicode test-readers lint wheel bench
 
 install: $(INSTALLED)
 
@@ -41,14 +41,16 @@ demo: $(INSTALLED)
 	$(BIN)/tokenloom show out/demo --count 2
 	$(BIN)/tokenloom verify out/demo
 
-test: MARKED = not slow
+test: MARKED = not slow and not machines
 test: DIST = -n 2 --dist worksteal
 test-slow: MARKED = slow
 # A file's tests stay on one worker, so that they share a cluster. They often wait, so there are three.
 test-slow: DIST = -n 3 --dist loadfile
 test-slow: $(MOSAIC)
 
-test test-slow: $(DEVELOPING)
+test-machines: MARKED = machines
+
+test test-slow test-machines: $(DEVELOPING)
 	$(BIN)/python tests/download.py
 	$(ISOLATED) $(BIN)/pytest $(DIST) -m '$(MARKED)' $(ARGS)
 
@@ -80,17 +82,18 @@ $(VENV)/.neural: | $(DEVELOPING)
 		config.json model.safetensors tokenizer_config.json vocab.txt
 	touch $@
 
-# Each is a script in bench/. `make bench` runs them all, and `make bench-slope` one.
-ON_CORPUS := main_job loop quality slope engines commands estimate near cuts search leaks chats loader packing backends scale
-ON_PAGES := web_filters web_job
-BENCHES := $(ON_CORPUS) code_rules memory_text memory_tables $(ON_PAGES) crawl extract languages
-WITH_PEERS := $(addprefix bench-,main_job near crawl languages $(ON_PAGES))
+# Each is a script in bench/. `make bench` runs them all, and `make bench-formats` one.
+ON_CORPUS := main_job engines commands large scale loop estimate quality near cuts contamination search chats packing loader backends
+ON_PAGES := traffic web_filters web_job
+BENCHES := $(ON_CORPUS) formats $(ON_PAGES) crawl extract languages code_rules memory_text memory_tables
+WITH_PEERS := $(addprefix bench-,main_job near crawl languages web_filters web_job)
 .NOTPARALLEL:
 
 bench: $(addprefix bench-,$(BENCHES))
 
 $(addprefix bench-,$(ON_CORPUS)): INPUT = $(CORPUS)
 $(addprefix bench-,$(ON_PAGES)): INPUT = $(PAGES)
+bench-formats: INPUT = $(CORPUS) $(PAGES)
 bench-code_rules: INPUT = $(CORPUS)/*.jsonl
 bench-crawl: INPUT = $(HTML)
 bench-extract: INPUT = $(HTML) $(ARTICLES)

@@ -15,7 +15,7 @@ import tiktoken
 import tokenizers
 from measure import command_line, machine, print_table
 
-from tokenloom.config.job import TokenizerConfig
+from tokenloom.config.sections import TokenizerConfig
 from tokenloom.tokenizers.fast import UnsupportedError
 from tokenloom.tokenizers.resolve import resolve
 from tokenloom.tokenizers.tokenizer import DocumentTokenizer

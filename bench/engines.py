@@ -17,7 +17,7 @@ from measure import (
 )
 
 ENGINES = ("inline", "local", "ray", "auto")
-SIZES = {"none": (1e6, 1e8, 3e8, 1e9, 5e9), "slow": (1e6, 5e7, 2.5e8)}
+SIZES = {"none": (1e6, 3e7, 1e8, 1e9), "slow": (1e6, 5e7, 2.5e8)}
 
 
 def repetitive(text: str) -> str | None:

@@ -102,6 +102,6 @@ def main(corpus: Path, repeats: int, seeds: int, scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    parser = command_line(__doc__, repeats=3)
-    parser.add_argument("--seeds", type=int, default=25, help="for the error bars")
+    parser = command_line(__doc__, repeats=1)
+    parser.add_argument("--seeds", type=int, default=10, help="for the error bars")
     launch(main, parser)

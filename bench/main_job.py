@@ -25,6 +25,7 @@ import tokenloom
 HERE = Path(__file__).parent
 SLICE_BYTES = 50e6
 """datatrove gets this much of the corpus, spread evenly over it."""
+FIVE = ", five copies"
 
 
 def count_tokens(out: Path) -> int:
@@ -39,29 +40,33 @@ def main(corpus: Path, peers: Path, repeats: int, scratch: Path) -> None:
     def build(folder: Path, engine: str) -> list[str | Path]:
         return main_job(folder, out, "--engine", engine)
 
-    ours, script, datatrove, ceiling = (
-        "tokenloom",
-        "usual script",
-        "datatrove",
-        "bare gigatoken",
-    )
-    five = "tokenloom, five copies"
-    commands: dict[str, list[str | Path]] = {
-        ours: build(corpus, "auto"),
-        five: build(fivefold, "auto"),
-        "tokenloom on Ray": build(corpus, "ray"),
-        "tokenloom inline, one core": build(corpus, "inline"),
-        script: [peers, HERE / "peers/usual_script.py", corpus, out, gpt2],
-        datatrove: [peers, HERE / "peers/datatrove_tokenize.py", scratch / "slice", out, gpt2],
-        ceiling: [sys.executable, HERE / "ceiling.py", corpus, gpt2],
-    }
+    ours, on_ray, ceiling = "tokenloom", "tokenloom on Ray", "bare gigatoken"
+    script, datatrove = "usual script", "datatrove"
+    commands: dict[str, list[str | Path]] = {}
+    for ending, folder in (("", corpus), (FIVE, fivefold)):
+        commands[ours + ending] = build(folder, "auto")
+        commands[on_ray + ending] = build(folder, "ray")
+        commands[ceiling + ending] = [sys.executable, HERE / "ceiling.py", folder, gpt2]
+    commands["tokenloom inline, one core"] = build(corpus, "inline")
+    commands[script] = [peers, HERE / "peers/usual_script.py", corpus, out, gpt2]
+    commands[datatrove] = [
+        peers,
+        HERE / "peers/datatrove_tokenize.py",
+        scratch / "slice",
+        out,
+        gpt2,
+    ]
     measure(build(corpus, "inline"), out)  # Compiles whatever has not been.
     measure(build(scratch / "slice", "ray"), out)
     in_slice = count_tokens(out)
     results: dict[str, list[Result]] = defaultdict(list)
     tokens: dict[str, set[int]] = defaultdict(set)
     # In turns, so that a slow spell of the machine falls on all alike.
-    for _, (name, command) in itertools.product(range(repeats), commands.items()):
+    for turn, (name, command) in itertools.product(range(repeats), commands.items()):
+        if (
+            name in (script, datatrove) and turn != repeats // 2
+        ):  # They take long enough to even out.
+            continue
         result = measure(command, out)
         own = name.startswith("tokenloom")
         tokens[name].add(count_tokens(out) if own else int(result.output.split()[-1]))
@@ -69,8 +74,9 @@ def main(corpus: Path, peers: Path, repeats: int, scratch: Path) -> None:
         print(f"{name}: {result.seconds:.1f} s", file=sys.stderr)
 
     seconds = {name: median_seconds(own) for name, own in results.items()}
-    seconds[ceiling] = statistics.median(float(r.output.split()[0]) for r in results[ceiling])
-    sizes = {datatrove: sliced, five: 5 * size}
+    for name in (ceiling, ceiling + FIVE):
+        seconds[name] = statistics.median(float(r.output.split()[0]) for r in results[name])
+    sizes = {datatrove: sliced} | {name: 5 * size for name in commands if name.endswith(FIVE)}
     rates = {name: sizes.get(name, size) / seconds[name] for name in seconds}
     print(
         f"{machine()}; {size / 1e6:.0f} MB (datatrove: {sliced / 1e6:.0f} MB); median of {repeats}"
@@ -83,16 +89,23 @@ def main(corpus: Path, peers: Path, repeats: int, scratch: Path) -> None:
                 f"{seconds[name]:.1f}",
                 f"{rates[name] / 1e6:.1f}",
                 f"{rates[name] / rates[script]:.1f}",
-                "" if name == ceiling else f"{max(r.memory for r in results[name]) / 1e9:.2f} GB",
+                "" if ceiling in name else f"{max(r.memory for r in results[name]) / 1e9:.2f} GB",
                 ", ".join(f"{count:,}" for count in tokens[name]),
             ]
             for name in commands
         ],
     )
     print(f"\ntokenloom on datatrove's slice: {in_slice:,} tokens")
+    slopes = {
+        n: (seconds[n + FIVE] - seconds[n]) / (4 * size / 1e9) for n in (ours, on_ray, ceiling)
+    }
+    print_table(
+        ["each further GB", "seconds", "× bare gigatoken"],
+        [[name, f"{each:.1f}", f"{each / slopes[ceiling]:.1f}"] for name, each in slopes.items()],
+    )
     if tokens[ours] != tokens[script]:
         sys.exit("tokenloom and the usual script made different numbers of tokens.")
 
 
 if __name__ == "__main__":
-    launch(main, command_line(__doc__, peers=True, repeats=3))
+    launch(main, command_line(__doc__, peers=True, repeats=2))

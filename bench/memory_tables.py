@@ -100,6 +100,6 @@ def main(only: list[str], scale: list[float], scratch: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES), metavar="CASE")
-    sizes = "multiples of 768 MB of columns, or of 10 million documents (default: 1 10)"
-    parser.add_argument("--scale", nargs="+", type=float, default=[1, 10], help=sizes)
+    sizes = "multiples of 768 MB of columns, or of 10 million documents (default: 0.05 0.5)"
+    parser.add_argument("--scale", nargs="+", type=float, default=[0.05, 0.5], help=sizes)
     launch(main, parser)

@@ -88,16 +88,15 @@ def distinct_words(first: int, count: int) -> str:
     return letters.tobytes().decode()
 
 
-# Each case's function, and its smaller size as a share of the size that the function names.
-CASES: dict[str, tuple[Callable[[float, Path], tuple[str, Job]], float]] = {
-    "header": (header, 1),
-    "index": (index, 1),
-    "checked": (partial(document, "gpt2", ""), 0.1),
-    "new-code-point": (partial(document, "gpt2", " It\U000323b0's \U00010940's"), 0.1),
-    "smollm2": (partial(document, SMOL, " \x04 ٣"), 0.1),
-    "t5": (partial(document, "google-t5/t5-small", ""), 0.1),
-    "chat": (partial(chat, " <|im_end|>"), 0.1),
-    "words": (words, 1),
+CASES: dict[str, Callable[[float, Path], tuple[str, Job]]] = {
+    "header": header,
+    "index": index,
+    "checked": partial(document, "gpt2", ""),
+    "new-code-point": partial(document, "gpt2", " It\U000323b0's \U00010940's"),
+    "smollm2": partial(document, SMOL, " \x04 ٣"),
+    "t5": partial(document, "google-t5/t5-small", ""),
+    "chat": partial(chat, " <|im_end|>"),
+    "words": words,
 }
 
 
@@ -114,10 +113,9 @@ def main(only: list[str] | None, scale: float, scratch: Path) -> None:
     print_table(["case", "size", "peak GB", "ten times", "peak GB"], [])
     peak(header(0.01, scratch)[1], out, False)  # Compiles the kernels.
     for name in only or CASES:
-        make, share = CASES[name]
         row = [name]
-        for times in (1, 10):
-            size, keys = make(scale * share * times, scratch)
+        for times in (0.1, 1):
+            size, keys = CASES[name](scale * times, scratch)
             row += [size, peak(keys, out, check_all=name == "checked")]
         print(f"| {' | '.join(row)} |", flush=True)
 

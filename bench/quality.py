@@ -25,7 +25,7 @@ from tokenloom.steps.builtin.classify import Classify
 from tokenloom.steps.classifiers.fasttext_file import Header, dictionary_of, model_bytes
 
 NEURAL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-RANKED = (3_000_000, 30_000_000)
+RANKED = (500_000, 5_000_000)
 
 
 def texts_in(folder: Path) -> list[str]:
@@ -214,7 +214,7 @@ def main(corpus: Path, scratch: Path, repeats: int, only: list[str], neural: str
 
 
 if __name__ == "__main__":
-    parser, parts = command_line(__doc__, repeats=3), ["classifiers", "second-runs", "rank"]
+    parser, parts = command_line(__doc__, repeats=1), ["classifiers", "second-runs", "rank"]
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument(
         "--neural", default=NEURAL, help="a downloaded model with the label POSITIVE"

@@ -20,7 +20,6 @@ from tokenloom.progress import Reporter
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import Segment
 
-FORCED = ["--set", "tuning={gather_bytes: 0, bucket_documents: 20000}"]
 HEADER = ["input", "seconds", "ratio", "encode", "order", "write", "driver", "all processes"]
 
 
@@ -30,11 +29,11 @@ def lines(corpus: Path) -> Iterator[bytes]:
             yield from own
 
 
-def compare(inputs: dict[str, Path], scratch: Path, *flags: str) -> list[str]:
+def compare(inputs: dict[str, Path], scratch: Path) -> list[str]:
     """Runs the main job on Ray on each input, prints a table, and returns the digests."""
     rows, digests, first, out = [], [], None, scratch / "out"
     for name, folder in inputs.items():
-        result = measure(main_job(folder, out, "--engine", "ray", *flags), out)
+        result = measure(main_job(folder, out, "--engine", "ray"), out)
         stages = json.loads((out / "run.json").read_text())["seconds"]
         first = first or result.seconds
         times = [f"{stages[stage]:.1f}" for stage in ("encode", "order", "write")]
@@ -51,27 +50,16 @@ def documents(corpus: Path, scratch: Path) -> None:
     """Each document is a number and a line of the corpus."""
     texts = (json.loads(line)["text"] for line in lines(corpus))
     short = (line for text in texts for line in text.split("\n") if 20 < len(line) < 200)
-    pool = itertools.cycle([json.dumps(line)[1:] for line in itertools.islice(short, 10**7)])
+    pool = itertools.cycle([json.dumps(line)[1:] for line in itertools.islice(short, 10**6)])
     for folder in ("few", "many"):
         (scratch / folder).mkdir()
     for part in range(10):
         with open(scratch / f"many/{part}.jsonl", "w") as out:
-            numbers = range(part * 3_000_000, (part + 1) * 3_000_000)
+            numbers = range(part * 1_000_000, (part + 1) * 1_000_000)
             out.writelines(f'{{"text": "{n} {next(pool)}}}\n' for n in numbers)
     del pool
     shutil.copy(scratch / "many/0.jsonl", scratch / "few")
-    compare({"3 million documents": scratch / "few", "30 million": scratch / "many"}, scratch)
-
-
-def text(corpus: Path, scratch: Path) -> None:
-    """The added text is repeated, which flatters the tokenizer's cache but not the regrouping."""
-    for copy in range(10):
-        shutil.copytree(corpus, scratch / f"ten/{copy}")
-    compare(
-        {"the corpus, regrouped": corpus, "ten copies, regrouped": scratch / "ten"},
-        scratch,
-        *FORCED,
-    )
+    compare({"1 million documents": scratch / "few", "10 million": scratch / "many"}, scratch)
 
 
 def files(corpus: Path, scratch: Path) -> None:
@@ -153,7 +141,7 @@ def driver(corpus: Path, scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (documents, text, files, requests, driver)}
+    parts = {part.__name__: part for part in (documents, files, requests, driver)}
     parser = command_line(__doc__)
     parser.add_argument("--only", choices=parts, action="append")
     arguments = parser.parse_args()

@@ -36,7 +36,7 @@ WORDS = [
     ),
     *("def", "return"),
 ]
-# Small enough that a few hundred documents need many buckets and two passes of each regrouping.
+# Small enough that a few hundred documents need many buckets and two passes of each repartition.
 MANY_BUCKETS = {
     "unit_bytes": 6000,
     "bucket_documents": 30,

@@ -10,7 +10,7 @@ import tokenloom
 
 PUBLIC = dir(tokenloom)
 RETURNED = [
-    "dataset.reader:Stream",
+    "dataset.stream:Stream",
     "dataset.sequences:StoredDocument",
     "dataset.texts:TextDocument",
     "tokenizers.tokenizer:Tokenizer",

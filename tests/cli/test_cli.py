@@ -127,3 +127,28 @@ def test_the_help_of_export_names_every_format():
     formats = {file.stem for file in modules if "(Format):" in file.read_text()}
     assert "bin" in formats
     assert formats <= set(cli("export", "--help").stdout.replace(",", " ").split())
+
+
+@pytest.mark.parametrize(
+    ("command", "older"),
+    [
+        (["show", "out"], "--count"),
+        (["search", "out", "loom"], "--limit"),
+        (["diff", "out", "other"], "--examples"),
+        (["verify", "out", "--sources"], "--sample"),
+    ],
+)
+def test_count_is_one_flag_in_every_command_and_older_names_mean_it_too(corpus, command, older):
+    build("in")
+    build("in/0.jsonl", "other")
+    status = int(command[0] == "diff")
+    said = [cli(*command, *flags, status=status).stdout for flags in (["-n", 1], [older, 1], [])]
+    assert said[0] == said[1] != said[2]
+
+
+@pytest.mark.parametrize("command", [["show", "out"], ["trace", "out", "--row", 0]])
+def test_full_and_brief_mean_the_same_in_show_and_trace(command):
+    text = " ".join(map(str, range(1500)))
+    build(write_jsonl("a.jsonl", [text]), pack={"seq_len": 8192})
+    assert text in cli(*command, "--full").stdout
+    assert text not in cli(*command, "--brief").stdout

@@ -13,7 +13,7 @@ from plain_pipeline import halves
 from support import build_both_ways, counts, stored, write_jsonl
 
 from tokenloom import Document
-from tokenloom.config.job import DedupConfig
+from tokenloom.config.sections import DedupConfig
 from tokenloom.corpus.components import components
 from tokenloom.executors.inline import InlineExecutor
 from tokenloom.executors.repartition import Repartitioner

@@ -51,7 +51,9 @@ def test_it_gives_the_plain_files_dataset_and_provenance(name):
     assert run_record()["parts"]["made"] > 4
     plain = build("plain.jsonl", "plain")
     assert data.digest == plain.digest
-    assert [d.record for d in data["train"].documents] == [d.record for d in plain["train"].documents]
+    assert [d.record for d in data["train"].documents] == [
+        d.record for d in plain["train"].documents
+    ]
     cli("verify", "out", "--sources")
 
 

@@ -6,7 +6,9 @@ The tests of each feature say that its result is right. These say only that it s
 import json
 from pathlib import Path
 
+import crawls
 import pytest
+import xxhash
 from support import ROOT, write_jsonl
 
 import tokenloom
@@ -34,7 +36,8 @@ def page(number):
 def records(numbers):
     for n in numbers:
         messages = [{"role": "user", "content": page(n)}, {"role": "assistant", "content": f"{n}"}]
-        yield {"text": page(n), "n": n, "url": f"http://site{n % 5}.test/", "messages": messages}
+        url = f"http://site{n % 5}.test/"
+        yield {"text": page(n), "n": n, "url": url, "messages": messages, "other": page(n + 500)}
 
 
 def a(**keys):
@@ -108,6 +111,14 @@ JOBS = {
     "block_domains": step("block_domains", domains=["site1.test"]),
     "normalize": step("normalize", form="NFKC"),
     "mask_addresses": step("mask_addresses"),
+    "block_urls": step("block_urls", lists="lists"),
+    "fineweb2": step("fineweb2", configs="configs", language="deu_Latn"),
+    "warc": {"sources": [a(path="a.warc.gz")]},
+    "extract": {"sources": [a(path="a.warc.gz")], "steps": ["extract"]},
+    "exclude": {"exclude": "removed.txt"},
+    "pairs": {
+        "sources": [a(prompt="url", chosen="text", rejected="other")],
+    },
     **{name: step(name) for name in ("gopher_quality", "gopher_repetition", "c4", "fineweb")},
 }
 DIGESTS = json.loads((ROOT / "tests/released/digests.json").read_text())
@@ -118,6 +129,11 @@ def digest_of(name):
         edited = (page(n) + f" Edit {n}." for n in range(40))
         write_jsonl("a.jsonl", records(range(120)))
         write_jsonl("b.jsonl", [*records(range(100, 140)), *edited])
+        crawls.write_warc("a.warc.gz", [crawls.response(crawls.page(page(n))) for n in range(20)])
+        crawls.write_config("deu_Latn", stopwords=["loom", "wool"], line_punct_thr=0.9)
+        Path("lists").mkdir()
+        Path("lists/domains").write_text("site2.test\n")
+        Path("removed.txt").write_text(xxhash.xxh3_128_hexdigest(page(7).encode()) + "\n")
     job = {"tokenizer": "bytes", "sources": [a(), b()], **JOBS[name]}
     return tokenloom.run(job, output=name, engine="inline", quiet=True).digest
 

@@ -12,7 +12,7 @@ from tokenizers import AddedToken, Regex, Tokenizer, models, processors, trainer
 from tokenizers import normalizers as norm
 from tokenizers import pre_tokenizers as pre
 
-from tokenloom.config.job import TokenizerConfig
+from tokenloom.config.sections import TokenizerConfig
 from tokenloom.tokenizers import base, cuts, on_huggingface
 from tokenloom.tokenizers.base import BREAK
 from tokenloom.tokenizers.resolve import resolve

@@ -17,7 +17,7 @@ from gpt2_encoding import gpt2_encoding
 from support import EOS, build, counts, reference, skipped, texts, write_jsonl
 
 from tokenloom import TokenloomError
-from tokenloom.config.job import TokenizerConfig
+from tokenloom.config.sections import TokenizerConfig
 from tokenloom.tokenizers.resolve import resolve
 from tokenloom.tokenizers.tokenizer import DocumentTokenizer
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from support import EOS, build, reference, reference_ids, run_record, texts, write_jsonl
 
 from tokenloom import JobError, TokenloomError
-from tokenloom.config.job import TokenizerConfig
+from tokenloom.config.sections import TokenizerConfig
 from tokenloom.tokenizers import fast
 from tokenloom.tokenizers.resolve import resolve
 from tokenloom.tokenizers.tokenizer import DocumentTokenizer

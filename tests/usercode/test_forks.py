@@ -1,15 +1,25 @@
 """The command forks its workers, unless it has run a user's code."""
 
-import subprocess
 import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 import pytest
-from support import TOKENLOOM, build, cli, job_for, texts, wait_for, write_job, write_jsonl
+from support import (
+    TOKENLOOM,
+    build,
+    cli,
+    foreign_lines,
+    job_for,
+    texts,
+    wait_for,
+    write_job,
+    write_jsonl,
+)
 
 import tokenloom
+from tokenloom.cli.signals import STOPPED
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
 
@@ -20,7 +30,8 @@ def caught_working(**keys):
     write_jsonl("in.jsonl", texts(2000))
     write_job(job_for("in.jsonl", output="out", tuning={"unit_bytes": 2000}, **keys))
     command = [*TOKENLOOM, "run", "job.yaml", "--engine", "local", "--workers", "2"]
-    driver, workers = psutil.Popen(command, stderr=subprocess.DEVNULL), []
+    with open("said", "w") as said:
+        driver, workers = psutil.Popen(command, stderr=said), []
     try:
         wait_for(lambda: any(Path("out").rglob("*.part")))
         workers = [each for each in driver.children() if "-I" not in each.cmdline()]
@@ -50,6 +61,18 @@ def test_forks_do_not_hold_the_lock_and_end_with_the_command():
         driver.kill()
         wait_for(lambda: not any(map(is_alive, workers)))
     assert "already tokenized" in cli("run", "job.yaml").stderr
+
+
+def test_sigterm_to_every_process_as_slurm_sends_it_stops_the_run_in_one_line():
+    with caught_working() as (driver, workers):
+        for each in driver.children():
+            each.terminate()
+        for worker in workers:
+            worker.resume()
+        wait_for(lambda: not any(map(is_alive, workers)))
+        driver.terminate()
+        assert driver.wait(60) == 143
+    assert foreign_lines(Path("said").read_text()) == [STOPPED]
 
 
 def test_a_command_that_has_loaded_a_users_file_is_not_forked():

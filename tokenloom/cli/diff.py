@@ -4,19 +4,17 @@ import json
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Argument
 
 import tokenloom
-from tokenloom.cli.options import AsJson, Workers
+from tokenloom.cli.options import AsJson, Workers, how_many
 from tokenloom.errors import JobError, TokenloomError
 
 
 def diff(
     a: Annotated[str, Argument(metavar="A", help="A dataset's folder or URL.")],
     b: Annotated[str, Argument(metavar="B", help="The one to compare it with.")],
-    examples: Annotated[
-        int, Option("--examples", "-n", min=0, metavar="N", help="Examples of each kind of change.")
-    ] = 2,
+    examples: Annotated[int, how_many("Examples of each kind of change.", "--examples")] = 2,
     as_json: AsJson = False,
     workers: Workers = None,
 ) -> None:

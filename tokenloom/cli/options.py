@@ -50,6 +50,13 @@ def number(help: str, least: int | None = 0) -> Any:
     return Option(min=least, metavar="N", help=help)
 
 
+def how_many(help: str, *older_names: str, least: int = 0) -> Any:
+    """`--count`, which is the one name for a number of things to show or check."""
+    return Option("--count", "-n", *older_names, min=least, metavar="N", help=help)
+
+
+Full = Annotated[bool, Option("--full/--brief", help="Print long texts whole, or shorten them.")]
+
 # The loader's arguments.
 BatchSize = Annotated[int | None, number("The loader's batch size, for each rank.", 1)]
 LoaderSeed = Annotated[int, number("The loader's seed.", None)]

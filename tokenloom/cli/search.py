@@ -28,7 +28,7 @@ def search(
             "or has the field text.",
         ),
     ] = None,
-    limit: Annotated[int, Option(min=0, metavar="N", help="How many matches to list.")] = 20,
+    limit: Annotated[int, o.how_many("How many matches to list.", "--limit")] = 20,
     as_json: o.AsJson = False,
     batch_size: o.BatchSize = None,
     seed: o.LoaderSeed = 0,
@@ -94,7 +94,7 @@ def _count_each(searcher: "Searcher", file: str) -> dict[str, Any]:
 
 def _lines(found: dict[str, Any], text: str) -> Iterator[str]:
     count, matches = found["count"], found["matches"]
-    listed = f", of which the first {len(matches):,} (--limit lists more)" * (len(matches) < count)
+    listed = f", of which the first {len(matches):,} (--count lists more)" * (len(matches) < count)
     yield f"{count:,} match{'es' * (count != 1)}{listed * bool(matches)}"
     for match in matches:
         numbers = {"document": match["document"], "token": match["position"], "row": match["row"]}

@@ -5,20 +5,18 @@ from typing import Annotated
 from typer import Option
 
 import tokenloom
-from tokenloom.cli.options import Out, StreamName
+from tokenloom.cli.options import Full, Out, StreamName, how_many
 from tokenloom.terminal import inert
 
 
 def show(
     out: Out,
     stream: StreamName = None,
-    count: Annotated[
-        int, Option("--count", "-n", min=1, metavar="N", help="How many samples.")
-    ] = 3,
+    count: Annotated[int, how_many("How many samples.", least=1)] = 3,
     start: Annotated[
         int, Option(min=0, metavar="N", help="The first row or document to show.")
     ] = 0,
-    full: Annotated[bool, Option("--full", help="Do not shorten long texts.")] = False,
+    full: Full = False,
     dropped: Annotated[
         str | None,
         Option(metavar="REASON", help="Show what a reason or a step dropped. `info` lists them."),

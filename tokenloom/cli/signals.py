@@ -43,7 +43,9 @@ def stop_on_signals() -> None:
     reading, watchdog = os.pipe()
     command = [sys.executable, "-I", "-S", "-c", _WATCHDOG]
     as_input = [(os.POSIX_SPAWN_DUP2, reading, 0)]
-    os.posix_spawn(sys.executable, command, os.environ, file_actions=as_input, setpgroup=0)
+    # It blocks the signals, since a scheduler such as Slurm sends them to every process of a job.
+    options: dict[str, Any] = {"file_actions": as_input, "setpgroup": 0, "setsigmask": _SIGNALS}
+    os.posix_spawn(sys.executable, command, os.environ, **options)
     os.close(reading)
     os.set_blocking(watchdog, False)
     signal.set_wakeup_fd(watchdog, warn_on_full_buffer=False)

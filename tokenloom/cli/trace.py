@@ -40,7 +40,7 @@ def trace(
             "[default: train, or the first]",
         ),
     ] = None,
-    brief: Annotated[bool, Option("--brief", help="Shorten long texts.")] = False,
+    full: o.Full = True,
 ) -> None:
     """Print the documents at a row, a token or a training step, and where they came from.
 
@@ -75,7 +75,7 @@ def trace(
         raise JobError("--stream: rows and tokens are counted within one stream. Name one.")
     name = "" if is_several else data.stream(stream).name
     if token is not None:
-        return _print(_token(View(data, data[name], not brief), token))
+        return _print(_token(View(data, data[name], full), token))
     if data.manifest.get("pairs"):
         raise JobError(
             f"{data.path} holds preference pairs, so it has no rows or steps to trace. Pass --token, "
@@ -96,7 +96,7 @@ def trace(
             for place in zip(*streams.located(schedule.rows(step, each_rank)), strict=True)
         ]
     opened = {
-        name: (Windows(data[name], seq_len), View(data, data[name], not brief))
+        name: (Windows(data[name], seq_len), View(data, data[name], full))
         for name in dict.fromkeys(name for _, name, _ in rows)
     }
     for heading, name, number in rows:

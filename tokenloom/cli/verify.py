@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 import tokenloom
-from tokenloom.cli.options import Out, Workers
+from tokenloom.cli.options import Out, Workers, how_many
 from tokenloom.errors import JobError, TokenloomError
 from tokenloom.terminal import inert, one_line, plural, size
 
@@ -33,10 +33,13 @@ def verify(
         ),
     ] = False,
     sample: Annotated[
-        int | None, Option(min=1, metavar="N", help=f"How many documents. [default: {_SAMPLE}]")
+        int | None, how_many(f"How many documents. [default: {_SAMPLE}]", "--sample", least=1)
     ] = None,
     everything: Annotated[bool, Option("--all", help="Every document, not a sample.")] = False,
-    seed: Annotated[int | None, Option(min=0, metavar="N", help="Chooses another sample.")] = None,
+    seed: Annotated[
+        int | None,
+        Option("--sample-seed", "--seed", min=0, metavar="N", help="Chooses another sample."),
+    ] = None,
     run_code: Annotated[
         Copy | None,
         Option(
@@ -58,11 +61,11 @@ def verify(
     if not sources:
         if everything or run_code or settings or workers or (sample, seed) != (None, None):
             raise JobError(
-                "--sample, --all, --seed, --run-code, --set and --workers go with --sources."
+                "--count, --all, --sample-seed, --run-code, --set and --workers go with --sources."
             )
         return _check_files(out)
     if everything and sample:
-        raise JobError("Give --sample or --all, not both.")
+        raise JobError("Give --count or --all, not both.")
 
     from tokenloom.dataset.export_record import read_record
     from tokenloom.progress import Reporter

@@ -14,7 +14,8 @@ from typing import Any
 from tokenloom.dataset.manifest import SKIPPED
 from tokenloom.dataset.mask_runs import mask_array, mask_runs
 from tokenloom.dataset.notes import entry_noun
-from tokenloom.dataset.reader import Dataset, Stream
+from tokenloom.dataset.reader import Dataset
+from tokenloom.dataset.stream import Stream
 from tokenloom.dataset.texts import TextDocument
 from tokenloom.errors import JobError, suggest
 from tokenloom.terminal import one_line, plural, size

@@ -1,4 +1,4 @@
-"""The models of a job and its top-level sections. `docs/job.md` is the manual."""
+"""The model of a job, and the rules between its keys. `docs/job.md` is the manual."""
 
 from functools import partial
 from typing import Annotated, Any, Literal, Self
@@ -13,15 +13,21 @@ from pydantic import (
 from tokenloom.config.amounts import Measure, parse_amount
 from tokenloom.config.pack import PackConfig
 from tokenloom.config.phases import PhaseConfig, check_phases
-from tokenloom.config.source import Amount, FormatConfig, SourceConfig, StepConfig
+from tokenloom.config.sections import (
+    BenchmarkConfig,
+    DedupConfig,
+    ExpectConfig,
+    ExportConfig,
+    OnErrorConfig,
+    TokenizerConfig,
+    TuningConfig,
+)
+from tokenloom.config.source import Amount, SourceConfig, StepConfig
 from tokenloom.config.values import (
     Config,
     Count,
-    Name,
     Path,
     Split,
-    Token,
-    gather,
     listed,
     listed_or_none,
     shorthand,
@@ -31,149 +37,6 @@ Layout = Literal["merged", "per_source"]
 CUTTING = ("dedup_lines", "dedup_spans")
 FINDING_COPIES = ("dedup", *CUTTING)
 """The built-in steps that look at a reference."""
-
-
-class TokenizerConfig(Config):
-    """The `tokenizer` section: which tokenizer to use, and its special tokens."""
-
-    name: Path
-    """A Hugging Face name or folder, a tokenizer.json, tiktoken:NAME or bytes."""
-    revision: str | None = None
-    """A branch, tag or commit on the Hub."""
-    bos: Token = None
-    """Begins each document: a token, an id or false. By default, what the tokenizer adds."""
-    eos: Token = None
-    """Ends each document: a token, an id or false. By default, the tokenizer's EOS."""
-    pad: Token = None
-    """The padding token, or its id. By default EOS."""
-    special: Literal["text", "parse"] = "text"
-    """With parse, a special token's string in a document becomes that token."""
-    backend: Literal["auto", "fast", "reference"] = "auto"
-    """Which implementation encodes. reference avoids the fast path, and fast requires it."""
-
-
-class OnErrorConfig(Config):
-    """The `on_error` section: what to do with records that cannot be processed."""
-
-    kind: Literal["fail", "skip"] = "fail"
-    """Whether a bad record stops the run, or is counted and listed."""
-    max_share: Annotated[float, Field(ge=0, le=1)] = 0.5
-    """The run still fails if more than this share of a file or a source is bad."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _max_share_implies_skip(cls, raw: Any) -> Any:
-        return {"kind": "skip", **raw} if isinstance(raw, dict) and "max_share" in raw else raw
-
-
-class DedupConfig(Config):
-    """The `dedup` section: how duplicates are found, and which copy is kept."""
-
-    kind: Literal["none", "exact", "near"] = "exact"
-    """exact drops equal texts, and near drops similar ones too."""
-    scope: Literal["all", "source"] = "all"
-    """With source, documents match only within their source, or with a reference."""
-    priority: list[str] = []
-    """Names of sources, whose copies are preferred in this order."""
-    threshold: Annotated[float, Field(ge=0.2, le=0.99)] = 0.75
-    """The Jaccard similarity from which texts are near-duplicates."""
-    shingle: Annotated[int, Field(ge=1, le=100)] = 5
-    """The number of words in each n-gram that texts are compared by."""
-    verify: bool = False
-    """Whether two texts that MinHash matches are compared, and merged only if they reach the threshold."""
-    prefer: Annotated[str, Field(min_length=1)] | None = None
-    """A column. The copy with the highest value in it is kept, such as the newest or the best scored."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _threshold_implies_near(cls, raw: Any) -> Any:
-        is_near = isinstance(raw, dict) and (
-            {"threshold", "shingle"} & raw.keys() or raw.get("verify")
-        )
-        return {"kind": "near", **raw} if is_near else raw
-
-    @model_validator(mode="after")
-    def _threshold_only_if_near(self) -> Self:
-        if self.kind == "exact" and (self.threshold, self.shingle, self.verify) != (0.75, 5, False):
-            raise ValueError('threshold, shingle and verify are for the kind "near"')
-        return self
-
-    @property
-    def banding(self) -> tuple[int, int]:
-        """The LSH bands and rows per band, out of 112 MinHash values.
-
-        This is the strictest shape that finds 3 in 4 pairs whose similarity is the threshold.
-        """
-        shapes = [(112 // rows, rows) for rows in range(112, 0, -1)]
-        return next((b, r) for b, r in shapes if 1 - (1 - self.threshold**r) ** b >= 0.75)
-
-
-class BenchmarkConfig(Config):
-    """An entry of `decontaminate`: a benchmark, and how its text is matched."""
-
-    path: Annotated[list[Path], BeforeValidator(listed), Field(min_length=1)]
-    """A file, folder, glob or fsspec URL, or a list of them."""
-    name: Name | None = None
-    """The benchmark's name in the counts."""
-    text: Annotated[str, Field(min_length=1)] = "text"
-    """The field that holds the text, a nested one (meta.body), or a template of several."""
-    format: Annotated[FormatConfig, BeforeValidator(shorthand("kind"))] = FormatConfig()
-    """How to read the files, if their names do not say."""
-    config: str | None = None
-    """The configuration of a dataset on the Hugging Face Hub."""
-    hub_split: str | None = None
-    """The split to read of a dataset on the Hub, or of one saved to disk."""
-    storage_options: dict[str, Any] = Field({}, repr=False)
-    """fsspec's options for the store, such as an endpoint or credentials. Never recorded."""
-    mode: Literal["drop", "report"] = "drop"
-    """Whether a document that holds an item is dropped, or only reported."""
-    words: Annotated[int, Field(ge=1, le=1000)] = 13
-    """The n-gram length: how many consecutive words make a match."""
-    min_words: Annotated[int, Field(ge=1)] = 6
-    """An item with fewer words is not looked for."""
-    max_items: Count | None = None
-    """An n-gram that occurs in more items than this is not looked for."""
-    ignore: Annotated[list[str], BeforeValidator(listed)] = []
-    """Boilerplate that is not to count as a match."""
-
-
-class ExportConfig(Config):
-    """An entry of `export`: a format, with its options beside it or under `options`."""
-
-    format: Any
-    """bin, npy, text, llmc, megatron, litgpt, litdata, nanotron, parquet, mindrecord, mds, olmo,
-    documents, or file.py:Name."""
-    options: dict[str, Any] = {}
-    """The format's options. They may also be written beside format."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _gather_options(cls, raw: Any) -> Any:
-        return gather(raw, cls.model_fields, "options")
-
-
-class ExpectConfig(Config):
-    """The `expect` section: checks on the finished dataset."""
-
-    digest: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None
-    """The required digest. If the result has another, the run fails and commits nothing."""
-
-
-class TuningConfig(Config):
-    """The `tuning` section: task and block sizes. None changes a byte of the result."""
-
-    unit_bytes: Count | None = None
-    """The bytes of input that one task reads."""
-    block_bytes: Count = 2**21
-    """The bytes of input that steps see at a time."""
-    bucket_documents: Count = 2**20
-    """The number of documents that one task orders."""
-    group_bytes: Count = 2**28
-    """The bytes that a repartition task reads. It needs about twice that in memory."""
-    gather_bytes: Annotated[int, Field(ge=0)] = 2**32
-    """Local parts up to this total size are gathered without a repartition."""
-    fan_out: Annotated[int, Field(ge=2, le=256)] = 256
-    """The most partitions that one repartition pass writes."""
 
 
 class Job(Config):

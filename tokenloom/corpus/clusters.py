@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokenloom.arrays import table_of, to_lists, with_columns
-from tokenloom.config.job import DedupConfig
+from tokenloom.config.sections import DedupConfig
 from tokenloom.corpus.catalog import StoredChunk
 from tokenloom.corpus.components import components
 from tokenloom.corpus.similar import BAND, SKETCH, SKETCH_SIZE, scoped_bands, verified_links

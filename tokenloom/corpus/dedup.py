@@ -13,7 +13,8 @@ import numpy as np
 import pyarrow as pa
 
 from tokenloom.arrays import Array, Ints, rows_of, to_arrow, with_columns
-from tokenloom.config.job import DedupConfig, Job
+from tokenloom.config.job import Job
+from tokenloom.config.sections import DedupConfig
 from tokenloom.corpus.clusters import MinHash, cluster_key, with_clusters
 from tokenloom.corpus.groups import group_firsts, group_sizes, map_sorted
 from tokenloom.corpus.losses import MATCH, Losses, count_losses

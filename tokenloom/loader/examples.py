@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tokenloom.dataset.reader import Stream
+from tokenloom.dataset.stream import Stream
 from tokenloom.loader.batch import as_tensors, torch
 from tokenloom.loader.flat import flattened
 from tokenloom.loader.windows import Windows

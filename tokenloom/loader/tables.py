@@ -13,8 +13,8 @@ import pyarrow as pa
 from tokenloom.arrays import Array, Ints, covered, offsets_of, to_arrow, to_numpy
 from tokenloom.dataset.manifest import IGNORED
 from tokenloom.dataset.pairs import pair_table
-from tokenloom.dataset.reader import Stream
 from tokenloom.dataset.shards import Shards
+from tokenloom.dataset.stream import Stream
 from tokenloom.document import LOSS_MASK
 from tokenloom.hashing import canonical_json
 from tokenloom.loader.windows import Windows

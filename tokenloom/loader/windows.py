@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tokenloom.arrays import Ints
 from tokenloom.dataset.manifest import IGNORED
-from tokenloom.dataset.reader import Stream
+from tokenloom.dataset.stream import Stream
 from tokenloom.document import LOSS_MASK
 from tokenloom.errors import JobError
 from tokenloom.loader.order import Order

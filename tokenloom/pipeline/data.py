@@ -9,7 +9,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from tokenloom.config.job import Job, TuningConfig
+from tokenloom.config.job import Job
+from tokenloom.config.sections import TuningConfig
 from tokenloom.errors import JobError, TokenloomError
 from tokenloom.executors.repartition import batches
 from tokenloom.pipeline.plan import DATA_FOLDER

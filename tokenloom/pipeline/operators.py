@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tokenloom.config.job import CUTTING, DedupConfig, Job
+from tokenloom.config.job import CUTTING, Job
+from tokenloom.config.sections import DedupConfig
 from tokenloom.config.source import SourceConfig, StepConfig
 from tokenloom.config.values import Config
 from tokenloom.corpus.base import CorpusStep

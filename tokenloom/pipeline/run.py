@@ -4,8 +4,8 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from tokenloom.config.job import ExportConfig
 from tokenloom.config.load import JobLike, load_job
+from tokenloom.config.sections import ExportConfig
 from tokenloom.dataset.reader import Dataset, open_dataset
 from tokenloom.executors.choose import EngineChoice
 from tokenloom.executors.shared import Engines

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, field, replace
 
-from tokenloom.config.job import TuningConfig
+from tokenloom.config.sections import TuningConfig
 from tokenloom.config.source import SourceConfig
 from tokenloom.readers.base import Request, Span
 from tokenloom.readers.compressed import cut_by_records, is_worth_sharing

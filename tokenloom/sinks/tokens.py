@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from tokenloom.arrays import Ints
-from tokenloom.config.job import TokenizerConfig
 from tokenloom.config.pack import PackConfig
+from tokenloom.config.sections import TokenizerConfig
 from tokenloom.config.source import SourceConfig
 from tokenloom.corpus.catalog import StoredChunk, StoredPart
 from tokenloom.corpus.tables import Corpus, TableStep

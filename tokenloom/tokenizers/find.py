@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from tokenloom.config.job import TokenizerConfig
+from tokenloom.config.sections import TokenizerConfig
 from tokenloom.errors import JobError, suggest
 from tokenloom.storage.hub import ask, remedy
 from tokenloom.tokenizers.added import LEGACY

@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 from typing import Any
 
-from tokenloom.config.job import TokenizerConfig
+from tokenloom.config.sections import TokenizerConfig
 from tokenloom.config.values import Token
 from tokenloom.errors import JobError
 from tokenloom.terminal import some

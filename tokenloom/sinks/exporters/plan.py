@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from tokenloom.config.job import ExportConfig
+from tokenloom.config.sections import ExportConfig
 from tokenloom.dataset.manifest import ArrayEntry, shard_files
 from tokenloom.dataset.reader import Dataset
 from tokenloom.errors import JobError, TokenloomError, suggest

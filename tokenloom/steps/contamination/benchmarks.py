@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from tokenloom.config.job import BenchmarkConfig, TuningConfig
+from tokenloom.config.sections import BenchmarkConfig, TuningConfig
 from tokenloom.config.source import SourceConfig
 from tokenloom.errors import JobError
 from tokenloom.hashing import fingerprint

@@ -18,7 +18,7 @@ from tokenloom.arrays import (
     to_numpy,
     with_columns,
 )
-from tokenloom.config.job import BenchmarkConfig
+from tokenloom.config.sections import BenchmarkConfig
 from tokenloom.errors import JobError
 from tokenloom.hashing import Hashes
 from tokenloom.kernels.folding import fold

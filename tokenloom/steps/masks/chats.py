@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from tokenloom.config.job import TokenizerConfig
+from tokenloom.config.sections import TokenizerConfig
 from tokenloom.config.source import SourceConfig
 from tokenloom.errors import JobError, TokenloomError
 from tokenloom.hashing import fingerprint

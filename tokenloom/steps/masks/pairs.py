@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from tokenloom.arrays import Array, offsets_of, to_lists
-from tokenloom.config.job import TokenizerConfig
 from tokenloom.config.pack import PackConfig
+from tokenloom.config.sections import TokenizerConfig
 from tokenloom.config.source import SourceConfig
 from tokenloom.document import PAIR_PART
 from tokenloom.errors import JobError

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenloom.arrays import firsts_of, rows_of, sorted_by, table_of, to_numpy
-from tokenloom.config.job import TuningConfig
+from tokenloom.config.sections import TuningConfig
 from tokenloom.config.source import SourceConfig
 from tokenloom.errors import TokenloomError
 from tokenloom.hashing import mix

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from tokenloom.arrays import Array, Ints, with_columns
 from tokenloom.config.amounts import MEASURES
-from tokenloom.config.job import OnErrorConfig
+from tokenloom.config.sections import OnErrorConfig
 from tokenloom.corpus.catalog import StoredPart, make_catalog, splits_of
 from tokenloom.corpus.ranking import STANDS_FOR
 from tokenloom.corpus.references import DropReferences

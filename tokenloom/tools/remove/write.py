@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from tokenloom.arrays import to_numpy
-from tokenloom.config.job import ExportConfig
+from tokenloom.config.sections import ExportConfig
 from tokenloom.dataset import manifest as format
 from tokenloom.dataset.card import card
 from tokenloom.dataset.lines import json_lines

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tokenloom.dataset.mask_runs import mask_array, mask_runs
-from tokenloom.dataset.reader import Dataset, Stream
+from tokenloom.dataset.reader import Dataset
+from tokenloom.dataset.stream import Stream
 
 _MAPPED_ROWS, _MAPPED_DOCUMENTS, _MAPPED_RUNS = 16, 1000, 100
 _DECODED_ROWS, _DECODED_DOCUMENTS, _DECODED_RUNS = 2, 4, 12

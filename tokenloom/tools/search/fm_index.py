@@ -60,18 +60,20 @@ def pages_of(text: Array, starts: Ints, identity: str) -> Iterator[bytes]:
             [before.astype("<u4").view(np.uint8), np.packbits(is_marked, 1, "little"), letters]
         )
 
-    def sealed(bodies: Array) -> bytes:
+    def checksummed(bodies: Array) -> bytes:
         return b"".join(b + xxhash.xxh3_64_digest(b, next(numbers)) for b in map(bytes, bodies))
 
     numbers = itertools.count()
     for first in range(0, len(text) + 1, chunk):
-        yield sealed(rank_pages(first))
+        yield checksummed(rank_pages(first))
     stored = np.concatenate([*samples, starts], dtype="<u4", casting="unsafe")
-    yield sealed(np.pad(stored, (0, -len(stored) % _NUMBERS)).view(np.uint8).reshape(-1, _BODY))
+    yield checksummed(
+        np.pad(stored, (0, -len(stored) % _NUMBERS)).view(np.uint8).reshape(-1, _BODY)
+    )
     header = _HEADER.pack(
         identity.encode(), len(text), totals[256], len(starts), *offsets_of(totals[:255])
     )
-    yield sealed(np.frombuffer(header.ljust(_BODY, b"\0"), np.uint8)[None])
+    yield checksummed(np.frombuffer(header.ljust(_BODY, b"\0"), np.uint8)[None])
 
 
 class FmIndex:

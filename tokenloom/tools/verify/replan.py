@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from tokenloom.config.describe import jsonable
-from tokenloom.config.job import FINDING_COPIES, DedupConfig, Job
+from tokenloom.config.job import FINDING_COPIES, Job
 from tokenloom.config.load import load_job
+from tokenloom.config.sections import DedupConfig
 from tokenloom.dataset.reader import Dataset
 from tokenloom.errors import JobError, TokenloomError, suggest
 from tokenloom.pipeline.plan import Plan
