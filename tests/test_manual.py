@@ -1,5 +1,6 @@
 """The README and docs/ against the product: their links, commands, jobs and examples."""
 
+import os
 import re
 import shlex
 import shutil
@@ -40,9 +41,9 @@ def test_every_link_leads_somewhere(page):
         assert not anchor or anchor in anchors(target)
 
 
-def test_the_readme_leads_to_every_page():
-    readme = PAGES[0].read_text("utf-8")
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+def test_the_manuals_index_leads_to_every_page():
+    index = (ROOT / "docs/README.md").read_text("utf-8")
+    assert [page.name for page in PAGES if f"({page.name})" not in index] == ["README.md"] * 2
 
 
 @each_page
@@ -99,3 +100,20 @@ def test_the_job_and_the_program_in_the_manual_run_as_written(own_text):
     assert Path("out/web/export/bin/train.bin").exists()
     exec(blocks(ROOT / "docs/python.md", "python")[0], names := {})
     assert names["document"].file == "corpus/a.jsonl"
+
+
+def test_the_tutorial_runs_as_written():
+    page = ROOT / "docs/tutorial.md"
+    (write_input, score, read), said = blocks(page, "python"), []
+    for number, arguments in enumerate(commands(page)):
+        said.append(cli(*arguments))
+        if not number:
+            os.chdir("my-data")
+            exec(write_input, {})
+            Path("score.py").write_text(score)
+            Path("code.yaml").write_text(blocks(page, "yaml")[0])
+    assert "YARN" in said[3].stdout
+    assert re.search(r"commented: (\d+) of \1 documents from the cache", said[7].stderr)
+    assert "modules.jsonl" in said[-1].stdout
+    exec(read, names := {})
+    assert len(names["train"].rows) > 100

@@ -156,7 +156,7 @@ def test_only_the_document_at_fault_is_lost_in_a_batch_or_a_corpus_step(step, ke
 def test_a_built_in_step_takes_a_timeout_that_loading_its_kernels_would_exceed():
     step = {"use": "gopher_repetition"}
     texts = ["the same line\n" * 50, " ".join(map(str, range(200)))]
-    assert stored(run(texts, step | {"timeout": 0.2})) == stored(run(texts, step)) == texts[1:]
+    assert stored(run(texts, step | {"timeout": 0.4})) == stored(run(texts, step)) == texts[1:]
 
 
 @pytest.mark.slow

@@ -3,7 +3,6 @@
 Nothing else can end a call that is stuck in compiled code, or that catches every exception.
 """
 
-import builtins
 import gc
 import os
 import pickle
@@ -152,7 +151,9 @@ class _Clock:
     def __init__(self, channel: Connection) -> None:
         self._channel, self._owner = channel, (os.getpid(), threading.get_ident())
         self._pauses, self._watches_numba = 1, False
-        self._import, builtins.__import__ = builtins.__import__, self._paused_import
+        # Every way to import a module that is not yet loaded ends in this function.
+        machinery: Any = sys.modules["_frozen_importlib"]
+        self._import, machinery._find_and_load = machinery._find_and_load, self._paused_import
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -169,12 +170,12 @@ class _Clock:
             if bool(self._pauses) != was_paused:
                 self._channel.send((_RESUME if was_paused else _PAUSE, None))
 
-    def _paused_import(self, name: str, *arguments: Any, **keys: Any) -> Any:
-        if self._pauses or name in sys.modules:
-            return self._import(name, *arguments, **keys)
+    def _paused_import(self, name: str, *arguments: Any) -> Any:
+        if self._pauses:
+            return self._import(name, *arguments)
         self._pause(1)
         try:
-            return self._import(name, *arguments, **keys)
+            return self._import(name, *arguments)
         finally:
             self._watch_numba()
             self._pause(-1)
