@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 from tokenloom.arrays import Array, Ints
 from tokenloom.kernels.compile import inner, kernel
 
-_WIDTH = 64
+_WIDTH, _DEEPEST = 64, 100
 _QUOTE, _BACKSLASH, _COLON, _NEWLINE, _SPACE, _U = b'"\\:\n u'
 _ESCAPES = np.zeros(256, np.uint8)
 _ESCAPES[list(b'"\\/bfnrt')] = list(b'"\\/\b\f\n\r\t')
@@ -29,7 +29,7 @@ def lift(lines: bytes, count: int, key: bytes) -> tuple[Array, Ints, Array] | No
 
     `lines` are `count` lines, each ended by a newline. The strings are not validated as UTF-8.
     Returns None if any line is unusual: it has no such string or two, a bad escape, a lone
-    surrogate, or an escape in a key.
+    surrogate, an escape in a key, or very deep nesting.
     """
     data = np.frombuffer(lines, np.uint8)
     strings, rest = np.empty(len(data), np.uint8), np.empty(len(data), np.uint8)
@@ -82,7 +82,8 @@ def _lift(data: Array, key: Array, strings: Array, offsets: Ints, rest: Array) -
         elif byte > _SPACE:
             if is_next:
                 return -1
-            depth += _NESTING[byte]
+            if (depth := depth + _NESTING[byte]) > _DEEPEST:
+                return -1
     return size if line + 1 == len(offsets) else -1
 
 

@@ -10,8 +10,8 @@ from typing import Any
 import pyarrow as pa
 
 DEEPEST = 1000
-"""The nesting limit of a record. It is at least what a parser reaches under Python's default
-recursion limit, so whether a record is accepted never depends on the depth of the stack."""
+"""The nesting limit of a record. Whether one is accepted depends on this alone, never on the depth
+of the stack or on the version of Python."""
 SURROGATE = re.compile("[\ud800-\udfff]")
 
 

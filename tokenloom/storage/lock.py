@@ -42,7 +42,9 @@ def _flock(folder: Location) -> Iterator[Confirm]:
         os.makedirs(folder.url, exist_ok=True)
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
     except OSError as error:
-        if error.filename == path and isinstance(error, FileNotFoundError):
+        is_gone = error.filename == path and isinstance(error, FileNotFoundError)
+        is_in_the_way = os.path.lexists(error.filename) and not os.path.isdir(error.filename)
+        if is_gone or (isinstance(error, FileExistsError) and not is_in_the_way):
             raise _busy(folder) from None  # The last holder has just removed the folder.
         raise TokenloomError(f"{folder}: cannot write here: {error.strerror}.") from None
 

@@ -52,11 +52,17 @@ def parse(items: list[bytes], first: int, request: Request, noun: str) -> Record
     names = request.wanted
     row_type, decoder = _decoder(names, request.text)
     decode = decoder.decode if decoder else _always_fail
+    text_of = attrgetter(f"c{names.index(request.text)}") if request.text else lambda row: ""
     rows: list[Any] = []
     blank, bad, repaired = [], {}, []
     for number, item in enumerate(items):
         try:
-            rows.append(decode(item))
+            row = decode(item)
+            # From Python 3.12, the decoder itself goes deeper than the limit. Text is not nesting.
+            is_long = len(item) > 2 * DEEPEST and len(item) - len(text_of(row)) > 2 * DEEPEST
+            if is_long and _is_too_deep(item):
+                raise RecursionError
+            rows.append(row)
         except (ValueError, RecursionError):
             if noun == "line" and not item.strip():
                 blank.append(number)
@@ -109,9 +115,13 @@ def _always_fail(item: bytes) -> Any:
     raise ValueError
 
 
+def _is_too_deep(item: bytes) -> bool:
+    return item.count(b"[") + item.count(b"{") > DEEPEST and is_deeper_than(item, DEEPEST)
+
+
 def _parse_leniently(item: bytes, text: str | None) -> dict[str, Any] | Bad:
     """Parse with Python's `json`, which allows NaN and lone surrogates, or say what is wrong."""
-    if item.count(b"[") + item.count(b"{") > DEEPEST and is_deeper_than(item, DEEPEST):
+    if _is_too_deep(item):
         return Bad.of(f"the record is nested deeper than the limit of {DEEPEST:,}", item)
     try:
         # Files joined by `cat` have their byte order marks in the middle.
