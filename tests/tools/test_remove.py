@@ -16,7 +16,7 @@ import tokenloom
 from tokenloom import JobError
 from tokenloom.cli.remove import remove
 from tokenloom.dataset.verify import problems
-from tokenloom.tools.fate import fate_of
+from tokenloom.tools.trace import trace_record
 
 SECRET = "Zebulon Quixote"
 LONG = f"{SECRET} lives at " + "a long street " * 40
@@ -126,7 +126,7 @@ def test_the_other_commands_understand_the_result(layout):
     assert "  0 moved within a stream" in said
     assert "main, in.jsonl" in cli("show", "new", "--count", 999).stdout
     cli("report", "new")
-    assert fate_of(tokenloom.open("new"), "in.jsonl", 41)["reason"] == "removed"
+    assert trace_record(tokenloom.open("new"), "in.jsonl", 41)["reason"] == "removed"
 
 
 def test_untouched_shards_are_linked_and_a_second_removal_adds_to_the_first():

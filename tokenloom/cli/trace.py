@@ -59,10 +59,10 @@ def trace(
         )
     data = tokenloom.open(out)
     if file is not None and record is not None:
-        from tokenloom.tools.fate import fate_of, lines_of
+        from tokenloom.tools.trace import lines_of, trace_record
 
-        fate = fate_of(data, file, record)
-        return print(json.dumps(fate, indent=2) if as_json else "\n".join(lines_of(fate)))
+        traced = trace_record(data, file, record)
+        return print(json.dumps(traced, indent=2) if as_json else "\n".join(lines_of(traced)))
     if as_json:
         raise JobError("--json goes with --file and --record.")
     if not data.manifest["tokenizer"]:

@@ -114,8 +114,8 @@ def _apply(table: pa.Table, step: _Step, to: Location) -> tuple[Segment, int, bo
 
 def _links(edges: Segment, both_ways: bool) -> pa.Table:
     table = edges.read()
-    ways = [["key", "node"], ["node", "key"]][: 1 + both_ways]
-    return pa.concat_tables(table.rename_columns(way).select(ways[0]) for way in ways)
+    orders = [["key", "node"], ["node", "key"]][: 1 + both_ways]
+    return pa.concat_tables(table.rename_columns(names).select(orders[0]) for names in orders)
 
 
 def _finish(edges: list[Segment], to: Location) -> Segment:

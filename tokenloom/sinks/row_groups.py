@@ -18,7 +18,7 @@ ROW_GROUP_BYTES = 2**25
 """Changing it changes the bytes of large tables, though no digest."""
 _PIECE_BYTES = 128
 """About what a piece takes in memory without its kept columns."""
-_MARKS_PER_ROW_GROUP = 512
+_QUANTILES_PER_GROUP = 512
 
 
 def kept_bytes(pieces: pa.Table) -> Ints:
@@ -52,17 +52,19 @@ def by_position(tables: Iterable[pa.Table], scratch: Location) -> Iterator[pa.Ta
     """
     with local_folder(scratch) as folder:
         runs: list[pa.Table | Segment] = []
-        marks, total = [], 0
+        quantiles, total = [], 0
         for table in map(_sorted, tables):
             offsets = _offsets(table)
             # Positions that are an equal number of bytes apart show where to cut the merged order.
-            steps = np.arange(0, offsets[-1], ROW_GROUP_BYTES / _MARKS_PER_ROW_GROUP)
-            marks.append(to_numpy(table["position"])[np.searchsorted(offsets, steps, "right") - 1])
+            steps = np.arange(0, offsets[-1], ROW_GROUP_BYTES / _QUANTILES_PER_GROUP)
+            quantiles.append(
+                to_numpy(table["position"])[np.searchsorted(offsets, steps, "right") - 1]
+            )
             total += offsets[-1]
             fits = total <= 2 * ROW_GROUP_BYTES
             runs.append(table if fits else store(folder / str(len(runs)), table))
             del table  # Before the next one is read.
-        cuts = np.unique(np.sort(np.concatenate(marks))[::_MARKS_PER_ROW_GROUP]).tolist()
+        cuts = np.unique(np.sort(np.concatenate(quantiles))[::_QUANTILES_PER_GROUP]).tolist()
         for bounds in itertools.pairwise([*cuts, 2**63 - 1]):
             yield _sorted(pa.concat_tables([_between(run, bounds) for run in runs]))
 

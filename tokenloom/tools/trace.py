@@ -22,7 +22,7 @@ _OF_LIST = (*_PLACE, "reason", *(f"matched_{n}" for n in _PLACE))
 Row = dict[str, Any]
 
 
-def fate_of(data: Dataset, file: str, record: int) -> dict[str, Any]:
+def trace_record(data: Dataset, file: str, record: int) -> dict[str, Any]:
     """What `trace --json` prints. It reads three columns of every table."""
     manifest = data.manifest
     shards = {
@@ -144,16 +144,16 @@ def _drop(row: Row) -> Row:
     )
 
 
-def lines_of(fate: dict[str, Any]) -> Iterator[str]:
-    """The result of `fate_of`, for a terminal."""
-    heading = f"{fate['file']}, record {fate['record']}"
-    if not fate["known"]:
+def lines_of(traced: dict[str, Any]) -> Iterator[str]:
+    """The result of `trace_record`, for a terminal."""
+    heading = f"{traced['file']}, record {traced['record']}"
+    if not traced["known"]:
         yield one_line(f"{heading} is not in the dataset.")
         yield "The release that made it did not list what it dropped. So it is not known why, nor whether"
         yield "there is such a record. Run the job again to find out."
         return
-    yield one_line(f"{heading} was {'kept' if fate['kept'] else 'dropped'}.")
-    for each in fate["documents"]:
+    yield one_line(f"{heading} was {'kept' if traced['kept'] else 'dropped'}.")
+    for each in traced["documents"]:
         place = f"{each['stream']}, document {each['document']:,}"
         if each["position"] is not None:
             place += f", {plural(each['length'], 'token')} from token {each['position']:,}"
@@ -162,7 +162,7 @@ def lines_of(fate: dict[str, Any]) -> Iterator[str]:
         yield one_line(
             f"  {each['source']}: {place}" + f", epoch {each['epoch']}" * bool(each["epoch"])
         )
-    for each in fate["dropped"]:
+    for each in traced["dropped"]:
         matched = each.get("matched")
         copy = (
             matched

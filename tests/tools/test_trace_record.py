@@ -8,7 +8,7 @@ from support import build, build_both_ways, cli, source, write_jsonl
 
 import tokenloom
 from tokenloom import JobError
-from tokenloom.tools.fate import fate_of
+from tokenloom.tools.trace import trace_record
 
 
 def halves(text):
@@ -26,27 +26,32 @@ def test_every_record_has_its_documents_or_its_reason(tokenizer):
     data = build_both_ways(
         [own], dedup="exact", on_error="skip", keep_dropped=False, tokenizer=tokenizer
     )
-    fates = [fate_of(data, "main.jsonl", n) for n in range(101)]
-    assert [(len(f["documents"]), f["reason"]) for f in fates] == [
+    traces = [trace_record(data, "main.jsonl", n) for n in range(101)]
+    assert [(len(f["documents"]), f["reason"]) for f in traces] == [
         *[(1, None), (0, "length.too_few_chars"), (1, None), (2, None), (0, "empty")],
         *[(1, None), (0, "length.too_few_chars"), (0, "duplicate"), (2, None), (0, "empty")] * 19,
         (0, "bad_record"),
     ]
-    assert fates[7]["matched"] == {"source": "main", "file": "main.jsonl", "record": 2}
-    assert [data["train"].documents[d["document"]].record for d in fates[98]["documents"]] == [
+    assert traces[7]["matched"] == {"source": "main", "file": "main.jsonl", "record": 2}
+    assert [data["train"].documents[d["document"]].record for d in traces[98]["documents"]] == [
         98,
         98,
     ]
     with pytest.raises(JobError, match="read only 101 records"):
-        fate_of(data, "main.jsonl", 101)
+        trace_record(data, "main.jsonl", 101)
 
 
 def test_a_record_that_a_corpus_step_or_a_quota_dropped_has_its_reason():
     own = source("main", ["same", "same", "b", "c"], quota="1 documents")
     data = build_both_ways([own], steps=["dedup"])
-    fates = [fate_of(data, "main.jsonl", n) for n in range(4)]
-    assert sorted(str(fate["reason"]) for fate in fates) == ["None", "duplicate", "quota", "quota"]
-    assert fates[1]["matched"]["record"] == 0
+    traces = [trace_record(data, "main.jsonl", n) for n in range(4)]
+    assert sorted(str(traced["reason"]) for traced in traces) == [
+        "None",
+        "duplicate",
+        "quota",
+        "quota",
+    ]
+    assert traces[1]["matched"]["record"] == 0
 
 
 def test_a_file_may_be_named_in_any_way_that_is_not_ambiguous():
@@ -54,11 +59,11 @@ def test_a_file_may_be_named_in_any_way_that_is_not_ambiguous():
         write_jsonl(name, [name])
     data = build("in")
     for name in ("y.jsonl", "./in/b/y.jsonl", str(Path("in/b/y.jsonl").absolute())):
-        assert fate_of(data, name, 0)["file"] == "in/b/y.jsonl"
+        assert trace_record(data, name, 0)["file"] == "in/b/y.jsonl"
     with pytest.raises(JobError, match=r"could be in/a/x\.jsonl, in/b/x\.jsonl"):
-        fate_of(data, "x.jsonl", 0)
+        trace_record(data, "x.jsonl", 0)
     with pytest.raises(JobError, match=r'Did you mean "in/b/y\.jsonl"'):
-        fate_of(data, "in/b/y.json", 0)
+        trace_record(data, "in/b/y.json", 0)
 
 
 def test_the_command_prints_sentences_or_json():
@@ -84,9 +89,9 @@ def test_a_dataset_of_the_first_release_says_what_is_not_known():
     ]  # All that the first release lacked.
     Path("old/manifest.json").write_text(json.dumps(data.manifest))
     kept, sample = data.stream().documents[0], data.dropped()[0]
-    assert fate_of(data, "in.jsonl", 2)["matched"]["record"] == 0
-    assert fate_of(data, kept.file, kept.record)["kept"]
-    assert fate_of(data, sample["file"], sample["record"])["reason"] == sample["reason"]
-    unknown = fate_of(data, kept.file, 10**6)
+    assert trace_record(data, "in.jsonl", 2)["matched"]["record"] == 0
+    assert trace_record(data, kept.file, kept.record)["kept"]
+    assert trace_record(data, sample["file"], sample["record"])["reason"] == sample["reason"]
+    unknown = trace_record(data, kept.file, 10**6)
     assert (unknown["kept"], unknown["reason"], unknown["known"]) == (False, None, False)
     assert "not known why" in cli("trace", "old", "--file", kept.file, "--record", 10**6).stdout
