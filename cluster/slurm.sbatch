@@ -32,9 +32,13 @@ export RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S=0
 # This script runs on the first node. Other jobs may be there too, so no port is Ray's default.
 host=$(scontrol show node "$SLURMD_NODENAME" | grep -oP 'NodeAddr=\K\S+')
 read -r head_ip port client_port < <(python - "$host" <<'PYTHON'
-import socket, sys
-address = socket.gethostbyname(sys.argv[1])
-print(address, *(each.getsockname()[1] for each in [socket.create_server(("", 0)) for _ in range(2)]))
+import contextlib, random, socket, sys
+# They are below the ports that the kernel hands out, one of which srun could get before Ray listens.
+ports = set()
+while len(ports) < 2:
+    with contextlib.suppress(OSError), socket.create_server(("", random.randrange(20000, 32768))) as free:
+        ports.add(free.getsockname()[1])
+print(socket.gethostbyname(sys.argv[1]), *ports)
 PYTHON
 )
 # Ray's sockets live here, and their paths must be short.
@@ -58,8 +62,11 @@ srun --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --cpu-bind=none --no-kill --wai
 ' &
 step=$!
 
-until ray health-check --address="$TOKENLOOM_RAY_HEAD" 2>/dev/null; do
-  kill -0 "$step" || { echo "slurm.sbatch: Ray did not start." >&2; exit 1; }
+until timeout 60 ray health-check --address="$TOKENLOOM_RAY_HEAD" 2>/dev/null; do
+  if ! kill -0 "$step" || ((SECONDS > 600)); then
+    echo "slurm.sbatch: Ray did not start." >&2
+    exit 1
+  fi
   sleep 1
 done
 tokenloom run "$@" --address "$TOKENLOOM_RAY_HEAD"
