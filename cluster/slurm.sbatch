@@ -32,13 +32,16 @@ export RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S=0
 # This script runs on the first node. Other jobs may be there too, so no port is Ray's default.
 host=$(scontrol show node "$SLURMD_NODENAME" | grep -oP 'NodeAddr=\K\S+')
 read -r head_ip port client_port < <(python - "$host" <<'PYTHON'
-import contextlib, random, socket, sys
-# They are below the ports that the kernel hands out, one of which srun could get before Ray listens.
-ports = set()
-while len(ports) < 2:
-    with contextlib.suppress(OSError), socket.create_server(("", random.randrange(20000, 32768))) as free:
-        ports.add(free.getsockname()[1])
-print(socket.gethostbyname(sys.argv[1]), *ports)
+import contextlib, itertools, random, socket, sys
+
+def free_ports():
+    # They are below the ports that the kernel hands out, one of which srun could get before Ray listens.
+    for port in random.sample(range(20000, 32768), 1000):
+        with contextlib.suppress(OSError), socket.create_server(("", port)):
+            yield port
+
+port, client_port = itertools.islice(free_ports(), 2)
+print(socket.gethostbyname(sys.argv[1]), port, client_port)
 PYTHON
 )
 # Ray's sockets live here, and their paths must be short.
