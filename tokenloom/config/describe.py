@@ -12,7 +12,7 @@ from tokenloom.config.source import StepConfig
 from tokenloom.storage.secrets import redact_all
 
 # Keys that do not affect the data. `vars` has already been substituted, and may hold secrets.
-_RUNTIME_KEYS = {"vars", "output", "parts", "tuning", "expect"}
+_RUNTIME_KEYS = {"vars", "output", "work", "parts", "tuning", "expect"}
 
 
 def describe(job: Job, limit: int | None) -> dict[str, Any]:

@@ -60,6 +60,8 @@ class Job(Config):
     """Values for ${vars.NAME}. Change one with --set vars.NAME=VALUE."""
     output: Path | None = None
     """The folder or URL to write."""
+    work: Path | None = None
+    """The folder for all that must not be published. By default, OUT.work beside the output."""
     parts: Path | None = None
     """A store for parts and cached results, which is kept and which several jobs may share."""
     storage_options: dict[str, Any] = Field({}, repr=False)

@@ -6,40 +6,30 @@ from dataclasses import asdict, replace
 from tokenloom.config.describe import describe
 from tokenloom.config.job import Job
 from tokenloom.config.pack import PackConfig
-from tokenloom.config.source import SourceConfig
-from tokenloom.corpus.repeat import Repeat, RepeatSignals
 from tokenloom.corpus.verdicts import Barrier
 from tokenloom.errors import JobError, at_key
 from tokenloom.hashing import fingerprint
 from tokenloom.parts import part
-from tokenloom.parts.blocks import EVERY_ADDED
-from tokenloom.parts.kept import Keep
 from tokenloom.pipeline import operators
 from tokenloom.pipeline.chats import chat_columns, fields_of, fitted_to_template, following_chats
 from tokenloom.pipeline.columns import check_scores, noting_scores
-from tokenloom.pipeline.data import plan_data
+from tokenloom.pipeline.exclusion import Exclusion
 from tokenloom.pipeline.fuse import fuse
+from tokenloom.pipeline.inputs import source_inputs
+from tokenloom.pipeline.last_steps import last_steps
 from tokenloom.pipeline.operators import Operator
 from tokenloom.pipeline.plan import WORK_FOLDER, Plan, Round, SourcePlan
 from tokenloom.pipeline.source_keys import with_own_keys
 from tokenloom.progress import Reporter
-from tokenloom.readers.detect import CRAWLS, kind_by_name
-from tokenloom.readers.fields import Fields
-from tokenloom.readers.plan import Inputs, plan_inputs
 from tokenloom.sinks.base import Sink
 from tokenloom.sinks.documents import DocumentSink
 from tokenloom.sinks.exporters.plan import plan_exports
 from tokenloom.sinks.pairs import PairSink, check_pairs
 from tokenloom.sinks.tokens import TokenSink
-from tokenloom.steps.chats import ChatColumns
 from tokenloom.steps.contamination.benchmarks import Benchmark
-from tokenloom.steps.contamination.step import Decontaminate
-from tokenloom.steps.exclude import Exclude, HashSet
-from tokenloom.steps.step import Step
-from tokenloom.steps.streams import NameStreams, StreamTies
+from tokenloom.steps.streams import NameStreams
 from tokenloom.steps.tokenize import tokenizer_fingerprint
 from tokenloom.storage.location import Location
-from tokenloom.terminal import some
 from tokenloom.tokenizers.resolve import resolve
 
 _LARGE = 2**28
@@ -68,7 +58,7 @@ def make_plan(
         with at_key(f"sources.{source.name}.{key}"):
             fields.append(fields_of(source, chain, dedup.preferring if dedup else []))
     inputs = [
-        _inputs(source, of_source, job, limit, output, for_data, report)
+        source_inputs(source, of_source, job, limit, output, for_data, report)
         for source, of_source in zip(job.sources, fields, strict=True)
     ]
     # The job is sent to workers, and its data must not go along.
@@ -76,7 +66,7 @@ def make_plan(
     with at_key("decontaminate"):
         benchmarks = [Benchmark.plan(config, output) for config in job.decontaminate]
     with at_key("exclude"):
-        exclude = Exclude(HashSet.read(job.exclude, job.storage_options)) if job.exclude else None
+        exclusion = Exclusion(job)
 
     sink: Sink = DocumentSink(job.shard_tokens)
     tokenizer, services = None, {"seed": str(job.seed)}
@@ -93,7 +83,7 @@ def make_plan(
     plans = []
     for source, chain, found, read in zip(job.sources, chains, fields, inputs, strict=True):
         chats = chat_columns(source, found, chain)
-        last, kept = _last_steps(source, chain, chats, job, sink, benchmarks)
+        last, kept = last_steps(source, chain, chats, job, sink, benchmarks)
         wanted, chats = fitted_to_template(found, chats, last)
         reading = asdict(wanted), read.request.block_bytes, read.request.format.model_dump()
         recipe = {
@@ -106,10 +96,7 @@ def make_plan(
             report.warn(f"{source.name}: {warning}")
         listed = following_chats(chain, wanted, chats, has_tokens=bool(job.tokenizer))
         listed = noting_scores(listed, source, shared, is_alone=len(job.sources) == 1)
-        if exclude and not source.reference:
-            # Also first, so that no step is paid for them, unless that would change a corpus step.
-            is_early = chain and not any(isinstance(operator, Barrier) for operator in chain)
-            listed = [*[exclude] * bool(is_early), *listed, exclude]
+        listed = exclusion.around(listed, source, chain)
         stages = fuse([*listed, *last], kept, recipe, services)
         read = replace(read, request=replace(read.request, is_large=is_large))
         plans.append(SourcePlan(source, wanted, read, stages))
@@ -174,57 +161,3 @@ def _rounds(job: Job, chains: list[list[Operator]], shared: list[Operator]) -> l
             seen_by.setdefault(id(barrier), Round([], barrier)).sources.append(number)
     last = [seen_by.pop(id(operator)) for operator in shared if id(operator) in seen_by]
     return [*seen_by.values(), *last, Round(list(range(len(chains))), None)]
-
-
-def _last_steps(
-    source: SourceConfig,
-    chain: list[Operator],
-    chats: ChatColumns | None,
-    job: Job,
-    sink: Sink,
-    benchmarks: list[Benchmark],
-) -> tuple[list[Step], list[str]]:
-    """The steps that follow those that the job lists, and the columns that the output keeps."""
-    last: list[Step] = []
-    if benchmarks and not source.reference:
-        searched = fingerprint([benchmark.fingerprint for benchmark in benchmarks])
-        last.append(Decontaminate(searched, source.trains))
-    dedup = operators.final_dedup(job)
-    last += [*(dedup.preferring if dedup else ()), *sink.steps(source, chats)]
-    last += dedup.signals if dedup else []
-    last += [StreamTies()] * any(isinstance(step, NameStreams) for step in chain)
-    last += [RepeatSignals()] * any(isinstance(step, Repeat) for step in chain)
-    if source.reference:
-        return last, []
-    exports_text = any(export.format == "documents" for export in job.export)
-    names = tuple(dict.fromkeys(source.keep))
-    last.append(Keep(names, added=exports_text, text=exports_text or not job.tokenizer))
-    return last, [*names, EVERY_ADDED] if exports_text else list(names)
-
-
-def _inputs(
-    source: SourceConfig,
-    fields: Fields,
-    job: Job,
-    limit: int | None,
-    output: Location,
-    for_data: Location | None,
-    report: Reporter,
-) -> Inputs:
-    with at_key(f"sources.{source.name}.text"):
-        request = fields.request(job.tuning.block_bytes, source.format)
-    if source.data is not None:
-        with at_key(f"sources.{source.name}.data"):
-            return plan_data(source.data, request, job.tuning, limit, for_data)
-    with at_key(f"sources.{source.name}.{'path' if source.use is None else 'use'}"):
-        inputs = plan_inputs(source, request, job.tuning, limit, output)
-    names = (name for name in inputs.names[:1] if ".wet" not in name)
-    if not (source.steps or job.steps) and any(kind_by_name(name) in CRAWLS for name in names):
-        report.warn(
-            f"{source.name}: its text is HTML. For the pages' own text: --set 'steps=[extract]'"
-        )
-    if skipped := inputs.listing.skipped:
-        report.say(f"{source.name}: skipping {some(skipped, 5)}")
-    for name in inputs.listing.recalled:
-        report.warn(f"the Hub gives no answer, so {name} is taken to be as the last run found it.")
-    return inputs

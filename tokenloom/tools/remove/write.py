@@ -25,7 +25,6 @@ from tokenloom.executors.shared import Engines
 from tokenloom.pipeline.dropped import list_file
 from tokenloom.progress import Reporter
 from tokenloom.sinks.exporters.plan import PlannedExport, plan_exports
-from tokenloom.steps.exclude import HashSet
 from tokenloom.storage.checksums import SummedFolder
 from tokenloom.storage.location import Location
 from tokenloom.storage.staging import staging_in
@@ -34,6 +33,7 @@ from tokenloom.tools.parallel import on_each
 from tokenloom.tools.remove.choose import Chosen
 from tokenloom.tools.remove.counts import lost_records, subtract
 from tokenloom.tools.remove.folder import carry_over, publish, replaceable
+from tokenloom.tools.remove.listing import removed_list
 from tokenloom.tools.remove.shards import Change, Rewriter
 from tokenloom.tools.search.texts import Shard
 
@@ -114,9 +114,7 @@ def _changes(data: Dataset, chosen: Chosen) -> Iterator[Change]:
 def _write_notes(data: Dataset, chosen: Chosen, folder: SummedFolder) -> None:
     """No sample of text is carried over: it may be a copy of a removed document, or its raw page."""
     files = data.manifest["files"]
-    earlier = [(data._folder / format.REMOVED).url] * (format.REMOVED in files)
-    hashes = HashSet.of(HashSet.read(earlier, data._folder.options).hashes, chosen.hashes.hashes)
-    folder.write(format.REMOVED, hashes.lines())
+    folder.write(format.REMOVED, removed_list(data, chosen))
     if spreads := read_scores(data._folder, data.manifest):
         without = {title: {**spread, "samples": []} for title, spread in spreads.items()}
         folder.write(SCORES, msgspec.json.encode(without) + b"\n")
