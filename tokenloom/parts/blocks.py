@@ -42,6 +42,7 @@ def dump_block(documents: Documents, carried: Collection[str]) -> bytes:
             "origins": ledger.origins,
             "ledger": [documents.dropped_records(), ledger.filled, ledger.contamination],
             "timed out": ledger.timed_out,
+            "exclusions": sorted(ledger.exclusions),
             "cuts": {step: list(cuts) for step, cuts in ledger.cuts.items()},
             "samples": {sample["row"]: sample["text"] for sample in sampler.chosen()},
             "text": documents.text,
@@ -68,6 +69,7 @@ def load_block(data: memoryview, unit: Unit, request: Request, skip: bool) -> Do
     block = Block(records, spans, numbers, nouns, unit, request)
     ledger = Ledger(block, stored["origins"], skip, *stored["ledger"])
     ledger.timed_out = stored["timed out"]
+    ledger.exclusions = set(stored.get("exclusions", ()))
     ledger.cuts = {step: Cuts(*cuts) for step, cuts in stored["cuts"].items()}
     columns = {name: decode(column) for name, column in stored["columns"].items()}
     return Documents(ledger, text, content, owners, columns, *stored["rest"])

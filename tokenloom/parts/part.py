@@ -78,6 +78,8 @@ class Summary(msgspec.Struct):
     notes: dict[str, int] = {}
     cuts: dict[str, tuple[int, int]] = {}
     """For each step that cuts out repeated text, the documents that it cut and the bytes."""
+    exclusions: set[int] = set()
+    """The entries of the job's `exclude` that matched a document, by their numbers."""
     repaired: int = 0
     timed_out: int = 0
     lines: int = 0

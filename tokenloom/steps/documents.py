@@ -42,6 +42,8 @@ class Ledger:
     """The columns and arrays that have had a value for any document."""
     contamination: Ints = field(default_factory=lambda: np.empty((2, 0), np.int64))
     """Records (first row), and their matches with benchmarks, as `Finder` numbers them."""
+    exclusions: set[int] = field(default_factory=set)
+    """The entries of the job's `exclude` that have matched a document, by their numbers."""
     timed_out: int = 0
     """How many documents a step dropped for taking too long, without making their records bad."""
     cuts: dict[str, Cuts] = field(default_factory=dict)
