@@ -102,6 +102,7 @@ class Dataset(Mapping[str, Stream]):
         text: str,
         *,
         limit: int = 20,
+        loose: bool = False,
         batch_size: int | None = None,
         seed: int = 0,
         world_size: int = 1,
@@ -114,8 +115,9 @@ class Dataset(Mapping[str, Stream]):
         It reads the whole dataset, unless `tokenloom index` has been run on it.
 
         Args:
-            text: What to look for, exactly as it is written.
+            text: What to look for, in a document's text, the rest of its chat and its kept columns.
             limit: How many matches to list. All are counted.
+            loose: Whether the text also matches in another case, spacing or punctuation.
             batch_size, seed, world_size, epochs, seq_len, stream: A `Loader`'s arguments. With
                 `batch_size`, each match also has the `step` and the `rank` that read it.
 
@@ -135,7 +137,7 @@ class Dataset(Mapping[str, Stream]):
 
         loader = (seed, world_size, epochs, seq_len, stream)
         training = None if batch_size is None else Training(batch_size, *loader)
-        return self._searcher.search(text, limit, seq_len, training)
+        return self._searcher.search(text, limit, seq_len, training, loose)
 
     def dropped(self) -> list[dict[str, Any]]:
         """Read the saved samples of dropped records: a few for each reason.

@@ -52,11 +52,14 @@ def make_plan(
     check_pairs(job)
     rounds = _rounds(job, chains, shared)
     exports = plan_exports(job.export, bool(job.tokenizer), job.has_pairs)
+    with at_key("exclude"):
+        exclusion = Exclusion(job)
     fields, dedup = [], operators.final_dedup(job)
     for source, chain in zip(job.sources, chains, strict=True):
         key = "prompt" if source.prompt else "chosen" if source.chosen else "messages"
         with at_key(f"sources.{source.name}.{key}"):
-            fields.append(fields_of(source, chain, dedup.preferring if dedup else []))
+            later = [*(dedup.preferring if dedup else ()), *exclusion.steps_for(source)]
+            fields.append(fields_of(source, chain, later))
     inputs = [
         source_inputs(source, of_source, job, limit, output, for_data, report)
         for source, of_source in zip(job.sources, fields, strict=True)
@@ -65,8 +68,6 @@ def make_plan(
     job.sources = [source.model_copy(update={"data": None}) for source in job.sources]
     with at_key("decontaminate"):
         benchmarks = [Benchmark.plan(config, output) for config in job.decontaminate]
-    with at_key("exclude"):
-        exclusion = Exclusion(job)
 
     sink: Sink = DocumentSink(job.shard_tokens)
     tokenizer, services = None, {"seed": str(job.seed)}

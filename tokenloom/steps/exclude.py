@@ -71,4 +71,7 @@ class Exclude(Step):
         return {"the list to exclude": hashlib.sha256(self.hashes.keys.tobytes()).hexdigest()}
 
     def __call__(self, documents: Documents) -> Documents:
-        return documents.drop(self.hashes.has(documents.content), EXCLUDED)
+        is_listed = self.hashes.has(documents.content)
+        entries = self.hashes.keys.searchsorted(_as_keys(documents.content[is_listed]))
+        documents.ledger.exclusions.update(entries.tolist())
+        return documents.drop(is_listed, EXCLUDED)

@@ -57,6 +57,7 @@ class Searcher:
         limit: int,
         seq_len: int | None,
         training: Training | None,
+        loose: bool = False,
     ) -> dict[str, Any]:
         """What `Dataset.search` returns."""
         if limit < 0:
