@@ -48,7 +48,7 @@ def row(folder: Path, size: int, out: Path) -> list[str]:
         nonlocal peak
         while not done.wait(1):
             with suppress(OSError):
-                peak = max(peak, sum(Location.of(out / ".parts").files().values()))
+                peak = max(peak, sum(Location.of(f"{out}.work").files().values()))
 
     (watcher := threading.Thread(target=watch)).start()
     try:

@@ -46,7 +46,8 @@ class Result:
 
 def measure(command: Sequence[str | Path], out: Path) -> Result:
     """`out` is where the command writes. It is emptied first, so nothing is ever reused."""
-    shutil.rmtree(out, ignore_errors=True)
+    for folder in (out, f"{out}.work"):
+        shutil.rmtree(folder, ignore_errors=True)
     os.sync()
     # Without cached bytecode, every process compiles its imports again.
     environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}

@@ -60,7 +60,7 @@ def main(pages: Path, scratch: Path) -> None:
         def watch() -> None:
             while not done.wait(1):
                 sizes.append(
-                    sum(f["size"] for f in files.find("bench/out/.parts", detail=True).values())
+                    sum(f["size"] for f in files.find("bench/out.work", detail=True).values())
                 )
 
         (watcher := threading.Thread(target=watch)).start()

@@ -113,7 +113,7 @@ def run_record(out="out"):
 
 
 def skipped(out="out"):
-    return list(map(json.loads, Path(out, "skipped.jsonl").read_text().splitlines()))
+    return list(map(json.loads, Path(f"{out}.work", "skipped.jsonl").read_text().splitlines()))
 
 
 def cli(*arguments, status=0, fresh=False, **options):

@@ -158,6 +158,6 @@ def test_a_job_that_loses_a_node_and_then_its_driver_gives_the_laptops_digest(s3
 
     assert tokenloom.open("s3://bucket/out", storage_options=KEYS).digest == digest
     record = json.loads(s3.cat("bucket/out/run.json"))
-    assert record["hosts"] == ["machine2", "machine3", "machine4"]
+    assert record["machines"] == 3
     assert record["parts"]["made"]
     assert record["parts"]["reused"]

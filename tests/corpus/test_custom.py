@@ -97,7 +97,7 @@ def test_the_step_in_the_manual_runs_as_written_on_two_processes():
     assert "Newest.older" in cli("run", "job.yaml", "--engine", "local", "--workers", 2).stdout
     data = tokenloom.open("out/newest")
     assert sorted(data.decode(d.tokens[:-1]) for d in data["train"].documents) == newest_of(records)
-    assert Path("out/newest/code/newest.py").read_text() == MANUAL[0]
+    assert Path("out/newest.work/code/newest.py").read_text() == MANUAL[0]
     assert tokenloom.run("job.yaml", output="inline", engine="inline").digest == data.digest
 
 

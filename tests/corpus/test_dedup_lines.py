@@ -56,7 +56,7 @@ def test_lines_are_counted_over_all_files_and_buckets_and_the_cuts_are_accounted
     assert sum(each["dropped"]["dedup_lines.empty"] for each in own) == 400 - len(expected) > 0
     cut = sum(each["cuts"]["dedup_lines"]["bytes"] for each in own)
     assert cut == sum(map(len, texts)) - sum(map(len, expected))
-    samples = map(json.loads, Path("out/cuts.jsonl").read_text().splitlines())
+    samples = map(json.loads, Path("out.work/cuts.jsonl").read_text().splitlines())
     shown = {sample["text"].strip() for sample in samples}
     assert shown
     assert all(sum(line in text.split("\n") for text in texts) > 4 for line in shown)

@@ -107,12 +107,12 @@ def test_a_driver_that_is_stopped_in_encode_leaves_no_process_and_resumes(corpus
 
 
 @pytest.mark.parametrize(
-    "sign", [".parts/scratch/*/tables/key/*/*", "train/*.npy"], ids=["order", "write"]
+    "sign", ["out.work/scratch/*/tables/key/*/*", "out/train/*.npy"], ids=["order", "write"]
 )
 def test_a_driver_that_is_killed_in_a_later_stage_resumes_with_all_its_parts(corpus, sign):
     keys = KEYS | {"shard_tokens": 256, "tuning": MANY_BUCKETS | {"bucket_documents": 10}}
     with Run(write_job(job_for("in", **keys)), "local") as run:
-        wait_for(lambda: any(Path("out").glob(sign)))
+        wait_for(lambda: any(Path().glob(sign)))
         run.kill()
         wait_for(lambda: not run.processes(), 15)
     assert not Path("out/manifest.json").exists()

@@ -208,7 +208,7 @@ def test_a_damaged_cache_is_computed_again_wherever_the_damage_is(capsys):
     calls()
     digest = calls.data.digest
     for share in (0.01, 0.6, 0.97):
-        [file] = Path("out/.parts/cache").glob("*/*.cache")
+        [file] = Path("out.work/parts/cache").glob("*/*.cache")
         data = bytearray(file.read_bytes())
         data[int(len(data) * share)] ^= 1
         file.write_bytes(data)

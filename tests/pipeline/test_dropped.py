@@ -35,9 +35,9 @@ def test_each_reason_saves_the_records_with_the_lowest_keys_and_where_they_are()
 
 def test_samples_can_be_left_out():
     build(write_jsonl("in.jsonl", ["secret"]), source={"steps": [{"filter": short}]})
-    assert json.loads(Path("out/dropped.jsonl").read_text())["text"] == "secret"
+    assert json.loads(Path("out.work/dropped.jsonl").read_text())["text"] == "secret"
     build("in.jsonl", source={"steps": [{"filter": short}]}, keep_dropped=False)
-    assert not Path("out/dropped.jsonl").exists()
+    assert not Path("out.work/dropped.jsonl").exists()
 
 
 def test_every_duplicate_is_listed_with_its_survivor(monkeypatch):
@@ -54,6 +54,6 @@ def test_every_duplicate_is_listed_with_its_survivor(monkeypatch):
 
 def test_damaged_samples_are_named():
     data = build(write_jsonl("in.jsonl", ["a", "b" * 100]), source={"steps": [{"filter": short}]})
-    Path("out/dropped.jsonl").write_text('{"reason": ')
+    Path("out.work/dropped.jsonl").write_text('{"reason": ')
     with pytest.raises(TokenloomError, match=r"dropped\.jsonl is damaged"):
         data.dropped()

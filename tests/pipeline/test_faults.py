@@ -71,10 +71,13 @@ def test_a_run_that_is_killed_at_any_moment_leaves_a_whole_dataset_or_none(
     build("in", "whole", export="bin", **KEYS)
     expected = {file.relative_to("whole") for file in Path("whole").rglob("*") if file.is_file()}
 
-    outputs, reused = list(Path("killed").iterdir()), set()
+    outputs, reused = [out for out in Path("killed").iterdir() if out.suffix != ".work"], set()
     assert len(outputs) > 30
     for out in outputs:
-        parts, sealed = len(list(out.glob(".parts/*.part"))), (out / "manifest.json").exists()
+        parts, sealed = (
+            len(list(Path(f"{out}.work/parts").glob("*.part"))),
+            (out / "manifest.json").exists(),
+        )
         if sealed:
             assert not problems(Location.of(out), tokenloom.open(out).manifest)
         data = build("in", out, export="bin", run={"overwrite": sealed and over_another}, **KEYS)
@@ -110,7 +113,7 @@ def test_a_part_that_was_damaged_between_runs_is_made_again(undisturbed, how):
 @pytest.mark.parametrize("gather_bytes", [0, 2**30])
 def test_a_part_that_is_damaged_during_a_run_stops_it(undisturbed, monkeypatch, how, gather_bytes):
     def write(*arguments, write=building.write_shards):
-        damage(min(Path("out/.parts").glob("*.part")), how)
+        damage(min(Path("out.work/parts").glob("*.part")), how)
         return write(*arguments)
 
     keys = KEYS | {"tuning": KEYS["tuning"] | {"gather_bytes": gather_bytes}}

@@ -106,9 +106,11 @@ def test_the_same_relative_path_from_another_folder_is_another_job(corpus, monke
 
 
 def test_tidying_up_leaves_what_is_not_a_part(corpus):
-    write_jsonl("out/.parts/mine", ["mine"])
     build("in")
-    assert [name for name in files() if name.startswith(".")] == [".parts/mine"]
+    write_jsonl("out.work/parts/mine", ["mine"])
+    build("in", seed=1)
+    assert [file.name for file in Path("out.work/parts").iterdir()] == ["mine"]
+    assert not [name for name in files() if name.startswith(".")]
 
 
 def test_a_stream_may_be_moved_and_linked_back(corpus):

@@ -85,7 +85,7 @@ def test_a_store_among_the_inputs_is_not_read_as_input():
     assert build("in", source={"format": "text"}, **keys).digest == digest
 
 
-def test_the_output_may_be_its_own_store(corpus):
-    build("in", parts="out")
-    build("in", parts="out", seed=1)
+def test_the_work_folder_may_be_the_store(corpus):
+    build("in", parts="out.work")
+    build("in", parts="out.work", seed=1)
     assert run_record()["parts"] == {"made": 0, "reused": 1}

@@ -198,7 +198,7 @@ def test_kept_parts_serve_another_packing_seed_and_split(corpus):
     again = build("in", **MAIN)
     assert run_record()["parts"] == {"made": 0, "reused": 1}
     assert again.digest == build("in", "fresh", **MAIN).digest
-    assert not Path("out/.parts").exists()
+    assert not Path("out.work/parts").exists()
 
 
 def test_jobs_share_a_store_of_parts_but_not_across_tokenizers(corpus):

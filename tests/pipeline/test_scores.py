@@ -42,7 +42,8 @@ def rows(count):
 
 
 def spreads(out="out"):
-    return json.loads(Path(out, "scores.json").read_text())
+    places = Path(f"{out}.work/scores.json"), Path(out, "scores.json")
+    return json.loads(next(filter(Path.exists, places)).read_text())
 
 
 def test_each_threshold_counts_what_it_would_keep_among_the_dropped_too(monkeypatch):

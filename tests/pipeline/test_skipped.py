@@ -32,8 +32,8 @@ def test_bad_records_are_counted_and_saved_and_change_nothing_else(corpus, tunin
             "excerpt": '{"text": "\\xff"}',
         },
     ]
-    assert "2 bad records, listed in out/skipped.jsonl" in cli("info", "out").stdout
-    assert "skipped.jsonl" in json.loads(Path("out/manifest.json").read_text())["files"]
+    assert "2 bad records, listed in out.work/skipped.jsonl" in cli("info", "out").stdout
+    assert "skipped.jsonl" in json.loads(Path("out.work/work.json").read_text())["files"]
 
 
 @pytest.mark.parametrize("name", ["in.parquet", "in.feather"])

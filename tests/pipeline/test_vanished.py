@@ -19,9 +19,9 @@ def project(in_a_folder_of_its_own, monkeypatch):
 
 
 def forget_the_inputs():
-    """Leave run.json as the first release wrote it."""
+    """Leave run.json as the first release wrote it, and no list of inputs."""
     run = json.loads(Path("out/run.json").read_text())
-    del run["inputs"]
+    Path("out.work/work.json").unlink()
     Path("out/run.json").write_text(json.dumps(run | {"places": "0" * 32}))
 
 

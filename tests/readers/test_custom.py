@@ -46,7 +46,7 @@ def test_a_users_source_defines_the_records_and_their_order_on_any_engine(engine
         0,
         {"size": 1},
     )
-    assert Path("out/code/own.py").exists()
+    assert Path("out.work/code/own.py").exists()
     inline = tokenloom.run(job(), output="inline", engine="inline")
     assert inline.digest in cli("run", write_job(job()), "-o", engine, "--engine", engine).stdout
 

@@ -92,10 +92,14 @@ def test_another_job_is_still_told_from_its_own(kind):
         tokenloom.run(f"{kind}.yaml", overrides=["seed=99"])
 
 
-def test_a_job_that_expects_its_digest_takes_it_as_it_is(capsys):
+def test_a_job_that_expects_its_digest_needs_no_overwrite_to_make_it_safe_to_publish(capsys):
     shutil.copytree(FIRST, ".", dirs_exist_ok=True)
     digest = tokenloom.open("stream").digest
-    assert tokenloom.run("stream.yaml", overrides=[f"expect.digest='{digest}'"]).digest == digest
+    for _ in range(2):
+        assert (
+            tokenloom.run("stream.yaml", overrides=[f"expect.digest='{digest}'"]).digest == digest
+        )
+    assert "hosts" not in Path("stream/run.json").read_text()
     assert "up to date" in capsys.readouterr().err
 
 

@@ -249,7 +249,7 @@ def test_datasets_loads_the_splits_and_nothing_else(streams, corpus):
         "export": "documents",
     }
     data = tokenloom.run(job, output="out", engine="inline", keep_parts=True)
-    assert Path("out/duplicates").exists() and Path("out/.parts").exists()
+    assert Path("out/duplicates").exists() and Path("out.work/parts").exists()
     loaded = datasets.load_dataset("out", cache_dir="cache")
     assert sorted(loaded) == ["all_", "held_out", "train"]
     for name, split in (("train", "train"), ("held_out", "held-out")):

@@ -31,7 +31,7 @@ def test_the_example_steps_filter_and_map():
     data = run([" a\n\n\n\nb ", "Lorem Ipsum", "  "], *steps)
     assert stored(data) == ["a\n\nb"]
     assert counts(data) == (3, 1, {"no_placeholders.placeholder": 1, "empty": 1})
-    assert Path("out/code/clean.py").read_bytes() == (ROOT / "udfs/clean.py").read_bytes()
+    assert Path("out.work/code/clean.py").read_bytes() == (ROOT / "udfs/clean.py").read_bytes()
 
 
 def test_a_filter_may_return_a_bool_and_take_parameters():

@@ -1,5 +1,7 @@
 """Azure's URLs, on a store in memory that reads them as adlfs does."""
 
+import json
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
@@ -36,4 +38,4 @@ def test_a_listed_file_keeps_its_container_and_account(below, monkeypatch):
     Azure("account").pipe_file("/data/in/a.jsonl", b'{"text": "a"}')
     data = build(ROOT + below)
     assert stored(data) == ["a"]
-    assert data["train"].documents[0].file == f"{ROOT}/in/a.jsonl"
+    assert json.loads(Path("out.work/work.json").read_text())["inputs"] == [[f"{ROOT}/in/a.jsonl"]]

@@ -82,7 +82,7 @@ def test_the_reader_fetches_only_what_is_asked_for(s3):
     assert train.tokens[9590:9610].tolist() == local.tokens[9590:9610].tolist()
     assert [method for method, _ in s3.requests] == ["GET", "GET"]
     assert train.documents[77].tokens.tolist() == local.documents[77].tokens.tolist()
-    assert train.documents[77].file == f"{s3.url}/{local.documents[77].file}"
+    assert f"in/{train.documents[77].file}" == local.documents[77].file
 
 
 def test_verify_names_a_changed_object(s3):

@@ -31,9 +31,9 @@ def test_a_steps_secret_parameter_is_not_recorded():
         "eos_token": "</s>",
     }
     build(write_jsonl("in.jsonl", ["a"]), source={"steps": [step]})
-    manifest = Path("out/manifest.json").read_text()
-    assert "hunter2" not in manifest
-    assert "</s>" in manifest
+    record = Path("out.work/work.json").read_text()
+    assert "hunter2" not in record + Path("out/manifest.json").read_text()
+    assert "</s>" in record
 
 
 class Ranges(http.server.BaseHTTPRequestHandler):
@@ -70,6 +70,7 @@ def test_credentials_in_a_url_reach_no_file_and_no_message(corpus):
         server.shutdown()
     assert build("in/0.jsonl", "local").digest in good.stdout
     shown = good.stdout + good.stderr + bad.stderr + cli("show", "out").stdout
-    assert f"http://{host}/in/0.jsonl" in shown
+    assert f"http://{host}/no.jsonl" in shown
+    assert f"http://{host}/in/0.jsonl" in Path("out.work/work.json").read_text()
     assert "hunter2" not in shown
-    assert not [f for f in Path("out").rglob("*") if f.is_file() and b"hunter2" in f.read_bytes()]
+    assert not [f for f in Path().glob("out*/**/*") if f.is_file() and b"hunter2" in f.read_bytes()]

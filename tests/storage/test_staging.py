@@ -142,7 +142,7 @@ def test_every_file_and_folder_is_on_the_disk_before_the_manifest_appears(corpus
         assert file.stat().st_ino in events[:moved]
         folders = {folder.stat().st_ino for folder in file.parents}
         assert folders <= set(events[moved : commit if moved < commit else None])
-    assert next(Path("out/.parts").glob("*.part")).stat().st_ino not in events
+    assert next(Path("out.work/parts").glob("*.part")).stat().st_ino not in events
 
 
 def test_a_stream_that_is_linked_to_another_disk_is_copied_there(corpus, monkeypatch):

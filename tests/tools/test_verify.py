@@ -248,9 +248,9 @@ def test_changed_code_is_caught_and_the_stored_copy_still_serves(corpus, check):
     with pytest.raises(JobError, match="--run-code stored"):
         check(run_code="here")
     assert "in all 200" in check(run_code="stored")
-    Path("out/code/helpers/cases.py").write_text("change = lambda text: 1 / 0\n")
+    Path("out.work/code/helpers/cases.py").write_text("change = lambda text: 1 / 0\n")
     Path("ran").unlink()
-    assert "too long" in check(run_code="stored", fails=True)
+    assert "cases.py was changed" in check(run_code="stored", fails=True)
     assert not Path("ran").exists()
     forge()
     assert "cannot be made again" in check(run_code="stored", fails=True)
@@ -279,7 +279,7 @@ def test_a_manifest_cannot_read_the_environment(corpus, check, monkeypatch):
         manifest["job"]["sources"][0]["path"] = ["${oc.env:PLACE}"]
 
     forge(edit)
-    assert "${oc.env:PLACE}: no such file" in check(fails=True)
+    assert "--set sources.main.path=" in check(fails=True)
 
 
 def test_an_own_source_is_read_again_once_its_secret_is_supplied(check):
@@ -378,7 +378,7 @@ def test_top_level_steps_run_and_their_code_needs_leave_like_any_other(corpus, c
 @pytest.mark.parametrize("later", [[], [{"use": "f.py:Shortest"}]])
 def test_a_cached_step_is_called_again_and_its_cache_left_alone(corpus, check, later):
     def files():
-        return {path: path.read_bytes() for path in Path("out").rglob("*") if path.is_file()}
+        return {path: path.read_bytes() for path in Path().glob("out*/**/*") if path.is_file()}
 
     Path("f.py").write_text(STEPS)
     Path("suffix.txt").write_text("!")

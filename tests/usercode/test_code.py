@@ -36,7 +36,7 @@ def test_an_edited_import_of_an_import_makes_the_parts_again(line):
     for mark in "12":
         Path("udfs/deeper.py").write_text(f"MARK = '{mark}'\n")
         assert run("udfs/a.py:f") == f"t{mark}"
-    assert {file.name for file in Path("out/code/udfs").iterdir()} == {
+    assert {file.name for file in Path("out.work/code/udfs").iterdir()} == {
         "a.py",
         "helper.py",
         "deeper.py",

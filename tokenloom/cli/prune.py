@@ -33,7 +33,9 @@ def prune(
 
     It is safe beside a running job, and never touches a dataset.
     """
+    from tokenloom.pipeline.work import forget_samples, work_at
     from tokenloom.progress import Reporter
+    from tokenloom.storage.location import Location
     from tokenloom.tools import prune as tool
 
     age = None if older_than is None else _seconds(older_than)
@@ -45,6 +47,9 @@ def prune(
         print(
             f"It also {verbs[0]} {plural(pruned.results, 'result')} from the cache files that stay."
         )
+    work = work_at(Location.of(store))
+    if exclude and work and not dry_run and forget_samples(work):
+        print(one_line(f"It also removed the samples in {work}, which may quote those documents."))
     if pruned.running:
         print(f"What {plural(pruned.running, 'running job')} may use was left alone.")
     if not (keep or exclude) and age is None and pruned.kept:

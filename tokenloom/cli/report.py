@@ -54,7 +54,8 @@ def _destination(data: "Dataset", output: str | None) -> "Location":
 
     With no `output`, it may not replace anything but an earlier report.
     """
-    from tokenloom.dataset.manifest import MANIFEST, RUN, SUMS
+    from tokenloom.dataset.manifest import MANIFEST, RUN
+    from tokenloom.storage.checksums import SUMS
     from tokenloom.storage.location import Location
     from tokenloom.tools.report.page import name_of
 

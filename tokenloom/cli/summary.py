@@ -1,9 +1,9 @@
 """The summary of a dataset that `run` and `info` print."""
 
 from tokenloom.dataset import notes
-from tokenloom.dataset.manifest import SKIPPED
 from tokenloom.dataset.pairs import array_types
 from tokenloom.dataset.reader import Dataset
+from tokenloom.dataset.work import SKIPPED
 from tokenloom.terminal import one_line, plural
 
 
@@ -26,7 +26,7 @@ def summary(data: Dataset) -> str:
         for reason in sorted(dropped, key=dropped.__getitem__, reverse=True):
             sources.append([f"  {one_line(reason)}", "", "", f"{dropped[reason]:,}"])
         if bad := dropped.get("bad_record"):
-            remarks.append(f"{name}: {plural(bad, 'bad record')}, listed in {data.path}/{SKIPPED}.")
+            remarks.append(f"{name}: {plural(bad, 'bad record')}, listed in {skipped_file(data)}.")
         remarks += notes.of_source(name, manifest["sources"], str)
     remarks += notes.of_benchmarks(manifest, str)
     lines += ["", *aligned(["source", "read", "kept", "dropped"], sources), *remarks]
@@ -35,6 +35,10 @@ def summary(data: Dataset) -> str:
     streams = [[name, *(f"{n:,}" for n in row)] for name, row in counts.items()]
     lines += ["", *aligned(["stream", *columns], streams), *notes.of_streams(manifest, str)]
     return "\n".join(map(one_line, [*lines, "", f"digest {data.digest}"]))
+
+
+def skipped_file(data: Dataset) -> str:
+    return str(data._work.folder / SKIPPED) if data._work else f"the work folder's {SKIPPED}"
 
 
 def aligned(header: list[str], rows: list[list[str]]) -> list[str]:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from tokenloom.dataset.manifest import SKIPPED
+from tokenloom.cli.summary import skipped_file
 from tokenloom.dataset.mask_runs import mask_array, mask_runs
 from tokenloom.dataset.notes import entry_noun
 from tokenloom.dataset.reader import Dataset
@@ -61,7 +61,7 @@ def dropped(data: Dataset, reason: str, start: int, count: int, full: bool) -> I
         matching = [sample for sample in saved if sample["reason"] == name]
         yield f"== {one_line(name)}: {plural(totals[name], 'record')}, {len(matching)} saved"
         if name == "bad_record":
-            yield f"They are all listed in {data.path}/{SKIPPED}."
+            yield f"They are all listed in {skipped_file(data)}."
         for sample in matching[start : start + count]:
             match = f", a copy of {_origin(sample['matched'])}" if "matched" in sample else ""
             yield f"-- {_origin(sample)}{match}"

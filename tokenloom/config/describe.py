@@ -1,4 +1,4 @@
-"""The job as the manifest records it."""
+"""The job as a run records it."""
 
 import copy
 import os
@@ -17,10 +17,14 @@ _RUNTIME_KEYS = {"vars", "output", "work", "parts", "tuning", "expect"}
 
 def describe(job: Job, limit: int | None) -> dict[str, Any]:
     """The job as plain JSON, with defaults filled in and credentials removed."""
+    return redact_all(with_credentials(job, limit))
+
+
+def with_credentials(job: Job, limit: int | None) -> dict[str, Any]:
     config = {key: value for key, value in jsonable(job).items() if key not in _RUNTIME_KEYS}
     if job.tokenizer:
         del config["tokenizer"]["backend"]
-    return redact_all(config | ({"limit": limit} if limit else {}))
+    return config | ({"limit": limit} if limit else {})
 
 
 def meaning(description: dict[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from pydantic import BaseModel, ValidationError
 
-from tokenloom.config import functions
+from tokenloom.config import environment, functions
 from tokenloom.config.job import Job
 from tokenloom.config.overrides import override_all
 from tokenloom.config.problems import explain
@@ -20,7 +20,12 @@ JobLike = str | os.PathLike[str] | Mapping[str, Any] | Job
 
 
 def load_job(job: JobLike, overrides: Sequence[str] = ()) -> Job:
-    """The validated job, after `KEY=VALUE` overrides and `${...}` substitution.
+    """The validated job, after `KEY=VALUE` overrides and `${...}` substitution."""
+    return load_with_templates(job, overrides)[0]
+
+
+def load_with_templates(job: JobLike, overrides: Sequence[str]) -> tuple[Job, dict[str, str]]:
+    """The job, and each of its values that came from the environment, with how it was written.
 
     Raises `JobError`, with a line for each key at fault.
     """
@@ -30,13 +35,15 @@ def load_job(job: JobLike, overrides: Sequence[str] = ()) -> Job:
         origin, raw = f"{file}: ", _read(file)
     else:
         raw = _copy(job)
+    templates: dict[str, str] = {}
     try:
         override_all(raw, overrides)
         # A model's strings are final, and so are those of a dict that has no variables.
         if origin or (raw.get("vars") and not isinstance(job, Job)):
             functions.register()
-            raw = _interpolate(raw, OmegaConf.create(_plain(raw)))
-        return Job.model_validate(raw)
+            environment.register()
+            _interpolate(raw, OmegaConf.create(_plain(raw)), templates)
+        return Job.model_validate(raw), templates
     except ValidationError as error:
         raise JobError("\n".join(origin + line for line in explain(error, raw))) from None
     except OmegaConfBaseException as error:
@@ -82,17 +89,15 @@ def _plain(value: Any) -> Any:
     return value if isinstance(value, str | int | float) else None
 
 
-def _interpolate(value: Any, config: Any) -> Any:
-    """`value` with each `${...}` replaced, where `config` is OmegaConf's view of `value`."""
-    if not isinstance(value, dict | list):
-        return value
+def _interpolate(value: dict[Any, Any] | list[Any], config: Any, templates: dict[str, str]) -> None:
+    """Replace each `${...}` in `value`, of which `config` is OmegaConf's view."""
     for key, item in list(value.items() if isinstance(value, dict) else enumerate(value)):
         if isinstance(item, dict | list):
-            _interpolate(item, config[key])
+            _interpolate(item, config[key], templates)
         elif isinstance(item, str) and "${" in item:
-            resolved = config[key]
-            is_container = OmegaConf.is_config(resolved)
-            value[key] = (
-                OmegaConf.to_container(resolved, resolve=True) if is_container else resolved
-            )
-    return value
+            with environment.noting_reads() as references:
+                resolved = config[key]
+                if OmegaConf.is_config(resolved):
+                    resolved = OmegaConf.to_container(resolved, resolve=True)
+            value[key] = resolved
+            templates |= environment.templates_of(resolved, references)

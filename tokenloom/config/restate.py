@@ -10,6 +10,13 @@ from pydantic import ValidationError
 from tokenloom.config.describe import describe
 from tokenloom.config.job import Job
 
+REFERENCE = r"\$\{oc\.env:[^{}]+\}"
+"""A pattern for what stands for a value from the environment."""
+ROOT = "<folder>"
+"""Stands for the root of an absolute path or a URL."""
+HELD_BACK = re.compile(f"{REFERENCE}|{ROOT}|<hash [0-9a-f]+>")
+"""Finds whatever a manifest has in the place of a value that only the work folder holds."""
+
 
 class _Dumper(yaml.SafeDumper):
     def represent_str(self, data: str) -> yaml.ScalarNode:
@@ -46,7 +53,8 @@ def gaps(description: dict[str, Any]) -> list[str]:
     sentences = {
         '"<python ': "A value written as <python …> was a Python object: name its file instead.",
         '"***"': "A value written as *** was a secret, and has to be filled in.",
-        "://": "Credentials for URLs are not recorded.",
+        "<hash ": "A value written as <hash …> is not published, and has to be filled in.",
+        ROOT: f"{ROOT} stands for a folder or a URL that is not published, and has to be filled in.",
     }
     return [sentence for sign, sentence in sentences.items() if sign in text]
 
@@ -65,9 +73,11 @@ def _without_defaults(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _literal(value: Any) -> Any:
-    """Escape each `${` in `value`, whose variables have already been substituted."""
+    """Escape each `${` in `value`, whose variables are filled in, except the environment's."""
     if isinstance(value, dict):
         return {key: _literal(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_literal(item) for item in value]
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    return re.sub(rf"(\\*)(?!{REFERENCE})\$\{{", r"\1\1\\${", value)

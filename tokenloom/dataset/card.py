@@ -15,20 +15,16 @@ from tokenloom.config import restate
 from tokenloom.dataset import manifest as format
 from tokenloom.dataset import notes
 from tokenloom.dataset.manifest import Manifest, SourceCounts, split_of
-from tokenloom.dataset.scores import SCORES
+from tokenloom.dataset.work import SCORES
 from tokenloom.terminal import one_line, plural, shorten, size, some
 
 _MAX_REASONS = 30
 """The most drop reasons listed for a source. A filter may give each record a different one."""
 _FILES = {
     "tokenizer/": "The tokenizer that made the tokens.",
-    "code/": "The job's own code.",
-    SCORES: "How each score was spread, with samples of texts. Look before you publish it.",
-    format.CUTS: "Samples of the repeated text that was cut out. Look before you publish it.",
-    format.DROPPED: "Samples of what was dropped, as it was read. Look before you publish it.",
+    SCORES: "How each score was spread.",
     "dropped/": "The place of each dropped record, and the reason.",
-    format.REMOVED: "The content hashes of the documents that were removed.",
-    format.SKIPPED: "The bad records that were skipped.",
+    format.REMOVED: "Hashes of the documents that were removed, for a job's `exclude`.",
     f"{format.DUPLICATES}/": "Each duplicate, and the record that it is a copy of.",
     format.CONTAMINATION: "Which benchmark items were found in which records.",
 }
@@ -207,7 +203,9 @@ def _rebuilding(manifest: Manifest) -> Iterator[str]:
         "The run fails if its digest is another."
     )
     yield _fenced("yaml", restate.job_file(job, notes.built_digest(manifest)))
-    yield _list(re.sub(r"<python …>|\*\*\*", r"`\g<0>`", gap) for gap in restate.gaps(job))
+    yield _list(
+        re.sub(r"<(python …|hash …|folder)>|\*\*\*", r"`\g<0>`", gap) for gap in restate.gaps(job)
+    )
 
 
 def _code(text: str) -> str:

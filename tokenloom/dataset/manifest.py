@@ -13,12 +13,15 @@ from tokenloom.errors import JobError, TokenloomError
 from tokenloom.hashing import canonical_json
 from tokenloom.storage.checksums import FileSum, is_inside
 from tokenloom.storage.location import Location, MissingFileError
+from tokenloom.storage.work_folder import MARKER, work_folder_of
 
 FORMAT = "tokenloom"
 TOKENS_VERSION, DOCUMENTS_VERSION, PAIRS_VERSION, REMOVALS_VERSION = 1, 2, 2, 2
 """The format versions of the kinds of dataset. Each is the oldest that can hold its kind."""
-MANIFEST, SUMS, RUN = "manifest.json", "SHA256SUMS", "run.json"
-CARD, SKIPPED = "README.md", "skipped.jsonl"
+MANIFEST, RUN = "manifest.json", "run.json"
+CARD = "README.md"
+OLD_STORE = ".parts"
+"""Where releases without work folders kept parts and cached results."""
 IGNORED = -100
 """The label that PyTorch's loss leaves out."""
 DOCUMENT_COLUMNS = (
@@ -29,8 +32,10 @@ LENGTH_OF = "length_of_"
 """The prefix of the column that holds each document's length in an array with a `width`."""
 FINAL_TEXT = "final text"
 """The column that holds a document's text, in a job that exports `documents`."""
-DROPPED, DUPLICATES, CONTAMINATION = "dropped.jsonl", "duplicates", "contamination.jsonl"
-CUTS, REMOVED, INDEX = "cuts.jsonl", "removed.txt", ".index"
+DUPLICATES = "duplicates"
+CONTAMINATION = "contamination.jsonl"
+REMOVED = "removed.txt"
+INDEX = ".index"
 DROPPED_RECORDS = "dropped/records-"
 """What the names of the tables that list every dropped record begin with."""
 
@@ -173,6 +178,13 @@ class Removal(TypedDict):
     tokens: int
 
 
+class WorkEntry(TypedDict):
+    """What ties a dataset to its work folder, besides its job."""
+
+    code: str | None
+    """A hash of the copies of the job's own code that are kept there, if it has any."""
+
+
 class Manifest(TypedDict):
     """The content of `manifest.json`."""
 
@@ -180,6 +192,8 @@ class Manifest(TypedDict):
     format_version: int
     digest: str
     job: dict[str, Any]
+    work: NotRequired[WorkEntry]
+    """Absent from a dataset that holds its samples, its code and its whole job itself."""
     versions: dict[str, str]
     tokenizer: Any
     """A mapping, or None in a dataset of documents."""
@@ -221,7 +235,8 @@ def read_manifest(folder: Location) -> Manifest:
         if not needed <= manifest["files"].keys() or not all(map(is_inside, manifest["files"])):
             raise ValueError("its list of files is wrong")
     except MissingFileError:
-        unfinished = (folder / ".parts").exists()
+        work = work_folder_of(folder)
+        unfinished = (folder / OLD_STORE).exists() or (work and (work / MARKER).exists())
         remedy = "Its run has not finished: run the job again." if unfinished else "Check the path."
         raise NotADatasetError(
             f"{folder} is not a dataset: it has no {MANIFEST}. {remedy}"

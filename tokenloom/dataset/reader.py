@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
 
-from tokenloom.dataset.lines import json_lines
-from tokenloom.dataset.manifest import DROPPED, Manifest, no_tokens, read_manifest, split_of
+from tokenloom.dataset.manifest import Manifest, no_tokens, read_manifest, split_of
 from tokenloom.dataset.pairs import array_types
 from tokenloom.dataset.stream import Stream
+from tokenloom.dataset.work import DROPPED, Work, find_work, no_work
 from tokenloom.errors import JobError, TokenloomError, suggest
 from tokenloom.storage.location import Location
 
@@ -146,11 +146,18 @@ class Dataset(Mapping[str, Stream]):
             A dict for each sample, with its `reason`, its `text` and its origin. There are none if
             the job set `keep_dropped: false`.
 
+        Raises:
+            JobError: If the dataset's work folder, which holds them, is missing.
+
         Example:
             >>> [(each["reason"], each["text"]) for each in tokenloom.open("out/web").dropped()]
             [('length.too_few_chars', 'Hi')]
         """
-        return list(json_lines(self._folder, self.manifest, DROPPED))
+        if not any(source["dropped"] for source in self.manifest["sources"].values()):
+            return []
+        if not self._work:
+            raise no_work(self._folder, "The samples of dropped records are")
+        return list(self._work.lines(DROPPED))
 
     def info(self) -> dict[str, Any]:
         """Summarize the dataset, as `tokenloom info --json` does.
@@ -204,6 +211,10 @@ class Dataset(Mapping[str, Stream]):
         if not self.manifest["tokenizer"]:
             raise no_tokens(self.path)
         return self.manifest["tokenizer"]
+
+    @cached_property
+    def _work(self) -> Work | None:
+        return find_work(self._folder, self.manifest)
 
     @cached_property
     def _searcher(self) -> "Searcher":

@@ -7,9 +7,9 @@ from typing import NotRequired, TypedDict
 import msgspec
 
 from tokenloom.dataset.manifest import Manifest, damaged
+from tokenloom.dataset.work import SCORES, Work
+from tokenloom.storage.checksums import SummedFolder
 from tokenloom.storage.location import Location
-
-SCORES = "scores.json"
 
 
 class Threshold(TypedDict):
@@ -43,10 +43,24 @@ class Spread(TypedDict):
     samples: list[ScoredText]
 
 
-def read_scores(folder: Location, manifest: Manifest) -> dict[str, Spread]:
-    """Each score's spread, by its title."""
+def write_scores(spreads: dict[str, Spread], output: SummedFolder, work: SummedFolder) -> None:
+    """The dataset gets the numbers. Only the work folder's copy has the samples too."""
+    output.write(SCORES, without_samples(spreads))
+    if any(spread["samples"] for spread in spreads.values()):
+        work.write(SCORES, msgspec.json.encode(spreads) + b"\n")
+
+
+def without_samples(spreads: dict[str, Spread]) -> bytes:
+    numbers = {title: {**spread, "samples": []} for title, spread in spreads.items()}
+    return msgspec.json.encode(numbers) + b"\n"
+
+
+def read_scores(folder: Location, manifest: Manifest, work: Work | None) -> dict[str, Spread]:
+    """Each score's spread, by its title. It has samples if `work` does."""
     if SCORES not in manifest["files"]:
         return {}
+    if work and SCORES in work.record["files"]:
+        folder = work.folder
     try:
         return msgspec.json.decode((folder / SCORES).read(), type=dict[str, Spread])
     except msgspec.DecodeError:

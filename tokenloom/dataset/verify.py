@@ -12,7 +12,7 @@ from tokenloom.dataset.content import hash_content
 from tokenloom.dataset.export_record import EXPORT, ExportRecord
 from tokenloom.dataset.manifest import Manifest
 from tokenloom.dataset.shards import Shards
-from tokenloom.storage.checksums import FileSum, sha256sums
+from tokenloom.storage.checksums import SUMS, FileSum, sha256sums
 from tokenloom.storage.location import Location
 
 _READ_BYTES = 2**23
@@ -49,7 +49,7 @@ def _check_files(folder: Location, files: Mapping[str, FileSum]) -> dict[str, st
 
 def _check_sums(folder: Location, files: Mapping[str, FileSum], listing: str) -> Iterator[str]:
     """Check that `SHA256SUMS` agrees with `files` and with `listing`, the file that lists them."""
-    if not (sums := folder / format.SUMS).exists():
+    if not (sums := folder / SUMS).exists():
         yield f"{sums}: missing."
     elif sums.read() != sha256sums(files, listing, (folder / listing).read()):
         yield f"{sums} and {listing} disagree: one was changed."

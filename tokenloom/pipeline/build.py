@@ -4,9 +4,7 @@ import importlib.metadata
 from collections import Counter, defaultdict
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any, cast
-
-import msgspec
+from typing import cast
 
 from tokenloom.arrays import table_of, to_strings
 from tokenloom.corpus.catalog import make_catalog
@@ -15,7 +13,8 @@ from tokenloom.corpus.selection import select
 from tokenloom.corpus.tables import Corpus
 from tokenloom.dataset import manifest as format
 from tokenloom.dataset.manifest import Manifest, StreamEntry
-from tokenloom.dataset.scores import SCORES
+from tokenloom.dataset.scores import write_scores
+from tokenloom.dataset.work import WorkRecord, code_hash, identity_of
 from tokenloom.errors import TokenloomError
 from tokenloom.executors.repartition import Repartitioner
 from tokenloom.executors.shared import Engines
@@ -23,14 +22,17 @@ from tokenloom.parts.kept import kept_types
 from tokenloom.parts.part import KEPT_SIZES
 from tokenloom.pipeline import preflight
 from tokenloom.pipeline.contamination import write_contamination
-from tokenloom.pipeline.dropped import Sample, dropped_by_steps, write_dropped
-from tokenloom.pipeline.extras import write_extras
+from tokenloom.pipeline.dropped import Sample, dropped_by_steps, write_dropped, write_samples
+from tokenloom.pipeline.exclusion import report_unmatched
+from tokenloom.pipeline.extras import write_code, write_tokenizer
 from tokenloom.pipeline.identity import places_of
+from tokenloom.pipeline.masking import Masker
 from tokenloom.pipeline.origins import note_origins
-from tokenloom.pipeline.output import Output
+from tokenloom.pipeline.output import Built, Output
 from tokenloom.pipeline.plan import Plan
 from tokenloom.pipeline.reuse import Reuse
 from tokenloom.pipeline.scores import spreads
+from tokenloom.pipeline.skipped import write_skipped
 from tokenloom.pipeline.stages import Parts, StageRunner
 from tokenloom.pipeline.store import in_use
 from tokenloom.pipeline.vanished import input_names
@@ -46,16 +48,15 @@ from tokenloom.storage.segments import store
 _LIBRARIES = ("tokenloom", "tokenizers", "tiktoken", "gigatoken", "numpy", "pyarrow")
 
 
-def build(
-    plan: Plan, engines: Engines, output: Output, report: Reporter
-) -> tuple[Manifest, dict[str, Any]]:
-    """Stage the dataset's files, and return its manifest and its run.json, for the commit."""
+def build(plan: Plan, engines: Engines, output: Output, report: Reporter) -> Built:
+    """Stage the files of the dataset and of its work folder, for the commit."""
     started, clock, tuning = datetime.now(UTC), Stopwatch(), plan.job.tuning
     context = Context(plan.tokenizer, preflight.use_fast_path(plan, report), plan.job.seed)
     with in_use(plan, report):
         reuse, items = Reuse(plan), None
         seconds = preflight.survey(plan, context, reuse.before, engines.choice.break_even, report)
-        preflight.check_nodes(plan, executor := engines.start(seconds))
+        executor = engines.start(seconds)
+        preflight.check_nodes(plan, output.staged, executor)
         repartition = Repartitioner(
             executor, plan.scratch, tuning.fan_out, tuning.group_bytes, report
         )
@@ -68,32 +69,45 @@ def build(
         for line in reuse.lines(is_rerun=output.manifest is not None):
             report.say(f"reuse: {line}")
         note_origins(plan, parts.parts, executor)
-        manifest = _write(plan, parts, repartition, output, clock)
+        report_unmatched(plan, parts.parts, report)
+        public, private = SummedFolder(output.staged), SummedFolder(output.work.staged)
+        manifest = _write(plan, parts, repartition, output, private, clock)
         if items is not None:
-            folder = SummedFolder(output.staged)
-            manifest["benchmarks"] = write_contamination(plan.files, parts.parts, items, folder)
-            manifest["files"] |= folder.sums
+            manifest["benchmarks"] = write_contamination(plan, parts.parts, items, public)
         if parts.scored:
-            found = spreads(plan, parts.scored, context, executor)
-            (folder := SummedFolder(output.staged)).write(
-                SCORES, msgspec.json.encode(found) + b"\n"
-            )
-            manifest["files"] |= folder.sums
-        manifest["files"] |= write_extras(plan, parts.parts, output.staged)
+            write_scores(spreads(plan, parts.scored, context, executor), public, private)
+        write_tokenizer(plan, public)
+        write_code(plan, private)
+        write_skipped(plan, parts.parts, private)
+    manifest["files"] |= public.sums
+    manifest["work"] = {"code": code_hash(private.sums)}
     manifest["digest"] = format.digest_of(manifest)
     if problems := format.miscounts(manifest):
         raise TokenloomError(f"{problems[0]} This is a bug in tokenloom; nothing was committed.")
     clock["total"] = round((datetime.now(UTC) - started).total_seconds(), 3)
-    return manifest, executor.describe() | {
+
+    public_manifest = plan.published.manifest(manifest)
+    run = executor.describe()
+    work = WorkRecord(
+        dataset=identity_of(public_manifest),
+        job=plan.description,
+        roots=dict(plan.published.roots.prefixes),
+        revisions={name: source["revisions"] for name, source in manifest["sources"].items()},
+        inputs=input_names(plan),
+        hosts=run.pop("hosts"),
+        files=private.sums,
+    )
+    run |= {
+        "machines": len(work["hosts"]),
         "started": started.isoformat(timespec="seconds"),
         "seconds": clock,
         "backend": "fast" if context.fast else "reference",
         **reuse.describe(),
         "fingerprint": plan.fingerprint,
         "places": places_of(plan),
-        "inputs": input_names(plan),
         "hub": {key: found for each in plan.inputs for key, found in each.listing.hub.items()},
     }
+    return Built(public_manifest, run, work)
 
 
 def selected(plan: Plan, parts: Parts, repartition: Repartitioner) -> tuple[Corpus, Losses]:
@@ -109,7 +123,12 @@ def selected(plan: Plan, parts: Parts, repartition: Repartitioner) -> tuple[Corp
 
 
 def _write(
-    plan: Plan, parts: Parts, repartition: Repartitioner, output: Output, clock: Stopwatch
+    plan: Plan,
+    parts: Parts,
+    repartition: Repartitioner,
+    output: Output,
+    private: SummedFolder,
+    clock: Stopwatch,
 ) -> Manifest:
     sink, writer = plan.sink, shard_writer(plan, parts, output.staged)
     with clock("order"):
@@ -126,10 +145,10 @@ def _write(
         output.refuse_clash(
             [name for shard in shards for name in format.shard_files(shard.name, arrays)]
         )
-        samples = _samples(plan, parts, corpus, losses, writer) if plan.job.keep_dropped else []
-        files = write_dropped(
-            samples, parts, losses, writer.files, output.staged, repartition.executor
-        )
+        if plan.job.keep_dropped:
+            samples = _samples(plan, parts, corpus, losses, writer)
+            write_samples(samples, writer.files, Masker(plan), private)
+        files = write_dropped(parts, losses, writer.files, output.staged, repartition.executor)
         written = write_shards(writer, shards, packed.pieces, corpus)
     tokens = dict(zip(streams, sums[-1, 1].tolist() if arrays else [0] * len(streams), strict=True))
     described = sink.describe(writer)

@@ -1,72 +1,100 @@
 """Commits a dataset: runs its exports, and writes its manifest, whose presence means "finished"."""
 
 from copy import deepcopy
-from typing import Any
 
 from tokenloom.dataset.card import card
-from tokenloom.dataset.manifest import CARD, Manifest
+from tokenloom.dataset.manifest import CARD, RUN, Manifest
 from tokenloom.dataset.reader import Dataset
+from tokenloom.dataset.work import WorkRecord, identity_of
 from tokenloom.errors import TokenloomError
 from tokenloom.executors.shared import Engines
 from tokenloom.pipeline.extras import code_files
-from tokenloom.pipeline.output import Output
+from tokenloom.pipeline.output import Built, Output
 from tokenloom.pipeline.plan import Plan
 from tokenloom.progress import Reporter
+from tokenloom.sinks.exporters.plan import PlannedExport
 from tokenloom.storage.checksums import SummedFolder
+from tokenloom.storage.commit import Seal
 from tokenloom.terminal import plural
 
 
-def commit(
-    plan: Plan,
-    manifest: Manifest,
-    run: dict[str, Any],
-    output: Output,
-    engines: Engines,
-    report: Reporter,
-) -> None:
+def commit(plan: Plan, built: Built, output: Output, engines: Engines, report: Reporter) -> None:
     """Put a staged dataset in the old one's place, or add exports to the one that is there.
 
     Whatever can refuse the new dataset does so before the old one is touched.
     """
+    manifest = built.manifest
     check_expectation(plan, manifest)
-    is_new, has_card = not output.has_data, output.has_card
+    is_staged = not output.has_data
     due = [each for each in plan.exports if not output.has_export(each.name, each.fingerprint)]
     prefixes = tuple(f"export/{export.name}/" for export in due)
     output.refuse_clash(prefixes)
-    data = Dataset(output.staged if is_new else plan.output, manifest)
+    data = Dataset(output.staged if is_staged else plan.output, manifest)
     for export in due:
         export.check_data(data)
 
     files = {n: sums for n, sums in manifest["files"].items() if not n.startswith(prefixes)}
-    manifest["files"], exports = files, run.setdefault("exports", {})
+    manifest["files"] = files
+    exports = built.run.setdefault("exports", {})
     for export in due:
         exports.pop(export.name, None)
-    staying = None if is_new else deepcopy((manifest, run))
-    staged = list(files) if is_new else []
+    seal = Seal(manifest, {RUN: built.run})
+    meanwhile = None if is_staged else deepcopy(seal)
+    manifest["job"] = plan.published.job
+    staged = list(files) if is_staged else []
+    work, staged_work = _with_exports(plan, built, due, output, is_staged)
 
     def add(folder: SummedFolder) -> None:
         files.update(folder.sums)
         staged.extend(folder.sums)
 
-    if not has_card:
-        (folder := SummedFolder(output.staged)).write(CARD, card(manifest))
+    def install() -> None:
+        """The work folder changes only while no manifest could be taken for its dataset's."""
+        nonlocal work
+        output.install(staged, files, meanwhile, engines)
+        staged.clear()
+        if work:
+            output.work.commit(work, staged_work)
+            work = None
+
+    if not output.has_card:
+        folder = SummedFolder(output.staged)
+        folder.write(CARD, card(manifest))
         add(folder)
     for export in sorted(due, key=lambda export: export.code is not None):
-        if export.code and is_new:
+        if export.code and is_staged:
             # A user's exporter may record `data.path`, so the shards go to their place first.
-            output.install(staged, files, None, engines)
-            staged.clear()
-            data, is_new = Dataset(plan.output, manifest), False
-        folder = SummedFolder(output.staged, prefix := f"export/{export.name}/")
+            install()
+            data = Dataset(plan.output, manifest)
+            is_staged = False
+        prefix = f"export/{export.name}/"
+        folder = SummedFolder(output.staged, prefix)
         export.write(data, folder, engines, report)
         report.say(f"export: {plural(len(folder.sums), 'file')} in {plan.output / prefix}")
-        for name, source in code_files([export.code]).items():
-            folder.write(name, source)
         add(folder)
         exports[export.name] = export.fingerprint
-    output.install(staged, files, staying, engines)
-    manifest["job"] = plan.description
-    output.publish(manifest, run)
+    install()
+    output.publish(seal)
+
+
+def _with_exports(
+    plan: Plan, built: Built, due: list[PlannedExport], output: Output, is_staged: bool
+) -> tuple[WorkRecord | None, list[str]]:
+    """Stage the code of the user's exporters. Returns the work's record, and all its staged files."""
+    work = built.work
+    if work is None:
+        return None, []
+    prefixes = tuple(f"export/{export.name}/" for export in due)
+    files = {n: sums for n, sums in work["files"].items() if not n.startswith(prefixes)}
+    staged = list(files) if is_staged else []
+    for export, prefix in zip(due, prefixes, strict=True):
+        folder = SummedFolder(output.work.staged, prefix)
+        for name, source in code_files([export.code]).items():
+            folder.write(name, source)
+        files |= folder.sums
+        staged += folder.sums
+    identity = identity_of(built.manifest)
+    return {**work, "dataset": identity, "job": plan.description, "files": files}, staged
 
 
 def check_expectation(plan: Plan, manifest: Manifest) -> None:

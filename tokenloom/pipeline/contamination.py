@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from tokenloom.arrays import (
 )
 from tokenloom.corpus.catalog import StoredPart
 from tokenloom.dataset.manifest import CONTAMINATION, BenchmarkCounts
+from tokenloom.pipeline.plan import Plan
 from tokenloom.storage.checksums import SummedFolder
 from tokenloom.storage.segments import Segment
 
@@ -28,17 +29,21 @@ _LINES_AT_ONCE = 2**16
 
 
 def write_contamination(
-    files: list[tuple[str, str]], parts: list[StoredPart], index: "Items", folder: SummedFolder
+    plan: Plan, parts: list[StoredPart], index: "Items", folder: SummedFolder
 ) -> dict[str, BenchmarkCounts]:
-    """`files` are the plan's, and `index` is what `build_index` returned."""
+    """`index` is what `build_index` returned."""
     items, finder = index
     names = one_chunk(items["benchmark"]).dictionary_encode()
     benchmark, found = to_numpy(names.indices).astype(np.int64), np.zeros(len(items), bool)
     records, runs = np.zeros(len(names.dictionary), np.int64), np.zeros(finder.runs, bool)
-    places = [json.dumps({"source": source, "file": name})[1:-1] for source, name in files]
+    places = [json.dumps({"source": source, "file": name})[1:-1] for source, name in plan.files]
     listed = items.select(["benchmark", "file", "record"])
     listed = listed.rename_columns(["benchmark", "item_file", "item"])
     heads: dict[int, str] = {}
+
+    def head(item: dict[str, Any]) -> str:
+        hide = plan.published.benchmark_roots.hide
+        return json.dumps(item | {key: hide(item[key]) for key in ("benchmark", "item_file")})[1:-1]
 
     def lines(part: StoredPart, rows: Ints) -> Iterator[str]:
         for item, file, record, has_more in rows.tolist():
@@ -54,7 +59,7 @@ def write_contamination(
                 table = rows_of(table, matches < len(items))
                 file, record, item = (to_numpy(table[n]) for n in ("file", "record", "item"))
                 new = np.unique(item[~found[item]])
-                texts = (json.dumps(row)[1:-1] for row in listed.take(new).to_pylist())
+                texts = map(head, listed.take(new).to_pylist())
                 heads.update(zip(new.tolist(), texts, strict=True))
                 found[new] = True
                 table = with_columns(table, benchmark=benchmark[item])

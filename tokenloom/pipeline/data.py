@@ -13,31 +13,34 @@ from tokenloom.config.job import Job
 from tokenloom.config.sections import TuningConfig
 from tokenloom.errors import JobError, TokenloomError
 from tokenloom.executors.repartition import batches
-from tokenloom.pipeline.plan import DATA_FOLDER
+from tokenloom.pipeline.places import places
+from tokenloom.pipeline.work import DATA
 from tokenloom.readers.base import Request
 from tokenloom.readers.data import DataSpan, Piece, store_pieces, tables_of
 from tokenloom.readers.plan import Inputs
 from tokenloom.readers.spans import UNIT_BYTES
 from tokenloom.readers.units import Unit
 from tokenloom.storage.location import Location
+from tokenloom.storage.work_folder import marked
 
 
 @contextmanager
 def data_folder(job: Job) -> Iterator[Location | None]:
-    """A folder in the output for this run's copy of the data, which goes when the block ends."""
-    if job.output is None or all(source.data is None for source in job.sources):
+    """A folder for this run's copy of the data, which goes when the block ends."""
+    if all(source.data is None for source in job.sources):
         yield None
         return
-    output = Location.of(job.output, job.storage_options)
-    folder = output / DATA_FOLDER / uuid.uuid4().hex
-    try:
-        yield folder
-    finally:
-        with suppress(TokenloomError):
-            folder.remove_tree()
-        for empty in (DATA_FOLDER, os.path.dirname(DATA_FOLDER), "") if output.is_local else ():
-            with suppress(OSError):
-                os.rmdir((output / empty).url)
+    output, work, _ = places(job)
+    folder = work / DATA / uuid.uuid4().hex
+    with marked(work, output):
+        try:
+            yield folder
+        finally:
+            with suppress(TokenloomError):
+                folder.remove_tree()
+            if work.is_local:
+                with suppress(OSError):
+                    os.rmdir((work / DATA).url)
 
 
 def plan_data(

@@ -14,11 +14,13 @@ import pyarrow.parquet as pq
 from tokenloom.arrays import offsets_of
 from tokenloom.corpus.catalog import StoredPart
 from tokenloom.corpus.losses import MATCH, Losses, as_drops
-from tokenloom.dataset.manifest import CUTS, DROPPED, DROPPED_RECORDS, DUPLICATES
+from tokenloom.dataset.manifest import DROPPED_RECORDS, DUPLICATES
+from tokenloom.dataset.work import CUTS, DROPPED
 from tokenloom.executors.base import Executor
 from tokenloom.executors.inline import InlineExecutor
 from tokenloom.executors.repartition import Producer, read_all
 from tokenloom.parts.samples import CUT, LONGEST_SAMPLE, SAMPLES
+from tokenloom.pipeline.masking import Masker
 from tokenloom.pipeline.stages import Parts
 from tokenloom.storage.checksums import FileSum, SummedFolder
 from tokenloom.storage.location import Location
@@ -31,8 +33,14 @@ Sample = dict[str, Any]
 """A dropped record's `source`, `reason`, sample `key`, `file`, `record` and `text`."""
 
 
+def write_samples(samples: list[Sample], files: Segment, mask: Masker, work: SummedFolder) -> None:
+    """`files` has each input file's source and name."""
+    for name, is_cut in ((DROPPED, False), (CUTS, True)):
+        if chosen := [each for each in samples if each["reason"].startswith(CUT) == is_cut]:
+            work.write(name, b"".join(_lines(chosen, files.read(), mask)))
+
+
 def write_dropped(
-    samples: list[Sample],
     parts: Parts,
     losses: Losses,
     files: Segment,
@@ -41,9 +49,6 @@ def write_dropped(
 ) -> dict[str, FileSum]:
     """`losses` are those of the document table, and `files` has each input file's source and name."""
     folder = SummedFolder(output)
-    for name, is_cut in ((DROPPED, False), (CUTS, True)):
-        if chosen := [each for each in samples if each["reason"].startswith(CUT) == is_cut]:
-            folder.write(name, b"".join(_lines(chosen, files.read())))
     by_steps: list[tuple[Producer, int]] = []
     for part in parts.parts:
         if segments := [Segment(part.location, *extent) for extent in part.summary.drops]:
@@ -96,7 +101,7 @@ def dropped_by_steps(parts: list[StoredPart], duplicates: Losses) -> Iterator[Sa
             yield row | place | {"source": source} | {name: match.get(name, -1) for name in MATCH}
 
 
-def _lines(samples: list[Sample], files: pa.Table) -> Iterator[bytes]:
+def _lines(samples: list[Sample], files: pa.Table, mask: Masker) -> Iterator[bytes]:
     def place(file: int, record: int) -> dict[str, Any]:
         return {**files.slice(file, 1).to_pylist()[0], "record": record}
 
@@ -111,7 +116,8 @@ def _lines(samples: list[Sample], files: pa.Table) -> Iterator[bytes]:
         }
         if sample.get("match_file", -1) >= 0:
             entry["matched"] = place(sample["match_file"], sample["match_record"])
-        yield json.dumps(entry | {"text": sample["text"][:LONGEST_SAMPLE]}).encode() + b"\n"
+        entry["text"] = mask(sample["text"][:LONGEST_SAMPLE], LONGEST_SAMPLE)
+        yield json.dumps(entry).encode() + b"\n"
 
 
 def _list(

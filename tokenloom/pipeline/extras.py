@@ -1,34 +1,27 @@
-"""Writes the files that show how a dataset was made."""
+"""Writes copies of what made a dataset: its tokenizer, and the job's own code."""
 
 import os
 from pathlib import Path
 
-from tokenloom.corpus.catalog import StoredPart
-from tokenloom.dataset.manifest import SKIPPED
+from tokenloom.dataset.work import CODE
 from tokenloom.pipeline.plan import Plan
-from tokenloom.pipeline.skipped import skipped_lines
 from tokenloom.steps.masks.chats import Chats
-from tokenloom.storage.checksums import FileSum, SummedFolder
-from tokenloom.storage.location import Location
+from tokenloom.storage.checksums import SummedFolder
 from tokenloom.storage.working_directory import working_directory
 from tokenloom.tokenizers.templates import configured_templates, template_file
 from tokenloom.usercode.code import Code
 
 
-def write_extras(plan: Plan, parts: list[StoredPart], output: Location) -> dict[str, FileSum]:
-    """The tokenizer, the code that made the documents, and the list of skipped records."""
-    of_tokenizer = plan.tokenizer.files if plan.tokenizer else {}
-    files = {f"tokenizer/{name}": data for name, data in of_tokenizer.items()}
-    files |= _template_files(plan)
-    files |= code_files(codes_of(plan))
-    folder = SummedFolder(output)
+def write_tokenizer(plan: Plan, output: SummedFolder) -> None:
+    own = plan.tokenizer.files if plan.tokenizer else {}
+    files = {f"tokenizer/{name}": data for name, data in own.items()} | _template_files(plan)
     for name, data in files.items():
-        folder.write(name, data)
-    if any(part.summary.skipped for part in parts):
-        with folder.create(SKIPPED) as file:
-            for line in skipped_lines(plan.sources, parts):
-                file.write(line)
-    return folder.sums
+        output.write(name, data)
+
+
+def write_code(plan: Plan, work: SummedFolder) -> None:
+    for name, source in code_files(codes_of(plan)).items():
+        work.write(name, source)
 
 
 def _template_files(plan: Plan) -> dict[str, bytes]:
@@ -57,4 +50,4 @@ def code_files(codes: list[Code | None]) -> dict[str, bytes]:
     root = Path(working_directory())
     if not all(path.is_relative_to(root) for path in code):
         root = Path(os.path.commonpath([path.parent for path in code]))
-    return {f"code/{path.relative_to(root)}": source for path, source in code.items()}
+    return {f"{CODE}{path.relative_to(root)}": source for path, source in code.items()}

@@ -1,6 +1,7 @@
 """Decides whether a stored dataset belongs to a job, by what the job means and not how it is spelt."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from tokenloom.config.describe import meaning
@@ -28,9 +29,14 @@ def places_of(plan: Plan) -> list[list[list[str]]]:
     return [[both(Location.of(path)) for path in source.path] for source in plan.job.sources]
 
 
-def differences(plan: Plan, manifest: Manifest, run: dict[str, Any]) -> list[str]:
-    """The keys in which the job that made a dataset differs from the plan's. `run` is run.json."""
-    theirs, ours = meaning(manifest["job"]), meaning(plan.description)
+def differences(
+    plan: Plan, jobs: Sequence[dict[str, Any]], manifest: Manifest, run: dict[str, Any]
+) -> list[str]:
+    """The keys in which two `jobs` differ: the one that made a dataset, and the plan's.
+
+    `run` is the dataset's run.json.
+    """
+    theirs, ours = map(meaning, jobs)
     is_same_input = _is_same_input(plan, manifest, run.get("places"))
     if is_same_input:  # However its paths are written.
         for source in (*theirs["sources"], *ours["sources"]):

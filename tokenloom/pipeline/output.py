@@ -1,15 +1,10 @@
-"""The output folder: who may write to it, which files in it are tokenloom's, and what may go.
-
-A file is tokenloom's if the manifest lists it or, while there is none, the journal does. The journal
-is written before the files that it names, so a run that is killed leaves none unaccounted for.
-New files are written to a staging folder, and only `Output` moves them in.
-"""
+"""The output folder of a run: whether it holds the job's dataset already, and what may be replaced."""
 
 import hashlib
-import json
 import os
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -20,63 +15,101 @@ from tokenloom.dataset.manifest import (
     MANIFEST,
     REMOVED,
     RUN,
-    SUMS,
     Manifest,
     NotADatasetError,
     read_manifest,
 )
+from tokenloom.dataset.work import Work, WorkRecord, find_work
 from tokenloom.errors import JobError, TokenloomError
 from tokenloom.executors.shared import Engines
 from tokenloom.pipeline.identity import ELSEWHERE, differences, has_same_sizes, places_of
-from tokenloom.pipeline.plan import DATA_FOLDER, WORK_FOLDER, Plan
+from tokenloom.pipeline.plan import Plan
 from tokenloom.pipeline.store import RUNS, STORED
 from tokenloom.pipeline.vanished import vanished
+from tokenloom.pipeline.work import DATA, PARTS, WorkFolder
 from tokenloom.progress import Reporter
-from tokenloom.storage.checksums import sha256sums
-from tokenloom.storage.location import TEMPORARY, MissingFileError
+from tokenloom.storage.checksums import SUMS
+from tokenloom.storage.commit import OwnedFolder, Seal, read_json
+from tokenloom.storage.location import TEMPORARY
 from tokenloom.storage.lock import LOCK
-from tokenloom.storage.secrets import redact_all
-from tokenloom.storage.staging import Staging, clear, staging_in
+from tokenloom.storage.staging import Staging, staging_in
+from tokenloom.storage.work_folder import contains
 from tokenloom.terminal import some
 
-JOURNAL = ".unsealed.json"
+
+@dataclass(frozen=True)
+class Built:
+    """A dataset whose shards are written, in its output or in the staging folder."""
+
+    manifest: Manifest
+    run: dict[str, Any]
+    """The content of run.json."""
+    work: WorkRecord | None
+    """None if the dataset was made earlier, and its work is not in the job's work folder."""
 
 
 class Output:
     """The output folder of a plan, as it was when this object was made."""
 
     def __init__(self, plan: Plan, overwrite: bool, staging: Staging | None = None) -> None:
-        self._plan, self.folder, self._overwrite = plan, plan.output, overwrite
+        self._plan = plan
+        self._overwrite = overwrite
         self._staging = staging or Staging(plan.output)
+        self.folder = plan.output
         self.staged = self._staging.folder
-        """Where to write new files, under the names that they are to have."""
+        """Where to write the dataset's new files, under the names that they are to have."""
+        self.work = WorkFolder(plan.work, plan.output, self._staging.confirm)
+
         self.manifest: Manifest | None = None
         with suppress(NotADatasetError):
             self.manifest = read_manifest(self.folder)
-        self.run: dict[str, Any] = self._json(RUN, {}) if self.manifest else {}
-        self._present = self.folder.files()
-        self._ours: set[str] = set(self._json(JOURNAL, []))
+        self.run: dict[str, Any] = read_json(self.folder / RUN, {}) if self.manifest else {}
+        self._owned = OwnedFolder(self._staging, MANIFEST, self._listed(), derived=[INDEX])
+        if self.manifest and self._owned.was_interrupted:
+            # A run may have stopped between run.json, which names an export, and the manifest.
+            files = self.manifest["files"]
+            listed = {name.split("/")[1] for name in files if name.startswith("export/")}
+            made = self.run.get("exports", {})
+            self.run["exports"] = {name: made[name] for name in made if name in listed}
+
+    def _listed(self) -> list[str] | None:
+        """The files of the dataset that is there, if there is one."""
         if self.manifest:
-            self._ours |= {MANIFEST, RUN, SUMS, *self.manifest["files"]}
-            if JOURNAL in self._present:
-                # A run may have stopped between run.json, which names an export, and the manifest.
-                listed = {
-                    n.split("/")[1] for n in self.manifest["files"] if n.startswith("export/")
-                }
-                made = self.run.get("exports", {})
-                self.run["exports"] = {name: made[name] for name in made if name in listed}
-        elif overwrite and SUMS in self._present and "fingerprint" in self._json(RUN, {}):
+            return [RUN, *self.manifest["files"]]
+        sums = self.folder / SUMS
+        if self._overwrite and "fingerprint" in read_json(self.folder / RUN, {}) and sums.exists():
             # The manifest is damaged, but the list of sums says what belonged to it.
-            lines = (self.folder / SUMS).read().decode(errors="replace").splitlines()
-            self._ours |= {MANIFEST, RUN, SUMS, *(line.partition("  ")[2] for line in lines)}
+            lines = sums.read().decode(errors="replace").splitlines()
+            return [RUN, *(line.partition("  ")[2] for line in lines)]
+        return None
+
+    @cached_property
+    def found_work(self) -> Work | None:
+        """What the run that made the dataset kept back from it."""
+        return find_work(self.folder, self.manifest) if self.manifest else None
+
+    @cached_property
+    def _jobs(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The dataset's job and the plan's: whole, or without a work folder as they are published."""
+        assert self.manifest
+        if self.found_work:
+            return self.found_work.record["job"], self._plan.description
+        return self.manifest["job"], self._plan.published.job
+
+    @cached_property
+    def _differences(self) -> list[str]:
+        assert self.manifest
+        return differences(self._plan, self._jobs, self.manifest, self.run)
 
     @cached_property
     def _is_current(self) -> bool:
         plan, manifest = self._plan, self.manifest
-        if not manifest or "removals" in manifest or differences(plan, manifest, self.run):
+        if not manifest or "removals" in manifest or self._differences:
             return False
+        if "work" not in manifest:
+            return False  # An earlier release left private files in it.
         has_timed_out = any("timed_out" in source for source in manifest["sources"].values())
-        if has_timed_out and steps_of(manifest["job"]) != steps_of(plan.description):
+        if has_timed_out and steps_of(self._jobs[0]) != steps_of(self._jobs[1]):
             return False  # With other timeouts, those records get another try.
         if self.run.get("fingerprint") == plan.fingerprint:
             return True
@@ -90,13 +123,20 @@ class Output:
         """Whether it holds the dataset that the plan would make, its card and exports aside."""
         if self._overwrite or not self.manifest or not self._is_current:
             return False
-        return SUMS in self._present and self._whole(
-            lambda name: name != CARD and not name.startswith("export/")
-        )
+        return self._whole(lambda name: name != CARD and not name.startswith("export/"))
 
     @property
     def has_card(self) -> bool:
-        return self.has_data and CARD in self._present and self._whole(lambda name: name == CARD)
+        return (
+            self.has_data and CARD in self._owned.present and self._whole(lambda name: name == CARD)
+        )
+
+    def built(self) -> Built:
+        """The dataset that is there, to add exports to."""
+        assert self.manifest
+        work = self.found_work
+        is_in_place = work and contains(self._plan.work, work.folder)
+        return Built(self.manifest, self.run, work.record if work and is_in_place else None)
 
     def has_export(self, name: str, fingerprint: str) -> bool:
         made = self.has_data and self.run.get("exports", {}).get(name) == fingerprint
@@ -105,7 +145,8 @@ class Output:
     @property
     def is_finished(self) -> bool:
         exported = all(self.has_export(e.name, e.fingerprint) for e in self._plan.exports)
-        return self.has_card and exported and not {JOURNAL, LOCK} & self._present.keys()
+        is_busy = self._owned.was_interrupted or LOCK in self._owned.present
+        return self.has_card and exported and not is_busy
 
     def check(self, report: Reporter) -> None:
         """Refuse to touch what the user has not asked to have replaced."""
@@ -121,13 +162,13 @@ class Output:
                 f"another output, and give the job a copy of {self.folder / REMOVED} as its `exclude`."
             )
         if self.manifest:
-            differing = differences(self._plan, self.manifest, self.run)
+            differing = self._differences
             # Of the first release's datasets, a moved one that lacks a file looks like another's.
             may_have_moved = differing == [ELSEWHERE] and not isinstance(
                 self.run.get("places"), list
             )
             if (may_have_moved or not differing) and (
-                gone := vanished(self._plan, self.manifest, self.run)
+                gone := vanished(self._plan, self.manifest, self.found_work)
             ):
                 raise JobError(
                     f"{self.folder} was made from input that is now missing or empty: {some(gone)}. "
@@ -139,67 +180,29 @@ class Output:
                     f"{self.folder} holds another job's dataset (they differ in {some(differing)}). "
                     "Choose another output, or pass --overwrite to replace it."
                 )
-            if self.manifest["digest"] == self._plan.job.expect.digest:
+            if "work" in self.manifest and self.manifest["digest"] == self._plan.job.expect.digest:
                 raise JobError(
                     f"{self.folder} has the digest that the job expects, but something that it was "
                     "made from has changed. Pass --overwrite to make it again all the same."
                 )
-        if foreign := [name for name in self._foreign() if not _is_hidden(name)]:
-            raise JobError(
-                f"{self.folder} holds other files ({some(foreign)}). Choose an empty folder, "
-                "or pass --overwrite to write beside them."
-            )
+        self._owned.refuse_foreign(
+            "Choose an empty folder, or pass --overwrite to write beside them."
+        )
         self._refuse_edited_card()
         if self.manifest:
             report.say(f"{self.folder} is a trial, incomplete or out of date: making it again.")
 
     def install(
-        self,
-        staged: list[str],
-        files: Collection[str],
-        staying: tuple[Manifest, dict[str, Any]] | None,
-        engines: Engines,
+        self, staged: list[str], files: Collection[str], meanwhile: Seal | None, engines: Engines
     ) -> None:
-        """Move the `staged` files in, and remove those of tokenloom's that are not among `files`.
+        """Move the `staged` files in, and remove those of tokenloom's that are not among `files`."""
+        self._owned.install(staged, files, engines.run_copies, [RUN], meanwhile)
 
-        No manifest may list a file while it changes. So the old one is first replaced by `staying`,
-        the manifest and run.json of what is left untouched, or else removed.
-        """
-        staging, records = self._staging, {MANIFEST, RUN, SUMS}
-        self.refuse_clash([*records, *staged])
-        staging.flush(staged)
-        self._ours |= {*records, *staged}
-        staging.write({JOURNAL: json.dumps(sorted(self._ours)).encode()})
-        if staying:
-            self.publish(*staying)
-        elif self._present.pop(MANIFEST, None) is not None:
-            staging.remove([MANIFEST])
-            (self.folder / INDEX).remove_tree()  # It holds the old dataset's text.
-        wanted = {*files, *(records if staying else ())}
-        unwanted = [name for name in self._present if self._is_ours(name) and name not in wanted]
-        staging.remove(unwanted)
-        for name in unwanted:
-            del self._present[name]
-        staging.move(staged, engines.run_copies)
-
-    def publish(self, manifest: Manifest, run: dict[str, Any]) -> None:
-        """Write the manifest, last, for files that are all in place."""
-        manifest["files"] = dict(sorted(manifest["files"].items()))
-        data, record = (
-            json.dumps(n, indent=1).encode() + b"\n" for n in (manifest, redact_all(run))
-        )
-        sums = sha256sums(manifest["files"], MANIFEST, data)
-        self._staging.write({SUMS: sums, RUN: record}, {MANIFEST: data})
+    def publish(self, seal: Seal) -> None:
+        self._owned.seal(seal)
 
     def refuse_clash(self, names: Collection[str]) -> None:
-        """Refuse if these files, or with a final slash whole folders, would replace the user's."""
-        # On some disks, readme.md is README.md.
-        files, folders = set(map(str.lower, names)), tuple(n for n in names if n.endswith("/"))
-        if clash := [n for n in self._foreign() if n.lower() in files or n.startswith(folders)]:
-            raise JobError(
-                f"{self.folder / clash[0]} is in the way, and tokenloom did not write it. "
-                "Move it, or choose another output."
-            )
+        self._owned.refuse_clash(names)
 
     def _refuse_edited_card(self) -> None:
         """Of all the files that tokenloom writes, this is the one that people add to."""
@@ -207,7 +210,7 @@ class Output:
         file = self.folder / CARD
         if (
             listed
-            and CARD in self._present
+            and CARD in self._owned.present
             and hashlib.sha256(file.read()).hexdigest() != listed["sha256"]
         ):
             raise JobError(
@@ -217,49 +220,31 @@ class Output:
 
     def tidy(self, keep_parts: bool) -> None:
         """Remove what the run no longer needs, once the dataset is committed. Caches stay."""
-        if not keep_parts and not self._plan.job.parts:
-            names = [name for name in self._plan.store.files() if name.endswith(".part")]
+        plan = self._plan
+        if not keep_parts and not plan.job.parts:
+            names = [name for name in plan.store.files() if name.endswith(".part")]
             self._staging.confirm()
-            self.folder.remove(f"{WORK_FOLDER}/{name}" for name in names)
-        (self.folder / DATA_FOLDER).remove_tree()  # Also what a killed run has left.
-        self.clear_scratch()
-        self.folder.remove([JOURNAL])
+            plan.store.remove(names)
+        (plan.work / DATA).remove_tree()  # Also what a killed run has left.
+        self.clear_leftovers()
+        self._owned.finish()
 
-    def clear_scratch(self) -> None:
-        clear(self.folder / WORK_FOLDER / "scratch", self._staging.confirm)
-        files = self.folder.files()
-        self.folder.remove([name for name in files if TEMPORARY.search(name)])
-        work = [
-            name.removeprefix(f"{WORK_FOLDER}/") for name in files if not TEMPORARY.search(name)
-        ]
-        if not any(map(STORED.fullmatch, work)):
-            (self.folder / WORK_FOLDER / RUNS).remove_tree()
-        if self.folder.is_local:
+    def clear_leftovers(self) -> None:
+        """Remove the files that killed writes left, and the work folder's store if it is empty."""
+        store = self._plan.work / PARTS
+        files = {folder: folder.files() for folder in (self.folder, store)}
+        self._staging.confirm()
+        for folder, names in files.items():
+            folder.remove(filter(TEMPORARY.search, names))
+        if not any(STORED.fullmatch(name) for name in files[store] if not TEMPORARY.search(name)):
+            (store / RUNS).remove_tree()
+        if store.is_local:
             with suppress(OSError):
-                os.rmdir((self.folder / WORK_FOLDER).url)
+                os.rmdir(store.url)
 
     def _whole(self, chosen: Callable[[str], bool]) -> bool:
         files = self.manifest["files"] if self.manifest else {}
-        return all(self._present.get(name) == files[name]["size"] for name in filter(chosen, files))
-
-    def _is_ours(self, name: str) -> bool:
-        parts = name.split("/")
-        return name in self._ours or any("/".join(parts[:n]) + "/" in self._ours for n in (1, 2))
-
-    def _foreign(self) -> list[str]:
-        store = self._plan.store.url + "/"
-        others = (name for name in self._present if not self._is_ours(name))
-        return sorted(name for name in others if not (self.folder / name).url.startswith(store))
-
-    def _json(self, name: str, default: Any) -> Any:
-        try:
-            return json.loads((self.folder / name).read())
-        except (MissingFileError, ValueError):
-            return default
-
-
-def _is_hidden(name: str) -> bool:
-    return any(part.startswith(".") for part in name.split("/"))
+        return self._owned.has_whole({name: files[name] for name in filter(chosen, files)})
 
 
 @contextmanager
@@ -268,11 +253,13 @@ def claim(plan: Plan, overwrite: bool, report: Reporter) -> Iterator[Output]:
     with staging_in(plan.output, report.say) as staging:
         output = Output(plan, overwrite, staging)
         output.check(report)
-        output.clear_scratch()
-        try:
-            yield output
-        except BaseException:
-            with suppress(TokenloomError):
-                plan.scratch.remove_tree()  # Its own, even if it has lost the lock.
-                output.clear_scratch()
-            raise
+        with output.work.in_use():
+            output.work.take_over_store()
+            output.clear_leftovers()
+            try:
+                yield output
+            except BaseException:
+                with suppress(TokenloomError):
+                    plan.scratch.remove_tree()  # Its own, even if it has lost the lock.
+                    output.clear_leftovers()
+                raise

@@ -11,6 +11,7 @@ from tokenloom.config.source import SourceConfig
 from tokenloom.corpus.tables import TableStep
 from tokenloom.corpus.verdicts import Barrier
 from tokenloom.hashing import fingerprint
+from tokenloom.pipeline.publish import Published
 from tokenloom.readers.fields import Fields
 from tokenloom.readers.plan import Inputs
 from tokenloom.sinks.base import Sink
@@ -20,10 +21,6 @@ from tokenloom.steps.function import FunctionStep
 from tokenloom.steps.step import Recipe, Step
 from tokenloom.storage.location import Location
 from tokenloom.tokenizers.spec import TokenizerSpec
-
-WORK_FOLDER = ".parts"
-DATA_FOLDER = f"{WORK_FOLDER}/data"
-"""Where a run keeps the `data` of its sources while it lasts."""
 
 
 @dataclass(frozen=True)
@@ -87,8 +84,11 @@ class Round:
 class Plan:
     job: Job
     description: dict[str, Any]
-    """The job as the manifest records it."""
+    """The job as the work folder records it."""
+    published: Published
     output: Location
+    work: Location
+    """The folder for all that must not be published."""
     store: Location
     """Where parts and cached results are kept."""
     scratch: Location
@@ -114,8 +114,9 @@ class Plan:
 
     @property
     def files(self) -> list[tuple[str, str]]:
-        """The source and the name of each input file, in the order that they are numbered."""
-        return [(s.config.name, name) for s in self.sources for name in s.inputs.names]
+        """The source and the published name of each input file, in the order of their numbers."""
+        hide = self.published.roots.hide
+        return [(s.config.name, hide(name)) for s in self.sources for name in s.inputs.names]
 
     def part_stem(self, source: int, stage: int, unit: int) -> str:
         """What the name of a part begins with: a hash of where its unit is, and of all that made it."""

@@ -1,9 +1,10 @@
 """Compiles a job into a plan: checks it whole, lists its inputs and fuses its steps."""
 
 import uuid
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 
-from tokenloom.config.describe import describe
+from tokenloom.config.describe import describe, with_credentials
 from tokenloom.config.job import Job
 from tokenloom.config.pack import PackConfig
 from tokenloom.corpus.verdicts import Barrier
@@ -18,8 +19,11 @@ from tokenloom.pipeline.fuse import fuse
 from tokenloom.pipeline.inputs import source_inputs
 from tokenloom.pipeline.last_steps import last_steps
 from tokenloom.pipeline.operators import Operator
-from tokenloom.pipeline.plan import WORK_FOLDER, Plan, Round, SourcePlan
+from tokenloom.pipeline.places import places
+from tokenloom.pipeline.plan import Plan, Round, SourcePlan
+from tokenloom.pipeline.publish import Published
 from tokenloom.pipeline.source_keys import with_own_keys
+from tokenloom.pipeline.work import SCRATCH
 from tokenloom.progress import Reporter
 from tokenloom.sinks.base import Sink
 from tokenloom.sinks.documents import DocumentSink
@@ -37,15 +41,20 @@ _LARGE = 2**28
 
 
 def make_plan(
-    job: Job, limit: int | None, report: Reporter, for_data: Location | None = None
+    job: Job,
+    limit: int | None,
+    report: Reporter,
+    for_data: Location | None = None,
+    templates: Mapping[str, str] | None = None,
 ) -> Plan:
     """`limit` makes it a trial on each source's first records.
 
     Nothing is written, except that a source's `data` is stored in the folder `for_data`.
+    `templates` has the values that came from the environment, as `load_with_templates` gives them.
     """
     if limit is not None and limit < 1:
         raise JobError("limit: must be at least 1.")
-    output, store = _places(job)
+    output, work, store = places(job)
     chains, shared, described = _listed_steps(job)
     description = describe(described, limit)
     job = job.model_copy(update={"sources": list(map(with_own_keys, job.sources))})
@@ -101,12 +110,20 @@ def make_plan(
         stages = fuse([*listed, *last], kept, recipe, services)
         read = replace(read, request=replace(read.request, is_large=is_large))
         plans.append(SourcePlan(source, wanted, read, stages))
-    scratch = output / WORK_FOLDER / "scratch" / uuid.uuid4().hex
+    published = Published(
+        with_credentials(described, limit),
+        templates or {},
+        [name for each in inputs for name in each.names],
+        [name for each in benchmarks for name in each.inputs.names],
+    )
+    scratch = work / SCRATCH / uuid.uuid4().hex
     after = operators.table_steps(job, sink, chains)
     return Plan(
         job,
         description,
+        published,
         output,
+        work,
         store,
         scratch,
         tokenizer,
@@ -117,21 +134,6 @@ def make_plan(
         benchmarks,
         exports,
     )
-
-
-def _places(job: Job) -> tuple[Location, Location]:
-    """The output, and the store of parts."""
-    if job.output is None:
-        raise JobError("output: the job has none. Pass -o FOLDER, or add the key.")
-    output = Location.of(job.output, job.storage_options)
-    store = Location.of(job.parts, job.storage_options) if job.parts else output / WORK_FOLDER
-    for key, place in (("output", output), ("parts", store)):
-        if place.is_uploaded:
-            raise JobError(
-                f"{key}: {place} is in the submitted job's temporary folder, and would vanish with "
-                "it. Give a URL, or an absolute path that every node shares."
-            )
-    return output, store
 
 
 def _listed_steps(job: Job) -> tuple[list[list[Operator]], list[Operator], Job]:

@@ -2,7 +2,6 @@
 
 import importlib.metadata
 import math
-import os
 import shutil
 from collections.abc import Iterable
 from functools import partial
@@ -88,7 +87,7 @@ def _check_disk(
     ratio = width / _TEXT_PER_TOKEN if spec and spec.kind != "bytes" else 1
     result = plan.job.train_budget * width if plan.job.train_budget else ratio * text
     need = result * (1 + max(result > plan.job.tuning.gather_bytes, len(plan.exports)))
-    if plan.store.url.startswith(plan.output.url + os.sep):
+    if not plan.job.parts and not plan.job.work:
         # Each stage before a corpus step stores the text.
         need += sum(size * (ratio + len(source.stages) - 1) for source, size in missing)
     if need > (free := shutil.disk_usage(plan.output.url).free):
@@ -98,15 +97,14 @@ def _check_disk(
         )
 
 
-def check_nodes(plan: Plan, executor: Executor) -> None:
-    """Make sure that every machine sees what this one sees."""
-    probes = [plan.scratch / "visible"]
+def check_nodes(plan: Plan, staged: Location, executor: Executor) -> None:
+    """Make sure that every machine sees what this one sees. `staged` is in the output."""
+    folders = {plan.output: staged / ".visible", plan.work: plan.scratch / "visible"}
     if plan.job.parts:
-        probes.append(plan.store / "tokenloom-parts")
-    for probe in probes:
+        folders[plan.store] = plan.store / "tokenloom-parts"
+    for probe in folders.values():
         probe.write(b"Written by tokenloom.\n")
     inputs = [file for s in plan.sources for file in (*s.inputs.files[:1], *s.inputs.files[-1:])]
-    folders = dict(zip([plan.output, plan.store], probes, strict=False))
     executor.on_every_node(partial(_look, importlib.metadata.version("tokenloom"), inputs, folders))
 
 

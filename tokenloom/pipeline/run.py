@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from tokenloom.config.load import JobLike, load_job
+from tokenloom.config.load import JobLike, load_with_templates
 from tokenloom.config.sections import ExportConfig
 from tokenloom.dataset.reader import Dataset, open_dataset
 from tokenloom.executors.choose import EngineChoice
@@ -13,6 +13,7 @@ from tokenloom.pipeline.build import build
 from tokenloom.pipeline.commit import check_expectation, commit
 from tokenloom.pipeline.data import data_folder
 from tokenloom.pipeline.output import Output, claim
+from tokenloom.pipeline.places import check_places
 from tokenloom.pipeline.plan import Plan
 from tokenloom.pipeline.planner import make_plan
 from tokenloom.pipeline.warnings import warn_of_losses
@@ -53,7 +54,7 @@ def run(
             fastest that can run the job.
         address: The Ray cluster to join, as `HOST:PORT` or `auto`.
         limit: Make a trial from this many records of each source.
-        keep_parts: Keep the parts in the output, so that another packing or mix reuses them.
+        keep_parts: Keep the parts in the work folder, so that another packing or mix reuses them.
         overwrite: Replace whatever dataset the output holds.
         quiet: Print no progress and no warnings.
         verbose: Show what the workers print.
@@ -72,10 +73,11 @@ def run(
         (16,)
     """
     report, choice = Reporter(quiet), EngineChoice(engine, workers, address, verbose)
-    config = load_job(job, overrides)
+    config, templates = load_with_templates(job, overrides)
     config.output = config.output if output is None else os.fspath(output)
+    check_places(config)
     with user_imports(), data_folder(config) as for_data:
-        plan = make_plan(config, limit, report, for_data)
+        plan = make_plan(config, limit, report, for_data, templates)
         found = Output(plan, overwrite)
         if found.manifest and found.is_finished:
             check_expectation(plan, found.manifest)
@@ -83,12 +85,12 @@ def run(
             return _with_settings_printed(plan, Dataset(plan.output, found.manifest), report)
         with claim(plan, overwrite, report) as folder, Engines(choice, report) as engines:
             if folder.manifest and folder.has_data:
-                manifest, record = folder.manifest, folder.run
+                built = folder.built()
             else:
-                manifest, record = build(plan, engines, folder, report)
-            commit(plan, manifest, record, folder, engines, report)
+                built = build(plan, engines, folder, report)
+            commit(plan, built, folder, engines, report)
             folder.tidy(keep_parts)
-    warn_of_losses(plan, manifest, report)
+    warn_of_losses(plan, built.manifest, report)
     data = open_dataset(plan.output.url, storage_options=plan.output.options)
     return _with_settings_printed(plan, data, report)
 

@@ -20,6 +20,7 @@ from tokenloom.executors.base import Executor, in_order
 from tokenloom.executors.inline import InlineExecutor
 from tokenloom.executors.repartition import batches
 from tokenloom.parts.scores import SAMPLED, NoteScores, lowest_keys
+from tokenloom.pipeline.masking import Masker
 from tokenloom.pipeline.plan import Plan
 from tokenloom.steps.step import Context
 from tokenloom.storage.segments import Segment
@@ -100,8 +101,10 @@ def _spread(
     ]
     rows, shown = _by_decile(sample, values) if plan.job.keep_dropped else (), []
     files = plan.files if noted[0].weights is None else []  # A sample's files are not the input's.
+    mask = Masker(plan)
     for row in rows:
-        source, text = plan.job.sources[row["source"]].name, row["text"][:_SHOWN_CHARACTERS]
+        source = plan.job.sources[row["source"]].name
+        text = mask(row["text"])[:_SHOWN_CHARACTERS]
         shown.append(ScoredText(decile=row["decile"], score=row["score"], source=source, text=text))
         if files:
             shown[-1]["file"] = files[row["file"]][1].encode(errors="backslashreplace").decode()

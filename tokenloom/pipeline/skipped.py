@@ -5,10 +5,14 @@ from collections import Counter
 from collections.abc import Iterator
 
 from tokenloom.corpus.catalog import StoredPart
+from tokenloom.dataset.work import SKIPPED
 from tokenloom.errors import TokenloomError
 from tokenloom.parts.part import Summary
-from tokenloom.pipeline.plan import SourcePlan
+from tokenloom.pipeline.masking import Masker
+from tokenloom.pipeline.plan import Plan, SourcePlan
+from tokenloom.readers.base import EXCERPT
 from tokenloom.steps.documents import BAD_RECORD
+from tokenloom.storage.checksums import SummedFolder
 from tokenloom.storage.segments import Segment
 from tokenloom.terminal import one_line
 
@@ -49,20 +53,28 @@ class Ceiling:
             )
 
 
-def skipped_lines(sources: list[SourcePlan], parts: list[StoredPart]) -> Iterator[bytes]:
+def write_skipped(plan: Plan, parts: list[StoredPart], work: SummedFolder) -> None:
+    if any(part.summary.skipped for part in parts):
+        with work.create(SKIPPED) as file:
+            for line in _skipped_lines(plan, parts):
+                file.write(line)
+
+
+def _skipped_lines(plan: Plan, parts: list[StoredPart]) -> Iterator[bytes]:
     """A line of JSON for each record that was skipped, in the input's order."""
+    mask = Masker(plan)
     lines = 0
     for part in parts:
         lines *= part.unit.spans[0].continues
         for extent in part.summary.skipped:
             for row in Segment(part.location, *extent).read().to_pylist():
                 entry = {
-                    "source": sources[part.source].config.name,
-                    "file": part.unit.spans[row["span"]].name,
+                    "source": plan.sources[part.source].config.name,
+                    "file": plan.published.roots.hide(part.unit.spans[row["span"]].name),
                     "line": lines + row["line"] + 1,
                     "record": part.first_record + row["record"],
-                    "cause": row["cause"],
-                    "excerpt": row["excerpt"],
+                    "cause": mask(row["cause"]),
+                    "excerpt": mask(row["excerpt"], EXCERPT // 4),  # It was cut in bytes.
                 }
                 yield json.dumps(entry).encode() + b"\n"
         lines += part.summary.lines

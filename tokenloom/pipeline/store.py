@@ -13,9 +13,11 @@ import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
+from tokenloom.dataset.manifest import OLD_STORE
 from tokenloom.hashing import fingerprint
 from tokenloom.pipeline.cache_index import cache_folder
 from tokenloom.pipeline.plan import Plan
+from tokenloom.pipeline.work import PARTS, work_at
 from tokenloom.progress import Reporter
 from tokenloom.storage.location import Location
 from tokenloom.storage.lock import BusyError, Confirm, lock
@@ -27,6 +29,14 @@ STORED = re.compile(
 )
 """The names of parts and cache files, and of those that are being written. `part` or `cache` is
 what a list of uses has for the file."""
+
+
+def store_of(path: Location) -> Location:
+    """The store that a path means: itself, or that of the work folder or the output that it is."""
+    if (path / OLD_STORE).exists():
+        return path / OLD_STORE
+    work = work_at(path)
+    return work / PARTS if work else path
 
 
 def part_stems(plan: Plan) -> Iterator[str]:

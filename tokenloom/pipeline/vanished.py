@@ -5,10 +5,10 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
 from tokenloom.dataset.manifest import Manifest
 from tokenloom.dataset.shards import Shards
+from tokenloom.dataset.work import Work
 from tokenloom.errors import TokenloomError
 from tokenloom.pipeline.plan import Plan
 from tokenloom.readers.plan import Inputs
@@ -19,15 +19,15 @@ _HUB_COMMIT = re.compile(r"@[0-9a-f]{40}(?=/)")
 
 
 def input_names(plan: Plan) -> list[list[str]]:
-    """For run.json: the names of the files of each source, and then of each benchmark."""
-    return [inputs.names for _, inputs in _listings(plan)]
+    """For the work folder: the names of the files of each source, and then of each benchmark."""
+    return [list(map(redact, inputs.names)) for _, inputs in _listings(plan)]
 
 
-def vanished(plan: Plan, manifest: Manifest, run: dict[str, Any]) -> list[str]:
-    """What is gone of the input that gave `manifest`, which the plan's job made. `run` is run.json."""
+def vanished(plan: Plan, manifest: Manifest, work: Work | None) -> list[str]:
+    """What is gone of the input that gave `manifest`, which the plan's job made."""
     if "limit" in manifest["job"]:
         return []
-    recorded = run.get("inputs") or _names_in_tables(plan.output, manifest)
+    recorded = (work and work.record["inputs"]) or _names_in_tables(plan.output, manifest)
     gone = [
         name
         for (paths, inputs), before in zip(_listings(plan), recorded, strict=False)
@@ -86,7 +86,7 @@ def _comparable(name: str) -> str:
 
 
 def _names_in_tables(folder: Location, manifest: Manifest) -> list[list[str]]:
-    """Each source's files, for a dataset whose run.json is lost or older than its list of inputs."""
+    """Each source's files, for a dataset whose list of inputs is lost or was never written."""
     names: dict[str, set[str]] = {source: set() for source in manifest["sources"]}
     for stream, entry in manifest["streams"].items():
         shards = Shards(folder, manifest, stream)

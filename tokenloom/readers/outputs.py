@@ -12,9 +12,11 @@ from typing import Any
 from tokenloom.errors import JobError, TokenloomError
 from tokenloom.readers.file import InputFile
 from tokenloom.readers.hub import choose_split
+from tokenloom.storage.commit import JOURNAL
 from tokenloom.storage.location import Location
+from tokenloom.storage.staging import STAGING
 
-_MANIFEST, _JOURNAL = "manifest.json", ".unsealed.json"
+_MANIFEST = "manifest.json"
 _SHARD = re.compile(r"(.*)/\d{5,}\.(?:docs\.)?parquet")
 
 
@@ -66,12 +68,13 @@ def _manifest(file: InputFile | None) -> dict[str, Any] | None:
 
 
 def _is_unfinished(folder: Location, path: Location, files: dict[str, InputFile]) -> bool:
-    """A run writes its parts, then its journal, then shards, and its manifest last."""
+    """A run stages its files, writes its journal, moves them in, and writes its manifest last."""
     if f"{folder.url}/".startswith(f"{path.url}/"):
-        has_parts = folder == path and any(url.startswith(f"{path.url}/.parts/") for url in files)
-        return has_parts or (folder / _JOURNAL).url in files
+        working = f"{path.url}/{STAGING}/", f"{path.url}/.parts/"
+        is_working = folder == path and any(url.startswith(working) for url in files)
+        return is_working or (folder / JOURNAL).url in files
     with suppress(TokenloomError):  # The user may have no access to what is outside `path`.
-        return (folder / _JOURNAL).exists() and not (folder / _MANIFEST).exists()
+        return (folder / JOURNAL).exists() and not (folder / _MANIFEST).exists()
     return False
 
 

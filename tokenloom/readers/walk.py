@@ -10,6 +10,7 @@ from tokenloom.errors import JobError, TokenloomError
 from tokenloom.readers import detect
 from tokenloom.readers.file import InputFile, remote_file, stat
 from tokenloom.readers.not_data import LEFTOVER_FOLDER
+from tokenloom.readers.work_folders import outside_work_folders
 from tokenloom.storage.location import Location, MissingFileError, walk
 from tokenloom.storage.secrets import AZURE_CONTAINER
 from tokenloom.terminal import one_line
@@ -33,8 +34,10 @@ def expand(path: Location) -> tuple[list[InputFile], str | None]:
         base = "/".join(parts[: next(n for n, part in enumerate(parts) if glob.has_magic(part))])
         if not (files := _glob_files(path)):
             raise JobError(f"{path}: the pattern matches no file.") from None
-        return files, base
-    return ([file], None) if file else (_files_below(path), path.url)
+        return outside_work_folders(files, base), base
+    if file:
+        return [file], None
+    return outside_work_folders(_files_below(path), path.url), path.url
 
 
 def _files_below(folder: Location) -> list[InputFile]:

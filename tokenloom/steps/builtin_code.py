@@ -23,6 +23,11 @@ class BuiltInCode:
         module = importlib.import_module(f"{builtin.__name__}.{self.name}")
         return getattr(module, builtin.STEPS[self.name])
 
+    def quotes_text(self, parameter: str, value: Any) -> bool:
+        """Whether the step declares that this value may be private text, such as a pattern."""
+        declared = getattr(self.load(), "quotes_text", None)
+        return bool(declared and declared(parameter, value))
+
     @property
     def fingerprint(self) -> str:
         """A step that declares a `version` answers for that itself, so that an upgrade keeps its cache."""

@@ -55,6 +55,8 @@ class Definition:
     """Whether a document that hangs or crashes it is only dropped, whatever `on_error` says."""
     is_slow: bool
     """Whether it is taken to run at a neural model's speed, when work is shared out or sampled."""
+    masks: bool
+    """Whether it is a built-in step that hides private text, which samples then go through too."""
 
     def make(self) -> Any:
         step = _instantiate(self.code.load(), self.parameters)
@@ -124,6 +126,7 @@ def load_step(config: StepConfig, others: Collection[str] = ()) -> tuple[Definit
         needs=own("needs", ()),
         rate=own("rate", None),
         is_forgiving=bool(own("patience", None)),
+        masks=own("masks", False),
         is_slow=is_cached and not (own("is_quick", False) or own("rate", None)),
     )
     return definition, step

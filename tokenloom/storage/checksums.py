@@ -10,6 +10,7 @@ from tokenloom.errors import TokenloomError
 from tokenloom.storage.location import Location
 from tokenloom.storage.uncached import releasing
 
+SUMS = "SHA256SUMS"
 _SLICE = 2**20
 """The bytes hashed and written at a time: few enough to stay in the CPU cache in between."""
 

@@ -231,6 +231,23 @@ class Location:
             with suppress(OSError):
                 Path(self.url, folder).rmdir()
 
+    def move(self, names: list[str], target: "Location") -> None:
+        """Move these files below this folder to the same names below `target`, which may be anywhere."""
+        sizes = self.files() if names else {}
+        for name in names:
+            if self.is_local and target.is_local:
+                with (target / name)._translating_errors(OSError):
+                    os.makedirs(os.path.dirname((target / name).url), exist_ok=True)
+                    shutil.move((self / name).url, (target / name).url)
+            else:
+                (self / name).copy(target / name, sizes[name])
+        self.remove(names)
+
+    def copy(self, target: "Location", size: int) -> None:
+        """Copy this file, of known `size`, through this machine."""
+        with self.open(size, sequential=True) as old, target.create() as new:
+            shutil.copyfileobj(old, new, 2**23)
+
     def remove_tree(self) -> None:
         if self.is_local:
             shutil.rmtree(self.url, ignore_errors=True)

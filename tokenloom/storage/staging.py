@@ -28,7 +28,7 @@ _THREADS, _COPIES_PER_TASK = 16, 64
 
 Run = Callable[[list[Callable[[], None]]], Iterable[Any]]
 """Runs tasks, perhaps on other machines, as its result is iterated."""
-_RUN_HERE: Run = partial(map, operator.call)
+RUN_HERE: Run = partial(map, operator.call)
 
 
 class Staging:
@@ -43,7 +43,7 @@ class Staging:
         if self.target.is_local:
             _in_threads(_flush, [self.folder / name for name in names])
 
-    def move(self, names: list[str], run: Run = _RUN_HERE) -> None:
+    def move(self, names: list[str], run: Run = RUN_HERE) -> None:
         """Move staged files into the target. On a URL that is a copy within the store, by `run`."""
         self.confirm()
         if self.target.is_local:

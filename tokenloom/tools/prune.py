@@ -14,9 +14,8 @@ from tokenloom.config.load import load_job
 from tokenloom.errors import JobError, at_key
 from tokenloom.pipeline.cache_index import cache_files
 from tokenloom.pipeline.origins import ORIGINS
-from tokenloom.pipeline.plan import WORK_FOLDER
 from tokenloom.pipeline.planner import make_plan
-from tokenloom.pipeline.store import RUNS, STORED, USES, locked, part_stems
+from tokenloom.pipeline.store import RUNS, STORED, USES, locked, part_stems, store_of
 from tokenloom.progress import Reporter
 from tokenloom.steps.exclude import HashSet
 from tokenloom.storage.location import Location, MissingFileError
@@ -54,8 +53,7 @@ def prune(
     the three, only what killed runs left half written goes. Whatever a running job may use
     stays, and so does every file that tokenloom did not write.
     """
-    store = Location.of(path)
-    store = store / WORK_FOLDER if (store / WORK_FOLDER).exists() else store
+    store = store_of(Location.of(path))
     if not store.exists():
         raise JobError(f"{store}: no such folder. Give a job's `parts`, or its output.")
     needed = {name for job in keep for name in _needed_by(job, store)}

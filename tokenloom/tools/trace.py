@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tokenloom.dataset import manifest as format
-from tokenloom.dataset.lines import json_lines
 from tokenloom.dataset.reader import Dataset
 from tokenloom.dataset.shards import REQUESTS
+from tokenloom.dataset.work import DROPPED, SKIPPED
 from tokenloom.errors import JobError, suggest
 from tokenloom.storage.location import Location
 from tokenloom.terminal import one_line, plural, some
@@ -46,7 +46,8 @@ def trace_record(data: Dataset, file: str, record: int) -> dict[str, Any]:
             stream, first = shards.get(name, (None, 0))
             rows += [row | {"stream": stream, "document": first + row["document"]} for row in found]
     # A dataset of the first release has only these, and a later one has a bad record's cause there.
-    for row in itertools.chain(data.dropped(), json_lines(data._folder, manifest, format.SKIPPED)):
+    work = data._work
+    for row in itertools.chain(work.lines(DROPPED), work.lines(SKIPPED)) if work else ():
         records[row["file"]] = max(row["record"] + 1, records.get(row["file"], 0))
         rows += [{"stream": None, "reason": "bad_record"} | row] * (row["record"] == record)
     is_whole = lists_every_drop(data)
@@ -114,7 +115,9 @@ def _look_in(
 def _stored_name(given: str, known: dict[str, int], data: Dataset, is_whole: bool) -> str:
     """The dataset's name for a file: as it is given, as it is from here, or by its last folders."""
     here = str(Location.of(given))
-    for name in filter(known.__contains__, (given, here)):
+    for name in filter(
+        known.__contains__, (given, data._work.roots.hide(here) if data._work else here)
+    ):
         return name
     absolute = Location.of(given).url
     alike = [n for n in known if n.endswith(f"/{given}")] or [

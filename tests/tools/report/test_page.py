@@ -217,6 +217,7 @@ def test_a_dataset_at_a_url_gives_the_same_page(corpus, tmp_path):
     url = f"memory://{tmp_path.name}/out"
     local = page(build("in", pack={"seq_len": 64}, shard_tokens=9000, dedup="exact"))
     fsspec.filesystem("memory").put("out", url, recursive=True)
+    fsspec.filesystem("memory").put("out.work", f"{url}.work", recursive=True)
     report(url)
     assert Path("out-report.html").read_text().replace(url, "out") == local
 
@@ -252,10 +253,10 @@ def test_a_file_that_only_has_the_default_name_is_not_replaced(corpus):
 
 
 @pytest.mark.parametrize(
-    "name", ["dropped.jsonl", "train/00000.docs.parquet", "train/00000.tokens.npy"]
+    "name", ["out.work/dropped.jsonl", "out/train/00000.docs.parquet", "out/train/00000.tokens.npy"]
 )
 def test_a_damaged_file_is_named(corpus, name):
     build("in", dedup="exact")
-    Path("out", name).write_bytes(b"{" * 200)
+    Path(name).write_bytes(b"{" * 200)
     with pytest.raises(TokenloomError, match=f"{name} is damaged"):
         report("out")

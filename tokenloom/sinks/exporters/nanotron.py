@@ -6,12 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tokenloom.config.restate import HELD_BACK
 from tokenloom.dataset.reader import Dataset
 from tokenloom.errors import JobError
 from tokenloom.sinks.exporters.format import Format, at_least_uint16, shard_tasks, training_streams
 from tokenloom.sinks.exporters.walk import Walk
 from tokenloom.storage.checksums import SummedFolder
 from tokenloom.tokenizers.spec import MODEL
+
+_OWN_COPY = "tokenizer"
+"""The dataset's copy, which is named in the place of a tokenizer whose path is not published."""
 
 
 @dataclass
@@ -69,6 +73,8 @@ class Nanotron(Format):
         yield f"  tokenizer.tokenizer_name_or_path: {json.dumps(name, ensure_ascii=False)}"
         yield f"  model.model_config.vocab_size: {data.vocab_size}"
         yield f"  data_stages[0].data.dataset: {json.dumps(dataset, ensure_ascii=False)}"
+        if name == _OWN_COPY and not self.tokenizer:
+            yield f"That name is the dataset's copy of the tokenizer, so start Nanotron in {data.path}."
         yield (
             "If it names the tokenizer otherwise, export with the option tokenizer set to that name. "
             "It skips the end of each file that does not fill a sequence."
@@ -78,5 +84,8 @@ class Nanotron(Format):
         if self.tokenizer:
             return self.tokenizer
         # Nanotron passes the name to AutoTokenizer, which takes a folder but not the file in it.
-        folder, _, file = (name := data.manifest["tokenizer"]["name"]).rpartition("/")
+        name = data.manifest["tokenizer"]["name"]
+        if HELD_BACK.search(name):
+            return _OWN_COPY
+        folder, _, file = name.rpartition("/")
         return (folder or ".") if file == MODEL else name

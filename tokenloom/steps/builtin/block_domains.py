@@ -28,6 +28,10 @@ class BlockDomains(Filter):
 
     batch = True
 
+    @staticmethod
+    def quotes_text(parameter: str, value: object) -> bool:
+        return parameter == "domains"
+
     def __post_init__(self) -> None:
         self.columns = (self.column,)
         self.files = () if self.file is None else (self.file,)

@@ -22,6 +22,10 @@ class Condition(Filter):
 
     batch = True
 
+    @staticmethod
+    def quotes_text(parameter: str, value: object) -> bool:
+        return parameter == "keep" and any(quote in str(value) for quote in "'\"")
+
     def __post_init__(self) -> None:
         self._expression = Expression(self.keep)
         self.columns = sorted(self._expression.names - {"text"})

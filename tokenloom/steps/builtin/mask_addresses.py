@@ -47,6 +47,7 @@ class MaskAddresses(Map):
     ip: Replacement = "192.0.2.1"
 
     batch = True
+    masks = True
     libraries = ("pyarrow",)
 
     def __post_init__(self) -> None:

@@ -38,6 +38,10 @@ class Regex(Filter):
     batch = True
     libraries = ("pyarrow",)
 
+    @staticmethod
+    def quotes_text(parameter: str, value: object) -> bool:
+        return parameter in ("drop", "require")
+
     def __post_init__(self) -> None:
         self.columns = () if self.column == "text" else (self.column,)
         self._rules = [

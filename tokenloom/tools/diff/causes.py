@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tokenloom.dataset.reader import Dataset
+from tokenloom.dataset.work import CODE, code_hash
 from tokenloom.errors import TokenloomError
 
 Difference = dict[str, Any]
@@ -16,14 +17,18 @@ _PATCH_LINES = 20
 
 
 def causes(a: Dataset, b: Dataset) -> dict[str, list[Difference]]:
-    ours, theirs = _facts(a), _facts(b)
+    has_work = bool(a._work and b._work)
+    ours, theirs = _facts(a, has_work), _facts(b, has_work)
     return {part: list(_differences(ours[part], theirs[part], "")) for part in ours}
 
 
 def patch(a: Dataset, b: Dataset, name: str) -> list[str]:
     """The start of a unified diff of a file of code that both have stored."""
+    if not (a._work and b._work):
+        return ["The code itself is in the work folders, of which one is missing."]
     try:
-        texts = [(d._folder / "code" / name).read().decode(errors="replace") for d in (a, b)]
+        copies = [work.folder / f"{CODE}{name}" for work in (a._work, b._work)]
+        texts = [copy.read().decode(errors="replace") for copy in copies]
     except TokenloomError as error:
         return [str(error)]
     lines = difflib.unified_diff(texts[0].splitlines(), texts[1].splitlines(), n=1, lineterm="")
@@ -31,7 +36,8 @@ def patch(a: Dataset, b: Dataset, name: str) -> list[str]:
     return shown + ["..."] * (next(lines, None) is not None)
 
 
-def _facts(data: Dataset) -> dict[str, Any]:
+def _facts(data: Dataset, has_work: bool) -> dict[str, Any]:
+    """Unless both datasets have their work folders, what they publish is compared."""
     manifest = data.manifest
 
     def sums(folder: str) -> dict[str, str]:
@@ -41,13 +47,20 @@ def _facts(data: Dataset) -> dict[str, Any]:
     def chosen(entries: dict[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
         return {name: {key: entry[key] for key in keys} for name, entry in entries.items()}
 
-    job = dict(manifest["job"])
+    code: dict[str, str | None]
+    if data._work and has_work:
+        job = dict(data._work.record["job"])
+        code = {name: file["sha256"][:12] for name, file in data._work.code.items()}
+    else:
+        job = dict(manifest["job"])
+        whole = manifest["work"]["code"] if "work" in manifest else code_hash(manifest["files"])
+        code = {"all files": whole and whole[:12]}
     job["sources"] = {source["name"]: source for source in job["sources"]}
     described = manifest["tokenizer"] or {}
     tokenizer = {k: v for k, v in described.items() if k not in ("files", "name")}
     return {
         "job": job | {"order of sources": list(job["sources"])},
-        "code": sums("code/"),
+        "code": code,
         "tokenizer": tokenizer | sums("tokenizer/"),
         "inputs": chosen(manifest["sources"], _INPUT_KEYS),
         "versions": manifest["versions"],

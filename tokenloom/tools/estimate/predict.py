@@ -11,6 +11,7 @@ import numpy as np
 
 from tokenloom.config.load import JobLike, load_job
 from tokenloom.corpus.catalog import make_catalog
+from tokenloom.dataset import work as dataset_work
 from tokenloom.dataset.manifest import Manifest
 from tokenloom.dataset.reader import Dataset
 from tokenloom.dataset.scores import Spread, read_scores
@@ -21,7 +22,7 @@ from tokenloom.pipeline import preflight
 from tokenloom.pipeline.build import build, shard_writer
 from tokenloom.pipeline.contamination import write_contamination
 from tokenloom.pipeline.output import Output
-from tokenloom.pipeline.plan import WORK_FOLDER, Plan
+from tokenloom.pipeline.plan import Plan
 from tokenloom.pipeline.planner import make_plan
 from tokenloom.pipeline.scores import spreads
 from tokenloom.pipeline.stages import Parts
@@ -86,8 +87,10 @@ def predict(
         # Planned for the job's real output, since a run does not take that for input.
         with_output = config.model_copy(update={"output": config.output or output.url})
         real = make_plan(with_output, None, report)
-        store = output / WORK_FOLDER
-        plan = replace(real, output=output, store=store, scratch=store / "scratch", exports=[])
+        store = output / "store"
+        plan = replace(
+            real, output=output, work=store, store=store, scratch=store / "scratch", exports=[]
+        )
         context = Context(plan.tokenizer, preflight.use_fast_path(plan, report), config.seed)
         sampled = replace(plan, store=Location.of(folder) / "sample")
         benchmarks = _index_benchmarks(sampled, context)
@@ -135,14 +138,16 @@ def _index_benchmarks(plan: Plan, context: Context) -> dict[str, Any]:
     from tokenloom.steps.contamination.index import build_index
 
     context.finder, items = build_index(plan.benchmarks, plan.store / "benchmarks")
-    counts = write_contamination([], [], items, SummedFolder(plan.store))
-    return {name: {**each, "found": None, "records": None} for name, each in counts.items()}
+    counts = write_contamination(plan, [], items, SummedFolder(plan.store))
+    hide = plan.published.benchmark_roots.hide
+    return {hide(name): {**each, "found": None, "records": None} for name, each in counts.items()}
 
 
 def _built(plan: Plan, engines: Engines) -> _Prediction:
     """Run a job that is smaller than its sample."""
     output = Output(plan, overwrite=True)
-    manifest, run = build(plan, engines, output, Reporter(quiet=True))
+    built = build(plan, engines, output, Reporter(quiet=True))
+    manifest, run = built.manifest, built.run
     info, clock, units = Dataset(plan.output, manifest).info(), run["seconds"], run["parts"]["made"]
     counts = {key: info[key] for key in ("streams", "sources")}
     counts["bytes"] = {
@@ -152,7 +157,9 @@ def _built(plan: Plan, engines: Engines) -> _Prediction:
     shards = sum(stream["shards"] for stream in info["streams"].values())
     encode = clock["encode"] * min(run["workers"], units)
     work = Work(0, encode, units, clock["order"], clock["write"], shards)
-    return _Prediction(info, [counts, counts], work, [], read_scores(output.staged, manifest))
+    kept_back = dataset_work.Work(output.work.staged, built.work) if built.work else None
+    scores = read_scores(output.staged, manifest, kept_back)
+    return _Prediction(info, [counts, counts], work, [], scores)
 
 
 def _extrapolated(

@@ -1,40 +1,43 @@
 """Writes the new dataset: the shards that change, the files that carry over, and the manifest."""
 
 import copy
-import json
 from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import Any
 
-import msgspec
 import numpy as np
 
 from tokenloom.arrays import to_numpy
 from tokenloom.config.sections import ExportConfig
 from tokenloom.dataset import manifest as format
 from tokenloom.dataset.card import card
-from tokenloom.dataset.lines import json_lines
 from tokenloom.dataset.manifest import Manifest
-from tokenloom.dataset.reader import Dataset
-from tokenloom.dataset.scores import SCORES, read_scores
+from tokenloom.dataset.reader import Dataset, open_dataset
+from tokenloom.dataset.scores import read_scores, without_samples
 from tokenloom.dataset.shards import REQUESTS
+from tokenloom.dataset.work import CODE, SAMPLES, SCORES
 from tokenloom.errors import TokenloomError
 from tokenloom.executors.choose import EngineChoice
 from tokenloom.executors.shared import Engines
 from tokenloom.pipeline.dropped import list_file
+from tokenloom.pipeline.work import WorkFolder
 from tokenloom.progress import Reporter
 from tokenloom.sinks.exporters.plan import PlannedExport, plan_exports
 from tokenloom.storage.checksums import SummedFolder
+from tokenloom.storage.commit import Seal, read_json
 from tokenloom.storage.location import Location
 from tokenloom.storage.staging import staging_in
 from tokenloom.terminal import one_line
 from tokenloom.tools.parallel import on_each
 from tokenloom.tools.remove.choose import Chosen
 from tokenloom.tools.remove.counts import lost_records, subtract
-from tokenloom.tools.remove.folder import carry_over, publish, replaceable
+from tokenloom.tools.remove.folder import carry_over, replaceable
 from tokenloom.tools.remove.listing import removed_list
 from tokenloom.tools.remove.shards import Change, Rewriter
+from tokenloom.tools.remove.upgrade import upgrade
+from tokenloom.tools.remove.work import stage_work, work_folder_for
 from tokenloom.tools.search.texts import Shard
 
 
@@ -46,49 +49,84 @@ def write(
     choice: EngineChoice,
     report: Reporter,
 ) -> Dataset:
-    manifest, records = copy.deepcopy(data.manifest), lost_records(data, chosen, choice, report)
+    manifest = copy.deepcopy(data.manifest)
+    records = lost_records(data, chosen, choice, report)
     manifest.setdefault("removals", []).append(subtract(manifest, chosen, records))
     manifest["format_version"] = format.REMOVALS_VERSION
-    left_out = (format.DROPPED, format.CUTS, format.CARD, "export")
-    manifest["files"] = {
-        n: file for n, file in manifest["files"].items() if n.partition("/")[0] not in left_out
-    }
+    left_out = (*SAMPLES, CODE, format.CARD, "export/")
+    manifest["files"] = {n: f for n, f in manifest["files"].items() if not n.startswith(left_out)}
+    run = read_json(data._folder / format.RUN, {})
+    work = data._work
+    place = work_folder_for(data, output)
+
     with staging_in(output, report.say) as staging:
-        old, folder = replaceable(output, overwrite), SummedFolder(staging.folder)
-        changes, rewriter = list(_changes(data, chosen)), partial(Rewriter, data, staging.folder)
-        for number, (entry, sums) in report.counting(
-            "write", on_each(rewriter, changes, choice, report)
-        ):
-            stream, shard = changes[number].shard
-            manifest["streams"][stream]["shards"][shard] = entry
-            folder.sums |= sums
+        owned = replaceable(output, overwrite, staging)
+        folder = SummedFolder(owned.staged)
+        _write_shards(data, chosen, manifest, folder, owned.staged, choice, report)
         name = f"{format.DROPPED_RECORDS}removed-{len(manifest['removals'])}.parquet"
         with list_file(folder, name, records.schema) as writer:
             writer.write_table(records)
-        _write_notes(data, chosen, folder)
-        same = {n: file["size"] for n, file in manifest["files"].items() if n not in folder.sums}
-        with ThreadPoolExecutor(REQUESTS) as threads:
-            list(
-                threads.map(
-                    lambda n: carry_over(data._folder / n, staging.folder / n, same[n]), same
-                )
-            )
-        manifest["files"] |= folder.sums
+        folder.write(format.REMOVED, removed_list(data, chosen))
+        if spreads := read_scores(data._folder, data.manifest, None):
+            folder.write(SCORES, without_samples(spreads))
+        _carry_over_rest(data, manifest, folder, owned.staged)
         _drop_empty_shards(manifest)
+        if work and "work" not in manifest:
+            manifest, work = upgrade(manifest, work, owned.staged)
+            run = {key: value for key, value in run.items() if key not in ("hosts", "inputs")}
+            run["machines"] = len(work.record["hosts"])
         manifest["digest"] = format.digest_of(manifest)
         if problems := format.miscounts(manifest):
             raise TokenloomError(
                 f"{problems[0]} This is a bug in tokenloom; nothing was committed."
             )
-        exports = _export(Dataset(staging.folder, manifest), choice, report)
+        job = work.record["job"] if work else manifest["job"]
+        exports = _export(Dataset(owned.staged, manifest), job, choice, report)
         folder.write(format.CARD, card(manifest))
         manifest["files"][format.CARD] = folder.sums[format.CARD]
-        run = data._folder / format.RUN
-        publish(staging, manifest, run.read() if run.exists() else b"{}\n", old)
-    new = Dataset(output, manifest)
+
+        if work and place:
+            new_work = WorkFolder(place, output, staging.confirm)
+            with new_work.in_use():
+                record = stage_work(work, manifest, new_work.staged)
+                new_work.commit(record, list(record["files"]))
+        owned.commit(Seal(manifest, {format.RUN: run}))
+    new = open_dataset(output.url, storage_options=output.options)
     for export, files in exports:
         export.print_settings(new, output / f"export/{export.name}", files.written(), report)
     return new
+
+
+def _write_shards(
+    data: Dataset,
+    chosen: Chosen,
+    manifest: Manifest,
+    folder: SummedFolder,
+    staged: Location,
+    choice: EngineChoice,
+    report: Reporter,
+) -> None:
+    """Write the shards that change, and enter them in the new `manifest`."""
+    changes = list(_changes(data, chosen))
+    results = on_each(partial(Rewriter, data, staged), changes, choice, report)
+    for number, (entry, sums) in report.counting("write", results):
+        stream, shard = changes[number].shard
+        manifest["streams"][stream]["shards"][shard] = entry
+        folder.sums |= sums
+
+
+def _carry_over_rest(
+    data: Dataset, manifest: Manifest, written: SummedFolder, staged: Location
+) -> None:
+    """Stage the files of the new `manifest` that were not `written` again, and list those that were."""
+    files = manifest["files"]
+
+    def carry(name: str) -> None:
+        carry_over(data._folder / name, staged / name, files[name]["size"])
+
+    with ThreadPoolExecutor(REQUESTS) as threads:
+        list(threads.map(carry, files.keys() - written.sums.keys()))
+    files |= written.sums
 
 
 def _changes(data: Dataset, chosen: Chosen) -> Iterator[Change]:
@@ -111,19 +149,6 @@ def _changes(data: Dataset, chosen: Chosen) -> Iterator[Change]:
         yield Change(shard, rows, np.array(own, np.int64).reshape(-1, 2).T)
 
 
-def _write_notes(data: Dataset, chosen: Chosen, folder: SummedFolder) -> None:
-    """No sample of text is carried over: it may be a copy of a removed document, or its raw page."""
-    files = data.manifest["files"]
-    folder.write(format.REMOVED, removed_list(data, chosen))
-    if spreads := read_scores(data._folder, data.manifest):
-        without = {title: {**spread, "samples": []} for title, spread in spreads.items()}
-        folder.write(SCORES, msgspec.json.encode(without) + b"\n")
-    if format.SKIPPED in files:
-        with folder.create(format.SKIPPED) as file:
-            for line in json_lines(data._folder, data.manifest, format.SKIPPED):
-                file.write(json.dumps(line | {"excerpt": ""}).encode() + b"\n")
-
-
 def _drop_empty_shards(manifest: Manifest) -> None:
     """In a dataset of documents they hold no place, and `datasets` cannot read them."""
     for stream in manifest["streams"].values() if not manifest["arrays"] else ():
@@ -133,12 +158,12 @@ def _drop_empty_shards(manifest: Manifest) -> None:
 
 
 def _export(
-    data: Dataset, choice: EngineChoice, report: Reporter
+    data: Dataset, job: dict[str, Any], choice: EngineChoice, report: Reporter
 ) -> list[tuple[PlannedExport, SummedFolder]]:
     """Make the job's built-in exports again. A manifest may be anyone's, so it runs no code."""
     manifest, made = data.manifest, []
     with Engines(choice, report) as engines:
-        for keys in manifest["job"].get("export", ()):
+        for keys in job.get("export", ()):
             if not keys["format"].isalpha():
                 report.warn(
                     f"the export {one_line(keys['format'])} is left out. Make it with `tokenloom export`."

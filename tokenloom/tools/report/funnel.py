@@ -2,13 +2,12 @@
 
 import itertools
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from tokenloom.dataset.lines import json_lines
-from tokenloom.dataset.manifest import CUTS, SKIPPED
 from tokenloom.dataset.reader import Dataset
+from tokenloom.dataset.work import CUTS, DROPPED, SKIPPED
 from tokenloom.steps.documents import BAD_RECORD
 from tokenloom.terminal import plural, shorten
 
@@ -43,9 +42,9 @@ def funnels(data: Dataset, sources: Collection[str]) -> dict[str, list[Drop]]:
     drops = {(source, drop.reason): drop for source, funnel in by_source.items() for drop in funnel}
     skipped = (
         line | {"reason": BAD_RECORD, "text": line["excerpt"] or ""}
-        for line in json_lines(data._folder, data.manifest, SKIPPED, _MOST_SKIPPED)
+        for line in _samples(data, SKIPPED, _MOST_SKIPPED)
     )
-    for sample in itertools.chain(data.dropped(), skipped):
+    for sample in itertools.chain(_samples(data, DROPPED), skipped):
         drop = drops.get((sample["source"], sample["reason"]))
         if drop and len(drop.samples) < _SAMPLES:
             drop.samples.append(sample | {"text": shorten(sample["text"], _CHARACTERS)})
@@ -55,10 +54,14 @@ def funnels(data: Dataset, sources: Collection[str]) -> dict[str, list[Drop]]:
 def cut_samples(data: Dataset) -> dict[str, dict[str, list[dict[str, Any]]]]:
     """Samples of the repeated text that was cut out, by source and then by step."""
     found: dict[str, dict[str, list[dict[str, Any]]]] = {}
-    for sample in json_lines(data._folder, data.manifest, CUTS):
+    for sample in _samples(data, CUTS):
         shown = sample | {"text": shorten(sample["text"], _CHARACTERS)}
         found.setdefault(sample["source"], {}).setdefault(sample["reason"], []).append(shown)
     return found
+
+
+def _samples(data: Dataset, name: str, most: int | None = None) -> Iterable[dict[str, Any]]:
+    return data._work.lines(name, most) if data._work else ()
 
 
 def _drops(data: Dataset, config: dict[str, Any]) -> Iterator[Drop]:

@@ -17,11 +17,11 @@ from markupsafe import Markup
 
 from tokenloom.config import restate
 from tokenloom.dataset import notes
-from tokenloom.dataset.lines import json_lines
 from tokenloom.dataset.manifest import CONTAMINATION, split_of
 from tokenloom.dataset.mask_runs import mask_array
 from tokenloom.dataset.reader import Dataset
 from tokenloom.dataset.scores import read_scores
+from tokenloom.dataset.work import json_lines
 from tokenloom.terminal import amount, inert, one_line, plural, shorten, size
 from tokenloom.tools.report import charts
 from tokenloom.tools.report.excerpts import first_rows
@@ -45,6 +45,7 @@ def page(data: Dataset) -> str:
     streams = _largest(non_empty, "tokens" if has_tokens else "documents")
     streams.sort(key=lambda name: split_of(name) != "train")
     measured = survey(data, streams, sources)
+    spreads = read_scores(data._folder, manifest, data._work)
     style = (resources.files("tokenloom.tools.report") / "templates/style.css").read_text("utf-8")
     template = _environment().get_template("page.html")
     return template.render(
@@ -55,14 +56,17 @@ def page(data: Dataset) -> str:
         style_hash=Markup(base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()),
         manifest=manifest,
         is_masked=bool(mask_array(manifest)),
-        has_code=any(name.startswith("code/") for name in manifest["files"]),
+        has_work=bool(data._work),
+        has_code=bool(data._work and data._work.code),
         colours={name: f"c{n % _COLOURS}" for n, name in enumerate(manifest["sources"])},
         charted_sources=sources,
         charted_streams=streams,
         funnels=funnels(data, sources),
         cuts=cut_samples(data),
-        contaminated=list(json_lines(data._folder, manifest, CONTAMINATION, _MOST_CONTAMINATED)),
-        scores={n: score_view(each) for n, each in read_scores(data._folder, manifest).items()},
+        contaminated=list(
+            json_lines(data._folder, manifest["files"], CONTAMINATION, _MOST_CONTAMINATED)
+        ),
+        scores={n: score_view(each) for n, each in spreads.items()},
         survey=measured,
         lengths=_lengths(measured, sources, manifest["seq_len"]),
         excerpts={

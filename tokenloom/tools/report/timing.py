@@ -17,9 +17,15 @@ class Timing:
     started: str
     engine: str
     workers: int
-    hosts: list[str]
     backend: str
     parts: dict[str, int] = field(default_factory=dict)
+    machines: int = 0
+    hosts: list[str] = field(default_factory=list)
+    """Only a dataset of an earlier release names them here, in place of `machines`."""
+
+    @property
+    def machine_count(self) -> int:
+        return self.machines or len(self.hosts)
 
     @property
     def total(self) -> float:

@@ -1,5 +1,6 @@
 """Plans a dataset's job again, from its manifest, as far as the making of documents."""
 
+import copy
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -7,17 +8,21 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from tokenloom.config import restate
 from tokenloom.config.describe import jsonable
 from tokenloom.config.job import FINDING_COPIES, Job
 from tokenloom.config.load import load_job
+from tokenloom.config.overrides import override_all
 from tokenloom.config.sections import DedupConfig
 from tokenloom.dataset.reader import Dataset
+from tokenloom.dataset.work import no_work
 from tokenloom.errors import JobError, TokenloomError, suggest
 from tokenloom.pipeline.plan import Plan
 from tokenloom.pipeline.planner import make_plan
 from tokenloom.progress import Reporter
 from tokenloom.storage.location import Location
 from tokenloom.storage.secrets import redact_all
+from tokenloom.terminal import some
 from tokenloom.tools.verify.user_code import check_allowed, steps_of, use_stored_code
 from tokenloom.usercode.modules import user_imports
 
@@ -40,11 +45,11 @@ _HUB = re.compile(r"^(hf://datasets/([^/@]+/[^/@]+))(@(refs/(convert|pr)/\w+|[^/
 def recorded_job(
     data: Dataset, settings: Sequence[str], run_code: str | None, everything: bool = False
 ) -> Job:
-    """The job in a dataset's manifest, with the user's `settings`. Reads no input and loads no code.
+    """The job that made a dataset, with the user's `settings`. Reads no input and loads no code.
 
     References are left out unless `everything` is to be checked and a `dedup` step looks at them.
     """
-    recorded = data.manifest["job"]
+    recorded = data._work.record["job"] if data._work else data.manifest["job"]
     if any(setting.startswith("vars.") for setting in settings):
         raise JobError(
             "--set: a manifest has its variables filled in. Set the key itself, as in "
@@ -52,6 +57,8 @@ def recorded_job(
         )
     keys = {key: recorded[key] for key in _TAKEN if key in recorded}
     keys["sources"] = [_pinned(source, data) for source in keys.get("sources", [])]
+    if not data._work:
+        _check_published(keys, settings, data)
     job = load_job(keys, settings)
     job.output, job.dedup = data._folder.url, DedupConfig(kind="none")
     dedups = [step for step in steps_of(job) if step.use in FINDING_COPIES]
@@ -96,10 +103,39 @@ def replanned(
         yield plan
 
 
+def _check_published(keys: dict[str, Any], settings: Sequence[str], data: Dataset) -> None:
+    """Raise unless `settings` give every value that the manifest holds back."""
+    keys = copy.deepcopy(keys)
+    override_all(keys, settings)
+    keys["sources"] = {
+        each.get("name"): each for each in keys["sources"] if not each.get("reference")
+    }
+    if isinstance(keys.get("tokenizer"), dict):  # The dataset has its own copy.
+        keys["tokenizer"] = keys["tokenizer"] | {"name": None, "revision": None}
+    missing = [key for top in keys for key in _held_back(keys[top], top)]
+    if missing:
+        error = no_work(data._folder, f"What the job gave as {some(missing)} is only")
+        raise JobError(f"{error} Or give each value, as in --set {missing[0]}=...")
+
+
+def _held_back(value: Any, key: str) -> Iterator[str]:
+    if isinstance(value, dict):
+        for name, item in value.items():
+            if name != "template":  # The dataset has a copy of that too.
+                yield from _held_back(item, f"{key}.{name}")
+    elif isinstance(value, list) and all(isinstance(item, dict) for item in value):
+        for number, item in enumerate(value):
+            yield from _held_back(item, f"{key}.{number}")
+    elif restate.HELD_BACK.search(str(value)):
+        yield key
+
+
 def _pinned(keys: dict[str, Any], data: Dataset) -> dict[str, Any]:
     """A source's keys, with each Hub dataset at the commit that was read."""
-    counts = data.manifest["sources"].get(keys.get("name", ""))
-    commits = counts["revisions"] if counts else {}
+    revisions = {name: source["revisions"] for name, source in data.manifest["sources"].items()}
+    held_back = data._work.record["revisions"] if data._work else {}
+    name = keys.get("name", "")
+    commits = revisions.get(name) or held_back.get(name, {})
 
     def pinned(url: re.Match[str]) -> str:
         return f"{url[1]}@{commits[url[2]]}" if url[2] in commits else url[0]
@@ -134,5 +170,9 @@ def _use_stored_tokenizer(job: Job, data: Dataset, given: set[str], folder: Path
         if not is_given and default.exists() and not for_tools.exists():
             source.template = str(default)
     is_given = bool(given & {"tokenizer", "tokenizer.name", "tokenizer.revision"})
-    if job.tokenizer and not is_given and data.manifest["tokenizer"]["kind"] == "huggingface":
-        job.tokenizer.name, job.tokenizer.revision = str(folder / "tokenizer"), None
+    if job.tokenizer and not is_given:
+        stored = data.manifest["tokenizer"]
+        if stored["kind"] == "huggingface":
+            job.tokenizer.name, job.tokenizer.revision = str(folder / "tokenizer"), None
+        elif restate.HELD_BACK.search(job.tokenizer.name):
+            job.tokenizer.name = stored["name"]

@@ -118,13 +118,15 @@ def _seconds_per_byte(source: SourcePlan, context: Context) -> float:
 
 def _present(data: Dataset, files: Iterable[File], plan: Plan) -> dict[File, str]:
     """The name that each of the dataset's input files has now, in the order that they are read."""
+    roots = data._work.roots if data._work else plan.published.roots
     found: dict[File, str] = {}
     for source in plan.sources:
-        name, now = source.config.name, dict.fromkeys(map(inputs.stored_name, source.inputs.names))
+        name = source.config.name
+        now = {roots.hide(file): file for file in map(inputs.stored_name, source.inputs.names)}
         stored = [file for of, file in files if of == name]
         alone = len(stored) == 1 == data.manifest["sources"][name]["files"]
         was = {new: old for old, new in inputs.present_names(stored, now, alone).items()}
-        found |= {(name, was[new]): new for new in now if new in was}
+        found |= {(name, was[new]): now[new] for new in now if new in was}
     return found
 
 

@@ -1,0 +1,206 @@
+"""Describes a job as a manifest may publish it. The work folder has the whole of it.
+
+What is held back depends on where a value stands in the job, and never on how it is named:
+
+- A value from the environment is given as the `${oc.env:NAME}` that it came from.
+- An absolute path or a URL loses its root, unless it is on the Hub.
+- A parameter of the user's code, and any that may quote text, is given as a hash. Numbers and
+  switches are given as they are.
+"""
+
+import hashlib
+import re
+from collections.abc import Iterator, Mapping
+from functools import cached_property, lru_cache
+from typing import Any
+
+from tokenloom.config.restate import REFERENCE, ROOT
+from tokenloom.dataset.manifest import Manifest
+from tokenloom.hashing import canonical_json
+from tokenloom.steps.builtin import STEPS
+from tokenloom.steps.builtin_code import BuiltInCode
+from tokenloom.storage.location import Location
+from tokenloom.storage.roots import Roots, is_rooted, split_root
+from tokenloom.storage.secrets import redact, redact_all
+
+_EVIDENT = {"pack", "phases", "splits", "streams"}
+_EVIDENT_IN_A_SOURCE = {"name", "keep", "split", "stream"}
+"""These keys shape the dataset's folders and tables, so they are no secret. Readers need them."""
+_TEXTS_OF_A_SOURCE = {"text", "messages", "tools", "prompt", "format"}
+"""These go into the documents, and are no paths even if they begin with a slash."""
+
+
+class Published:
+    """A job as its dataset gives it.
+
+    Args:
+        description: The job as plain JSON.
+        templates: Each value that came from the environment, with how it was written.
+        files, benchmark_files: The names of all that the job reads.
+    """
+
+    def __init__(
+        self,
+        description: dict[str, Any],
+        templates: Mapping[str, str],
+        files: list[str],
+        benchmark_files: list[str],
+    ) -> None:
+        self._description = description
+        self._templates = templates
+        self.roots = self._roots(description["sources"], files)
+        """The folders that the names of the sources' files leave out."""
+        self.benchmark_roots = self._roots(description.get("decontaminate", []), benchmark_files)
+
+    @cached_property
+    def job(self) -> dict[str, Any]:
+        description = self._description
+        public = {
+            key: value if key in _EVIDENT else self._value(value)
+            for key, value in description.items()
+        }
+        lists = {
+            "sources": self._source,
+            "steps": self._step,
+            "decontaminate": self._benchmark,
+            "export": self._export,
+        }
+        for key in lists.keys() & description.keys():
+            public[key] = [lists[key](entry) for entry in description[key]]
+        return public
+
+    def manifest(self, manifest: Manifest) -> Manifest:
+        """A manifest with this job, and without what it repeats of the job's private values."""
+        public = manifest.copy()
+        public["job"] = self.job
+        if manifest["tokenizer"] and manifest["tokenizer"]["kind"] == "huggingface":
+            name = self._value(manifest["tokenizer"]["name"])
+            public["tokenizer"] = manifest["tokenizer"] | {"name": name}
+        public["benchmarks"] = {
+            self.benchmark_roots.hide(name): counts
+            for name, counts in manifest["benchmarks"].items()
+        }
+        public["sources"] = dict(manifest["sources"])
+        for source in self._description["sources"]:
+            if any(path in self._templates for path in source["path"]):
+                public["sources"][source["name"]] = {
+                    **public["sources"][source["name"]],
+                    "revisions": {},
+                }
+        return public
+
+    def _value(self, value: Any, has_paths: bool = True) -> Any:
+        """The value of one of tokenloom's own keys."""
+        if isinstance(value, dict):
+            return {key: self._value(item, has_paths) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._value(item, has_paths) for item in value]
+        if not isinstance(value, str):
+            return value
+        template = self._templates.get(value)
+        if has_paths and _is_absolute(template or value):
+            return _without_root(value, template)
+        return redact(template or value)
+
+    def _roots(self, configs: list[dict[str, Any]], names: list[str]) -> Roots:
+        """The folders to leave out of `names`, which are the files of these sources or benchmarks."""
+        folders = []
+        for config in configs:
+            for path in _strings([config["path"], config.get("parameters", {})]):
+                if path in self._templates and path.startswith("hf://"):
+                    # The files' names have the commit after the dataset's.
+                    folders += ["/".join(n.split("/")[:5]) for n in names if n.startswith("hf://")]
+                elif path in self._templates or is_rooted(str(Location.of(path))):
+                    folders.append(split_root(path)[0])
+        return Roots.of(filter(None, folders), names)
+
+    def _source(self, source: dict[str, Any]) -> dict[str, Any]:
+        public = {
+            key: value
+            if key in _EVIDENT_IN_A_SOURCE
+            else self._value(value, has_paths=key not in _TEXTS_OF_A_SOURCE)
+            for key, value in source.items()
+        }
+        public["steps"] = [self._step(step) for step in source["steps"]]
+        for key in source.keys() & {"parameters", "template_variables"}:
+            public[key] = self._parameters(source[key])
+        return public
+
+    def _step(self, step: dict[str, Any]) -> dict[str, Any]:
+        (kind, name), *parameters = step.items()
+        public = {kind: self._value(name)}
+        for key, value in parameters:
+            is_timeout = isinstance(value, dict) and (key, *value) == ("tokenloom", "timeout")
+            if _is_users(name) and not is_timeout:
+                is_private = True
+            else:
+                is_private = name in STEPS and BuiltInCode(name).quotes_text(key, value)
+            public[key] = self._parameter(key, value) if is_private else self._value(value)
+        return public
+
+    def _benchmark(self, benchmark: dict[str, Any]) -> dict[str, Any]:
+        ignored = [self._parameter("ignore", passage) for passage in benchmark["ignore"]]
+        return self._value(benchmark) | {"ignore": ignored}
+
+    def _export(self, export: dict[str, Any]) -> dict[str, Any]:
+        if _is_users(export["format"]):
+            options = self._parameters(export["options"])
+            return {"format": self._value(export["format"]), "options": options}
+        return {"format": export["format"], "options": self._value(export["options"])}
+
+    def _parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        return {key: self._parameter(key, value) for key, value in parameters.items()}
+
+    def _parameter(self, key: str, value: Any) -> Any:
+        is_scalar = isinstance(value, str | int | float) and not isinstance(value, bool)
+        if is_scalar and str(value) in self._templates:
+            pieces = re.split(f"({REFERENCE})", self._templates[str(value)])
+            pieces[::2] = [piece and _hash(piece) for piece in pieces[::2]]
+            return "".join(pieces)
+        value = redact_all({key: value})[key]  # What is plainly a credential gets not even a hash.
+        if value == "***" or _is_numeric(value):
+            return value
+        return _hash(value)
+
+
+def _is_users(reference: str) -> bool:
+    """Whether a step or an export is named as `file.py:name` or was a Python object."""
+    return not reference.isidentifier()
+
+
+def _is_numeric(value: Any) -> bool:
+    if isinstance(value, list):
+        return all(map(_is_numeric, value))
+    return value in (None, {}) or isinstance(value, int | float)
+
+
+def _is_absolute(path: str) -> bool:
+    return "\n" not in path and (path.startswith(("~", "file://")) or is_rooted(path))
+
+
+def _without_root(path: str, template: str | None) -> str:
+    """`template` is how the path was written, if part of it came from the environment."""
+    if template:
+        return f"{ROOT}/{template[template.index('${') :]}"
+    name = str(Location.of(path))
+    if not is_rooted(name):  # It is in the working directory.
+        return name
+    return f"{ROOT}/{split_root(path)[1]}".rstrip("/")
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings(item)
+    elif isinstance(value, str) and "\0" not in value:
+        yield value
+
+
+def _hash(value: Any) -> str:
+    return _slow_hash(canonical_json(value))
+
+
+@lru_cache(maxsize=256)
+def _slow_hash(data: bytes) -> str:
+    """It takes milliseconds, so that a name or a phone number is not found by trying them all."""
+    return f"<hash {hashlib.scrypt(data, salt=b'tokenloom', n=2**11, r=8, p=1, dklen=8).hex()}>"

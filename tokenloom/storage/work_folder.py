@@ -1,0 +1,119 @@
+"""Where an output's work folder is, and how one is told from any other folder.
+
+The output may not say where it is, since that path may be private. So it lies beside the output, or
+else a hidden file beside the output points to it.
+"""
+
+import json
+import os
+import posixpath
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+from tokenloom.errors import JobError, TokenloomError
+from tokenloom.storage.commit import read_json
+from tokenloom.storage.location import Location
+from tokenloom.storage.lock import LOCK
+from tokenloom.storage.secrets import redact
+from tokenloom.terminal import some
+
+SUFFIX = ".work"
+WORK_RECORD = "work.json"
+MARKER = ".tokenloom-work"
+"""The file that makes a folder a work folder. It holds the way to the output."""
+
+
+def default_work_folder(output: Location) -> Location | None:
+    """`OUT.work`, or None if the output is a whole bucket or disk, so that nothing is beside it."""
+    parent, name = _parent_and_name(output)
+    return parent / f"{name}{SUFFIX}" if parent else None
+
+
+def work_folder_of(output: Location) -> Location | None:
+    """Where the last run that wrote `output` kept its work, if that can be known."""
+    if given := os.environ.get("TOKENLOOM_WORK"):
+        return Location.of(given, output.options)
+    with suppress(TokenloomError):  # The user may have no access to what is beside it.
+        pointer = _pointer(output)
+        if pointer and (way := read_json(pointer, None)):
+            return _follow(output, way)
+    return default_work_folder(output)
+
+
+def point_to(work: Location, output: Location) -> None:
+    """Have `work_folder_of` find `work`, unless nothing can be written beside the output."""
+    parent, name = _parent_and_name(output)
+    with suppress(TokenloomError):
+        if parent and work == default_work_folder(output):
+            if (parent / _pointer_name(name)).exists():
+                parent.remove([_pointer_name(name)])
+        elif parent:
+            (parent / _pointer_name(name)).write(_way(output, work))
+
+
+def contains(folder: Location, place: Location) -> bool:
+    """Whether `place` is `folder` or lies in it, by whatever links they are reached."""
+    return f"{_real(place)}/".startswith(f"{_real(folder).rstrip('/')}/")
+
+
+@contextmanager
+def marked(work: Location, output: Location) -> Iterator[None]:
+    """Make `work` the work folder of `output`. If the block leaves nothing there, it goes again."""
+    owner = read_json(work / MARKER, None)
+    if owner is None and not (work / WORK_RECORD).exists():
+        if files := sorted(work.files().keys() - {MARKER}):
+            raise JobError(
+                f"{work} is to be the work folder, but it holds other files ({some(files)}). "
+                "Move them, or name an empty folder in the job's `work`."
+            )
+    elif owner and work != default_work_folder(output):
+        other = _follow(work, owner)
+        is_in_use = any((other / name).exists() for name in ("manifest.json", LOCK))
+        if is_in_use and _real(other) != _real(output):
+            raise JobError(f"work: {work} is the work folder of {other}. Give each output its own.")
+    try:
+        (work / MARKER).write(_way(work, output))
+    except TokenloomError as error:
+        raise TokenloomError(f"{error} Name another work folder with --set work=PATH.") from None
+    try:
+        yield
+    finally:
+        with suppress(TokenloomError):
+            if owner is None and work.files().keys() == {MARKER}:
+                work.remove_tree()
+
+
+def _pointer(output: Location) -> Location | None:
+    parent, name = _parent_and_name(output)
+    return parent / _pointer_name(name) if parent else None
+
+
+def _pointer_name(name: str) -> str:
+    return f".{name}{SUFFIX}.json"
+
+
+def _parent_and_name(output: Location) -> tuple[Location | None, str]:
+    """An output that is a link has its work beside the folder itself, which is where the room is."""
+    is_link = output.is_local and os.path.islink(output.url)
+    parent, _, name = (_real(output) if is_link else output.url).rpartition("/")
+    if not name or (parent.endswith(":/") and parent != "memory:/"):  # That has no buckets.
+        return None, name
+    return replace(output, url=parent), name
+
+
+def _way(start: Location, end: Location) -> bytes:
+    """How to get from one folder to the other, as JSON. On a disk, it holds if both are moved."""
+    is_local = start.is_local and end.is_local
+    way = os.path.relpath(_real(end), _real(start)) if is_local else redact(end.url)
+    return json.dumps(way).encode() + b"\n"
+
+
+def _follow(start: Location, way: str) -> Location:
+    is_relative = "://" not in way and not way.startswith("/")
+    path = posixpath.normpath(f"{_real(start)}/{way}") if is_relative else way
+    return Location.of(path, start.options)
+
+
+def _real(place: Location) -> str:
+    return os.path.realpath(place.url) if place.is_local else place.url
