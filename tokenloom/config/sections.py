@@ -59,8 +59,9 @@ class DedupConfig(Config):
 
     kind: Literal["none", "exact", "near"] = "exact"
     """exact drops equal texts, and near drops similar ones too."""
-    scope: Literal["all", "source"] = "all"
-    """With source, documents match only within their source, or with a reference."""
+    scope: Literal["all", "source", "held_out"] = "all"
+    """With source, documents match only within their source, or with a reference. With held_out,
+    only the documents of train that match one of another split, or a reference, are dropped."""
     priority: list[str] = []
     """Names of sources, whose copies are preferred in this order."""
     threshold: Annotated[float, Field(ge=0.2, le=0.99)] = 0.75
@@ -110,7 +111,7 @@ class BenchmarkConfig(Config):
     config: str | None = None
     """The configuration of a dataset on the Hugging Face Hub."""
     hub_split: str | None = None
-    """The split to read of a dataset on the Hub, or of one saved to disk."""
+    """The split to read of a dataset that has several. By default all of them."""
     storage_options: dict[str, Any] = Field({}, repr=False)
     """fsspec's options for the store, such as an endpoint or credentials. Never recorded."""
     mode: Literal["drop", "report"] = "drop"

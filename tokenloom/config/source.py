@@ -178,9 +178,9 @@ class SourceConfig(Config):
     reference: bool = False
     """With true, the source is only used to find duplicates, and is not written."""
     config: str | None = None
-    """The configuration of a dataset on the Hugging Face Hub."""
+    """The configuration of a dataset on the Hugging Face Hub, or of a folder whose README lists some."""
     hub_split: str | None = None
-    """The split to read of a dataset on the Hub, or of one saved to disk."""
+    """The split to read of a dataset or a folder that has several, or all. By default train."""
     storage_options: dict[str, Any] = Field({}, repr=False)
     """fsspec's options for the store, such as an endpoint or credentials. Never recorded."""
 

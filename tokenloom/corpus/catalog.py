@@ -15,6 +15,7 @@ from tokenloom.dataset.manifest import split_of
 from tokenloom.executors.repartition import batches
 from tokenloom.parts.part import Label, Summary
 from tokenloom.readers.units import Unit
+from tokenloom.steps.prompts import PROMPT
 from tokenloom.steps.streams import MOST_STREAMS, too_many_streams
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import Segment
@@ -78,6 +79,10 @@ class Catalog:
     """
     route_sources: Ints
     """The source of each row of `routes`."""
+    is_drawn: Array
+    """For each row of `routes`, whether the job's `splits` choose among its streams."""
+    has_prompts: bool
+    """Whether any document is a chat, a completion or a pair with a prompt."""
     taken: Counter[int]
     """How much each source has read towards a `take: first` quota."""
 
@@ -89,6 +94,16 @@ class Catalog:
     def splits(self) -> list[str]:
         """The split of each stream."""
         return [split_of(stream) for stream in self.streams]
+
+    @property
+    def is_train(self) -> Array:
+        """For each stream, whether it belongs to train."""
+        return np.array(self.splits) == "train"
+
+    @property
+    def holds_out(self) -> bool:
+        """Whether there are streams both of train and of another split."""
+        return bool(self.is_train.any() and not self.is_train.all())
 
     @property
     def group_starts(self) -> Ints:
@@ -137,7 +152,10 @@ def make_catalog(job: Job, parts: Sequence[StoredPart]) -> Catalog:
         return max(size / tuning.group_bytes, chunk.documents / tuning.bucket_documents)
 
     groups, sources = list(batches(chunks, share_of_a_task, 1)), np.array([s for s, _ in names])
-    return Catalog(chunks, groups, streams, routes, sources, taken)
+    draws = np.array([source.take == "sample" for source in job.sources])[sources]
+    is_drawn = draws & (routes[:, 0] != routes[:, -1])
+    has_prompts = any(PROMPT in part.summary.filled for part in parts)
+    return Catalog(chunks, groups, streams, routes, sources, is_drawn, has_prompts, taken)
 
 
 def splits_of(job: Job, source: SourceConfig) -> list[str]:

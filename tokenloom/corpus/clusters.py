@@ -61,7 +61,7 @@ def with_clusters(corpus: Corpus, config: DedupConfig, references: Sequence[bool
     most = job.tuning.bucket_documents * _LINKS_PER_DOCUMENT
     writing = [number for number, is_reference in enumerate(references) if not is_reference]
     scopes = [
-        [0] if config.scope == "all" else writing if is_reference else [number]
+        [0] if config.scope != "source" else writing if is_reference else [number]
         for number, is_reference in enumerate(references)
     ]
     if config.verify:

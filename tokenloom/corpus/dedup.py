@@ -4,7 +4,7 @@ The job's key `dedup` runs it on the document table after tokenizing. `use: dedu
 steps, so that costly ones after it see only the survivors.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -19,6 +19,7 @@ from tokenloom.corpus.clusters import MinHash, cluster_key, with_clusters
 from tokenloom.corpus.groups import group_firsts, group_sizes, map_sorted
 from tokenloom.corpus.losses import MATCH, Losses, count_losses
 from tokenloom.corpus.preference import PREFERENCE, Preference
+from tokenloom.corpus.splits import stream_drawer
 from tokenloom.corpus.tables import (
     CONTENT,
     DETAILS,
@@ -78,7 +79,10 @@ class Dedup(TableStep):
     def __call__(self, corpus: Corpus) -> Corpus:
         config, order = self.config, self.config.priority
         ranks = np.array([[*order, s.name].index(s.name) for s in corpus.job.sources])
-        standing = np.where(np.array(corpus.catalog.splits) == "train", _TRAINED, _HELD_OUT)
+        standing = np.where(corpus.catalog.is_train, _TRAINED, _HELD_OUT)
+        streams: Callable[[pa.Table], Ints] = partial(column, name="stream")
+        if config.scope == "held_out":
+            streams = stream_drawer(corpus)
         same: Sequence[str]
         if config.kind == "near":
             corpus = with_clusters(corpus, config, self.references)
@@ -89,18 +93,21 @@ class Dedup(TableStep):
         within_source = config.kind == "exact" and config.scope == "source"
         scope = (*same, "writes", "source_rank") if within_source else same
         text = *scope, "priority", *self._preference, *CONTENT
-        corpus = corpus.map(partial(self._with_priority, ranks, standing))
+        corpus = corpus.map(partial(self._with_priority, ranks, standing, streams))
         choose = partial(self._choose, same, scope, text)
         return map_sorted(corpus, name, key, (*text, *_EQUAL, *TIES), choose, *REASONS)
 
-    def _with_priority(self, ranks: Ints, standing: Ints, table: pa.Table) -> pa.Table:
+    def _with_priority(
+        self, ranks: Ints, standing: Ints, streams: Callable[[pa.Table], Ints], table: pa.Table
+    ) -> pa.Table:
         """Splits have not been drawn yet, so a copy counts as held out only if the job says so.
 
-        Otherwise a page with many copies would always end up in `valid`.
+        Otherwise a page with many copies would always end up in `valid`. The scope `held_out` is
+        the exception: its `streams` are those that the draw will give.
         """
         source = column(table, "source")
         writes = ~np.array(self.references)[source]
-        priority = ranks[source] + standing[column(table, "stream")] * writes
+        priority = ranks[source] + standing[streams(table)] * writes
         return with_columns(table, writes=writes.view(np.uint8), priority=priority.astype(np.int32))
 
     def _choose(
@@ -125,6 +132,10 @@ class Dedup(TableStep):
         writes = column(table, "writes")[overall]
         winner, sizes = np.where(writes, winner, overall), np.where(writes, sizes, size(*same))
         lost = (winner != rows) & ~np.array(self.protected)[column(table, "source")]
+        if self.config.scope == "held_out":
+            is_trained = column(table, "priority") >= _TRAINED
+            winner, sizes = overall, size(*same)
+            lost = is_trained & ~is_trained[winner]
         is_equal = np.all([column(table, n) == column(table, n)[winner] for n in CONTENT], axis=0)
         found: dict[str, Array] = {CLUSTER_SIZE: sizes}
         for name, own in zip(MATCH, ("file", "record"), strict=True):
@@ -155,11 +166,24 @@ def plan_dedup(config: DedupConfig, job: Job, is_top_level: bool) -> list[Barrie
     """Drop duplicates, so that the steps after this one see only the survivors."""
     for name in set(config.priority) - {source.name for source in job.sources}:
         raise JobError(f'priority: there is no source "{name}".')
+    check_scope(config, job)
     references = [is_top_level and source.reference for source in job.sources]
     protected = [is_top_level and not source.trains for source in job.sources]
     dedup = Dedup(config, references, protected)
     barrier = DedupBarrier("dedup", dedup.preferring + dedup.signals, _DropDuplicates(), dedup)
     return [] if config.kind == "none" else [barrier]
+
+
+def check_scope(config: DedupConfig, job: Job) -> None:
+    """The scope `held_out` must know each document's split, which a prompt's group has yet to draw."""
+    if config.scope != "held_out" or config.kind == "none" or not any(job.splits.values()):
+        return
+    for source in job.sources:
+        if not source.is_plain_text and not source.split and source.take == "sample":
+            raise JobError(
+                f'scope: held_out cannot know where "splits" will send the records of {source.name}, '
+                "since those that share a prompt go together. Use the scope all."
+            )
 
 
 def _verdicts(table: pa.Table) -> pa.Table:

@@ -55,11 +55,12 @@ def map_sorted(
     if corpus.partitioned_by != name:
         repartition, buckets = corpus.repartition, corpus.buckets_for(corpus.catalog.documents)
         in_runs, most = f"{name}-in-runs", corpus.job.tuning.bucket_documents
-        folder = f"{name}-again" if corpus.partitioned_by == in_runs else name
+        folder = f"{name}-{corpus.passes}" if corpus.passes else name
         groups = repartition.by(corpus.tables, partial(bucket_of, key, buckets), buckets, folder)
         whole, runs = cut_overfull(groups, order, most, repartition, folder)
         tables = itertools.chain(whole, runs)
-        corpus = replace(corpus, tables=tables, partitioned_by=in_runs if runs else name)
+        by = in_runs if runs else name
+        corpus = replace(corpus, tables=tables, partitioned_by=by, passes=corpus.passes + 1)
     return corpus.map(partial(_on_sorted, order, change), *reasons)
 
 

@@ -11,6 +11,7 @@ own, so neighbouring steps run in one task until the rows have to be repartition
 | `ordinal`; `group`, `chunk`, `row` | Its place in the input's order; its place in the parts. |
 | `length`, `stream`, `route` | Its tokens, its stream, and its row of `Catalog.routes`. |
 | `kept_bytes`, `kept_text_bytes` | The size of its kept columns and of its kept text, if any are kept. |
+| `opening_hash`, `prompt_hash` | What a chat, a completion or a pair is asked: see `steps/prompts.py`. |
 | `source`, `file`, `record`, `bytes`, `reason` | Only if a step asks for `DETAILS`. |
 
 A dropped document keeps its row until the drops have been counted, with a `reason` that is not 0.
@@ -72,6 +73,8 @@ class Corpus:
     epochs: Ints
     """The most times that a document of each source comes."""
     partitioned_by: str = "input"
+    passes: int = 0
+    """How often the rows have been repartitioned. It keeps apart the folders that hold them."""
     reasons: tuple[str, ...] = ("",)
     """The names of the codes in the column `reason`, in the order that they were decided."""
     memo: dict[str, Any] = field(default_factory=dict, init=False)
@@ -108,13 +111,13 @@ class Corpus:
         """With the rows moved so that each table has a range of the uniform `key`, in its order."""
         groups = self.repartition.by(self.tables, partial(bucket_of, key, buckets), buckets, name)
         tables = (table for _, table in groups)
-        return replace(self, tables=tables, partitioned_by=name)
+        return replace(self, tables=tables, partitioned_by=name, passes=self.passes + 1)
 
     def stored(self) -> Self:
         """With the work so far done and written to scratch, to be read more than once."""
         if isinstance(self.tables, list):
             return self
-        folder = self.repartition.scratch / f"stored-by-{self.partitioned_by}"
+        folder = self.repartition.scratch / f"stored-by-{self.partitioned_by}-{self.passes}"
         tasks = (partial(_store, t, folder / str(n)) for n, t in enumerate(self.tables))
         return replace(self, tables=[segment.read for segment in self.run("selecting", tasks)])
 

@@ -21,7 +21,7 @@ from tokenloom.steps.step import Recipe
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import DamagedError, Segment, SegmentWriter
 
-VERSION = "8"
+VERSION = "9"
 """Change this with any change to what a part holds, so that older parts are not reused."""
 
 # The prefixes of columns' names.

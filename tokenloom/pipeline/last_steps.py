@@ -12,6 +12,7 @@ from tokenloom.sinks.base import Sink
 from tokenloom.steps.chats import ChatColumns
 from tokenloom.steps.contamination.benchmarks import Benchmark
 from tokenloom.steps.contamination.step import Decontaminate
+from tokenloom.steps.prompts import HashPrompts
 from tokenloom.steps.step import Step
 from tokenloom.steps.streams import NameStreams, StreamTies
 
@@ -29,6 +30,9 @@ def last_steps(
     if benchmarks and not source.reference:
         searched = fingerprint([benchmark.fingerprint for benchmark in benchmarks])
         last.append(Decontaminate(searched, source.trains))
+    if chats and not source.reference:
+        pair_prompt = (source.prompt or "prompt") if source.chosen else None
+        last.append(HashPrompts(pair_prompt, source.completion))
     dedup = operators.final_dedup(job)
     last += [*(dedup.preferring if dedup else ()), *sink.steps(source, chats)]
     last += dedup.signals if dedup else []

@@ -9,13 +9,16 @@ from tokenloom.config.source import SourceConfig, StepConfig
 from tokenloom.config.values import Config
 from tokenloom.corpus.base import CorpusStep
 from tokenloom.corpus.cap import CapConfig, plan_cap
+from tokenloom.corpus.catalog import splits_of
 from tokenloom.corpus.copies import NumberCopies
 from tokenloom.corpus.custom import CustomBarrier
-from tokenloom.corpus.dedup import Dedup, plan_dedup
+from tokenloom.corpus.dedup import Dedup, check_scope, plan_dedup
 from tokenloom.corpus.dedup_lines import DedupLinesConfig, plan_dedup_lines
 from tokenloom.corpus.dedup_spans import DedupSpansConfig, plan_dedup_spans
 from tokenloom.corpus.first import TakeFirst
+from tokenloom.corpus.held_out import DropHeldOutPrompts, DropHeldOutTexts
 from tokenloom.corpus.phases import Phases
+from tokenloom.corpus.prompts import GroupPrompts
 from tokenloom.corpus.quotas import Quotas
 from tokenloom.corpus.rank import RankConfig, plan_rank
 from tokenloom.corpus.references import DropReferences
@@ -32,6 +35,7 @@ from tokenloom.steps.streams import NameStreams
 from tokenloom.usercode.construct import construct
 
 Operator = FunctionStep | Repeat | NameStreams | Barrier
+SourceChain = tuple[SourceConfig, Sequence[Operator]]
 CORPUS_STEPS: dict[str, tuple[type[Config], Callable[[Any, Job, bool], Sequence[Operator]]]] = {
     "cap": (CapConfig, plan_cap),
     "dedup": (DedupConfig, plan_dedup),
@@ -99,6 +103,8 @@ def shared_with(source: SourceConfig, shared: Sequence[Operator], job: Job) -> l
 
 
 def final_dedup(job: Job) -> Dedup | None:
+    with at_key("dedup"):
+        check_scope(job.dedup, job)
     references = [source.reference for source in job.sources]
     return None if job.dedup.kind == "none" else Dedup(job.dedup, references, references)
 
@@ -106,18 +112,75 @@ def final_dedup(job: Job) -> Dedup | None:
 def table_steps(job: Job, sink: Sink, chains: Sequence[Sequence[Operator]]) -> list[TableStep]:
     """The corpus steps that follow the last stage, in their order, given each source's operators."""
     repeats = [[step.config for step in chain if isinstance(step, Repeat)] for chain in chains]
-    has_quotas = any(source.quota for source in job.sources)
+    limited = {split for source in job.sources for split in source.quota}
     has_weights = job.budget is not None or any(s.weight is not None for s in job.sources)
+    written = [pair for pair in zip(job.sources, chains, strict=True) if not pair[0].reference]
+    may_hold_out = _may_hold_out(job, written)
+    checks_prompts = may_hold_out and any(_may_have_prompts(*pair) for pair in written)
+    checks_texts = may_hold_out and _may_share_texts(job, written)
+    checks = [
+        DropHeldOutPrompts() if checks_prompts else None,
+        DropHeldOutTexts() if checks_texts else None,
+    ]
+    numbering = NumberCopies() if job.shuffle or limited or has_weights or job.phases else None
+    # What a sampled quota takes out of another split is not held out, so such a quota comes first.
+    sampled = {split for s in job.sources if s.take == "sample" for split in s.quota} - {"train"}
+    if sampled and any(checks):
+        keeping_apart = [numbering, Quotas(sampled), *checks]
+        limited -= sampled
+    else:
+        keeping_apart = [*checks, numbering]
     steps = [
         TakeFirst() if any(source.take == "first" for source in job.sources) else None,
         final_dedup(job),
         DropReferences() if any(source.reference for source in job.sources) else None,
-        Splits(),
         *sink.table_steps,
-        NumberCopies() if job.shuffle or has_quotas or has_weights or job.phases else None,
-        Quotas() if has_quotas else None,
+        GroupPrompts() if checks_prompts else None,
+        Splits(),
+        *keeping_apart,
+        Quotas(limited) if limited else None,
         Repeats(repeats) if any(repeats) else None,
         Weights() if has_weights else None,
         Phases() if job.phases else None,
     ]
     return [step for step in steps if step]
+
+
+def _may_hold_out(job: Job, written: Sequence[SourceChain]) -> bool:
+    """Whether the job may have several splits. A user's code can name any."""
+    splits = set[str]()
+    for source, chain in written:
+        if source.use is not None or _has_users_map(chain):
+            return True
+        splits.update([source.split] if source.split else splits_of(job, source))
+    return len(splits) > 1
+
+
+def _may_have_prompts(source: SourceConfig, chain: Sequence[Operator]) -> bool:
+    return not source.is_plain_text or _has_users_map(chain)
+
+
+def _may_share_texts(job: Job, written: Sequence[SourceChain]) -> bool:
+    """Whether documents of one text may be in two splits."""
+    if any(_may_have_prompts(*pair) for pair in written):
+        return True  # To dedup, documents of one text with other arrays are no copies.
+    if job.dedup.kind != "none" and job.dedup.scope != "source":
+        return False
+    # Otherwise not if each document's split is drawn by the hash of the text that it still has.
+    return any(
+        source.split or source.take == "first" or source.use or any(map(_changes_text, chain))
+        for source, chain in written
+    )
+
+
+def _has_users_map(chain: Sequence[Operator]) -> bool:
+    return any(
+        isinstance(step, CustomBarrier) or (isinstance(step, FunctionStep) and step.is_users_map)
+        for step in chain
+    )
+
+
+def _changes_text(operator: Operator) -> bool:
+    if isinstance(operator, FunctionStep):
+        return not operator.is_filter
+    return isinstance(operator, Barrier) and operator.changes_text

@@ -79,6 +79,8 @@ def warn_of_losses(plan: Plan, manifest: Manifest, report: Reporter) -> None:
                 f"a share of {fraction:g} is too small for {plural(records, 'record')}. "
                 f"Raise it with --set splits.{split}=FRACTION, or add data"
             )
+            if not all(source.is_plain_text for source in plan.job.sources):
+                remedy += ". Records that share a prompt go to one split together"
         else:
             remedy = "its documents were dropped or went to other splits. Check the job's quotas and splits"
         report.warn(f"{some(names)} {'are' if names[1:] else 'is'} empty: {remedy}.")

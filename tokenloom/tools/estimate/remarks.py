@@ -9,7 +9,9 @@ from tokenloom.config.job import Job
 from tokenloom.corpus.copies import NumberCopies
 from tokenloom.corpus.dedup import Dedup
 from tokenloom.corpus.first import TakeFirst
+from tokenloom.corpus.held_out import DropHeldOutPrompts, DropHeldOutTexts
 from tokenloom.corpus.phases import Phases
+from tokenloom.corpus.prompts import GroupPrompts
 from tokenloom.corpus.quotas import Quotas
 from tokenloom.corpus.repeat import Repeats
 from tokenloom.corpus.splits import Splits
@@ -22,6 +24,7 @@ from tokenloom.tools.estimate.measure import Sample, row_steps
 from tokenloom.tools.estimate.pieces import ArrowBatch, Piece, RowGroup, WholeFile
 
 _MANY_EPOCHS, _ROUGH = 4, 0.1
+_HOLDING_OUT = (GroupPrompts, DropHeldOutPrompts, DropHeldOutTexts)
 _ALLOWED_FOR = (TakeFirst, Splits, NumberCopies, Quotas, Repeats, Weights, Phases, Dedup)
 """The table steps that `extrapolate` gives chances for, that change no count, or that have a remark."""
 _BLIND = "The error bars hold only if the rest is like them"
@@ -92,13 +95,19 @@ def unknowns(plan: Plan, samples: list[Sample]) -> Iterator[str]:
             "Duplicates: a sample seldom holds both copies, so none are taken off. "
             "The run will have that much less to choose from."
         )
+    splits = {split for sample in samples for split in sample.in_split}
+    if len(splits) > 1 and any(isinstance(step, _HOLDING_OUT) for step in plan.table_steps):
+        yield (
+            "What train shares with the other splits: a sample seldom holds both copies of a text "
+            "or a prompt, so none are taken off or moved."
+        )
     barriers = (each.barrier for each in plan.rounds if each.barrier and samples)
     yield from dict.fromkeys(
         f"The corpus step {barrier.name} saw only the sample. {barrier.on_a_sample}"
         for barrier in barriers
     )
     for step in plan.table_steps if samples else ():
-        if not isinstance(step, _ALLOWED_FOR) and step not in row_steps(plan):
+        if not isinstance(step, (*_ALLOWED_FOR, *_HOLDING_OUT)) and step not in row_steps(plan):
             yield f"The corpus step {type(step).__name__}, which was left out."
     if samples and not plan.tokenizer:
         yield "How well the output compresses. Its size may be off by far more than its bar."
