@@ -33,6 +33,8 @@ def source_inputs(
         report.warn(
             f"{source.name}: its text is HTML. For the pages' own text: --set 'steps=[extract]'"
         )
+    for choice in inputs.listing.choices:
+        report.say(f"{source.name}: {choice}")
     if skipped := inputs.listing.skipped:
         report.say(f"{source.name}: skipping {some(skipped, 5)}")
     for name in inputs.listing.recalled:

@@ -15,10 +15,14 @@ from tokenloom.errors import JobError, TokenloomError, suggest
 from tokenloom.hashing import fingerprint
 from tokenloom.readers.base import Request
 from tokenloom.readers.file import InputFile
+from tokenloom.readers.split_names import TRAIN, canonical
 from tokenloom.readers.walk import expand
 from tokenloom.storage.hub import ask, is_unavailable, remedy
 from tokenloom.storage.location import Location
+from tokenloom.terminal import some
 
+ALL = "all"
+"""As `hub_split`, every split. `datasets` reserves the name for that too."""
 _URL = re.compile(
     r"hf://datasets/(?P<name>[^/@]+/[^/@]+)"
     r"(@(?P<revision>refs/(convert|pr)/\w+|[^/]+))?(?P<below>/.*)?"
@@ -38,6 +42,8 @@ class HubDataset:
     """The source's path, with its revision replaced by the commit."""
     files: list[InputFile] = field(default_factory=list)
     """The files of the chosen config and split. Empty if the path names files or a folder."""
+    choice: str | None = None
+    """A sentence that says which split that is."""
     text_by_line: bool = False
     is_recalled: bool = False
     """Whether the Hub gave no answer, so that this is what the output's last run found."""
@@ -89,13 +95,27 @@ def _recorded(output: Location, key: str) -> dict[str, Any] | None:
 
 
 def choose_split(dataset: str, splits: list[str], requested: str | None) -> str:
-    """The split to read: the requested one, or else the only one, or else train."""
-    split = requested or (splits[0] if len(splits) == 1 else "train")
-    if split not in splits:
+    """The split to read: the requested one or its synonym, or else the only one, or else train."""
+    split = requested or (splits[0] if len(splits) == 1 else TRAIN)
+    if split in splits:
+        return split
+    synonyms = [name for name in splits if canonical(name) == canonical(split)]
+    if len(synonyms) != 1:
         raise JobError(
             f'{dataset} has no split "{split}" (see hub_split). {suggest(split, splits)}'
         )
-    return split
+    return synonyms[0]
+
+
+def choose_splits(dataset: str, splits: list[str], requested: str | None) -> list[str]:
+    return splits if requested == ALL else [choose_split(dataset, splits, requested)]
+
+
+def describe_choice(dataset: str, chosen: list[str], splits: list[str]) -> str:
+    """The sentence with which a run says what it reads."""
+    said = f"reading the split{'s' * (len(chosen) > 1)} {some(chosen, 8)} of {dataset}"
+    others = [name for name in splits if name not in chosen]
+    return f"{said}, and not {some(others, 8)} (see hub_split)" if others else said
 
 
 def _find_split(dataset: HubDataset, config: str | None, split: str | None) -> None:
@@ -115,8 +135,9 @@ def _find_split(dataset: HubDataset, config: str | None, split: str | None) -> N
         advice = " Choose with the source's key `config`." if "onfig" in cause else ""
         raise JobError(f'cannot get the dataset "{dataset.name}": {cause}{advice}') from None
     splits = {str(name): urls for name, urls in (builder.config.data_files or {}).items()}
-    split = choose_split(dataset.name, list(splits), split)
-    names = {url.removeprefix(f"{dataset.pinned.url}/") for url in splits[split]}
+    chosen = choose_splits(dataset.name, list(splits), split)
+    dataset.choice = describe_choice(dataset.name, chosen, list(splits))
+    names = {url.removeprefix(f"{dataset.pinned.url}/") for name in chosen for url in splits[name]}
     folder = posixpath.commonpath([posixpath.dirname(name) for name in names])
     listed, _ = expand(dataset.pinned / folder if folder else dataset.pinned)
     dataset.files = [

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -12,6 +13,7 @@ from tokenloom.readers.base import Request
 from tokenloom.readers.file import InputFile
 from tokenloom.readers.formats import delimited
 from tokenloom.readers.lakehouse import live_files
+from tokenloom.readers.layout import Wanted, narrow_to_split
 from tokenloom.readers.not_data import is_description, is_leftover
 from tokenloom.readers.outputs import narrow_outputs
 from tokenloom.readers.walk import expand
@@ -19,6 +21,11 @@ from tokenloom.storage.location import Location
 from tokenloom.terminal import some
 
 _SAVED_SPLITS = "dataset_dict.json"
+_MANIFEST = "manifest.json"
+_SHARD = re.compile(r"(?!(dropped|duplicates|export)/)[^.].*/\d{5}\.parquet")
+"""A shard's path below the output of a job without a tokenizer."""
+_WITHOUT_ITEMS = re.compile(r".*(\.(png|jpe?g|gif|svg|webp|md5|sha\d+)|/(md5|sha\d+)sums)", re.I)
+"""What a folder of benchmarks may hold besides them and the leftovers: pictures and checksums."""
 
 
 @dataclass
@@ -27,6 +34,8 @@ class Listing:
 
     files: list[InputFile] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
+    choices: list[str] = field(default_factory=list)
+    """For each path that has splits, a sentence that says which is read."""
     revisions: dict[str, str] = field(default_factory=dict)
     """The commit of each Hub dataset."""
     text_by_line: bool = False
@@ -38,23 +47,20 @@ class Listing:
 
 
 def list_files(
-    paths: list[Location],
-    request: Request,
-    config: str | None,
-    split: str | None,
-    output: Location,
+    paths: list[Location], request: Request, wanted: Wanted, output: Location
 ) -> Listing:
     """List the data files at `paths`, sorted and without repeats. Files in `output` are skipped.
 
-    `config` and `split` apply to datasets on the Hub or saved by the `datasets` library, and
-    `split` also to the output of a job without a tokenizer.
+    `wanted` chooses among the splits of a dataset, a folder or a glob. For a benchmark, no file that
+    may hold items is skipped: it is read, or is an error.
     """
     listing, chosen = Listing(), dict[str, InputFile]()
     for path in paths:
-        if dataset := hub.find(path, request, config, split, output):
+        if dataset := hub.find(path, request, wanted.config, wanted.split, output):
             listing.revisions[dataset.name] = dataset.commit
             listing.text_by_line |= dataset.text_by_line
             listing.recalled += [dataset.name] * dataset.is_recalled
+            listing.choices += filter(None, [dataset.choice])
         if dataset and dataset.files:
             data, others = dataset.files, list[InputFile]()
         else:
@@ -65,9 +71,11 @@ def list_files(
                 outside = [f for f in found if not f.location.url.startswith(inside)]
                 listing.skipped += [f"{output} (the output)"] * (len(outside) < len(found))
                 found = outside
-            data = found if base is None else _data_files(found, path, base, request, split)
+            data = found
             if base is not None:
-                found, data = narrow_outputs(found, data, path, split, output)
+                search = _Search(path, base, request, wanted, output)
+                found, data, choice = search.select(found)
+                listing.choices += filter(None, [choice])
             taken = {file.location.url for file in data if file.size}
             others = [file for file in found if file.location.url not in taken]
             if not taken and (base is not None or len(paths) == 1):
@@ -77,6 +85,70 @@ def list_files(
         listing.skipped += _sorted_names(others)
     listing.files = _deduplicate([chosen[url] for url in sorted(chosen)])
     return listing
+
+
+@dataclass(frozen=True)
+class _Search:
+    """Selects the files to read from a folder's contents or a glob's matches."""
+
+    path: Location
+    base: str
+    """The folder that was searched."""
+    request: Request
+    wanted: Wanted
+    output: Location
+
+    def select(self, found: list[InputFile]) -> tuple[list[InputFile], list[InputFile], str | None]:
+        """The files to account for, those of them to read, and a sentence about the split."""
+        path, base = self.path, self.base
+        in_split, choice = found, None
+        if base == path.url and any(file.location == path / _SAVED_SPLITS for file in found):
+            in_split, choice = _saved_splits(found, path, self.wanted.split)
+        files = [
+            file
+            for file in live_files(in_split, path, base)
+            if file.size and not is_leftover(file.location.url[len(base) :])
+        ]
+        if self.wanted.is_benchmark:
+            data = _benchmark_files(files, self.request, is_folder=base == path.url)
+        else:
+            data = _data_files(files, self.request, is_folder=base == path.url)
+        listed, data = narrow_outputs(found, data, path, self.wanted.hub_split, self.output)
+        outputs = _folders_of_outputs(found, listed)
+        shards = [file for file in data if file.location.url.startswith(outputs)]
+        rest = [file for file in data if not file.location.url.startswith(outputs)]
+        if self.wanted.is_benchmark:
+            self._check_all_read(files, data, outputs)
+        if not choice and not (outputs and self.wanted.hub_split):
+            rest, choice = narrow_to_split(listed, rest, path, base, self.request, self.wanted)
+        return listed, shards + rest, choice
+
+    def _check_all_read(
+        self, files: list[InputFile], data: list[InputFile], outputs: tuple[str, ...]
+    ) -> None:
+        read = {file.location.url for file in data}
+        unread = [file for file in files if file.location.url not in read]
+        for folder in outputs if not self.wanted.hub_split else ():
+            if any(_SHARD.fullmatch(file.location.url.removeprefix(folder)) for file in unread):
+                raise JobError(f"{self.path} has several splits. Choose one with hub_split.")
+        unread = [
+            file
+            for file in unread
+            if not file.location.url.startswith(outputs)
+            and not _WITHOUT_ITEMS.fullmatch(file.location.url)
+            and not is_description(file, self.request)
+        ]
+        if unread:
+            raise JobError(
+                f"{some(_sorted_names(unread))} may hold items, and would not be read. Give the "
+                "benchmark's files as a list or a glob, with an entry for each `format` (such as text)."
+            )
+
+
+def _folders_of_outputs(found: list[InputFile], listed: list[InputFile]) -> tuple[str, ...]:
+    """The URL prefixes of the other jobs' outputs, whose manifests `narrow_outputs` has taken out."""
+    gone = {file.location.url for file in found} - {file.location.url for file in listed}
+    return tuple(url.removesuffix(_MANIFEST) for url in gone if url.endswith(f"/{_MANIFEST}"))
 
 
 def _deduplicate(files: list[InputFile]) -> list[InputFile]:
@@ -101,19 +173,24 @@ def _prefixes_of(output: Location, base: str) -> tuple[str, ...]:
     return tuple(prefixes)
 
 
-def _data_files(
-    found: list[InputFile], path: Location, base: str, request: Request, split: str | None
-) -> list[InputFile]:
-    """Select the files to read from a folder's contents or a glob's matches."""
-    is_folder = base == path.url
-    if is_folder and any(file.location == path / _SAVED_SPLITS for file in found):
-        folder = _saved_split(path, split)
-        found = [file for file in found if file.location.url.startswith(f"{folder.url}/")]
-    files = [
+def _benchmark_files(files: list[InputFile], request: Request, is_folder: bool) -> list[InputFile]:
+    """Every file of records or text, whatever lies beside it. Failing those, what a source would read."""
+    kinds = [request.format.kind]
+    if request.format.kind == "text":
+        return [file for file in files if not _WITHOUT_ITEMS.fullmatch(file.location.url)]
+    if request.format.kind == "auto":
+        kinds = ["json", "parquet", "arrow", "csv", "text"]
+    data = [
         file
-        for file in live_files(found, path, base)
-        if file.size and not is_leftover(file.location.url[len(base) :])
+        for file in files
+        if detect.kind_by_name(file.location.url) in (*kinds, "archive")
+        and not is_description(file, request)
     ]
+    return data or _data_files(files, request, is_folder)
+
+
+def _data_files(files: list[InputFile], request: Request, is_folder: bool) -> list[InputFile]:
+    """The files that hold a source's records, without the notes and copies that lie beside them."""
     kind = request.format.kind
     if kind in ("auto", "json"):
         files = _without_descriptions(files, request)
@@ -160,15 +237,20 @@ def _without_descriptions(files: list[InputFile], request: Request) -> list[Inpu
     return data if data and has_data else files
 
 
-def _saved_split(folder: Location, split: str | None) -> Location:
-    """The folder of one split of a saved `DatasetDict`, so that its test set is not read."""
+def _saved_splits(
+    found: list[InputFile], folder: Location, split: str | None
+) -> tuple[list[InputFile], str]:
+    """The files of the wanted split of a saved `DatasetDict`, and a sentence that names it."""
     try:
         splits = list(json.loads((folder / _SAVED_SPLITS).read())["splits"])
     except (ValueError, KeyError, TypeError):
         raise TokenloomError(
             f"{folder / _SAVED_SPLITS} is damaged. Save the dataset again."
         ) from None
-    return folder / hub.choose_split(f"{folder}", splits, split)
+    chosen = hub.choose_splits(f"{folder}", splits, split)
+    prefixes = tuple(f"{(folder / name).url}/" for name in chosen)
+    files = [file for file in found if file.location.url.startswith(prefixes)]
+    return files, hub.describe_choice(f"{folder}", chosen, splits)
 
 
 def _sorted_names(files: list[InputFile]) -> list[str]:

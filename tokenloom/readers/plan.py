@@ -9,6 +9,7 @@ from tokenloom.readers.base import Request, Span
 from tokenloom.readers.compressed import cut_by_records, is_worth_sharing
 from tokenloom.readers.custom import CustomSource
 from tokenloom.readers.file import InputFile
+from tokenloom.readers.layout import Wanted
 from tokenloom.readers.listing import Listing, list_files
 from tokenloom.readers.partitions import Partitions
 from tokenloom.readers.spans import UNIT_BYTES, FileSpan, cut
@@ -48,6 +49,7 @@ def plan_inputs(
     tuning: TuningConfig,
     limit: int | None,
     output: Location,
+    is_benchmark: bool = False,
 ) -> Inputs:
     """List a source's files and group them into units.
 
@@ -60,7 +62,10 @@ def plan_inputs(
         files = [[span] for span in CustomSource(code, source.parameters).spans()]
     else:
         paths = [Location.of(path, source.storage_options) for path in source.path]
-        listing = list_files(paths, request, source.config, source.hub_split, output)
+        wanted = Wanted(
+            source.config, source.hub_split, source.split, source.reference, is_benchmark
+        )
+        listing = list_files(paths, request, wanted, output)
         if listing.text_by_line and not source.format.per:
             request = replace(request, format=source.format.model_copy(update={"per": "line"}))
         if not any(os.path.normpath(path).startswith(("/", "..")) for path in source.path):

@@ -8,11 +8,12 @@ from tokenloom.config.sections import BenchmarkConfig, TuningConfig
 from tokenloom.config.source import SourceConfig
 from tokenloom.errors import JobError
 from tokenloom.hashing import fingerprint
+from tokenloom.readers.detect import kind_by_name
 from tokenloom.readers.fields import Fields
 from tokenloom.readers.plan import Inputs, plan_inputs
 from tokenloom.readers.units import read_strictly
 from tokenloom.storage.location import Location
-from tokenloom.terminal import one_line
+from tokenloom.terminal import one_line, some
 
 _READING = {"path", "text", "format", "config", "hub_split", "storage_options"}
 
@@ -27,7 +28,14 @@ class Benchmark:
         source = SourceConfig(name="items", **keys.model_dump(include=_READING))
         tuning = TuningConfig()
         request = Fields(keys.text, ()).request(tuning.block_bytes, keys.format)
-        return cls(keys, plan_inputs(source, request, tuning, None, output))
+        inputs = plan_inputs(source, request, tuning, None, output, is_benchmark=True)
+        plain = [name for name in inputs.names if kind_by_name(name) == "text"]
+        if plain and keys.format.kind == "auto" and request.needed != ("text",):
+            raise JobError(
+                f"{some(plain)} is plain text, and has no {one_line(keys.text)}. Give such files an "
+                "entry of their own without `text`, and name the others with a list or a glob."
+            )
+        return cls(keys, inputs)
 
     @property
     def fingerprint(self) -> str:
