@@ -33,6 +33,7 @@ sources:
     keep: [dataset, variant, piece]
     steps:
       - map: udfs/dialogue/text.py:normalise
+      - {use: dedup, kind: near, scope: held_out}   # before variants hide that a test conversation is in train
       - map: udfs/dialogue/text.py:variants
         of_spontaneous: ${vars.variants.spontaneous}
         of_others: ${vars.variants.others}

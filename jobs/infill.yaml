@@ -1,7 +1,7 @@
 # yaml-language-server: $schema=job.schema.json
-# Infilling samples, made from the train files of the job stack. See stack.md in tokenloom's manual.
+# Infilling samples, made from the files of the job stack. See stack.md in tokenloom's manual.
 vars:
-  data: out/stack/export/text/train
+  data: out/stack/export/text/train   # test samples come from the folder test beside it
 output: out/infill
 seed: 0
 tokenizer: bytes
@@ -10,7 +10,6 @@ sources:
     use: udfs/infill.py:Infilling
     path: ${vars.data}
     seed: ${seed}
-    take: first
     quota: {test: 1 MiB, train: 8 MiB}
 shuffle: false
 streams: per_source

@@ -24,6 +24,7 @@ sources:
       - {use: repeat, by: percentile, times: {0.7: 2, 0.85: 4, 0.95: 7}}
   - name: curated
     path: ${vars.curated}
+dedup: {kind: near, priority: [curated]}   # across both sources, so that valid has no near-copy in train
 splits: {valid: 0.005}
 streams: {valid: per_source}
 phases:

@@ -29,6 +29,7 @@ sources:
     steps: [udfs/stack.py:NoNul]
     take: first
     quota: {test: 2 MiB, train: 32 MiB}
+dedup: {kind: near, scope: held_out}   # train loses its near-copies of test files, and no other
 shuffle: false
 streams: per_source
 export: [text]

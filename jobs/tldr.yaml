@@ -9,11 +9,6 @@ vars:
   on_hub: ${tl.starts:${vars.data},hf://}
   prompt_row:
     prompt_ids: {length: "${vars.prompt_length}", fill: 0}
-  steps:
-    - map: udfs/tldr.py:summary_row
-      length: ${pack.seq_len}
-      prompt_length: ${vars.prompt_length}
-      attention_mask: ${vars.left_padded}
 output: out/tldr
 tokenizer: gpt2
 sources:
@@ -22,13 +17,17 @@ sources:
     hub_split: train
     split: train
     text: prompt
-    steps: ${vars.steps}
   - name: valid
     path: ${vars.data}${tl.if:${vars.on_hub},'',/valid.jsonl}
     hub_split: valid
     split: valid
     text: prompt
-    steps: ${vars.steps}
+steps:
+  - {use: dedup, kind: near, scope: held_out}   # a post of valid is not trained on, with any summary
+  - map: udfs/tldr.py:summary_row
+    length: ${pack.seq_len}
+    prompt_length: ${vars.prompt_length}
+    attention_mask: ${vars.left_padded}
 shuffle: false
 pack:
   kind: pad

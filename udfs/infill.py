@@ -1,5 +1,6 @@
-"""Makes infilling samples from the train files of jobs/stack.yaml. See docs/stack.md."""
+"""Makes infilling samples from the files of jobs/stack.yaml. See docs/stack.md."""
 
+import posixpath
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -20,60 +21,83 @@ _SAMPLES_PER_UNIT = 5000
 
 @dataclass
 class Infilling(tokenloom.Source):
-    """`path` is a folder of .bin files, in which each document is followed by NUL."""
+    """`path` is the folder of train's .bin files, in which each document is followed by NUL.
+
+    Test samples are made of the files in the folder `test` beside it, and of no others.
+    """
 
     path: str
     seed: int = 0
 
-    @cached_property
+    @property
     def files(self) -> list[str]:  # type: ignore[override]
-        store, folder = fsspec.url_to_fs(self.path)
-        names = sorted(file.rpartition("/")[2] for file in store.glob(f"{folder}/*.bin"))
-        if not (files := [f"{self.path}/{name}" for name in names if name != _OWN_FILE]):
-            raise tokenloom.JobError(
-                f"{self.path} has no .bin files. Run the job stack first, or set vars.data to "
-                "the folder train of its export"
-            )
-        return files
+        return [file for files in self._files.values() for file in files]
 
     def units(self) -> list[str]:
-        if not len(self._draws):
+        if not len(self._draws["train"]):
             raise tokenloom.JobError(
                 f"the first fifths of the files in {self.path} hold fewer than the "
                 f"{_DOCUMENTS_PER_SAMPLE} documents that one sample needs"
             )
-        return [f"samples from {n}" for n in range(0, len(self._draws), _SAMPLES_PER_UNIT)]
+        return [
+            f"{split} samples from {first}"
+            for split, draws in self._draws.items()
+            for first in range(0, len(draws), _SAMPLES_PER_UNIT)
+        ]
 
-    def read(self, unit: str) -> Iterator[str]:
-        first = int(unit.split()[-1])
+    def read(self, unit: str) -> Iterator[tokenloom.Document]:
+        split, first = unit.split()[0], int(unit.split()[-1])
+        draws = self._draws[split][first : first + _SAMPLES_PER_UNIT]
         with ExitStack() as stack:
-            opened = [stack.enter_context(fsspec.open(file)) for file in self.files]
-            for number, draw in enumerate(self._draws[first : first + _SAMPLES_PER_UNIT], first):
+            opened = [stack.enter_context(fsspec.open(file)) for file in self._files[split]]
+            for number, draw in enumerate(draws, first):
                 rng, sample = np.random.default_rng([self.seed, 1, number]), ""
                 for file, start, end in draw.tolist():
                     opened[file].seek(start)
                     sample += _shuffled(opened[file].read(end - start).decode(), rng)
                 if sample:
-                    yield sample
+                    yield tokenloom.Document(sample, split=split)
 
     @cached_property
-    def _draws(self) -> NDArray[np.int64]:
-        """For each sample, its documents as file, start and end. None is drawn twice."""
-        pool = np.concatenate([_first_fifth(*each) for each in enumerate(self.files)])
-        pool = np.random.default_rng([self.seed, 0]).permutation(pool)
-        whole = len(pool) - len(pool) % _DOCUMENTS_PER_SAMPLE
-        return pool[:whole].reshape(-1, _DOCUMENTS_PER_SAMPLE, 3)
+    def _files(self) -> dict[str, list[str]]:
+        if not (train := _bin_files(self.path)):
+            raise tokenloom.JobError(
+                f"{self.path} has no .bin files. Run the job stack first, or set vars.data to "
+                "the folder train of its export"
+            )
+        parent, name = posixpath.split(self.path.rstrip("/"))
+        test = _bin_files(posixpath.join(parent, "test")) if name != "test" else []
+        return {"test": test, "train": train}
+
+    @cached_property
+    def _draws(self) -> dict[str, NDArray[np.int64]]:
+        """For each split and sample, its documents as file, start and end. None is drawn twice."""
+        draws = {}
+        for split, files in self._files.items():
+            pools = [_documents(number, path) for number, path in enumerate(files)]
+            if split == "train":  # The test files are small, so all of them are the pool.
+                pools = [documents[: len(documents) // 5] for documents in pools]
+            pool = np.concatenate([np.empty((0, 3), np.int64), *pools])
+            pool = np.random.default_rng([self.seed, 0]).permutation(pool)
+            whole = len(pool) - len(pool) % _DOCUMENTS_PER_SAMPLE
+            draws[split] = pool[:whole].reshape(-1, _DOCUMENTS_PER_SAMPLE, 3)
+        return draws
 
 
-def _first_fifth(number: int, path: str) -> NDArray[np.int64]:
+def _bin_files(path: str) -> list[str]:
+    store, folder = fsspec.url_to_fs(path)
+    names = sorted(file.rpartition("/")[2] for file in store.glob(f"{folder}/*.bin"))
+    return [f"{path}/{name}" for name in names if name != _OWN_FILE]
+
+
+def _documents(number: int, path: str) -> NDArray[np.int64]:
     found, at = [np.array([-1])], 0
     with fsspec.open(path) as file:
         while block := file.read(2**24):
             found.append(at + np.flatnonzero(np.frombuffer(block, np.uint8) == 0))
             at += len(block)
     nuls = np.concatenate(found)
-    count = (len(nuls) - 1) // 5
-    return np.column_stack([np.full(count, number), nuls[:count] + 1, nuls[1 : count + 1]])
+    return np.column_stack([np.full(len(nuls) - 1, number), nuls[:-1] + 1, nuls[1:]])
 
 
 def _shuffled(text: str, rng: Any) -> str:

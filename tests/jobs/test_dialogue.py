@@ -128,8 +128,16 @@ def test_new_weights_or_a_new_dataset_tokenize_nothing_twice():
 
     write({"EN/New/full.txt": "[al:] " + "a " * 39})
     run("vars.penalties.EN/Lear=3")
-    assert run_record("out/dialogue")["parts"] == {"made": 1, "reused": 5}
+    assert run_record("out/dialogue")["parts"] == {"made": 2, "reused": 10}
     assert metadata("sampling_rate")["EN/New"] == pytest.approx(25)
+
+
+def test_no_variant_of_a_test_conversation_is_trained_on():
+    write({"EN/Phone/test.txt": FILES["EN/Phone/train.txt"]})
+    write({"EN/Phone/train.txt": FILES["EN/Phone/train.txt"] + "\n[speaker001:] Bye now.\n"})
+    data = run()
+    assert {each.record for each in data["train/EN--Calls"].documents} == {1}
+    assert len(data["test/EN--Calls"].documents) == 1
 
 
 def test_a_checkpoint_gives_the_block_size_the_tokenizer_and_files_to_copy():

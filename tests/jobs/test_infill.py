@@ -15,9 +15,9 @@ def document(number, length):
     return "".join(chr(0x10000 + 4096 * number + at) for at in range(length))
 
 
-def write(name, documents):
-    Path("train").mkdir(exist_ok=True)
-    Path("train", name).write_bytes("".join(f"{text}\0" for text in documents).encode())
+def write(name, documents, split="train"):
+    Path(split).mkdir(exist_ok=True)
+    Path(split, name).write_bytes("".join(f"{text}\0" for text in documents).encode())
 
 
 def run(*settings):
@@ -39,8 +39,8 @@ def pool():
 
 
 def test_samples_are_ten_distinct_chunks_of_each_document_of_the_pool_once(pool, capfd):
-    samples, train = run()
-    assert (len(samples), train) == (6, [])
+    test, samples = run()
+    assert (len(samples), test) == (6, [])
     assert "short" in capfd.readouterr().err
     seen = []
     for sample in samples:
@@ -57,16 +57,26 @@ def test_samples_are_ten_distinct_chunks_of_each_document_of_the_pool_once(pool,
     assert sorted(seen) == [n for n in range(24) if len(pool[n]) > 288]
 
 
-def test_the_seed_decides_the_samples_and_the_quotas_their_splits(pool):
-    samples = run()[0]
-    quotas = "sources.infilling.quota={test: 2 documents, train: 3 documents}"
-    assert run(quotas) == [samples[:2], samples[2:5]]
-    assert not set(run("seed=1")[0]) & set(samples)
+def test_the_seed_decides_the_samples_and_the_quota_how_many(pool):
+    samples = run()[1]
+    fewer = run("sources.infilling.quota.train=3 documents")[1]
+    assert len(fewer) == 3
+    assert set(fewer) < set(samples)
+    assert not set(run("seed=1")[1]) & set(samples)
+
+
+def test_test_samples_are_made_of_the_test_files_alone(pool):
+    write("c.bin", [document(n, 400) for n in range(30, 38)], "test")
+    test, train = (
+        {(ord(c) - 0x10000) // 4096 for c in "".join(samples) if c != "\x7f"} for samples in run()
+    )
+    assert test == set(range(30, 38))
+    assert train and not train & test
 
 
 def test_no_sample_is_empty():
     write("c.bin", ([document(0, 400)] + ["short"] * 11) * 5)
-    assert [sample.count("\x7f") for sample in run()[0]] == [9]
+    assert [sample.count("\x7f") for sample in run()[1]] == [9]
 
 
 def test_a_missing_or_tiny_pool_is_explained():

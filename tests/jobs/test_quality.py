@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 from classifier_support import examples
-from support import ROOT, cli, counts, run_record, write_jsonl
+from support import ROOT, cli, counts, run_record, stored, write_jsonl
 from test_manual import blocks, commands
 
 import tokenloom
@@ -35,3 +35,19 @@ def test_the_page_runs_as_written_and_repeats_what_fasttext_itself_ranks_highest
     assert sum(times[n] for n in ranked[380:]) > 5 * sum(times[n] for n in ranked[160:180])
     assert counts(tokenloom.open("out/strict"), "web")[2]["condition.low_quality"] == 240
     assert run_record("out/strict")["cache"] == {}
+
+
+def test_no_document_of_valid_has_a_near_copy_in_train_from_either_source():
+    texts = [" ".join(f"w{number}x{n}" for n in range(100)) for number in range(40)]
+    write_jsonl("web/0.jsonl", [f"{text} web" for text in texts] + examples(40, 0.4, 1))
+    write_jsonl("curated/0.jsonl", [f"{text} {n}" for text in texts for n in range(2)])
+    cli("train-classifier", "--like", "curated", "--unlike", "web", "-o", "quality.bin")
+    settings = ["tokenizer=bytes", "splits.valid=0.3", "vars.lowest=0"]
+    settings += ["vars.stable=200k", "vars.anneal=100k"]
+    data = tokenloom.run(ROOT / "jobs/quality.yaml", overrides=settings, engine="inline")
+    firsts = {"train": set(), "valid": set()}
+    for name in data:
+        words = (text.split()[0] for text in stored(data, name))
+        firsts[name.partition("/")[0]].update(word for word in words if word.endswith("x0"))
+    assert firsts["train"] and firsts["valid"]
+    assert not firsts["train"] & firsts["valid"]

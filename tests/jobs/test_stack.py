@@ -104,10 +104,16 @@ def test_the_stacks_columns_are_believed_where_a_record_has_them(judge, column, 
 def test_the_job_fills_test_and_then_train_in_input_order(capfd):
     Path("udfs").symlink_to(ROOT / "udfs")
     job = load_job(ROOT / "jobs/stack.yaml")
-    files = ["tiny", LINE * 300, LINE + "\0", *(f"# é {n}\n{LINE * 10}" for n in range(60))]
+
+    def files_of(name):
+        code = ["".join(f"é_{name} = file{n}(x{k})\n" for k in range(10)) for n in range(60)]
+        return ["tiny", LINE * 300, LINE + "\0", *code[:24], code[0].upper(), *code[24:]]
+
     for source in job.sources[:-1]:
         Path("data", source.name).mkdir(parents=True)
-        pq.write_table(pa.table({"content": files}), f"data/{source.name}/0.parquet")
+        pq.write_table(
+            pa.table({"content": files_of(source.name)}), f"data/{source.name}/0.parquet"
+        )
     write_jsonl("zh.jsonl", [{"code": "短"}, {"code": "\0"}])
     settings = ["vars.data=data", "vars.chinese=zh.jsonl"]
     for name in ("c", "json"):
@@ -118,18 +124,23 @@ def test_the_job_fills_test_and_then_train_in_input_order(capfd):
 
     for name in ("c", "json"):
         expected, dropped = {"test": b"", "train": b""}, Counter()
-        for text in files:
-            if (total := sum(map(len, expected.values()))) >= 8192:
+        lost = 0
+        for text in files_of(name):
+            if (total := sum(map(len, expected.values())) + lost) >= 8192:
                 break
             if reason := verdict(text, name):
                 dropped[f"CodeRules.{reason}"] += 1
             elif "\0" in text:
                 dropped["NoNul.nul"] += 1
+            elif text.isupper():
+                dropped["near_duplicate"] += 1
+                lost += len(text.encode()) + 1
             else:
                 expected["test" if total < 4096 else "train"] += text.encode() + b"\0"
         assert {
             s: Path(f"out/export/text/{s}/{name}.bin").read_bytes() for s in expected
         } == expected
         assert counts(data, name)[2] == dropped
+    assert counts(data, "json")[2]["near_duplicate"] == 1
     assert Path("out/export/text/test/chinese-markdown.bin").read_text() == "短\0"
     assert "no record has" not in capfd.readouterr().err

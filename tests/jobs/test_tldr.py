@@ -20,19 +20,22 @@ CASES = [
     ("a" + " word" * 486 + "TL;DR: ", "b" + " more" * 49, "a" + " word" * 486),
     ("a" + " word" * 486 + "TL;DR: ", "b" + " more" * 50, "a" + " word" * 486),
 ]
+HELD_OUT = ("POST: My dog came back.\nTL;DR: ", "Dog home.", "POST: My dog came back.")
 
 
 def run(*settings):
     Path("udfs").symlink_to(ROOT / "udfs")
     records = [{"prompt": prompt, "label": label} for prompt, label, _ in CASES]
-    write_jsonl("in/train.jsonl", [*records, {"prompt": "TL;DR:", "label": " "}])
-    write_jsonl("in/valid.jsonl", records[:1])
+    held_out = {"prompt": HELD_OUT[0], "label": HELD_OUT[1]}
+    reposted = {"prompt": HELD_OUT[0].upper(), "label": "Another summary."}
+    write_jsonl("in/train.jsonl", [*records, {"prompt": "TL;DR:", "label": " "}, reposted])
+    write_jsonl("in/valid.jsonl", [held_out])
     settings = ["vars.data=in", "tokenizer.backend=reference", *settings]
     return tokenloom.run(JOB, overrides=settings, engine="inline")
 
 
-def expected_rows():
-    for _, label, post in CASES:
+def expected_rows(cases=CASES):
+    for _, label, post in cases:
         query = reference_ids(f"<|startoftext|>{post}\nTL;DR:")
         summary = [*reference_ids(f" {label}")[: 549 - len(query)], EOS]
         spare = 550 - len(query + summary)
@@ -50,10 +53,10 @@ def listed(rows):
 def test_each_post_is_one_row_in_order_with_its_marker_and_its_own_summary_masked_in():
     data, expected = run(), list(expected_rows())
     assert listed(data["train"].rows) == expected
-    assert listed(data["valid"].rows) == expected[:1]
+    assert listed(data["valid"].rows) == list(expected_rows([HELD_OUT]))
     long = data["train"].rows[4]["prompt_ids"].tolist()
     assert (long[-1], reference().decode(long[-7:-1])) == (EOS, " word\nTL;DR:")
-    assert counts(data, "train") == (8, 7, {"summary_row.no_summary": 1})
+    assert counts(data, "train") == (9, 7, {"near_duplicate": 1, "summary_row.no_summary": 1})
     notes = data.info()["sources"]["train"]["notes"]
     assert notes == {"summary_row.post_cut": 1, "summary_row.summary_cut": 1}
     assert not Path("out/tldr/export").exists()
@@ -91,10 +94,10 @@ def test_the_export_asks_for_mindspore_before_any_work():
 def test_mindspore_reads_a_file_for_each_split():
     mind_dataset = reader("mindspore.dataset").MindDataset
     run("vars.mindrecord=true")
-    for split, count in (("train", 7), ("valid", 1)):
+    for split, cases in (("train", CASES), ("valid", [HELD_OUT])):
         file = f"out/tldr/export/mindrecord/{split}.mindrecord"
         found = mind_dataset(file, shuffle=False, num_parallel_workers=1)
         rows = list(found.create_dict_iterator(num_epochs=1, output_numpy=True))
-        assert listed(rows) == list(expected_rows())[:count]
+        assert listed(rows) == list(expected_rows(cases))
         types = {name: array.dtype for name, array in rows[0].items()}
         assert types == {"prompt_ids": "int64", "pretrain_ids": "int64", "loss_mask": "float32"}
