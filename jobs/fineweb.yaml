@@ -11,5 +11,6 @@ sources:
     config: sample-10BT
     text: text
 splits: {valid: 0.0005}
+dedup: {kind: near, scope: held_out}   # other crawls hold near-copies of valid's pages; train loses only those
 export:
   - format: bin          # for nanoGPT: --set export.bin.names.valid=val

@@ -13,7 +13,7 @@ from tokenloom.readers.split_names import TRAIN, Splits
 from tokenloom.storage.location import Location
 
 CARD = "README.md"
-_FRONT_MATTER = re.compile(r"\s*---[ \t]*\r?\n(.*?)\r?\n---", re.DOTALL)
+_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)\n---", re.DOTALL)
 _LISTS_CONFIGS = re.compile(r"^configs:", re.MULTILINE)
 
 
@@ -46,7 +46,8 @@ def find_config(card: Location, name: str | None, paths: list[str]) -> CardConfi
 
     None if the card lists no configs, or none with any of `paths`, as when it was copied beside them.
     """
-    front_matter = _FRONT_MATTER.match(card.read().decode("utf-8-sig", errors="replace"))
+    lines = card.read().decode("utf-8-sig", errors="replace").splitlines()
+    front_matter = _FRONT_MATTER.match("\n".join(lines))
     if not front_matter or not _LISTS_CONFIGS.search(front_matter[1]):
         return None
     try:
