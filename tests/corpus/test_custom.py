@@ -158,8 +158,9 @@ def test_in_a_sources_list_it_sees_that_source_and_at_the_top_all():
 def test_a_held_out_source_goes_through_top_level_maps_and_through_nothing_that_drops():
     records = [{"text": text, "url": "u", "date": len(text)} for text in ("a", "bb", "ccc")]
     steps = [{"map": str.upper}, {"filter": lambda text: text != "CCC"}, Newest]
-    data = build_both_ways([source("a", records), source("b", records, split="test")], steps=steps)
-    assert (stored(data), sorted(stored(data, "test"))) == (["BB"], ["A", "BB", "CCC"])
+    held_out = [record | {"text": record["text"].replace("b", "d")} for record in records]
+    data = build_both_ways([source("a", records), source("b", held_out, split="test")], steps=steps)
+    assert (stored(data), sorted(stored(data, "test"))) == (["BB"], ["A", "CCC", "DD"])
 
 
 class Unchanged(CorpusStep):

@@ -74,9 +74,9 @@ def test_a_reference_is_matched_after_the_maps_and_is_spared_the_filters_and_wha
 
 
 def test_in_a_sources_list_it_sees_only_that_source():
-    sources = [source("a", ["x", "x"], steps=["dedup"], split="test"), source("b", ["x", "x"])]
-    data = build_both_ways(sources)
-    assert (stored(data, "test"), stored(data)) == (["x"], ["x", "x"])
+    sources = [source("a", ["x", "x"], steps=["dedup"]), source("b", ["x", "x"])]
+    data = build_both_ways(sources, streams="per_source")
+    assert (stored(data, "train/a"), stored(data, "train/b")) == (["x"], ["x", "x"])
 
 
 def test_of_equal_texts_the_same_one_survives_in_any_order():

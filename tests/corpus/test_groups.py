@@ -39,12 +39,15 @@ def test_copies_that_survive_dedup_are_numbered_across_tasks():
 def test_a_survivor_counts_the_copies_that_other_tasks_hold(kind, scope):
     records = [{"text": text, "n": min(n % 5, 2)} for n, text in enumerate(CROWDED)]
     keys = {"steps": [{"map": view}], "keep": ["cluster_size", "n"]}
-    sources = [source("a", records, **keys), source("b", records[:99], split="test", **keys)]
+    exam = [record for record in records[:99] if kind == "near" or "gain" not in record["text"]]
+    sources = [source("a", records, **keys), source("b", exam, split="test", **keys)]
     data = build_both_ways(sources, steps=[{"use": "dedup", "kind": kind, "scope": scope}])
     if kind == "exact":
         kept = zip(stored(data), (d.columns for d in data["train"].documents), strict=True)
         sizes = {(text, columns["n"]): columns["cluster_size"] for text, columns in kept}
-        assert sizes == Counter((record["text"], record["n"]) for record in records)
+        held_out = set(stored(data, "test"))
+        assert sizes == Counter((r["text"], r["n"]) for r in records if r["text"] not in held_out)
+        assert max(sizes.values()) > 30
     else:
         kept = zip(stored(data, "test"), (d.columns for d in data["test"].documents), strict=True)
         sizes = {columns["cluster_size"] for text, columns in kept if "gain" in text}

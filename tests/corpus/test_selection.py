@@ -76,7 +76,7 @@ def test_a_reference_wins_every_match_and_is_not_written(scope):
     data = build_both_ways(sources, dedup={"scope": scope}, streams="per_source")
     assert {name: sorted(stored(data, name)) for name in data} == {
         "test/exam": ["asked"],
-        "train/a": ["new"] if scope == "all" else ["asked", "new"],
+        "train/a": ["new"],
     }
     assert counts(data, "last") == (3, 0, {"reference": 3})
 
