@@ -6,7 +6,6 @@ from typing import Literal
 
 from tokenloom.dataset.reader import Dataset
 from tokenloom.sinks.exporters.format import Format, check_fits
-from tokenloom.sinks.exporters.walk import Walk
 from tokenloom.storage.checksums import SummedFolder
 
 
@@ -24,5 +23,5 @@ class Bin(Format):
 
     def write_task(self, data: Dataset, task: str, folder: SummedFolder) -> None:
         with folder.create(f"{self.name(task)}.bin") as file:
-            for batch in Walk(data, task).documents():
+            for batch in self._walk(data, task).documents():
                 file.write(batch.tokens.astype(self.dtype or batch.tokens.dtype, copy=False))

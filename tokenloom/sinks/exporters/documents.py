@@ -18,7 +18,7 @@ from tokenloom.dataset.manifest import FINAL_TEXT, kept_column
 from tokenloom.dataset.reader import Dataset
 from tokenloom.errors import TokenloomError
 from tokenloom.readers.values import parsed, python_values
-from tokenloom.sinks.exporters.format import Format, shard_tasks
+from tokenloom.sinks.exporters.format import Format
 from tokenloom.storage.checksums import SummedFolder
 
 _BATCH_DOCUMENTS = 2**12
@@ -33,7 +33,12 @@ class Documents(Format):
     bytes_per_second = 20e6
 
     def tasks(self, data: Dataset) -> list[tuple[str, int]]:
-        return shard_tasks(data, with_holes=False)
+        return [
+            (name, n)
+            for name, stream in data.manifest["streams"].items()
+            for n, shard in enumerate(stream["shards"])
+            if shard["documents"]
+        ]
 
     def write_task(self, data: Dataset, task: tuple[str, int], folder: SummedFolder) -> None:
         stream, shard = task

@@ -11,9 +11,10 @@ import numpy as np
 from tokenloom.config.values import check_name
 from tokenloom.dataset.manifest import split_of
 from tokenloom.dataset.reader import Dataset
+from tokenloom.document import LOSS_MASK
 from tokenloom.errors import JobError, suggest
 from tokenloom.sinks.exporters.base import Exporter
-from tokenloom.sinks.exporters.walk import sequences_in
+from tokenloom.sinks.exporters.walk import Holes, Walk
 
 
 @dataclass
@@ -22,14 +23,16 @@ class Format(Exporter):
 
     names: dict[str, str] = field(default_factory=dict)
     """Other names for streams, such as `{valid: val}`."""
+    keep_offsets: bool = field(default=False, kw_only=True)
+    """Whether EOS fills the place of a removed document, so that every other token keeps its own."""
     only_tokens: ClassVar[bool] = True
     """Whether the format refuses a dataset that has other arrays, such as a loss mask."""
     needs_tokens: ClassVar[bool] = True
     """Whether it refuses a dataset of documents."""
     takes_pairs: ClassVar[bool] = False
     """Whether it can keep the three arrays of a preference pair apart."""
-    _keeps_padding: ClassVar[bool] = False
-    """Whether it writes a dataset's rows as they are, padding included."""
+    _has_rows: ClassVar[bool] = False
+    """Whether it writes a dataset's rows, if there are any, and not its documents."""
     layout_version: ClassVar[int] = 0
     """Raised when a release corrects the format's files, so that older exports are redone."""
 
@@ -50,6 +53,27 @@ class Format(Exporter):
     def name(self, stream: str) -> str:
         """The name to use for `stream` in file names, after `names` is applied."""
         return self.names.get(stream, stream)
+
+    def _has_masks(self, data: Dataset) -> bool:
+        """Whether the export keeps the place of a removed document out of the loss."""
+        return LOSS_MASK in data.manifest["arrays"]
+
+    def _walk(self, data: Dataset, stream: str) -> Walk:
+        """A walk that keeps the places of removed documents if that is harmless, or asked for."""
+        if self._has_masks(data):
+            return Walk(data, stream, Holes.MASKED)
+        return Walk(data, stream, Holes.FILLED if self.keep_offsets else Holes.CLOSED)
+
+    def _shard_tasks(self, data: Dataset) -> list[tuple[str, int]]:
+        """A (stream, shard) task for each shard in which a row or a document of the export starts."""
+        by_rows = self._has_rows and data.manifest["seq_len"]
+        tasks = []
+        for name, stream in data.manifest["streams"].items():
+            walk = self._walk(data, name)
+            for shard in range(len(stream["shards"])):
+                if walk.rows_of(shard) if by_rows else walk.sequences_in(shard):
+                    tasks.append((name, shard))
+        return tasks
 
     def tokenizer_files(self, data: Dataset) -> dict[str, bytes]:
         """Read the tokenizer that is stored in a dataset, for a trainer that wants a copy.
@@ -86,14 +110,12 @@ class Format(Exporter):
 
 
 def filled_tokens(exporter: Exporter, data: Dataset) -> int:
-    """How many tokens of removed documents an export has as EOS, since it has no padding."""
-    manifest = data.manifest
-    if not isinstance(exporter, Format) or not exporter.needs_tokens or manifest.get("pairs"):
+    """How many tokens of removed documents an export has as EOS, with no mask to hide them."""
+    if not isinstance(exporter, Format) or not exporter.needs_tokens or data.manifest.get("pairs"):
         return 0
-    is_padded = exporter._keeps_padding and manifest["seq_len"]
-    return (
-        0 if is_padded else sum(stream.get("removed", 0) for stream in manifest["streams"].values())
-    )
+    if not exporter.keep_offsets or exporter._has_masks(data):
+        return 0
+    return sum(stream.get("removed", 0) for stream in data.manifest["streams"].values())
 
 
 def _choices(annotation: Any) -> list[str]:
@@ -145,19 +167,3 @@ def numbered_files(names: Iterable[str], prefix: str, suffix: str) -> list[str]:
     """The names that are a number between `prefix` and `suffix`, in the order of the numbers."""
     pattern = re.compile(f"{re.escape(prefix)}[0-9]+{re.escape(suffix)}")
     return sorted(filter(pattern.fullmatch, names), key=lambda name: (len(name), name))
-
-
-def shard_tasks(
-    data: Dataset, by_rows: bool = False, with_holes: bool = True
-) -> list[tuple[str, int]]:
-    """A (stream, shard) task for each shard in which a document starts, or a removed one did.
-
-    With `by_rows`, every shard of a dataset that has rows gets one.
-    """
-    has_rows = by_rows and data.manifest["seq_len"]
-    return [
-        (name, number)
-        for name, stream in data.manifest["streams"].items()
-        for number, shard in enumerate(stream["shards"])
-        if has_rows or (sequences_in(shard) if with_holes else shard["documents"])
-    ]

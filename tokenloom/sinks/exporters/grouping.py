@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from tokenloom.dataset.reader import Dataset
 from tokenloom.dataset.shards import REQUESTS
 from tokenloom.sinks.exporters.walk import Walk
 
@@ -17,21 +16,20 @@ class ShardGroup(NamedTuple):
 
 
 def group_shards(
-    data: Dataset, stream: str, min_tokens: int | None, max_groups: int | None = None
+    walk: Walk, min_tokens: int | None, max_groups: int | None = None
 ) -> list[ShardGroup]:
     """Divide a stream's shards into groups, of which none is short unless it is the only one.
 
     Args:
-        data: The dataset.
-        stream: The stream's name.
+        walk: The stream.
         min_tokens: The fewest tokens in a group. By default, half of those in a full shard.
         max_groups: The most groups to make.
     """
-    sizes = [shard["size"] for shard in data.manifest["streams"][stream]["shards"]]
+    sizes = [shard["size"] for shard in walk.shards]
     if not sizes:
         return []
     with ThreadPoolExecutor(REQUESTS) as threads:
-        counts = list(threads.map(Walk(data, stream).tokens_in, range(len(sizes))))
+        counts = list(threads.map(walk.tokens_in, range(len(sizes))))
     # A shard's size includes its padding, which can be most of it.
     groups = _join(counts, min_tokens or max(sum(counts) * sizes[0] // sum(sizes) // 2, 1))
     if max_groups and len(groups) > max_groups:

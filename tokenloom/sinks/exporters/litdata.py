@@ -10,7 +10,7 @@ from tokenloom.arrays import Ints, offsets_of
 from tokenloom.dataset.reader import Dataset
 from tokenloom.errors import JobError
 from tokenloom.hashing import fingerprint
-from tokenloom.sinks.exporters.format import Format, at_least_uint16, shard_tasks
+from tokenloom.sinks.exporters.format import Format, at_least_uint16
 from tokenloom.sinks.exporters.walk import Walk
 from tokenloom.storage.checksums import SummedFolder
 
@@ -23,14 +23,14 @@ _ONE_ARRAY = json.dumps([1, {"type": None, "context": None, "children_spec": []}
 class Litdata(Format):
     """Writes a chunk for each shard. Its items are rows, or documents if there are no rows."""
 
-    _keeps_padding = True
+    _has_rows = True
 
     def tasks(self, data: Dataset) -> list[tuple[str, int]]:
-        return shard_tasks(data, by_rows=True)
+        return self._shard_tasks(data)
 
     def write_task(self, data: Dataset, task: tuple[str, int], folder: SummedFolder) -> None:
         stream, shard = task
-        walk, dtype = Walk(data, stream), at_least_uint16(data)
+        walk, dtype = self._walk(data, stream), at_least_uint16(data)
         lengths = _item_lengths(walk, shard)
         offsets = _header_bytes(len(lengths)) + offsets_of(lengths) * dtype.itemsize
         if offsets[-1] >= 2**32:
@@ -47,7 +47,7 @@ class Litdata(Format):
     def write(self, data: Dataset, folder: SummedFolder) -> None:
         dtype, tasks = at_least_uint16(data), self.tasks(data)
         for stream in data:
-            walk, chunks = Walk(data, stream), list[dict[str, Any]]()
+            walk, chunks = self._walk(data, stream), list[dict[str, Any]]()
             for shard in (shard for name, shard in tasks if name == stream):
                 lengths = _item_lengths(walk, shard)
                 tokens = int(lengths.sum())

@@ -12,7 +12,6 @@ from tokenloom.arrays import covered
 from tokenloom.dataset.reader import Dataset
 from tokenloom.errors import JobError
 from tokenloom.sinks.exporters.format import Format
-from tokenloom.sinks.exporters.walk import Walk
 from tokenloom.storage.checksums import SummedFolder
 
 PADDING = -1
@@ -61,7 +60,10 @@ class Litgpt(Format):
     multiple_of: Annotated[int, Meta(ge=1)] = 8
     max_rows: Annotated[int, Meta(ge=1, le=2**16)] = 512
     spare_rows: Annotated[int, Meta(ge=0)] = 0
-    _keeps_padding = True
+    _has_rows = True
+
+    def _has_masks(self, data: Dataset) -> bool:
+        return True  # It pads with -1, which is no token.
 
     def group(self, stream: str) -> str:
         """The name of the group of files that holds `stream`. It may contain `/`."""
@@ -109,7 +111,7 @@ class Litgpt(Format):
 
     def write_task(self, data: Dataset, task: tuple[str, range], folder: SummedFolder) -> None:
         stream, files = task
-        walk, layout = Walk(data, stream), self.layout(data, stream)
+        walk, layout = self._walk(data, stream), self.layout(data, stream)
         dtype, per_file = "int16" if data.vocab_size < 2**15 else "int32", layout.rows_per_file
         header = b"LITPKDS" + struct.pack("<QBQ", 1, _TYPE_CODES[dtype], per_file * walk.seq_len)
         for number in files:

@@ -14,7 +14,7 @@ from tokenloom.dataset.reader import Dataset
 from tokenloom.errors import JobError
 from tokenloom.sinks.exporters.format import Format, at_least_uint16, check_fits, numbered_files
 from tokenloom.sinks.exporters.grouping import group_shards
-from tokenloom.sinks.exporters.walk import DocumentBatch, Walk, sequences_in
+from tokenloom.sinks.exporters.walk import DocumentBatch
 from tokenloom.storage.checksums import SummedFolder
 
 _MAGIC_AND_VERSION = {"uint16": (20240520, 1), "uint32": (20240801, 7)}
@@ -51,13 +51,11 @@ class Llmc(Format):
 
     def tasks(self, data: Dataset) -> list[_Task]:
         tasks = []
-        for stream, entry in data.manifest["streams"].items():
-            number = 0
-            for shards, tokens in group_shards(data, stream, self.min_tokens):
+        for stream in data:
+            walk, number = self._walk(data, stream), 0
+            for shards, tokens in group_shards(walk, self.min_tokens):
                 # Moving EOS to the front adds a token to each document that had none.
-                added = sum(sequences_in(entry["shards"][n]) for n in shards) * (
-                    self.eos == "start"
-                )
+                added = sum(map(walk.sequences_in, shards)) if self.eos == "start" else 0
                 files = -(-(tokens + added) // _MAX_TOKENS[self._token_type(data)])
                 number = max(number, shards.start)
                 tasks.append(_Task(stream, shards, tokens, range(number, number + files)))
@@ -65,7 +63,7 @@ class Llmc(Format):
         return tasks
 
     def write_task(self, data: Dataset, task: _Task, folder: SummedFolder) -> None:
-        walk, dtype = Walk(data, task.stream), self._token_type(data)
+        walk, dtype = self._walk(data, task.stream), self._token_type(data)
 
         def batches() -> Iterator[Array]:
             for batch in walk.documents(task.shards):

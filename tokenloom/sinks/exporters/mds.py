@@ -19,7 +19,7 @@ from tokenloom.dataset.manifest import IGNORED
 from tokenloom.dataset.reader import Dataset
 from tokenloom.document import LOSS_MASK
 from tokenloom.errors import JobError
-from tokenloom.sinks.exporters.format import Format, shard_tasks, training_streams
+from tokenloom.sinks.exporters.format import Format, training_streams
 from tokenloom.sinks.exporters.walk import Walk
 from tokenloom.storage.checksums import SummedFolder
 
@@ -41,7 +41,7 @@ class Mds(Format):
     """Whether samples have `input_ids` and `labels`, rather than `tokens`. By default they do if
     there is a loss mask, or if any row may be padded."""
     only_tokens = False
-    _keeps_padding = True
+    _has_rows = True
     bytes_per_second = 100e6
 
     def check(self, arrays: Mapping[str, str], streams: Sequence[str]) -> None:
@@ -54,12 +54,15 @@ class Mds(Format):
             if name in _MADE_HERE:
                 raise JobError(f"it makes its own {name}. Have the step rename that array.")
 
+    def _has_masks(self, data: Dataset) -> bool:
+        return "labels" in self._columns(data)
+
     def tasks(self, data: Dataset) -> list[tuple[str, int]]:
-        return shard_tasks(data, by_rows=True)
+        return self._shard_tasks(data)
 
     def write_task(self, data: Dataset, task: tuple[str, int], folder: SummedFolder) -> None:
         stream, shard = task
-        walk, columns = Walk(data, stream), self._columns(data)
+        walk, columns = self._walk(data, stream), self._columns(data)
         description = json.dumps(_description(columns), sort_keys=True).encode()
         samples = (_rows if walk.seq_len else _documents)(walk, shard, columns)
         for name, sizes in _files(walk, shard, columns).items():
@@ -74,7 +77,7 @@ class Mds(Format):
     def write(self, data: Dataset, folder: SummedFolder) -> None:
         columns, written = self._columns(data), folder.written()
         for stream, tasks in itertools.groupby(self.tasks(data), key=lambda task: task[0]):
-            walk, entries = Walk(data, stream), []
+            walk, entries = self._walk(data, stream), []
             for _, shard in tasks:
                 for name, sizes in _files(walk, shard, columns).items():
                     file = written[f"{self.name(stream)}/{name}"]

@@ -14,7 +14,7 @@ from tokenloom.dataset.reader import Dataset
 from tokenloom.errors import JobError, TokenloomError
 from tokenloom.sinks.exporters.format import Format, numbered_files, streams_of
 from tokenloom.sinks.exporters.grouping import group_shards
-from tokenloom.sinks.exporters.walk import BATCH, Walk, sequences_in
+from tokenloom.sinks.exporters.walk import BATCH
 from tokenloom.storage.checksums import SummedFolder
 
 _TYPE_CODES = {"int32": 4, "uint16": 8}
@@ -51,15 +51,15 @@ class Megatron(Format):
         return [
             (stream, group.shards)
             for stream in data
-            for group in group_shards(data, stream, self.min_tokens, self.max_files)
+            for group in group_shards(self._walk(data, stream), self.min_tokens, self.max_files)
         ]
 
     def write_task(self, data: Dataset, task: Task, folder: SummedFolder) -> None:
         stream, shards = task
         prefix = self.name(stream) + (f"_{shards.start:05d}" if self.per_shard else "")
-        walk, entries = Walk(data, stream), data.manifest["streams"][stream]["shards"]
+        walk = self._walk(data, stream)
         # Count table entries, not documents: each piece of a split document is a sequence.
-        count = sum(sequences_in(entries[shard]) for shard in shards)
+        count = sum(map(walk.sequences_in, shards))
         dtype = _token_type(data)
         with folder.create(f"{prefix}.idx") as file:
             file.write(

@@ -21,7 +21,7 @@ from tokenloom.storage.checksums import SummedFolder
 @dataclass
 class Mindrecord(Format):
     only_tokens = False
-    _keeps_padding = True
+    _has_rows = True
     bytes_per_second = 20e6
 
     def __post_init__(self) -> None:
@@ -46,7 +46,7 @@ class Mindrecord(Format):
             writer.add_schema(
                 {n: {"type": t, "shape": [-1]} for n, t in types.items()}, "tokenloom"
             )
-            for columns in _batches(Walk(data, task), types):
+            for columns in _batches(self._walk(data, task), types):
                 records = zip(*columns, strict=True)
                 writer.write_raw_data([dict(zip(types, record, strict=True)) for record in records])
             writer.commit()

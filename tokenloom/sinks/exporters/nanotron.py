@@ -9,8 +9,7 @@ import numpy as np
 from tokenloom.config.restate import HELD_BACK
 from tokenloom.dataset.reader import Dataset
 from tokenloom.errors import JobError
-from tokenloom.sinks.exporters.format import Format, at_least_uint16, shard_tasks, training_streams
-from tokenloom.sinks.exporters.walk import Walk
+from tokenloom.sinks.exporters.format import Format, at_least_uint16, training_streams
 from tokenloom.storage.checksums import SummedFolder
 from tokenloom.tokenizers.spec import MODEL
 
@@ -33,11 +32,11 @@ class Nanotron(Format):
             )
 
     def tasks(self, data: Dataset) -> list[tuple[str, int]]:
-        return shard_tasks(data)
+        return self._shard_tasks(data)
 
     def write_task(self, data: Dataset, task: tuple[str, int], folder: SummedFolder) -> None:
         stream, shard = task
-        walk, dtype = Walk(data, stream), at_least_uint16(data)
+        walk, dtype = self._walk(data, stream), at_least_uint16(data)
         name = f"{self.name(stream)}/{shard:05d}.ds"
         with folder.create(name) as file:
             for batch in walk.documents(shard):

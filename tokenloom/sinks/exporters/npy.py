@@ -11,7 +11,6 @@ import numpy as np
 from tokenloom.dataset.reader import Dataset
 from tokenloom.errors import JobError, TokenloomError
 from tokenloom.sinks.exporters.format import Format, check_names, check_streams
-from tokenloom.sinks.exporters.walk import Walk
 from tokenloom.storage.checksums import SummedFolder
 
 
@@ -31,7 +30,7 @@ class Npy(Format):
     md5: str | dict[str, str] | None = None
     """The expected MD5 of the tokens' bytes, without a header. By stream, if there are several."""
     only_tokens = False
-    _keeps_padding = True
+    _has_rows = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -62,7 +61,7 @@ class Npy(Format):
             return  # A run with --limit cannot match the MD5 of the full data.
         for stream, expected in self._expected_md5s(next(iter(data), "")).items():
             md5 = hashlib.md5(usedforsecurity=False)
-            for batch in Walk(data, stream).values(next(iter(data.manifest["arrays"]))):
+            for batch in self._walk(data, stream).values(next(iter(data.manifest["arrays"]))):
                 md5.update(batch.data)
             if md5.hexdigest() != expected.lower():
                 raise TokenloomError(
@@ -81,9 +80,9 @@ class Npy(Format):
         return files
 
     def write_task(self, data: Dataset, task: _File, folder: SummedFolder) -> None:
-        walk, stream = Walk(data, task.stream), data[task.stream]
+        walk = self._walk(data, task.stream)
         start, stop = task.columns or (0, walk.widths[task.array])
-        shape = (len(stream.rows), stop - start) if walk.seq_len else (len(stream.tokens),)
+        shape = (walk.row_count, stop - start) if walk.seq_len else (walk.token_count,)
         dtype = np.dtype(data.manifest["arrays"][task.array]["dtype"])
         with folder.create(f"{task.name}.npy") as file:
             header = {"descr": dtype.str, "fortran_order": False, "shape": shape}

@@ -13,7 +13,7 @@ from tokenloom.arrays import Array, Ints, covered, offsets_of
 from tokenloom.dataset.reader import Dataset
 from tokenloom.document import LOSS_MASK
 from tokenloom.errors import JobError
-from tokenloom.sinks.exporters.format import Format, shard_tasks, training_streams
+from tokenloom.sinks.exporters.format import Format, training_streams
 from tokenloom.sinks.exporters.walk import Walk
 from tokenloom.storage.checksums import SummedFolder
 
@@ -33,7 +33,7 @@ class _Batch(NamedTuple):
 @dataclass
 class Olmo(Format):
     only_tokens = False
-    _keeps_padding = True
+    _has_rows = True
 
     def check(self, arrays: Mapping[str, str], streams: Sequence[str]) -> None:
         super().check(arrays, streams)
@@ -44,8 +44,15 @@ class Olmo(Format):
                     "Use the shards, npy, parquet or mds."
                 )
 
+    def _has_masks(self, data: Dataset) -> bool:
+        """Label masks also keep padding and removed documents out of the loss."""
+        manifest = data.manifest
+        return (
+            bool(manifest["seq_len"]) or LOSS_MASK in manifest["arrays"] or "removals" in manifest
+        )
+
     def tasks(self, data: Dataset) -> list[tuple[str, int]]:
-        return shard_tasks(data, by_rows=True)
+        return self._shard_tasks(data)
 
     def write_task(self, data: Dataset, task: tuple[str, int], folder: SummedFolder) -> None:
         stream, shard = task
@@ -56,10 +63,10 @@ class Olmo(Format):
             # A fixed time and no name keep the header the same on every run.
             bounds = stack.enter_context(gzip.GzipFile("", "wb", 1, compressed, mtime=0))
             masks, before = None, 0
-            if _has_masks(data):
+            if self._has_masks(data):
                 mask_name = f"{self.name(stream)}/labels_mask_{shard:05d}.npy"
                 masks = stack.enter_context(folder.create(mask_name))
-            for batch in _batches(Walk(data, stream), shard):
+            for batch in _batches(self._walk(data, stream), shard):
                 tokens.write(batch.tokens)
                 if masks:
                     real = covered(batch.starts, batch.lengths, len(batch.tokens))
@@ -88,7 +95,7 @@ class Olmo(Format):
             f"dtype={next(iter(manifest['arrays'].values()))['dtype']!r}",
             f"sequence_length={width or _USUAL_LENGTH}",
         ]
-        if _has_masks(data):
+        if self._has_masks(data):
             arguments.append(f"label_mask_paths={[f'{f}/labels_mask_*.npy' for f in folders]!r}")
         if is_packed:
             arguments += ["use_array_if_local=False", "long_doc_strategy='fragment'"]
@@ -106,12 +113,6 @@ class Olmo(Format):
                 "The documents in a row will attend to one another. OLMo-core can keep them apart "
                 "if pack.seq_len is a power of two."
             )
-
-
-def _has_masks(data: Dataset) -> bool:
-    """Whether label masks are written. They also keep padding and removed documents out of the loss."""
-    manifest = data.manifest
-    return bool(manifest["seq_len"]) or LOSS_MASK in manifest["arrays"] or "removals" in manifest
 
 
 def _batches(walk: Walk, shard: int) -> Iterator[_Batch]:

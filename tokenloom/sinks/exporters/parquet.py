@@ -13,8 +13,8 @@ from tokenloom.dataset.pairs import pair_table
 from tokenloom.dataset.reader import Dataset
 from tokenloom.document import LOSS_MASK
 from tokenloom.errors import JobError
-from tokenloom.sinks.exporters.format import Format, shard_tasks
-from tokenloom.sinks.exporters.walk import Walk
+from tokenloom.sinks.exporters.format import Format
+from tokenloom.sinks.exporters.walk import Holes, Walk
 from tokenloom.storage.checksums import SummedFolder
 
 _COLUMNS = ("input_ids", "labels", "seq_lengths")
@@ -25,6 +25,7 @@ _TRL_MAX_LENGTH = 1024
 class Parquet(Format):
     only_tokens = False
     takes_pairs = True
+    _has_rows = True
     bytes_per_second = 20e6
 
     def check(self, arrays: Mapping[str, str], streams: Sequence[str]) -> None:
@@ -37,13 +38,20 @@ class Parquet(Format):
         if any("width" in array for array in data.manifest["arrays"].values()):
             raise JobError("its arrays must be equally wide. Use npy or mindrecord.")
 
+    def _has_masks(self, data: Dataset) -> bool:
+        return True
+
+    def _walk(self, data: Dataset, stream: str) -> Walk:
+        """A pair has no labels, and no place to keep."""
+        return Walk(data, stream, Holes.CLOSED if data.manifest.get("pairs") else Holes.MASKED)
+
     def tasks(self, data: Dataset) -> list[tuple[str, int]]:
-        return shard_tasks(data, by_rows=True, with_holes=not data.manifest.get("pairs"))
+        return self._shard_tasks(data)
 
     def write_task(self, data: Dataset, task: tuple[str, int], folder: SummedFolder) -> None:
         stream, shard = task
-        walk = Walk(data, stream, fills_holes=not (has_pairs := data.manifest.get("pairs")))
-        tables = (_pair_tables if has_pairs else _tables)(walk, shard)
+        walk = self._walk(data, stream)
+        tables = (_pair_tables if data.manifest.get("pairs") else _tables)(walk, shard)
         first = next(tables)
         with (
             folder.create(f"{self.name(stream)}/{shard:05d}.parquet") as file,

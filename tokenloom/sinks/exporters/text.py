@@ -60,7 +60,7 @@ class Text(Format):
 def _batches(data: Dataset, stream: str) -> Iterator[DocumentBatch]:
     """A stream's documents as the tokenizer `bytes` gives them, whether or not it has tokens."""
     if data.manifest["tokenizer"]:
-        yield from Walk(data, stream, fills_holes=False).documents()
+        yield from Walk(data, stream).documents()
         return
     for shard in range(len(data.manifest["streams"][stream]["shards"])):
         with data[stream]._shards.table_file(shard) as file:

@@ -1,23 +1,36 @@
 """Reads a stream in batches of bounded size: as documents without padding, or as rows.
 
-Padding is identified from the document table, never from a token's value. A removed document is
-still walked, as a run of EOS, so that every other token keeps its place in the export.
+Padding is identified from the document table, never from a token's value. The gap of a removed
+document is closed, unless the export has a mask to hide it or is to keep every other token's place.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
 from tokenloom.arrays import Array, Ints, covered, sorted_by, table_of, to_numpy
-from tokenloom.dataset.manifest import ShardEntry
 from tokenloom.dataset.reader import Dataset
 from tokenloom.dataset.shards import Shards
 from tokenloom.document import LOSS_MASK
+from tokenloom.sinks.exporters.closed_rows import ClosedRows
 
 BATCH = 2**21
 """The tokens in a batch. One is larger only if a single document or row is."""
+
+
+class Holes(Enum):
+    """What a walk makes of the place of a removed document."""
+
+    CLOSED = auto()
+    """Nothing: the tokens after it move up."""
+    FILLED = auto()
+    """A run of EOS."""
+    MASKED = auto()
+    """Padding in a row, and otherwise a run of EOS that `DocumentBatch.trained` masks."""
 
 
 @dataclass(frozen=True)
@@ -51,16 +64,36 @@ class DocumentBatch:
 class Walk:
     """Iterates over one stream in batches, for an exporter."""
 
-    def __init__(self, data: Dataset, stream: str, fills_holes: bool = True) -> None:
+    def __init__(self, data: Dataset, stream: str, holes: Holes = Holes.CLOSED) -> None:
         self._shards = Shards(data._folder, data.manifest, stream, keeps_maps=False)
-        self._rows, self._fills = (
-            len(data[stream].rows),
-            fills_holes and "removals" in data.manifest,
-        )
+        self._stream, self._holes = data.manifest["streams"][stream], holes
+        self._name = stream
+        self._has_holes = bool(self._stream.get("removed"))
+        self._fills = "removals" in data.manifest and holes is not Holes.CLOSED
+        self.shards = self._stream["shards"]
         self.eos = filler(data)
         self._arrays = list(data.manifest["arrays"])
         self.seq_len = data.manifest["seq_len"] or 0
         self.widths = self._shards.widths
+
+    @cached_property
+    def _closed(self) -> ClosedRows | None:
+        is_closed = self.seq_len and self._has_holes and self._holes is Holes.CLOSED
+        return ClosedRows(self._shards, self._name) if is_closed else None
+
+    @property
+    def row_count(self) -> int:
+        return self._closed.count if self._closed else self._stream["rows"]
+
+    @property
+    def token_count(self) -> int:
+        """How many values `values` gives, if there are no rows."""
+        return self._shards.positions[-1] if self._fills else self._stream["tokens"]
+
+    def sequences_in(self, shard: int) -> int:
+        """How many documents `documents` gives for a shard."""
+        holes = self.shards[shard].get("holes", 0) if self._fills else 0
+        return self.shards[shard]["documents"] + holes
 
     def lengths(self, shards: int | range | None = None) -> Iterator[Ints]:
         """Yield the lengths of the documents that start in each of `shards`, by default all."""
@@ -93,29 +126,41 @@ class Walk:
         """Yield all of an array in batches, padding included, shaped as rows if there are rows."""
         if self.seq_len:
             return (self.read_rows(rows, array) for rows in self.row_batches())
-        if self._fills:
+        if self._has_holes:
             return (batch.arrays[array] for batch in self.documents())
         size = self._shards.positions[-1]
         return (self._shards.read(array, n, min(n + BATCH, size)) for n in range(0, size, BATCH))
 
     def rows_of(self, shard: int) -> range:
         start, stop = self._shards.positions[shard : shard + 2]
+        if self._closed:
+            return range(self._closed.rows_before(start), self._closed.rows_before(stop))
         return range(start // self.seq_len, stop // self.seq_len)
 
     def row_batches(self, rows: range | None = None) -> Iterator[range]:
         """Cut `rows`, by default all of them, into ranges of about `BATCH` values."""
-        rows = range(self._rows) if rows is None else rows
+        rows = range(self.row_count) if rows is None else rows
         per_batch = max(BATCH // max(self.widths.values()), 1)
         return (rows[n : n + per_batch] for n in range(0, len(rows), per_batch))
 
     def read_rows(self, rows: range, array: str | None = None) -> Array:
         """These rows of `array`, which is the tokens by default."""
-        return self._shards.rows(array or self._arrays[0], rows.start, rows.stop)
+        array = array or self._arrays[0]
+        if self._closed:
+            return self._closed.read(rows, array)
+        values = self._shards.rows(array, rows.start, rows.stop)
+        if self._has_holes and self._holes is Holes.FILLED and array == self._arrays[0]:
+            starts, ends = self._shards.holes_in(
+                rows.start * self.seq_len, rows.stop * self.seq_len
+            )
+            is_hole = covered(starts, ends - starts, values.size).reshape(values.shape)
+            return np.where(is_hole, self.eos, values)
+        return values
 
     def pieces(self, rows: range, with_holes: bool = False) -> tuple[Ints, Ints]:
         """The starts and lengths of the documents in `rows`, cut wherever a row ends.
 
-        Starts count from the beginning of the first row.
+        Starts count from the beginning of the first row. Holes must not be closed.
         """
         start, size = rows.start * self.seq_len, len(rows) * self.seq_len
         starts, ends = self._shards.bounds(start, start + size)
@@ -160,8 +205,3 @@ def filler(data: Dataset) -> int:
     """What stands for a removed token where there is no padding: EOS, if the dataset has one."""
     tokenizer = data.manifest["tokenizer"]
     return (tokenizer["pad"] if tokenizer["eos"] is None else tokenizer["eos"]) or 0
-
-
-def sequences_in(shard: ShardEntry) -> int:
-    """How many documents a `Walk` gives for a shard."""
-    return shard["documents"] + shard.get("holes", 0)

@@ -75,7 +75,7 @@ def first_rows(data: Dataset, stream: Stream) -> list[Row]:
         runs = mask_runs(stream._shards, piece.start, piece.stop)
         untrained = ((run.start, run.stop) for run in runs if run.is_trained is False)
         piece.untrained = list(itertools.islice(untrained, _MAPPED_RUNS))
-    for row in rows[:_DECODED_ROWS]:
+    for row in [row for row in rows if row.pieces][:_DECODED_ROWS]:  # `remove` may empty one.
         row.is_decoded, row.arrays = True, _other_arrays(stream, row.number)
         for piece in row.pieces[:_DECODED_DOCUMENTS]:
             _decode(data, stream, piece)
