@@ -142,7 +142,8 @@ def test_untouched_shards_are_linked_and_a_second_removal_adds_to_the_first():
     newer = removed("new", "newer", where="record < 2")
     assert counts(newer) == (43, 36, {"removed": 7})  # The first two texts are there twice.
     expected = {xxhash.xxh3_128_hexdigest(RECORDS[n]["text"].encode()) for n in (0, 1, 40, 41)}
-    assert Path("newer/removed.txt").read_text().split() == sorted(expected)
+    lines = Path("newer/removed.txt").read_text().splitlines()
+    assert [line.split()[0] for line in lines] == sorted(expected)
     state = tokenloom.Loader(old, batch_size=2)[1].state
     assert (
         tokenloom.Loader(newer, batch_size=2, state=state)[0].rows
@@ -165,8 +166,9 @@ def test_verify_finds_text_that_was_left_in_a_hole():
 
 
 @pytest.mark.parametrize("layout", ["stream", "concat", "best_fit"])
-def test_an_export_without_padding_has_eos_in_their_place_and_says_so(layout, capsys):
-    old = parent(layout, export=["bin", "megatron", "llmc", "nanotron", "parquet", "documents"])
+def test_an_export_that_keeps_offsets_has_eos_in_their_place_and_says_so(layout, capsys):
+    names = ["bin", "megatron", "llmc", "nanotron", "parquet", "documents"]
+    old = parent(layout, export=[{"format": name, "keep_offsets": True} for name in names])
     removed()
     assert "bin has no padding, so EOS fills the place of" in capsys.readouterr().err
     gone = np.concatenate([[d.record >= 40] * d.length for d in old["train"].documents])
@@ -190,7 +192,7 @@ def test_an_export_without_padding_has_eos_in_their_place_and_says_so(layout, ca
 def test_the_other_exports_keep_their_size_and_lose_the_text(layout, name):
     parent(layout)
     before, after = (
-        tokenloom.export(d, name, f"{d.path}-{name}", quiet=True)
+        tokenloom.export(d, name, f"{d.path}-{name}", options={"keep_offsets": True}, quiet=True)
         for d in (tokenloom.open("out"), removed())
     )
     assert [
@@ -232,9 +234,9 @@ def test_no_sample_keeps_a_copy_or_a_passage_of_them():
     steps = [{"use": "condition", "keep": "n >= 0"}]
     build(write_jsonl("in.jsonl", records), steps=steps, dedup="exact", on_error="skip")
     cli("index", "out")
-    assert {"dropped.jsonl", "skipped.jsonl", "scores.json"} <= set(traces("out"))
+    assert {"dropped.jsonl", "skipped.jsonl", "scores.json"} <= set(traces("out.work"))
     removed()
-    assert traces("new") == []
+    assert traces("new") + traces("new.work") == []
     assert not Path("new/.index").exists()
 
 
@@ -317,7 +319,7 @@ def test_excluded_documents_stay_out_of_the_next_run_and_pruning_clears_the_stor
         "tuning": {"unit_bytes": 2000},
     }
     build(file := write_jsonl("in.jsonl", RECORDS), **job)
-    new, store = removed(), keys.get("parts", "out/.parts")
+    new, store = removed(), keys.get("parts", "out.work/parts")
     before = contents(store)
     assert traces(store)
     cli("prune", store, "--exclude", "new/removed.txt", "--dry-run")
@@ -329,11 +331,9 @@ def test_excluded_documents_stay_out_of_the_next_run_and_pruning_clears_the_stor
     Path("calls").unlink()
     again = build(file, exclude="new/removed.txt", **job)
     assert sorted(stored(again)) == sorted(stored(new))
-    assert counts(again)[2]["excluded"] == 3 - len(between)
-    assert (
-        Path("calls").read_text().count(".") <= 2 * 3
-    )  # A step's first results are checked twice.
-    assert [name for name in traces("out") if not name.startswith(".parts")] == []
+    assert counts(again)[2]["excluded"] == 3
+    assert not Path("calls").exists()
+    assert traces("out") + traces("out.work") + traces(store) == []
 
 
 @pytest.mark.parametrize("tokenizer", ["HuggingFaceTB/SmolLM2-135M-Instruct", None])

@@ -35,6 +35,9 @@ def remove(
             help="Documents that hold this text, or any of several. With --where, both must hold.",
         ),
     ] = None,
+    loose: Annotated[
+        bool, Option("--loose", help="Match --containing in any case, spacing or punctuation.")
+    ] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="List what would go, and stop.")] = False,
     overwrite: o.Overwrite = False,
     workers: o.Workers = None,
@@ -51,10 +54,13 @@ def remove(
     from tokenloom.storage.location import Location
     from tokenloom.tools.remove.choose import choose
     from tokenloom.tools.remove.folder import check_apart, replaceable
+    from tokenloom.tools.remove.records import copy_records, lacks_records
     from tokenloom.tools.remove.write import write
 
     if where is None and not containing:
         raise JobError("Say what to remove: --where CONDITION, --containing TEXT, or both.")
+    if loose and not containing:
+        raise JobError("--loose says how --containing matches. Give that too, or leave this out.")
     if output is None and not dry_run:
         raise JobError("Say where to write the new dataset, with -o NEW.")
     stop_on_signals()
@@ -66,14 +72,22 @@ def remove(
     if not dry_run:
         check_apart(data._folder, new := Location.of(str(output)))
         replaceable(new, overwrite)
-    chosen = choose(data, where, containing or (), choice, report)
+    chosen = choose(data, where, containing or (), loose, choice, report)
     if dry_run:
         lines = list(map(one_line, _listed(chosen)))
         print(*lines, f"{plural(len(lines), 'document')} would go. Nothing was written.", sep="\n")
         return
     if not chosen.entries:
         raise TokenloomError(f"No document of {data.path} matches, so nothing was written.")
-    print(summary(write(data, chosen, new, overwrite, choice, report)))
+    written = write(data, chosen, new, overwrite, choice, report)
+    copy_records(data, written)
+    print(summary(written))
+    if lacks_records(data):
+        report.warn(
+            f"{data.path} has no work folder, so removed.txt knows the documents only by their words. "
+            "A record can come back if other steps make much else of it. To prevent that, remove "
+            "them from a dataset that has its work folder."
+        )
     report.say(
         f"\n{data.path} still holds them, and so may its parts and caches: see prune --exclude.\n"
         f"To keep them out of the next run, give the job `exclude: {new}/removed.txt`."

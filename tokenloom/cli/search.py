@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 def search(
     out: o.Out,
-    text: Annotated[str | None, Argument(metavar="TEXT", help="What to look for, exactly.")] = None,
+    text: Annotated[str | None, Argument(metavar="TEXT", help="What to look for.")] = None,
     file: Annotated[
         str | None,
         Option(
@@ -28,6 +28,9 @@ def search(
             "or has the field text.",
         ),
     ] = None,
+    loose: Annotated[
+        bool, Option("--loose", help="Match in any case, spacing or punctuation.")
+    ] = False,
     limit: Annotated[int, o.how_many("How many matches to list.", "--limit")] = 20,
     as_json: o.AsJson = False,
     batch_size: o.BatchSize = None,
@@ -64,7 +67,7 @@ def search(
         raise JobError("--file only counts. For a text's steps, search for that text alone.")
     searcher = Searcher(tokenloom.open(out), EngineChoice(engine.value, workers, address))
     if file is not None:
-        found = _count_each(searcher, file)
+        found = _count_each(searcher, file, loose)
         lines: Iterator[str] = (
             f"{each['count']:>11,}  {one_line(shorten(each['text'], 200))}"
             for each in found["queries"]
@@ -72,9 +75,9 @@ def search(
     else:
         loader = seed, world_size, epochs or 1, seq_len, o.loader_streams(stream), resumed_at
         training = None if batch_size is None else Training(batch_size, *loader)
-        found = searcher.search(str(text), limit, seq_len, training)
+        found = searcher.search(str(text), limit, seq_len, training, loose)
         lines = _lines(found, str(text))
-    if found["lossy"]:
+    if found["lossy"] and not loose:
         decoded = text and searcher.as_decoded(text)
         Reporter().say(
             "This tokenizer loses information, so the decoded text was searched, not the original."
@@ -84,10 +87,11 @@ def search(
         print(line)
 
 
-def _count_each(searcher: "Searcher", file: str) -> dict[str, Any]:
+def _count_each(searcher: "Searcher", file: str, loose: bool) -> dict[str, Any]:
     from tokenloom.tools.search.queries import read_queries
 
-    counts = searcher.count(texts := read_queries(file))
+    texts = read_queries(file)
+    counts = searcher.count(texts, loose)
     queries = [{"text": text, "count": count} for text, count in zip(texts, counts, strict=True)]
     return {"count": sum(counts), "queries": queries, "lossy": searcher.is_lossy}
 
@@ -99,6 +103,8 @@ def _lines(found: dict[str, Any], text: str) -> Iterator[str]:
     for match in matches:
         numbers = {"document": match["document"], "token": match["position"], "row": match["row"]}
         place = ", ".join(f"{noun} {n:,}" for noun, n in numbers.items() if n is not None)
+        if "column" in match:
+            place += f", column {match['column']}"
         yield ""
         yield one_line(f"-- {match['source']}, {match['file']}, record {match['record']}")
         yield (
@@ -108,7 +114,9 @@ def _lines(found: dict[str, Any], text: str) -> Iterator[str]:
         if "steps" in match:
             steps = "; ".join(f"step {s['step']:,}, rank {s['rank']}" for s in match["steps"])
             yield f"   read at {steps}" if steps else "   not read by that loader"
-        yield one_line(f"| {match['before']}«{shorten(text, 400)}»{match['after']}")
+        yield one_line(
+            f"| {match['before']}«{shorten(match.get('text', text), 400)}»{match['after']}"
+        )
 
 
 def index(

@@ -11,6 +11,7 @@ from pydantic import (
 )
 
 from tokenloom.config.amounts import Measure, parse_amount
+from tokenloom.config.exclude import ExcludeEntry
 from tokenloom.config.pack import PackConfig
 from tokenloom.config.phases import PhaseConfig, check_phases
 from tokenloom.config.sections import (
@@ -88,8 +89,8 @@ class Job(Config):
         BeforeValidator(listed_or_none),
     ] = []
     """Benchmarks whose text must not be in train."""
-    exclude: Annotated[list[Path], BeforeValidator(listed_or_none)] = []
-    """Files of content hashes, such as the removed.txt of tokenloom remove. Those documents are dropped."""
+    exclude: Annotated[list[ExcludeEntry], BeforeValidator(listed_or_none)] = []
+    """What to keep out: the removed.txt of tokenloom remove, {passages: FILE} or {urls: FILE}."""
     splits: dict[Split, Annotated[float, Field(ge=0, lt=1)]] = {}
     """The share of records for each split, as in {valid: 0.01}. The rest is train."""
     on_error: Annotated[OnErrorConfig, BeforeValidator(shorthand("kind"))] = OnErrorConfig()

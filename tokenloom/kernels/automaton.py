@@ -66,6 +66,17 @@ class Automaton:
             _scan(ids, starts, stops, *arguments, np.zeros_like(counts), have, hits)
         return have, hits[:found]
 
+    def occurrences(self, data: Array, offsets: Ints) -> Ints:
+        """Every match in texts of bytes, each as its text, its string, and where in `data` it stops."""
+        data = data.view()
+        data.flags.writeable = False
+        hits = np.empty((1024, 3), np.int64)
+        found = _occurrences(data, offsets, self._states, hits)
+        if found > len(hits):
+            hits = np.empty((found, 3), np.int64)
+            _occurrences(data, offsets, self._states, hits)
+        return hits[:found]
+
 
 @inner
 def _moved(
@@ -158,6 +169,25 @@ def _scan(
                 index += 1
             if state < 0:
                 state, index = 0, index - 1
+    return found
+
+
+@kernel
+def _occurrences(data: Array, offsets: Ints, states: _States, hits: Ints) -> int:
+    moves, children, labels, fallbacks, strings, outputs = states
+    found = 0
+    for text in range(len(offsets) - 1):
+        state = 0
+        for at in range(offsets[text], offsets[text + 1]):
+            state = _moved(state, data[np.uint64(at)], moves, children, labels, fallbacks)
+            output = outputs[np.uint64(state)]
+            while output:
+                if found < len(hits):
+                    hits[found, 0] = text
+                    hits[found, 1] = strings[output]
+                    hits[found, 2] = at + 1
+                found += 1
+                output = outputs[fallbacks[output]]
     return found
 
 

@@ -15,9 +15,15 @@ Halves = NDArray[np.uint32]
 def shingles_of(texts: pa.LargeStringArray, size: int) -> tuple[Halves, Ints]:
     """The hashes of each text's runs of `size` words, with their offsets. A shorter text is one run."""
     folded = fold(texts)
-    words, offsets = np.empty(len(folded.weights), np.uint64), np.zeros(len(texts) + 1, np.int64)
+    words = np.empty(len(folded.weights), np.uint64)
     hash_runs(folded.letters, folded.starts[:-1], folded.starts[1:], words)
-    return _shingle(words, folded.firsts, size, offsets), offsets
+    return shingle_words(words, folded.firsts, size)
+
+
+def shingle_words(words: Hashes, firsts: Ints, size: int) -> tuple[Halves, Ints]:
+    """`shingles_of`, given the hashes of the words and the index of each text's first."""
+    offsets = np.zeros(len(firsts), np.int64)
+    return _shingle(words, firsts, size, offsets), offsets
 
 
 def band_hashes(shingles: Halves, offsets: Ints, content: Hashes, bands: int, rows: int) -> Hashes:

@@ -1,6 +1,7 @@
-"""Plans the job's `exclude`."""
+"""Plans the job's `exclude`, and reports on it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from tokenloom.config.job import Job
@@ -10,15 +11,19 @@ from tokenloom.corpus.verdicts import Barrier
 from tokenloom.pipeline.operators import Operator
 from tokenloom.pipeline.plan import Plan
 from tokenloom.progress import Reporter
-from tokenloom.steps.exclude import Exclude, HashSet
+from tokenloom.steps.exclude.lists import read_lists
+from tokenloom.steps.exclude.step import Exclude
+from tokenloom.steps.function import FunctionStep
 
 
 class Exclusion:
     """The lists that a job excludes, read once for all of its sources."""
 
     def __init__(self, job: Job) -> None:
-        hashes = HashSet.read(job.exclude, job.storage_options)
-        self._step = Exclude(hashes) if job.exclude else None
+        self._step = None
+        if job.exclude:
+            listed = read_lists(job.exclude, job.storage_options)
+            self._step = Exclude(listed.lists, listed.files)
 
     def steps_for(self, source: SourceConfig) -> list[Exclude]:
         """The step that drops a source's excluded documents, if it has one."""
@@ -27,20 +32,29 @@ class Exclusion:
     def around(
         self, listed: list[Any], source: SourceConfig, chain: Sequence[Operator]
     ) -> list[Any]:
-        """A source's listed steps, with those that drop the excluded documents."""
+        """A source's listed steps, with those that drop the excluded documents.
+
+        Records are checked as they are read, so that no step sees or stores their text. If a step may
+        change them, the documents are checked again at the end.
+        """
         if not self._step or source.reference:
             return listed
-        # Also first, so that no step is paid for them, unless that would change a corpus step.
-        if chain and not any(isinstance(operator, Barrier) for operator in chain):
-            return [self._step, *listed, self._step]
-        return [*listed, self._step]
+        if all(isinstance(step, FunctionStep) and step.is_filter for step in chain):
+            return [self._step, *listed]
+        # A content hash does not know its near-copies, so its document must stay to beat them in dedup.
+        has_barrier = any(isinstance(operator, Barrier) for operator in chain)
+        first = replace(self._step, spares_bare=has_barrier, is_last=False)
+        return [first, *listed, replace(self._step, is_first=False)]
 
 
 def report_unmatched(plan: Plan, parts: Sequence[StoredPart], report: Reporter) -> None:
-    """Say how many entries of the job's `exclude` matched nothing."""
+    """Say how many entries of each file of the job's `exclude` matched nothing."""
     steps = (step for source in plan.sources for stage in source.stages for step in stage.steps)
     step = next((step for step in steps if isinstance(step, Exclude)), None)
-    if step:
-        matched = set().union(*(part.summary.exclusions for part in parts))
-        count = len(step.hashes.keys)
-        report.say(f"exclude: {count - len(matched):,} of {count:,} entries matched nothing.")
+    if not step:
+        return
+    matched = set().union(*(part.summary.exclusions for part in parts))
+    for name, entries in step.files:
+        noun = "entry" if len(entries) == 1 else "entries"
+        unmatched = len(set(entries) - matched)
+        report.say(f"exclude: {name}: {unmatched:,} of {len(entries):,} {noun} matched nothing")

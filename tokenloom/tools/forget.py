@@ -1,62 +1,87 @@
 """`prune --exclude`: finds the parts that hold some documents, and takes their results out of caches."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.arrays import Array, groups_of, rows_of, with_columns
-from tokenloom.corpus.tables import ORIGIN, column
+from tokenloom.arrays import Array, groups_of, one_chunk, rows_of, to_strings, with_columns
+from tokenloom.corpus.tables import CONTENT, ORIGIN, column
 from tokenloom.document import Batch
+from tokenloom.errors import TokenloomError
 from tokenloom.hashing import Hashes
 from tokenloom.parts.footer import read_footer
-from tokenloom.parts.part import Summary
+from tokenloom.parts.part import KEPT, LENGTH, START, Chunk, Summary, read_blocks
 from tokenloom.parts.values import decode, encode
 from tokenloom.pipeline.cache import CacheFooter, write_cache_file
+from tokenloom.pipeline.noted_tokenizers import NotedTokenizers
 from tokenloom.pipeline.origins import hash_pairs, noted_pairs
+from tokenloom.readers.base import Column
 from tokenloom.steps.batches import selected
 from tokenloom.steps.documents import hash_texts
 from tokenloom.steps.exclude import EXCLUDED, HashSet
+from tokenloom.steps.exclude.lists import Lists
+from tokenloom.steps.exclude.matcher import Matcher
+from tokenloom.steps.exclude.strings import strings_in
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import DamagedError, Segment
 
 
 class Forgetting:
-    """The documents to forget, known by their content hashes and by those of their records."""
+    """What to forget: the texts that match the lists, and all that was made of their records.
 
-    def __init__(self, store: Location, parts: Mapping[str, int], excluded: HashSet) -> None:
-        self._store, self._parts = store, parts
-        tables = (table for name in parts for table in self._tables(name) or ())
-        pairs = (hash_pairs(table) for table in tables if "reason" not in table.column_names)
-        origins = (
-            each[excluded.has(each[:, 0]), 1] for own in (pairs, noted_pairs(store)) for each in own
-        )
-        self._hashes = HashSet.of(excluded.hashes, *origins)
+    A file that cannot be read may hold anything, so it goes.
+    """
+
+    def __init__(
+        self, store: Location, parts: Mapping[str, int], caches: Mapping[str, int], lists: Lists
+    ) -> None:
+        self._store = store
+        self._matcher = Matcher(lists)
+        self._tokenizers = NotedTokenizers(store)
+        self._reads_texts = bool(lists.passages) or any(each.whole for each in lists.removed)
+        self.damaged: list[str] = []
+        """The files of origins that cannot be read."""
+        origins = []
+        for name, pairs in noted_pairs(store):
+            if pairs is None:
+                self.damaged.append(name)
+            else:
+                origins.append(pairs[self._are_listed(pairs[:, 0]), 1])
+        self._lacks_origins = bool(self.damaged) and not all(each.records for each in lists.removed)
+        self._parts = parts
+        self._holding = set[str]()
+        for name in parts:
+            origins += self._origins_in_part(name)
+        for name, size in caches.items():
+            if cache := self._cache_file(name, size):
+                _, index, calls = cache
+                origins.append(_halves(index, ORIGIN)[self._matching_results(index, calls)])
+        self._origins = HashSet.of(*origins)
 
     def is_in_part(self, name: str) -> bool:
-        """A part that cannot be read may hold anything."""
-        tables = self._tables(name)
-        return tables is None or any(
-            self._hashes.has(
-                _halves(t, ORIGIN) if "reason" in t.column_names else hash_pairs(t).reshape(-1, 2)
-            ).any()
-            for t in tables
-        )
+        summary = self._summary(name)
+        if not summary or name in self._holding:
+            return True
+        file = self._store / name
+        for extent in (*(chunk.table for chunk in summary.chunks), *summary.drops):
+            table = Segment(file, *extent).read()
+            is_gone = self._are_gone(_halves(table, ORIGIN))
+            # Of a dropped record a part may have a sample, but not of one that was excluded.
+            if "reason" in table.column_names and not summary.score_samples:
+                is_gone &= np.array(table["reason"].to_pylist(), object) != EXCLUDED
+            if is_gone.any():
+                return True
+        return False
 
     def clear_cache_file(self, name: str, size: int, dry_run: bool) -> int | None:
         """Write a file again without their results, and return how many. None if it is to go whole."""
-        if not (footer := read_footer(file := self._store / name, size, CacheFooter)):
+        if not (cache := self._cache_file(name, size)):
             return None
-        try:
-            index = Segment(file, *footer.keys).read()
-            calls = [Batch(*decode(Segment(file, *extent).check())) for extent in footer.calls]
-        except DamagedError:
+        footer, index, calls = cache
+        if self._lacks_origins and any(call.text is not None or call.columns for call in calls):
             return None
-        is_gone = self._hashes.has(_halves(index, ("high", "low"))) | self._hashes.has(
-            _halves(index, ORIGIN)
-        )
-        for call, rows in groups_of(column(index, "call")):
-            is_gone[rows] |= np.isin(column(index, "row")[rows], self._gave_them(calls[call]))
+        is_gone = self._are_gone(_halves(index, ORIGIN))
         if is_gone.all():
             return None
         if is_gone.any() and not dry_run:
@@ -65,35 +90,100 @@ class Forgetting:
             for call, rows in groups_of(column(index, "call")):
                 inputs = column(index, "row")[rows].astype(np.int64)
                 kept.append(encode(list(vars(selected(calls[call], inputs, inputs)).values())))
-            write_cache_file(
-                file, footer.recipe, kept, with_columns(index, call=numbers.astype(np.int32))
-            )
+            index = with_columns(index, call=numbers.astype(np.int32))
+            write_cache_file(self._store / name, footer.recipe, kept, index)
         return int(is_gone.sum())
 
-    def _gave_them(self, batch: Batch) -> Array:
-        """The inputs of a call that it made one of the texts of."""
-        if batch.text is None:
-            return batch.rows[:0]
-        return batch.rows[self._hashes.has(hash_texts(batch.text.fill_null("")))]
+    def _are_listed(self, hashes: Hashes) -> Array:
+        return _mask(self._matcher.removed.by_hash(hashes)[0], len(hashes))
 
-    def _tables(self, name: str) -> list[pa.Table] | None:
-        """A part's tables of documents, and of the dropped records whose text it may have as a sample."""
-        import pyarrow.compute as pc
+    def _are_gone(self, origins: Hashes) -> Array:
+        return self._are_listed(origins) | self._origins.has(origins)
 
-        if not (summary := read_footer(file := self._store / name, self._parts[name], Summary)):
+    def _matching(self, columns: list[Column], count: int) -> Array:
+        """A mask of the rows in which any string is a listed text or a near-copy, or has a passage."""
+        is_found = np.zeros(count, bool)
+        for rows, strings in map(strings_in, columns):
+            is_found[rows[self._are_listed(hash_texts(strings))]] = True
+            is_found[rows[self._matcher.by_text(strings, {})[0]]] = True
+        return is_found
+
+    def _cache_file(self, name: str, size: int) -> tuple[CacheFooter, pa.Table, list[Batch]] | None:
+        file = self._store / name
+        if not (footer := read_footer(file, size, CacheFooter)):
             return None
         try:
-            drops = [Segment(file, *extent).read() for extent in summary.drops]
-            tables = [Segment(file, *chunk.table).read() for chunk in summary.chunks]
+            calls = [Batch(*decode(Segment(file, *extent).check())) for extent in footer.calls]
+            return footer, Segment(file, *footer.keys).read(), calls
         except DamagedError:
             return None
-        if summary.dropped and not drops:  # An earlier release wrote it.
-            return None
-        return tables + (
-            drops
-            if summary.score_samples
-            else [t.filter(pc.field("reason") != EXCLUDED) for t in drops]
-        )
+
+    def _matching_results(self, index: pa.Table, calls: list[Batch]) -> Array:
+        is_found = self._are_listed(_halves(index, ("high", "low")))
+        for call, rows in groups_of(column(index, "call")):
+            batch = calls[call]
+            columns = [*batch.columns.values(), *([] if batch.text is None else [batch.text])]
+            inputs = batch.rows[self._matching(columns, len(batch.rows))]
+            is_found[rows] |= np.isin(column(index, "row")[rows], inputs)
+        return is_found
+
+    def _summary(self, name: str) -> Summary | None:
+        return read_footer(self._store / name, self._parts[name], Summary)
+
+    def _origins_in_part(self, name: str) -> list[Hashes]:
+        """The origin hashes of a part's documents that match. Notes whether it holds any such text."""
+        file, summary, origins = self._store / name, self._summary(name), list[Hashes]()
+        if not summary or (summary.dropped and not summary.drops):  # An earlier release wrote it.
+            self._holding.add(name)
+            return []
+        try:
+            for extent in summary.drops:
+                Segment(file, *extent).check()
+            for chunk in summary.chunks:
+                table = Segment(file, *chunk.table).read()
+                is_found = self._are_listed(_halves(table, CONTENT))
+                origins.append(hash_pairs(table)[is_found, 1])
+                if self._reads_texts:
+                    columns = list(self._columns(file, summary, chunk))
+                    origins.append(hash_pairs(table)[self._matching(columns, len(table)), 1])
+            others = _other_texts(file, summary) if self._reads_texts else ()
+            if any(map(len, origins)) or any(self._matching([c], len(c)).any() for c in others):
+                self._holding.add(name)
+        except TokenloomError:
+            self._holding.add(name)
+        return origins
+
+    def _columns(self, file: Location, summary: Summary, chunk: Chunk) -> Iterator[Column]:
+        """The text and the kept columns of the documents of a last stage."""
+        payload = Segment(file, *chunk.payload).read()
+        yield from (one_chunk(payload[n]) for n in payload.column_names if n.startswith(KEPT))
+        if chunk.arrays:
+            name, dtype = chunk.arrays[0]
+            tokenizer = self._tokenizers.of(summary.recipe)
+            data = Segment(file, *chunk.values).check()
+            ids = np.frombuffer(data, dtype, len(data) // np.dtype(dtype).itemsize)
+            runs = zip(column(payload, START + name), column(payload, LENGTH + name), strict=True)
+            texts = (tokenizer.decode(ids[start : start + length]) for start, length in runs)
+            yield to_strings([text.encode(errors="replace") for text in texts])
+
+
+def _other_texts(file: Location, summary: Summary) -> Iterator[Column]:
+    """What a part holds besides its last stage's documents: blocks, samples and bad records."""
+    for data in read_blocks([Segment(file, *extent) for extent in summary.blocks]):
+        block = decode(data)
+        yield block["text"]
+        yield from map(decode, block["columns"].values())
+        yield [block["samples"], block["cuts"], block["records"][1]]
+    scored = (extent for extents in summary.score_samples.values() for extent in extents)
+    for extent in filter(None, (summary.sampled, *summary.skipped, *scored)):
+        table = Segment(file, *extent).read()
+        yield from (one_chunk(table[n]) for n in ("text", "excerpt") if n in table.column_names)
+
+
+def _mask(rows: Array, count: int) -> Array:
+    mask = np.zeros(count, bool)
+    mask[rows] = True
+    return mask
 
 
 def _halves(table: pa.Table, names: tuple[str, str]) -> Hashes:

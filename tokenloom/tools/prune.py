@@ -10,14 +10,19 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from fnmatch import fnmatch
 
+import yaml
+
+from tokenloom.config.exclude import ExcludeConfig
 from tokenloom.config.load import load_job
 from tokenloom.errors import JobError, at_key
 from tokenloom.pipeline.cache_index import cache_files
+from tokenloom.pipeline.noted_tokenizers import TOKENIZERS
 from tokenloom.pipeline.origins import ORIGINS
 from tokenloom.pipeline.planner import make_plan
 from tokenloom.pipeline.store import RUNS, STORED, USES, locked, part_stems, store_of
+from tokenloom.pipeline.work import work_at
 from tokenloom.progress import Reporter
-from tokenloom.steps.exclude import HashSet
+from tokenloom.steps.exclude.lists import Lists, read_lists
 from tokenloom.storage.location import Location, MissingFileError
 from tokenloom.storage.lock import LOCK, BusyError, lock
 from tokenloom.tools.forget import Forgetting
@@ -49,15 +54,15 @@ def prune(
 ) -> Pruned:
     """Remove what none of the jobs in `keep` needs, and no run has wanted for `older_than` seconds.
 
-    So do the parts and cached results of the documents that the files `exclude` list. With none of
+    So do the parts and cached results of the documents that the entries `exclude` match. With none of
     the three, only what killed runs left half written goes. Whatever a running job may use
     stays, and so does every file that tokenloom did not write.
     """
     store = store_of(Location.of(path))
-    if not store.exists():
+    if not store.exists() and not work_at(Location.of(path)):
         raise JobError(f"{store}: no such folder. Give a job's `parts`, or its output.")
     needed = {name for job in keep for name in _needed_by(job, store)}
-    excluded = HashSet.read(exclude)
+    excluded = _lists(exclude)
     if not any(map(STORED.fullmatch, store.files())):
         return Pruned(store)
     with locked(store, report) as confirm:
@@ -72,7 +77,13 @@ def prune(
                 f"A job is using {store}, and may store those documents again. Wait for it."
             )
         parts = {name: size for name, size in files.items() if name.endswith(".part")}
-        forgetting = Forgetting(store, parts, excluded) if exclude else None
+        caches = {name: size for name, size in files.items() if name.endswith(".cache")}
+        forgetting = Forgetting(store, parts, caches, excluded) if exclude else None
+        for name in forgetting.damaged if forgetting else ():
+            report.warn(
+                f"{store / name} is damaged, so it goes. Unless every entry names its records, so "
+                "do all cached texts and columns."
+            )
         for name, size in files.items():
             if not (match := STORED.fullmatch(name)):
                 continue
@@ -97,11 +108,33 @@ def prune(
         doomed += [n for n in lists if n not in running and left.isdisjoint(_uses(store, [n]))]
         if KINDS[1] not in pruned.kept:
             doomed += [name for name in files if fnmatch(name, f"{ORIGINS}/*.{ORIGINS}")]
+        elif forgetting:
+            doomed += forgetting.damaged
+        if KINDS[0] not in pruned.kept and not running:
+            doomed += [name for name in files if fnmatch(name, f"{TOKENIZERS}/*.tokenizer")]
         pruned.running = len(running)
         if doomed and not dry_run:
             confirm()
             store.remove(doomed)
     return pruned
+
+
+def _lists(entries: Sequence[str]) -> Lists:
+    """Each entry is the path of a removed.txt, or `{passages: FILE}` as in a job."""
+    configs: list[str | ExcludeConfig] = []
+    for entry in entries:
+        try:
+            is_mapping = entry.lstrip().startswith("{")
+            config = ExcludeConfig.model_validate(yaml.safe_load(entry)) if is_mapping else entry
+        except (yaml.YAMLError, ValueError):
+            raise JobError("--exclude: give a removed.txt, or '{passages: FILE}'.") from None
+        if isinstance(config, ExcludeConfig) and config.urls:
+            raise JobError(
+                "--exclude: a store does not know its documents' URLs. Take them out of the dataset "
+                "with `remove --where`, and give its removed.txt."
+            )
+        configs.append(config)
+    return read_lists(configs, None).lists
 
 
 def _needed_by(job: str, store: Location) -> Iterator[str]:

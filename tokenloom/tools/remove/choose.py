@@ -22,6 +22,7 @@ from tokenloom.steps.builtin.expression import Expression, WrongTypeError
 from tokenloom.steps.exclude import HashSet
 from tokenloom.tools.entries import File, read_entries
 from tokenloom.tools.parallel import on_each
+from tokenloom.tools.search.quotes import QuoteFinder, check_loose, needs_decoding, other_columns
 from tokenloom.tools.search.scan import Reading, Scanner
 from tokenloom.tools.search.search import encoded
 from tokenloom.tools.search.texts import Shard, shards_of
@@ -40,22 +41,25 @@ def choose(
     data: Dataset,
     where: str | None,
     containing: Sequence[str],
+    loose: bool,
     choice: EngineChoice,
     report: Reporter,
 ) -> Chosen:
     """A document matches if it meets the condition, and holds any of the texts."""
-    reading, shards, queries = (
-        Reading(data).for_many(),
-        shards_of(data),
-        set(map(encoded, containing)),
-    )
-    if containing and reading.vocabulary.is_lossy:
+    reading, shards = Reading(data).for_many(), shards_of(data)
+    queries = set(map(encoded, containing))
+    if loose:
+        check_loose(containing)
+    elif containing and reading.vocabulary.is_lossy:
         report.say("This tokenizer loses information, so a text is also looked for as it decodes.")
+    if containing and reading.vocabulary.is_lossy:
         decoded = (reading.vocabulary.as_decoded(text).strip() for text in containing)
-        queries.update(map(encoded, filter(None, decoded)))
+        queries.update(
+            encoded(text) for text in decoded if text and not (loose and _is_vague(text))
+        )
     if where is not None:
         _stored_columns(data, _expression(where))
-    matcher = partial(_Matcher, reading, where, sorted(queries))
+    matcher = partial(_Matcher, reading, where, sorted(queries), loose)
     hashes = HashSet.of(
         *in_order(report.counting("matching", on_each(matcher, shards, choice, report)))
     )
@@ -85,6 +89,12 @@ def _entries_with(
     return tables, files
 
 
+def _is_vague(text: str) -> bool:
+    from tokenloom.steps.exclude.passages import are_vague
+
+    return bool(are_vague([text])[0])
+
+
 def _expression(where: str) -> Expression:
     try:
         return Expression(where)
@@ -108,12 +118,20 @@ def _stored_columns(data: Dataset, expression: Expression) -> dict[str, str]:
 class _Matcher:
     """Gives the content hashes of the documents that start in a shard and match."""
 
-    def __init__(self, reading: Reading, where: str | None, queries: list[bytes]) -> None:
-        self._reading, self._scanner = reading, Scanner(reading, queries) if queries else None
+    def __init__(
+        self, reading: Reading, where: str | None, queries: list[bytes], loose: bool
+    ) -> None:
+        manifest, texts = reading.data.manifest, [query.decode() for query in queries]
+        is_decoded = needs_decoding(manifest, texts, loose)
+        self._reading = reading
+        self._scanner = Scanner(reading, queries) if queries and not is_decoded else None
+        self._finder = None
+        if queries and (is_decoded or other_columns(manifest)):
+            self._finder = QuoteFinder(reading, texts, loose)
         self._expression = None if where is None else _expression(where)
 
     def __call__(self, shard: Shard) -> Hashes:
-        rows = (self._scanner(shard) if self._scanner else self._reading.texts(shard)).entries
+        rows = self._holding(shard)
         if not len(rows):
             return np.empty((0, 2), np.uint64)
         tables = read_entries(self._reading.data, *shard)
@@ -123,6 +141,13 @@ class _Matcher:
             if self._expression
             else hashes
         )
+
+    def _holding(self, shard: Shard) -> Array:
+        """The rows of the shard's table whose documents hold any query, or all if there is none."""
+        if not self._finder:
+            return (self._scanner(shard) if self._scanner else self._reading.texts(shard)).entries
+        rows = self._reading.texts(shard).entries[self._finder(shard).has_any]
+        return np.union1d(rows, self._scanner(shard).entries) if self._scanner else rows
 
     def _meet(
         self, expression: Expression, shard: Shard, rows: Array, hashes: Hashes

@@ -1,13 +1,155 @@
 """Makes the `removed.txt` that a job's `exclude` takes."""
 
+from collections.abc import Iterator
+
+import numpy as np
+
+from tokenloom.arrays import Array, Ints, offsets_of, to_numpy, to_strings
 from tokenloom.dataset.manifest import REMOVED
 from tokenloom.dataset.reader import Dataset
-from tokenloom.steps.exclude import HashSet
-from tokenloom.tools.remove.choose import Chosen
+from tokenloom.kernels.insertions import text_hashes
+from tokenloom.steps.exclude.hashes import as_keys
+from tokenloom.steps.exclude.removed import Removed, Signature, read_removed, removed_file
+from tokenloom.steps.exclude.words import EXCERPT, SHINGLE, Words, bands_of, lowest_of
+from tokenloom.tools.entries import read_entries
+from tokenloom.tools.remove.choose import Chosen, contents
+from tokenloom.tools.remove.plain import PlainTexts
+from tokenloom.tools.remove.records import records_of
+from tokenloom.tools.search.scan import Reading
+from tokenloom.tools.search.texts import shards_of
+
+_FEWEST_WORDS = 4
+"""A shorter document is known only exactly, since a word more or less makes it another."""
+_FEWEST_OWN, _OWN_IN_A_BAND = 24, 3
+"""How many shingles of its own a document needs for any bands, and how many each band needs.
+
+A band of shingles that other documents have too would match the rest of a site, or every chat with the
+same system prompt. And a band with few unknown shingles could be guessed.
+"""
+_SHORTEST_OPENING, _SHORTEST_REST = 16, 12
+"""In words. After a long opening, a few added words say more about the rest than about the whole."""
+_FEWEST_EXCERPTS, _MOST_EXCERPTS = 4, 16
+_EXCERPT_SPACING = 2 * EXCERPT
+"""So that a reader who guesses one excerpt has no start on the next."""
+_SAMPLED_TOKENS, _SAMPLED_SHARDS = 2**23, 32
+_BATCH = 1024
 
 
 def removed_list(data: Dataset, chosen: Chosen) -> bytes:
     """The documents that earlier removals took out of `data`, and the chosen ones."""
-    earlier = [(data._folder / REMOVED).url] if REMOVED in data.manifest["files"] else []
-    listed = HashSet.read(earlier, data._folder.options)
-    return HashSet.of(listed.hashes, chosen.hashes.hashes).lines()
+    entries = read_removed(data._folder / REMOVED) if REMOVED in data.manifest["files"] else []
+    reading = Reading(data)
+    common, records = _common_shingles(reading, chosen), records_of(data, chosen)
+    for hashes, texts in _chosen_texts(reading, chosen):
+        words = Words.of(to_strings([text.encode() for text in texts]))
+        fields = _signatures(words, common), _in_two(words, common), _excerpts(words, common)
+        for content, whole, parts, excerpts in zip(hashes, *fields, strict=True):
+            keys = tuple(sorted(records[content]))
+            entries.append(Removed(content, keys, whole, *parts, excerpts))
+    return removed_file(entries)
+
+
+def _excerpts(words: Words, common: Array) -> Iterator[bytes]:
+    """For each text, the hashes of evenly spread excerpts that are mostly of shingles of its own."""
+    shingles, shingle_offsets = words.shingles()
+    own_before = offsets_of(_are_own(shingles, common))
+    hashes, offsets = words.shingles(EXCERPT)
+    size = EXCERPT - SHINGLE + 1
+    for number, first in enumerate(shingle_offsets[:-1].tolist()):
+        every = hashes[offsets[number] : offsets[number + 1]]
+        if len(every) < _FEWEST_EXCERPTS * _EXCERPT_SPACING:
+            yield b""
+            continue
+        starts = first + np.arange(len(every))
+        own = every[own_before[starts + size] - own_before[starts] > size // 2]
+        count = min(len(own) // _EXCERPT_SPACING, _MOST_EXCERPTS)
+        chosen = np.unique(own[(2 * np.arange(count) + 1) * len(own) // max(2 * count, 1)])
+        yield chosen.astype("<u4").tobytes() if len(chosen) >= _FEWEST_EXCERPTS else b""
+
+
+def _in_two(words: Words, common: Array) -> Iterator[tuple[Signature, Signature]]:
+    """For each text, the signatures of the opening that others have too and of the rest, if both are long."""
+    shingles, offsets = words.shingles()
+    own = np.append(np.flatnonzero(_are_own(shingles, common)), len(shingles))
+    starts, stops = words.firsts[:-1], words.firsts[1:]
+    cuts = starts + np.minimum(own[own.searchsorted(offsets[:-1])], offsets[1:]) - offsets[:-1]
+    heads, rests = words.between(starts, cuts), words.between(cuts, stops)
+    are_long = (heads.lengths() >= _SHORTEST_OPENING) & (rests.lengths() >= _SHORTEST_REST)
+    parts = zip(are_long, _signatures(heads, common), _signatures(rests, common), strict=True)
+    for is_long, opening, rest in parts:
+        yield (opening, rest) if is_long else (Signature(), Signature())
+
+
+def _signatures(words: Words, common: Array) -> Iterator[Signature]:
+    counts, hashes = (
+        np.diff(words.firsts).tolist(),
+        text_hashes(words.hashes, words.firsts).tolist(),
+    )
+    described = zip(words.lengths(), counts, hashes, _own_bands(words, common), strict=True)
+    for length, count, whole, bands in described:
+        yield Signature(count, whole, bands) if length >= _FEWEST_WORDS else Signature()
+
+
+def _chosen_texts(reading: Reading, chosen: Chosen) -> Iterator[tuple[list[bytes], list[str]]]:
+    """Batches of distinct content hashes, with their texts as steps saw them."""
+    plain, seen = PlainTexts(reading.data), set[bytes]()
+    for shard, entries in chosen.entries.items():
+        stored = reading.texts(shard)
+        is_first = to_numpy(entries["offset"]) == 0
+        documents = stored.entries.searchsorted(to_numpy(entries["row"])[is_first]).tolist()
+        hashes = as_keys(contents(entries)[is_first]).view("V16").tolist()
+        new = {h: document for h, document in zip(hashes, documents, strict=True) if h not in seen}
+        seen.update(new)
+        hashes = list(new)
+        for start in range(0, len(hashes), _BATCH):
+            batch = hashes[start : start + _BATCH]
+            decoded = (reading.vocabulary.bytes_of(stored.place(new[h]).ids) for h in batch)
+            yield batch, list(map(plain, decoded, batch))
+
+
+def _common_shingles(reading: Reading, chosen: Chosen) -> Array:
+    """The shingles that two or more different documents have, among a sample of those that stay."""
+    shards = shards_of(reading.data)
+    shards = shards[:: max(len(shards) // _SAMPLED_SHARDS, 1)]
+    pairs = [np.empty(0, np.uint64)]
+    for shard in shards:
+        stored, left = reading.texts(shard), _SAMPLED_TOKENS // len(shards)
+        if not len(stored.entries):
+            continue
+        tables = read_entries(reading.data, *shard)
+        hashes = np.concatenate([contents(table) for table, _ in tables])[stored.entries]
+        for first, ids, starts, stops in stored:
+            own = hashes[first : first + len(starts)]
+            stays = ~chosen.hashes.has(own)
+            texts = reading.vocabulary.decoded(ids, starts[stays], stops[stays])
+            shingles, offsets = Words.of(texts).shingles()
+            holders = np.repeat(own[stays, 0] >> np.uint64(32), np.diff(offsets))
+            pairs.append(shingles.astype(np.uint64) << np.uint64(32) | holders)
+            left -= len(ids)
+            if left <= 0:
+                break
+    keys = np.sort(np.concatenate(pairs))
+    shingles = (keys >> np.uint64(32)).astype(np.uint32)
+    is_shared = (shingles[1:] == shingles[:-1]) & (keys[1:] != keys[:-1])
+    return np.unique(shingles[1:][is_shared])
+
+
+def _own_bands(words: Words, common: Array) -> Iterator[bytes]:
+    """For each text, the bands of its signature that are mostly of shingles of its own."""
+    shingles, offsets = words.shingles()
+    is_own = _are_own(shingles, common)
+    own, own_offsets = shingles[is_own], offsets_of(is_own)[offsets]
+    are_own = lowest_of(own, own_offsets) == lowest_of(shingles, offsets)
+    are_listed = are_own.sum(axis=2) >= _OWN_IN_A_BAND
+    for number, bands in enumerate(bands_of(shingles, offsets)):
+        has_enough = _distinct(own, own_offsets, number) >= _FEWEST_OWN
+        # Sorted, so that nothing says which band each is.
+        yield np.sort(bands[are_listed[number]]).astype("<u4").tobytes() if has_enough else b""
+
+
+def _are_own(shingles: Array, common: Array) -> Array:
+    return common.searchsorted(shingles) == common.searchsorted(shingles, "right")
+
+
+def _distinct(shingles: Array, offsets: Ints, number: int) -> int:
+    return len(np.unique(shingles[offsets[number] : offsets[number + 1]]))

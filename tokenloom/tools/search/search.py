@@ -20,13 +20,22 @@ from tokenloom.terminal import plural
 from tokenloom.tools.parallel import on_each
 from tokenloom.tools.search.fm_index import FmIndex, UnusableIndexError
 from tokenloom.tools.search.index import Indexes
+from tokenloom.tools.search.quotes import (
+    CONTEXT,
+    Quote,
+    Quoted,
+    QuoteFinder,
+    check_loose,
+    needs_decoding,
+    other_columns,
+)
 from tokenloom.tools.search.scan import Hit, Reading, Scanned, Scanner
 from tokenloom.tools.search.texts import Place, Shard, shards_of
 from tokenloom.tools.search.training import Training, steps_of
 
 T = TypeVar("T")
-_CONTEXT = 80
-"""How many characters are shown on each side of a match."""
+Span = tuple[int, int, bytes]
+"""A `Hit`, and the bytes that matched."""
 _MOST_LOCATED, _MOST_LOOKED_UP = 150, 2000
 """With more matches in a shard, reading it finds the first few sooner than its index finds them all.
 With more queries, one reading counts them sooner."""
@@ -62,39 +71,78 @@ class Searcher:
         """What `Dataset.search` returns."""
         if limit < 0:
             raise JobError("limit: must be 0 or more.")
-        query, schedules = encoded(text), training.schedules(self._data) if training else None
-        rows = self._by_index(self._indexed, lambda index: index.rows(query))
-        counts, scanned = {shard: len(own) for shard, own in rows.items()}, {}
-        others = [shard for shard in self._shards if shard not in rows]
-        for shard, found in self._scan(others, [query], limit):
-            counts[shard], scanned[shard] = int(found.counts[0]), found.hits
+        query = encoded(text)
+        schedules = training.schedules(self._data) if training else None
+        counts, in_texts, in_columns = Counter[Shard](), dict[Shard, list[Span]](), {}
+        for shard, quoted in self._quoted([text], loose, limit):
+            counts[shard] += int(quoted.counts[0])
+            in_columns[shard] = quoted.in_columns
+            in_texts[shard] = [(q.document, q.start, q.text.encode()) for q in quoted.in_texts]
+        if not needs_decoding(self._data.manifest, [text], loose):
+            for shard, count, hits in self._exactly(query, limit):
+                counts[shard] += count
+                in_texts[shard] = [(document, start, query) for document, start in hits]
         matches: list[dict[str, Any]] = []
         for shard in filter(counts.__getitem__, self._shards):
-            if wanted := min(limit - len(matches), counts[shard]):
-                hits = scanned.get(shard) or self._listed(shard, query, rows[shard], wanted)
-                matches += self._matches(shard, hits[:wanted], query)
+            if wanted := limit - len(matches):
+                own = [
+                    *self._matches(shard, in_texts[shard][:wanted]),
+                    *(self._column_match(shard, quote) for quote in in_columns.get(shard, ())),
+                ]
+                matches += sorted(own, key=lambda match: match["document"])[:wanted]
         seq_len = seq_len or self._data.manifest["seq_len"]
         for match in matches:
+            if match["text"] == text:
+                del match["text"]
             if seq_len and match["position"] is not None:
                 match["row"] = match["position"] // seq_len
             if schedules is not None:
-                match |= steps_of(schedules.get(match["stream"]), match["stream"], match["row"])
-        return {"count": sum(counts.values()), "matches": matches, "lossy": self.is_lossy}
+                schedule = None if "column" in match else schedules.get(match["stream"])
+                match |= steps_of(schedule, match["stream"], match["row"])
+        return {"count": counts.total(), "matches": matches, "lossy": self.is_lossy}
 
-    def count(self, texts: Sequence[str]) -> list[int]:
-        """How often each of many texts occurs. No shard is read more than once."""
-        given = list(map(encoded, texts))
-        queries = sorted(set(given))
+    def count(self, texts: Sequence[str], loose: bool = False) -> list[int]:
+        """How often each of many texts occurs. They are all looked for at once."""
+        queries = sorted(set(map(encoded, texts)))
         if sum(map(len, queries)) > _MOST_BYTES:
             raise JobError("The queries have over 256 MiB in all. Search for some at a time.")
-        indexed = self._indexed if len(queries) <= _MOST_LOOKED_UP else []
-        found = self._by_index(indexed, lambda index: [len(index.rows(q)) for q in queries])
-        others = [shard for shard in self._shards if shard not in found]
-        scanned = (each.counts for _, each in self._scan(others, queries, 0))
+        distinct = [query.decode() for query in queries]
         totals = np.zeros(len(queries), np.int64)
-        for counts in itertools.chain(map(np.array, found.values()), scanned):
-            totals += counts
-        return list(map(dict(zip(queries, totals.tolist(), strict=True)).__getitem__, given))
+        for _, quoted in self._quoted(distinct, loose, 0):
+            totals += quoted.counts
+        if not needs_decoding(self._data.manifest, distinct, loose):
+            indexed = self._indexed if len(queries) <= _MOST_LOOKED_UP else []
+            found = self._by_index(indexed, lambda index: [len(index.rows(q)) for q in queries])
+            others = [shard for shard in self._shards if shard not in found]
+            scanned = (each.counts for _, each in self._scan(others, queries, 0))
+            for counts in itertools.chain(map(np.array, found.values()), scanned):
+                totals += counts
+        return list(map(dict(zip(distinct, totals.tolist(), strict=True)).__getitem__, texts))
+
+    def _exactly(self, query: bytes, limit: int) -> Iterator[tuple[Shard, int, list[Hit]]]:
+        """How often each shard's texts have these very bytes, and where the first `limit` of all are."""
+        rows = self._by_index(self._indexed, lambda index: index.rows(query))
+        others = [shard for shard in self._shards if shard not in rows]
+        scanned = dict(self._scan(others, [query], limit))
+        for shard in self._shards:
+            if shard in scanned:
+                count, hits = int(scanned[shard].counts[0]), scanned[shard].hits[:limit]
+            else:
+                count = len(rows[shard])
+                wanted = min(limit, count)
+                hits = self._listed(shard, query, rows[shard], wanted) if wanted else []
+            limit -= len(hits)
+            yield shard, count, hits
+
+    def _quoted(self, texts: list[str], loose: bool, limit: int) -> Iterator[tuple[Shard, Quoted]]:
+        manifest = self._data.manifest
+        if loose:
+            check_loose(texts)
+        if other_columns(manifest) or needs_decoding(manifest, texts, loose):
+            finder = partial(QuoteFinder, self._reading.for_many(), texts, loose, limit)
+            found = on_each(finder, self._shards, self._choice, self._report)
+            for number, quoted in self._report.counting("search", found):
+                yield self._shards[number], quoted
 
     def _by_index(self, shards: list[Shard], ask: Callable[[FmIndex], T]) -> dict[Shard, T]:
         """The answer of each of these shards' indexes that can be used."""
@@ -136,14 +184,14 @@ class Searcher:
             ):
                 yield shards[number], found
 
-    def _matches(self, shard: Shard, hits: list[Hit], query: bytes) -> Iterator[dict[str, Any]]:
+    def _matches(self, shard: Shard, hits: list[Span]) -> Iterator[dict[str, Any]]:
         stream, vocabulary = self._reading.streams[shard[0]].shards, self._reading.vocabulary
         mask = mask_array(self._data.manifest)
         for document, own in itertools.groupby(hits, lambda hit: hit[0]):
             place = self._texts(shard).place(document)
             ends = vocabulary.ends(place.ids)
-            for _, start in own:
-                stop, margin = start + len(query), 4 * _CONTEXT + 4
+            for _, start, query in own:
+                stop, margin = start + len(query), 4 * CONTEXT + 4
                 low, first, last, high = ends.searchsorted(
                     [start - margin, start, stop - 1, stop + margin], "right"
                 ).tolist()
@@ -158,9 +206,26 @@ class Searcher:
                     **place.origin,
                     "document": stream.first_documents[shard[1]] + place.entry,
                     "masked": bool(mask) and not any(trained),
-                    "before": around[:at].decode(errors="replace")[-_CONTEXT:],
-                    "after": around[at + len(query) :].decode(errors="replace")[:_CONTEXT],
+                    "before": around[:at].decode(errors="replace")[-CONTEXT:],
+                    "after": around[at + len(query) :].decode(errors="replace")[:CONTEXT],
+                    "text": query.decode(),
                 }
+
+    def _column_match(self, shard: Shard, quote: Quote) -> dict[str, Any]:
+        place = self._texts(shard).place(quote.document)
+        first = self._reading.streams[shard[0]].shards.first_documents[shard[1]]
+        return {
+            "stream": shard[0],
+            "position": None,
+            "row": None,
+            **place.origin,
+            "document": first + place.entry,
+            "masked": False,
+            "before": quote.before,
+            "after": quote.after,
+            "text": quote.text,
+            "column": quote.column,
+        }
 
 
 def encoded(text: str) -> bytes:

@@ -4,8 +4,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pyarrow as pa
 
-from tokenloom.arrays import Array, Ints, offsets_of
+from tokenloom.arrays import Array, Ints, offsets_of, runs_of, to_strings
 from tokenloom.dataset.reader import Dataset
 from tokenloom.errors import TokenloomError
 from tokenloom.tokenizers.base import NoTokensError
@@ -78,3 +79,10 @@ class Vocabulary:
         from tokenloom.kernels.automaton import spelled
 
         return spelled(ids, starts, stops, self.spellings, _NOT_TEXT[0])
+
+    def decoded(self, ids: Array, starts: Ints, stops: Ints) -> pa.LargeStringArray:
+        """Ranges of `ids` as texts. A byte that is not UTF-8 becomes `?`, so no other byte moves."""
+        data, sizes = self.joined(ids, starts, stops)
+        runs = runs_of(data, offsets_of(sizes))
+        texts = (str(run[:-1], "utf-8", "surrogateescape") for run in runs)
+        return to_strings([text.encode(errors="replace") for text in texts])

@@ -1,0 +1,93 @@
+"""Finds the near-copies of removed documents, by the signatures in `removed.txt`."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from tokenloom.arrays import Array, Ints, expand
+from tokenloom.kernels.insertions import Known, known_texts, openings, originals
+from tokenloom.steps.exclude.hashes import Matches, Owners, joined
+from tokenloom.steps.exclude.removed import Removed, Signature
+from tokenloom.steps.exclude.words import BANDS, EXCERPT, Words, bands_of
+
+_SHARE_OF_BANDS = 3 / 16
+"""How many of a document's bands a near-copy has too. At a Jaccard index of 0.75 it has 5 in 16."""
+_SHARE_OF_EXCERPTS = 3 / 4
+_FEWEST = 3
+"""Fewer hashes of 32 bits may be equal by chance."""
+_PREFIX_BITS = 24
+
+
+class NearCopies:
+    """A text is compared whole, and without each listed opening that it has.
+
+    It also matches a document that it holds among other text, as a record does before it is cleaned.
+    """
+
+    def __init__(self, entries: Sequence[Removed]) -> None:
+        self._wholes = _Signatures([entry.whole for entry in entries])
+        self._rests = _Signatures([entry.rest for entry in entries])
+        self._openings = _known([entry.opening for entry in entries])
+        self._excerpts = _Hashes([entry.excerpts for entry in entries], _SHARE_OF_EXCERPTS)
+
+    def find(self, texts: pa.LargeStringArray) -> Matches:
+        words = Words.of(texts)
+        starts = np.flatnonzero(openings(words.hashes, words.firsts, self._openings))
+        rows = words.firsts.searchsorted(starts, "right") - 1
+        among, entries = self._rests.find(words.between(starts, words.firsts[rows + 1]))
+        found = [self._wholes.find(words), (rows[among], entries)]
+        if self._excerpts:
+            found.append(self._excerpts.find(*words.shingles(EXCERPT)))
+        return joined(found)
+
+
+class _Signatures:
+    """A text matches a signature if it has only gained a few words, or has enough of its bands."""
+
+    def __init__(self, signatures: Sequence[Signature]) -> None:
+        self._known = _known(signatures)
+        hashes = np.array([each.hash for each in signatures], np.uint64)
+        self._hashes = Owners(hashes, np.arange(len(signatures)))
+        self._bands = _Hashes([each.bands for each in signatures], _SHARE_OF_BANDS)
+
+    def find(self, words: Words) -> Matches:
+        positions = originals(words.hashes, words.firsts, self._known)
+        rows = np.flatnonzero(positions >= 0)
+        among, entries = self._hashes.find(self._known.hashes[positions[rows]])
+        found = [(rows[among], entries)]
+        if self._bands and len(words.hashes):
+            bands = bands_of(*words.shingles())
+            found.append(self._bands.find(bands.ravel(), np.arange(len(bands) + 1) * BANDS))
+        return joined(found)
+
+
+class _Hashes:
+    """Each entry's hashes of 32 bits, of which a text must have a share. It is false if there are none."""
+
+    def __init__(self, entries: Sequence[bytes], share: float) -> None:
+        counts = np.array([len(each) // 4 for each in entries], np.int64)
+        hashes = np.frombuffer(b"".join(entries), "<u4")
+        self._owners = Owners(hashes, expand(counts)[0])
+        self._needed = np.maximum(counts * share, _FEWEST)
+        self._has_prefix = np.zeros(2**_PREFIX_BITS, bool)
+        self._has_prefix[hashes >> (32 - _PREFIX_BITS)] = True
+
+    def __bool__(self) -> bool:
+        return len(self._owners.keys) > 0
+
+    def find(self, hashes: Array, offsets: Ints) -> Matches:
+        """Text `n` has the hashes from `offsets[n]` to `offsets[n + 1]`."""
+        likely = np.flatnonzero(self._has_prefix[hashes >> (32 - _PREFIX_BITS)])
+        rows = offsets.searchsorted(likely, "right") - 1
+        distinct = np.unique(rows << 32 | hashes[likely])
+        among, entries = self._owners.find(distinct.astype(np.uint32))
+        pairs, counts = np.unique(distinct[among] >> 32 << 32 | entries, return_counts=True)
+        rows, entries = np.divmod(pairs, 2**32)
+        has_enough = counts >= self._needed[entries]
+        return rows[has_enough], entries[has_enough]
+
+
+def _known(signatures: Sequence[Signature]) -> Known:
+    hashes = np.array([each.hash for each in signatures if each], np.uint64)
+    return known_texts(hashes, np.array([each.length for each in signatures if each], np.int64))

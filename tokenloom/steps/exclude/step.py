@@ -1,0 +1,71 @@
+"""The step that drops the documents that match an entry of the job's `exclude`."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from tokenloom.hashing import fingerprint
+from tokenloom.readers.base import NOTES
+from tokenloom.readers.chats import MADE
+from tokenloom.steps.documents import Documents
+from tokenloom.steps.exclude import EXCLUDED
+from tokenloom.steps.exclude.hashes import joined
+from tokenloom.steps.exclude.lists import Lists
+from tokenloom.steps.exclude.matcher import Matcher
+from tokenloom.steps.exclude.removed import removed_file
+from tokenloom.steps.step import Context, Recipe, Step, Transform
+
+_SECONDS_PER_BYTE = 1 / 50e6
+
+
+@dataclass(frozen=True)
+class Exclude(Step):
+    lists: Lists
+    files: list[tuple[str, list[int]]]
+    """The name of each file that the lists were read from, and the numbers of its entries."""
+    spares_bare: bool = False
+    """Whether it leaves to a later step the documents that are known only by their content hashes."""
+    is_first: bool = True
+    is_last: bool = True
+    name = "exclude"
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        if not self.is_first:  # A stage's recipe has those of all earlier steps.
+            return {}
+        removed = hashlib.sha256(removed_file(self.lists.removed)).hexdigest()
+        entries = removed, self.lists.passages, self.lists.urls, self.spares_bare
+        return {"the list to exclude": fingerprint(*entries)}
+
+    @cached_property
+    def reads(self) -> list[str]:
+        return sorted({column for column, _ in self.lists.urls})
+
+    @property
+    def needs(self) -> list[tuple[str, ...]]:
+        return [(column,) for column in self.reads] if self.is_last else []
+
+    def seconds_per_byte(self, context: Context) -> float:
+        reads_text = self.lists.passages or not all(each.is_bare for each in self.lists.removed)
+        return _SECONDS_PER_BYTE if reads_text else 0
+
+    def start(self, context: Context) -> Transform:
+        bare = [number for number, entry in enumerate(self.lists.removed) if entry.is_bare]
+        return partial(_drop, Matcher(self.lists), bare if self.spares_bare else [])
+
+
+def _drop(matcher: Matcher, spared: list[int], documents: Documents) -> Documents:
+    columns = {name: c for name, c in documents.columns.items() if name not in (NOTES, MADE)}
+    rows, entries = joined(
+        [
+            matcher.removed.by_hash(documents.content),
+            matcher.removed.by_hash(documents.ledger.origins[documents.records]),
+            matcher.by_text(documents.text, columns),
+        ]
+    )
+    documents.ledger.exclusions.update(entries.tolist())
+    is_excluded = np.zeros(len(documents), bool)
+    is_excluded[rows[~np.isin(entries, spared)]] = True
+    return documents.drop(is_excluded, EXCLUDED)
