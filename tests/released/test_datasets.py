@@ -5,7 +5,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import ROOT, cli
+from published import leaks
+from support import ROOT, cli, run_record
 
 import tokenloom
 from tokenloom.cli.report import report
@@ -70,12 +71,16 @@ def test_a_stored_dataset_of_documents_opens_whole_and_verifies(capsys):
     assert data.digest in Path("report.html").read_text("utf-8")
 
 
-def test_the_job_of_the_stored_documents_gives_their_digest_and_another_reads_them():
+def test_the_job_of_the_stored_documents_gives_them_again_and_another_reads_them():
     shutil.copytree(SECOND, ".", dirs_exist_ok=True)
     data = tokenloom.open(SECOND / "documents")
     again = tokenloom.run({"sources": [{"name": "a", "path": "documents"}]}, output="again")
     assert [d.text for d in again["train"].documents] == [d.text for d in data["train"].documents]
-    assert tokenloom.run("documents.yaml").digest == data.digest
+    corrected = tokenloom.run("documents.yaml")  # Its train had a prompt of valid's.
+    before, after = (
+        {(s, d.source, d.record) for s in x for d in x[s].documents} for x in (data, corrected)
+    )
+    assert (before - after, after - before) == ({("train", "chats", 4)}, {("valid", "chats", 4)})
 
 
 def test_a_newer_version_is_refused_with_the_remedy():
@@ -126,3 +131,34 @@ def test_a_stored_removal_opens_with_its_holes_and_is_made_again_from_its_parent
     verify(str(SECOND / "removed"))
     cli("remove", FIRST / "stream", "-o", "again", "--where", "record < 3")
     assert tokenloom.open("again").digest == data.digest
+
+
+def test_the_commands_find_the_samples_and_the_code_that_a_stored_dataset_holds_itself():
+    shutil.copytree(SECOND / "cached", ".", dirs_exist_ok=True)
+    assert "A private remark" in cli("show", "out", "--dropped", "without").stdout
+    assert "private note" in cli("report", "out", "-o", "-").stdout
+    Path("own.py").unlink()
+    cli("verify", "out", "--sources", "--all", "--run-code", "stored")
+    assert "removed 1 cache file" in cli("prune", "out", "--older-than", "0s").stdout
+
+
+def test_its_job_moves_all_that_is_private_out_of_it_and_finds_its_cached_results():
+    shutil.copytree(SECOND / "cached", ".", dirs_exist_ok=True)
+    digest = tokenloom.open("out").digest
+    assert len(leaks("out", ["private"])) >= 5
+    assert tokenloom.run("job.yaml", engine="inline").digest == digest
+    assert run_record()["cache"] == {"without": {"reused": 5, "computed": 0}}
+    assert leaks("out", ["private"]) == {}
+    assert not Path("out/.parts").exists()
+
+
+def test_a_removal_from_a_stored_dataset_is_safe_to_publish():
+    assert "train/00000.docs.parquet" in leaks(SECOND / "absolute", ["private"])
+    cli("remove", SECOND / "absolute", "-o", "new", "--containing", "warp")
+    assert leaks("new", ["private", '"host"']) == {}
+    assert [document.file for document in tokenloom.open("new")["train"].documents] == [
+        "records.jsonl"
+    ]
+    verify("new")
+    again = ("--set", f"sources.main.path={SECOND}/cached/records.jsonl")
+    cli("verify", "new", "--sources", "--run-code", "stored", *again)

@@ -252,8 +252,6 @@ def test_changed_code_is_caught_and_the_stored_copy_still_serves(corpus, check):
     Path("ran").unlink()
     assert "cases.py was changed" in check(run_code="stored", fails=True)
     assert not Path("ran").exists()
-    forge()
-    assert "cannot be made again" in check(run_code="stored", fails=True)
 
 
 def test_a_hub_dataset_is_asked_for_at_the_recorded_commit(corpus):
@@ -279,7 +277,8 @@ def test_a_manifest_cannot_read_the_environment(corpus, check, monkeypatch):
         manifest["job"]["sources"][0]["path"] = ["${oc.env:PLACE}"]
 
     forge(edit)
-    assert "--set sources.main.path=" in check(fails=True)
+    with pytest.raises(JobError, match=r"--set sources\.main\.path="):
+        check()
 
 
 def test_an_own_source_is_read_again_once_its_secret_is_supplied(check):

@@ -25,7 +25,10 @@ def prune(
     ] = None,
     exclude: Annotated[
         list[str] | None,
-        Option(metavar="FILE", help="Clear out the documents in this file, such as a removed.txt."),
+        Option(
+            metavar="FILE",
+            help="Clear out what a removed.txt lists, or what '{passages: FILE}' does.",
+        ),
     ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Say what would go, and stop.")] = False,
 ) -> None:

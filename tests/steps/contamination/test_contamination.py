@@ -166,3 +166,16 @@ def test_a_record_that_turns_out_bad_finds_no_items_listed_or_not():
     )
     assert counts(data) == (2, 1, {"bad_record": 1})
     assert (data.info()["benchmarks"]["exam.jsonl"]["found"], listed()) == (0, [])
+
+
+def test_a_text_file_is_looked_for_as_a_passage_and_as_a_list_of_questions():
+    question = "Which way does the weft of a loom run?"
+    passage = (
+        "A loom holds the warp threads under tension so that\nthe weft can be woven through them"
+    )
+    Path("items").mkdir()
+    Path("items/a.txt").write_text(f"What is a heddle used for in weaving?\n{question}\n")
+    Path("items/b.txt").write_text(passage)
+    harmless = "A loom holds the warp threads under tension so that nothing tangles."
+    write_jsonl("in.jsonl", [f"Quiz. {question} Across.", passage.replace("\n", " "), harmless])
+    assert stored(build("in.jsonl", decontaminate="items")) == [harmless]

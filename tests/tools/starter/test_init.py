@@ -38,7 +38,7 @@ def test_a_recipe_comes_with_exactly_the_code_that_its_job_loads(job, monkeypatc
     written = tree("new")
     monkeypatch.chdir(ROOT)
     keys = load_job(job)
-    named = [getattr(step, step.kind) for source in keys.sources for step in source.steps]
+    named = [getattr(step, step.kind) for each in (keys, *keys.sources) for step in each.steps]
     named += [source.use for source in keys.sources] + [each.format for each in keys.export]
     loaded = [code_of(name).files for name in set(named) if name and ":" in name]
     code = {str(path.relative_to(ROOT)): data for files in loaded for path, data in files.items()}

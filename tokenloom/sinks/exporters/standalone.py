@@ -22,17 +22,21 @@ def write_standalone(
 ) -> ExportRecord:
     """Write `export` to `target`, unless that already holds the same export, complete."""
     export.check_data(data)
+    # Removed documents once left EOS in their place, and an export with that layout is made again.
+    fingerprint = (
+        f"{export.fingerprint}.removals" if "removals" in data.manifest else export.fingerprint
+    )
     with staging_in(target, report.say) as staging:
         old = read_record(target)
         owned = OwnedFolder(staging, EXPORT, old["files"] if old else None)
         if old and not overwrite:
             theirs = _identity(old["dataset"], old["exporter"], old["fingerprint"])
-            if theirs != _identity(data.digest, export.name, export.fingerprint):
+            if theirs != _identity(data.digest, export.name, fingerprint):
                 raise JobError(
                     f"{target} holds another export. "
                     "Choose another output, or pass --overwrite to replace it."
                 )
-            is_current = old["fingerprint"] == export.fingerprint and not owned.was_interrupted
+            is_current = old["fingerprint"] == fingerprint and not owned.was_interrupted
             if is_current and owned.has_whole(old["files"]):
                 report.say(f"{target} is up to date.")
                 return old
@@ -48,7 +52,7 @@ def write_standalone(
             format=EXPORT_FORMAT,
             dataset=data.digest,
             exporter=export.name,
-            fingerprint=export.fingerprint,
+            fingerprint=fingerprint,
             files=dict(sorted(folder.sums.items())),
         )
         owned.commit(Seal(record), engines.run_copies)

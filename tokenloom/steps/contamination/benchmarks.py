@@ -16,6 +16,7 @@ from tokenloom.storage.location import Location
 from tokenloom.terminal import one_line, some
 
 _READING = {"path", "text", "format", "config", "hub_split", "storage_options"}
+_SENTENCE_ENDS = (".", "?", "!", "؟", "।")
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,31 @@ class Benchmark:
         remedy = "Fix the item, or name the field that holds it as decontaminate's `text`."
         for block, records in read_strictly(inputs.units, fields, inputs.request, remedy):
             files = pa.array([span.name for span in block.unit.spans]).take(block.spans)
-            tables.append(pa.table({"text": block.records.text, "file": files, "record": records}))
+            items = pa.table({"text": block.records.text, "file": files, "record": records})
+            tables.append(self._with_lines(items))
         if not tables:
             raise JobError(f"decontaminate: {one_line(self.inputs.names[0])} has no items.")
         return pa.concat_tables(tables)
+
+    def _with_lines(self, items: pa.Table) -> pa.Table:
+        """A text file may be one passage or a list of questions, so it is looked for as both.
+
+        The file's n-grams find its long lines. A sentence that fills a shorter line is an item too.
+        """
+        is_text = self.keys.format.kind == "text"
+        plain = {
+            n for n in items["file"].unique().to_pylist() if is_text or kind_by_name(n) == "text"
+        }
+        if self.keys.format.per or not plain:
+            return items
+        rows = []
+        for item in items.to_pylist():
+            rows.append(item)
+            lines = (item["text"] or "").strip().splitlines() if item["file"] in plain else []
+            if len(lines) > 1:
+                rows += [item | {"text": line} for line in lines if self._is_short_sentence(line)]
+        return pa.Table.from_pylist(rows, items.schema)
+
+    def _is_short_sentence(self, line: str) -> bool:
+        is_short = self.keys.min_words <= len(line.split()) < self.keys.words
+        return is_short and line.rstrip().endswith(_SENTENCE_ENDS)

@@ -18,7 +18,7 @@ _MOST_SKIPPED = 100_000
 _BEFORE_STEPS = ["warc", "html", BAD_RECORD, "empty"]
 _OF_DEDUP = ["duplicate", "near_duplicate"]
 _AFTER_STEPS = ["contaminated", "reference", *_OF_DEDUP, "too_long"]
-_AFTER_STEPS += ["nothing_to_train_on", "quota", "budget"]
+_AFTER_STEPS += ["nothing_to_train_on", "held_out", "quota", "budget"]
 
 
 @dataclass
