@@ -15,7 +15,7 @@ import tokenloom
 from tokenloom.cli.main import app
 from tokenloom.config.load import load_job
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -43,7 +43,7 @@ def test_every_link_leads_somewhere(page):
 
 def test_the_manuals_index_leads_to_every_page():
     index = (ROOT / "docs/README.md").read_text("utf-8")
-    assert [page.name for page in PAGES if f"({page.name})" not in index] == ["README.md"] * 2
+    assert [page.name for page in PAGES if f"{page.name})" not in index] == ["README.md"] * 2
 
 
 @each_page

@@ -104,7 +104,7 @@ class Job(Config):
     shard_tokens: Count = 2**26
     """The tokens in a shard, rounded down to whole rows. With no tokenizer, bytes of text."""
     keep_dropped: bool = True
-    """Whether samples of the dropped records are saved with the dataset. With exclude, by default not."""
+    """Whether samples of the dropped records are saved in the work folder. With exclude, by default not."""
     export: Annotated[
         list[Annotated[ExportConfig, BeforeValidator(shorthand("format"))]], BeforeValidator(listed)
     ] = []
