@@ -13,7 +13,7 @@ from dataclasses import replace
 
 from tokenloom.errors import JobError, TokenloomError
 from tokenloom.storage.commit import read_json
-from tokenloom.storage.location import Location
+from tokenloom.storage.location import TEMPORARY, Location
 from tokenloom.storage.lock import LOCK
 from tokenloom.storage.secrets import redact
 from tokenloom.terminal import some
@@ -62,7 +62,10 @@ def marked(work: Location, output: Location) -> Iterator[None]:
     """Make `work` the work folder of `output`. If the block leaves nothing there, it goes again."""
     owner = read_json(work / MARKER, None)
     if owner is None and not (work / WORK_RECORD).exists():
-        if files := sorted(work.files().keys() - {MARKER}):
+        files = sorted(
+            name for name in work.files() if name != MARKER and not TEMPORARY.search(name)
+        )
+        if files:
             raise JobError(
                 f"{work} is to be the work folder, but it holds other files ({some(files)}). "
                 "Move them, or name an empty folder in the job's `work`."
