@@ -95,6 +95,8 @@ def test_no_root_of_a_path_is_published_and_the_commands_still_find_the_inputs(p
     write_jsonl(private / "items/a.jsonl", [item])
     (private / "tokenizer").mkdir()
     shutil.copy(hf_hub_download("gpt2", "tokenizer.json"), private / "tokenizer")
+    config = {"name_or_path": str(private), "tokenizer_file": f"{private}/a", "model_max_length": 9}
+    (private / "tokenizer/tokenizer_config.json").write_text(json.dumps(config))
     (private / "removed.txt").write_text("0" * 32)
     data = build(
         [private / "one", private / "two/0.jsonl"],
@@ -105,6 +107,9 @@ def test_no_root_of_a_path_is_published_and_the_commands_still_find_the_inputs(p
         export=["nanotron", {"format": "documents", "provenance": True}],
     )
     assert leaks("out", ["/marker"]) == {}
+    assert json.loads(Path("out/tokenizer/tokenizer_config.json").read_text()) == {
+        "model_max_length": 9
+    }
     assert files_of(data) == ["root-1/0.jsonl", "root-2/0.jsonl"]
     assert data.manifest["job"]["sources"][0]["path"] == ["<folder>", "<folder>/0.jsonl"]
     assert data.manifest["benchmarks"]["a.jsonl"]["records"] == 2

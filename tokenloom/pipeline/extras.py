@@ -1,22 +1,46 @@
 """Writes copies of what made a dataset: its tokenizer, and the job's own code."""
 
+import json
 import os
 from pathlib import Path
+from typing import Any
 
 from tokenloom.dataset.work import CODE
 from tokenloom.pipeline.plan import Plan
 from tokenloom.steps.masks.chats import Chats
 from tokenloom.storage.checksums import SummedFolder
+from tokenloom.storage.roots import is_rooted
 from tokenloom.storage.working_directory import working_directory
+from tokenloom.tokenizers.find import CONFIGS
 from tokenloom.tokenizers.templates import configured_templates, template_file
 from tokenloom.usercode.code import Code
+
+_PATH_KEYS = ("_path", "_file", "_dir")
 
 
 def write_tokenizer(plan: Plan, output: SummedFolder) -> None:
     own = plan.tokenizer.files if plan.tokenizer else {}
     files = {f"tokenizer/{name}": data for name, data in own.items()} | _template_files(plan)
     for name, data in files.items():
-        output.write(name, data)
+        is_config = name.removeprefix("tokenizer/") in CONFIGS
+        output.write(name, _without_paths(data) if is_config else data)
+
+
+def _without_paths(config: bytes) -> bytes:
+    """transformers notes where it loaded a tokenizer or a model from, under keys that it never needs."""
+
+    def without(entries: dict[str, Any]) -> dict[str, Any]:
+        return {
+            key: value
+            for key, value in entries.items()
+            if not (key.endswith(_PATH_KEYS) and isinstance(value, str) and is_rooted(value))
+        }
+
+    try:
+        whole, public = json.loads(config), json.loads(config, object_hook=without)
+    except ValueError:
+        return config
+    return config if public == whole else json.dumps(public, indent=2).encode() + b"\n"
 
 
 def write_code(plan: Plan, work: SummedFolder) -> None:
