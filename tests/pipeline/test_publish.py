@@ -139,6 +139,20 @@ def test_a_custom_sources_units_lose_their_roots_too(private):
     assert [json.loads(name)["path"] for name in files_of(data)] == ["0.txt", "1.txt"]
 
 
+def test_a_custom_sources_units_do_not_publish_its_parameters(private, monkeypatch):
+    Path("own.py").write_text(
+        "import tokenloom\nclass Rows(tokenloom.Source):\n"
+        "    def __init__(self, dsn, key): self.dsn, self.key = dsn, key\n"
+        f"    def units(self): return [{{'dsn': self.dsn}}, [self.key, 1], 'a in {private}/x.db']\n"
+        "    def read(self, unit): yield str(len(unit))\n"
+    )
+    monkeypatch.setenv("KEY", "marker-key")
+    own = {"name": "own", "use": "own.py:Rows", "dsn": "password=marker", "key": "${oc.env:KEY}"}
+    assert len(files_of(run({"tokenizer": "bytes", "sources": [own]}))) == 3
+    assert leaks("out", ["marker"]) == {}
+    assert "in all 3" in cli("verify", "out", "--sources", "--run-code", "stored").stdout
+
+
 def test_every_sample_goes_through_the_masking_step_wherever_that_stands():
     line = "Write to ada@mill.org, or to the server\n93.184.216.34 at any time."
     cut_in_an_address = "x " * 1996 + "ada@mill.org"

@@ -131,3 +131,25 @@ def test_a_second_removal_still_knows_the_record_that_a_document_came_from():
     cli("remove", "out", "-o", "first", "--containing", "eno")
     cli("remove", "first", "-o", "second", "--containing", "owt")
     assert counts(build("in", "again", exclude="second/removed.txt")) == (3, 1, {"excluded": 2})
+
+
+def test_pruning_an_output_for_a_takedown_also_clears_the_store_that_its_job_names():
+    build("in", steps=STEPS, parts="store")
+    cli("remove", "out", "-o", "new", "--containing", "two")
+    assert list(Path("store").glob("*.part"))
+    cli("prune", "new", "--exclude", "new/removed.txt")
+    assert not list(Path("store").glob("*.part"))
+
+
+def test_a_users_folder_is_not_taken_for_one_because_it_has_a_work_json():
+    write_jsonl("mine/work.json", [{"files": {}}])
+    with pytest.raises(JobError, match="holds other files"):
+        build("in", work="mine")
+
+
+def test_a_damaged_record_is_replaced_and_the_users_files_in_the_folder_stay():
+    build("in", steps=STEPS)
+    Path("out.work/work.json").write_text("[]")
+    own = write_jsonl("out.work/data/0.jsonl", ["a secret", "three"])
+    assert len(build(own, steps=STEPS).dropped()) == 1
+    assert own.exists()

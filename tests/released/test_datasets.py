@@ -154,7 +154,9 @@ def test_its_job_moves_all_that_is_private_out_of_it_and_finds_its_cached_result
 
 def test_a_removal_from_a_stored_dataset_is_safe_to_publish():
     assert "train/00000.docs.parquet" in leaks(SECOND / "absolute", ["private"])
-    cli("remove", SECOND / "absolute", "-o", "new", "--containing", "warp")
+    shutil.copytree(SECOND / "cached/out", "new")
+    cli("remove", SECOND / "absolute", "-o", "new", "--containing", "warp", "--overwrite")
+    assert not Path("new/.parts").exists()
     assert leaks("new", ["private", '"host"']) == {}
     assert [document.file for document in tokenloom.open("new")["train"].documents] == [
         "records.jsonl"

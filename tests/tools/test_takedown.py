@@ -366,3 +366,20 @@ def test_pruning_an_output_without_a_store_still_clears_its_samples():
     assert holding("out.work", NAME)
     cli("prune", "out", "--exclude", take_down())
     assert holding("out.work", NAME) == []
+
+
+def test_a_page_stays_out_although_mirrors_of_it_are_left_in_the_dataset():
+    def posted(day):
+        return [f"Posted on {day}. {prose(seed)}" for seed in range(3)]
+
+    build(write_jsonl("in.jsonl", [*posted("Monday"), *posted("Tuesday"), *posted("Friday")]))
+    removed = take_down(where="record == 0")
+    assert kept([*posted("Tuesday"), *posted("Sunday")], exclude=removed) == [1, 2, 4, 5]
+
+
+def test_a_document_that_was_truncated_stays_out_as_a_longer_copy():
+    pages = [prose(seed) for seed in range(3)]
+    pack = {"kind": "pad", "seq_len": 100, "overflow": "truncate"}
+    build(write_jsonl("in.jsonl", pages), pack=pack)
+    removed = take_down(where="record == 1")
+    assert kept([f"{page} three more words" for page in pages], exclude=removed) == [0, 2]

@@ -85,8 +85,8 @@ def remove(
     if lacks_records(data):
         report.warn(
             f"{data.path} has no work folder, so removed.txt knows the documents only by their words. "
-            "A record can come back if other steps make much else of it. To prevent that, remove "
-            "them from a dataset that has its work folder."
+            "A record can come back if other steps make much else of it. To prevent that, run its "
+            "job again with --overwrite first, which makes one."
         )
     report.say(
         f"\n{data.path} still holds them, and so may its parts and caches: see prune --exclude.\n"

@@ -15,7 +15,7 @@ from tokenloom.storage.checksums import FileSum, is_inside
 from tokenloom.storage.commit import read_json
 from tokenloom.storage.location import Location
 from tokenloom.storage.roots import Roots
-from tokenloom.storage.work_folder import WORK_RECORD, work_folder_of
+from tokenloom.storage.work_folder import WORK_FORMAT, read_work_record, work_folder_of
 
 DROPPED = "dropped.jsonl"
 CUTS = "cuts.jsonl"
@@ -29,12 +29,17 @@ SAMPLES = (DROPPED, CUTS, SKIPPED, SCORES)
 class WorkRecord(TypedDict):
     """The content of `work.json`."""
 
+    format: str
     dataset: str
     """The `identity_of` the dataset that it belongs to."""
     job: dict[str, Any]
     """The job with its paths, parameters and variables filled in, but without credentials."""
     roots: dict[str, str]
     """The folders that were left out of the files' names, each with what stands in its place."""
+    withheld: dict[str, str]
+    """Likewise, the values that were left out of the names of a custom source's units."""
+    store: str | None
+    """The way from the work folder to the job's `parts`, if it has any."""
     revisions: dict[str, dict[str, str]]
     """For each source, the commit of each dataset on the Hub."""
     inputs: list[list[str]]
@@ -52,7 +57,7 @@ class Work:
 
     @property
     def roots(self) -> Roots:
-        return Roots(self.record["roots"])
+        return Roots(self.record["roots"], self.record["withheld"])
 
     @property
     def code(self) -> dict[str, FileSum]:
@@ -71,7 +76,7 @@ def find_work(folder: Location, manifest: Manifest) -> Work | None:
     if work is None:
         return None
     try:
-        record = msgspec.convert(read_json(work / WORK_RECORD, None), WorkRecord)
+        record = msgspec.convert(read_work_record(work), WorkRecord)
     except (msgspec.ValidationError, TokenloomError):  # Others may have no right to read it.
         return None
     is_its_own = (
@@ -128,9 +133,12 @@ def _work_inside(folder: Location, manifest: Manifest) -> Work:
     run = read_json(folder / RUN, {})
     files = manifest["files"]
     record = WorkRecord(
+        format=WORK_FORMAT,
         dataset=identity_of(manifest),
         job=manifest["job"],
         roots={},
+        withheld={},
+        store=None,
         revisions={name: source["revisions"] for name, source in manifest["sources"].items()},
         inputs=run.get("inputs", []),
         hosts=run.get("hosts", []),

@@ -44,6 +44,7 @@ from tokenloom.steps.step import Context
 from tokenloom.storage.checksums import SummedFolder
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import store
+from tokenloom.storage.work_folder import WORK_FORMAT, way_to
 
 _LIBRARIES = ("tokenloom", "tokenizers", "tiktoken", "gigatoken", "numpy", "pyarrow")
 
@@ -89,9 +90,12 @@ def build(plan: Plan, engines: Engines, output: Output, report: Reporter) -> Bui
     public_manifest = plan.published.manifest(manifest)
     run = executor.describe()
     work = WorkRecord(
+        format=WORK_FORMAT,
         dataset=identity_of(public_manifest),
         job=plan.description,
         roots=dict(plan.published.roots.prefixes),
+        withheld=dict(plan.published.roots.withheld),
+        store=way_to(plan.work, plan.store) if plan.job.parts else None,
         revisions={name: source["revisions"] for name, source in manifest["sources"].items()},
         inputs=input_names(plan),
         hosts=run.pop("hosts"),

@@ -25,11 +25,11 @@ def commit(plan: Plan, built: Built, output: Output, engines: Engines, report: R
     """
     manifest = built.manifest
     check_expectation(plan, manifest)
-    is_staged = not output.has_data
+    is_new = not output.has_data
     due = [each for each in plan.exports if not output.has_export(each.name, each.fingerprint)]
     prefixes = tuple(f"export/{export.name}/" for export in due)
     output.refuse_clash(prefixes)
-    data = Dataset(output.staged if is_staged else plan.output, manifest)
+    data = Dataset(output.staged if is_new else plan.output, manifest)
     for export in due:
         export.check_data(data)
 
@@ -39,46 +39,43 @@ def commit(plan: Plan, built: Built, output: Output, engines: Engines, report: R
     for export in due:
         exports.pop(export.name, None)
     seal = Seal(manifest, {RUN: built.run})
-    meanwhile = None if is_staged else deepcopy(seal)
+    meanwhile = None if is_new else deepcopy(seal)
     manifest["job"] = plan.published.job
-    staged = list(files) if is_staged else []
-    work, staged_work = _with_exports(plan, built, due, output, is_staged)
 
-    def add(folder: SummedFolder) -> None:
-        files.update(folder.sums)
-        staged.extend(folder.sums)
+    def stage(chosen: list[PlannedExport], data: Dataset) -> list[str]:
+        """Write these exports to the staging folder, and return the names of their files."""
+        names: list[str] = []
+        for export in chosen:
+            prefix = f"export/{export.name}/"
+            folder = SummedFolder(output.staged, prefix)
+            export.write(data, folder, engines, report)
+            report.say(f"export: {plural(len(folder.sums), 'file')} in {plan.output / prefix}")
+            files.update(folder.sums)
+            names += folder.sums
+            exports[export.name] = export.fingerprint
+        return names
 
-    def install() -> None:
-        """The work folder changes only while no manifest could be taken for its dataset's."""
-        nonlocal work
-        output.install(staged, files, meanwhile, engines)
-        staged.clear()
-        if work:
-            output.work.commit(work, staged_work)
-            work = None
-
+    staged = list(files) if is_new else []
     if not output.has_card:
         folder = SummedFolder(output.staged)
         folder.write(CARD, card(manifest))
-        add(folder)
-    for export in sorted(due, key=lambda export: export.code is not None):
-        if export.code and is_staged:
-            # A user's exporter may record `data.path`, so the shards go to their place first.
-            install()
-            data = Dataset(plan.output, manifest)
-            is_staged = False
-        prefix = f"export/{export.name}/"
-        folder = SummedFolder(output.staged, prefix)
-        export.write(data, folder, engines, report)
-        report.say(f"export: {plural(len(folder.sums), 'file')} in {plan.output / prefix}")
-        add(folder)
-        exports[export.name] = export.fingerprint
-    install()
+        files |= folder.sums
+        staged.append(CARD)
+    # A user's exporter may record `data.path`, so it waits until the shards are in their place.
+    waiting = [export for export in due if export.code and is_new]
+    staged += stage([export for export in due if export not in waiting], data)
+    work, staged_work = _with_exports(plan, built, due, output, is_new)
+
+    output.install(staged, files, meanwhile, engines)
+    if work:  # Only now, when no old manifest is there to be taken for its dataset's.
+        output.work.commit(work, staged_work)
+    if waiting:
+        output.install(stage(waiting, Dataset(plan.output, manifest)), files, None, engines)
     output.publish(seal)
 
 
 def _with_exports(
-    plan: Plan, built: Built, due: list[PlannedExport], output: Output, is_staged: bool
+    plan: Plan, built: Built, due: list[PlannedExport], output: Output, is_new: bool
 ) -> tuple[WorkRecord | None, list[str]]:
     """Stage the code of the user's exporters. Returns the work's record, and all its staged files."""
     work = built.work
@@ -86,7 +83,7 @@ def _with_exports(
         return None, []
     prefixes = tuple(f"export/{export.name}/" for export in due)
     files = {n: sums for n, sums in work["files"].items() if not n.startswith(prefixes)}
-    staged = list(files) if is_staged else []
+    staged = list(files) if is_new else []
     for export, prefix in zip(due, prefixes, strict=True):
         folder = SummedFolder(output.work.staged, prefix)
         for name, source in code_files([export.code]).items():

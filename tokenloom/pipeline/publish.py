@@ -9,8 +9,10 @@ What is held back depends on where a value stands in the job, and never on how i
 """
 
 import hashlib
+import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -48,7 +50,8 @@ class Published:
     ) -> None:
         self._description = description
         self._templates = templates
-        self.roots = self._roots(description["sources"], files)
+        roots = self._roots(description["sources"], files)
+        self.roots = replace(roots, withheld=self._withheld(map(roots.hide, files)))
         """The folders that the names of the sources' files leave out."""
         self.benchmark_roots = self._roots(description.get("decontaminate", []), benchmark_files)
 
@@ -59,6 +62,7 @@ class Published:
             key: value if key in _EVIDENT else self._value(value)
             for key, value in description.items()
         }
+        public["seed"] = self._templates.get(str(public["seed"]), public["seed"])
         lists = {
             "sources": self._source,
             "steps": self._step,
@@ -113,6 +117,24 @@ class Published:
                 elif path in self._templates or is_rooted(str(Location.of(path))):
                     folders.append(split_root(path)[0])
         return Roots.of(filter(None, folders), names)
+
+    def _withheld(self, names: Iterable[str]) -> dict[str, str]:
+        """The parameters that custom sources have put in their units' names, longest first."""
+        parameters = _strings([source.get("parameters") for source in self._description["sources"]])
+        values = [value for value in parameters if self._may_be_secret(value)]
+        text = "\0".join(names) if values else ""
+        withheld = {}
+        for value in sorted(values, key=len, reverse=True):
+            for spelling in (value, json.dumps(value)[1:-1]):
+                if spelling in text:
+                    withheld[spelling] = self._parameter("", value)
+        return withheld
+
+    def _may_be_secret(self, value: str) -> bool:
+        """A word such as `train`, or the name of a file, is in a unit's name to say which it is."""
+        if value in self._templates:
+            return len(value) > 3
+        return len(value) > 5 and not re.fullmatch(r"[\w-]+\.\w{1,7}", value)
 
     def _source(self, source: dict[str, Any]) -> dict[str, Any]:
         public = {

@@ -4,24 +4,26 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from tokenloom.dataset.manifest import OLD_STORE
-from tokenloom.dataset.work import SAMPLES, WorkRecord
+from tokenloom.dataset.work import CODE, SAMPLES, WorkRecord
 from tokenloom.errors import TokenloomError
-from tokenloom.storage.commit import OwnedFolder, Seal, read_json
+from tokenloom.storage.commit import OwnedFolder, Seal
 from tokenloom.storage.location import TEMPORARY, Location
 from tokenloom.storage.lock import Confirm
 from tokenloom.storage.staging import STAGING, Staging, clear
 from tokenloom.storage.work_folder import (
     MARKER,
     WORK_RECORD,
+    follow,
     marked,
     point_to,
+    read_work_record,
     work_folder_of,
 )
 
 PARTS = "parts"
 """The store, unless the job names one."""
 SCRATCH = "scratch"
-DATA = "data"
+DATA = ".data"
 """Where a run keeps the `data` of its sources while it lasts."""
 
 
@@ -49,8 +51,7 @@ class WorkFolder:
 
     def commit(self, record: WorkRecord, staged: list[str]) -> None:
         """Replace the record and its files. Those that are not `staged` must be there already."""
-        listed = read_json(self.folder / WORK_RECORD, {}).get("files", ())
-        owned = OwnedFolder(self._staging, WORK_RECORD, [*listed, *SAMPLES])
+        owned = OwnedFolder(self._staging, WORK_RECORD, [*SAMPLES, CODE, "export/"])
         owned.install(staged, record["files"])
         owned.seal(Seal(record))
         owned.finish()
@@ -80,9 +81,15 @@ def work_at(path: Location) -> Location | None:
     return next((place for place in places if place and (place / MARKER).exists()), None)
 
 
+def named_store(work: Location) -> Location | None:
+    """The store that the job of a work folder names with `parts`, if it does."""
+    way = (read_work_record(work) or {}).get("store")
+    return follow(work, way) if isinstance(way, str) else None
+
+
 def forget_samples(work: Location) -> int:
     """Remove a work folder's samples of the input, and return how many files they were in."""
-    record = read_json(work / WORK_RECORD, {"files": {}})
+    record = read_work_record(work) or {"files": {}}
     samples = record["files"].keys() & set(SAMPLES)
     if samples:
         owned = OwnedFolder(Staging(work), WORK_RECORD, record["files"])

@@ -155,7 +155,7 @@ class OwnedFolder:
             del self.present[name]
 
     def _is_ours(self, name: str) -> bool:
-        """A journal may also name a whole folder, with a final slash."""
+        """A name with a final slash stands for a whole folder."""
         parts = name.split("/")
         return name in self._ours or any("/".join(parts[:n]) + "/" in self._ours for n in (1, 2))
 

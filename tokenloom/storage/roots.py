@@ -4,15 +4,15 @@ import os
 import posixpath
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from tokenloom.storage.location import Location
 
 _HUB = "hf://"
 _WILDCARD = re.compile(r"[*?\[]")
-_QUOTED_PATH = re.compile(r'(?<=")(?:/|\w+://)[^"]*')
-"""A path or a URL in the JSON that names a custom source's unit."""
+_INNER_PATH = re.compile(r'(?<=")(?:/|\w+://)[^"]*|(?<=[\s=])(?:/[^\s"/]+/|\w+://)[^\s"]*')
+"""A path or a URL within the name of a custom source's unit, which may be JSON."""
 
 
 def is_rooted(name: str) -> bool:
@@ -39,6 +39,8 @@ class Roots:
 
     prefixes: Mapping[str, str]
     """What stands in the place of each: nothing if it is the only one, or else `root-1/` and so on."""
+    withheld: Mapping[str, str] = field(default_factory=dict)
+    """Other private values that the names have, each with what stands in its place."""
 
     @classmethod
     def of(cls, folders: Iterable[str], names: list[str]) -> Self:
@@ -60,11 +62,11 @@ class Roots:
 
     def hide(self, name: str) -> str:
         """A file's name, or a custom unit's, as it may be published."""
-        if not self.prefixes:
-            return name
-        if name.startswith(("{", "[")):
-            name = _QUOTED_PATH.sub(lambda path: self._below_root(path[0]), name)
-        return self._below_root(name)
+        if self.prefixes:
+            name = _INNER_PATH.sub(lambda path: self._below_root(path[0]), self._below_root(name))
+        for value, replacement in self.withheld.items():
+            name = name.replace(value, replacement)
+        return name
 
     def _below_root(self, path: str) -> str:
         root = self._root_of(path)
@@ -82,4 +84,4 @@ class Roots:
 
 
 def _paths_in(name: str) -> list[str]:
-    return [name, *(_QUOTED_PATH.findall(name) if name.startswith(("{", "[")) else ())]
+    return [name] if is_rooted(name) else [name, *_INNER_PATH.findall(name)]

@@ -10,6 +10,7 @@ import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from typing import Any
 
 from tokenloom.errors import JobError, TokenloomError
 from tokenloom.storage.commit import read_json
@@ -20,6 +21,7 @@ from tokenloom.terminal import some
 
 SUFFIX = ".work"
 WORK_RECORD = "work.json"
+WORK_FORMAT = "tokenloom-work"
 MARKER = ".tokenloom-work"
 """The file that makes a folder a work folder. It holds the way to the output."""
 
@@ -36,9 +38,17 @@ def work_folder_of(output: Location) -> Location | None:
         return Location.of(given, output.options)
     with suppress(TokenloomError):  # The user may have no access to what is beside it.
         pointer = _pointer(output)
-        if pointer and (way := read_json(pointer, None)):
-            return _follow(output, way)
+        way = read_json(pointer, None) if pointer else None
+        if isinstance(way, str):
+            return follow(output, way)
     return default_work_folder(output)
+
+
+def read_work_record(work: Location) -> dict[str, Any] | None:
+    """The folder's `work.json`, if tokenloom wrote it."""
+    record = read_json(work / WORK_RECORD, None)
+    is_ours = isinstance(record, dict) and record.get("format") == WORK_FORMAT
+    return record if is_ours and isinstance(record.get("files"), dict) else None
 
 
 def point_to(work: Location, output: Location) -> None:
@@ -49,7 +59,7 @@ def point_to(work: Location, output: Location) -> None:
             if (parent / _pointer_name(name)).exists():
                 parent.remove([_pointer_name(name)])
         elif parent:
-            (parent / _pointer_name(name)).write(_way(output, work))
+            (parent / _pointer_name(name)).write(json.dumps(way_to(output, work)).encode())
 
 
 def contains(folder: Location, place: Location) -> bool:
@@ -61,7 +71,7 @@ def contains(folder: Location, place: Location) -> bool:
 def marked(work: Location, output: Location) -> Iterator[None]:
     """Make `work` the work folder of `output`. If the block leaves nothing there, it goes again."""
     owner = read_json(work / MARKER, None)
-    if owner is None and not (work / WORK_RECORD).exists():
+    if owner is None and read_work_record(work) is None:
         files = sorted(
             name for name in work.files() if name != MARKER and not TEMPORARY.search(name)
         )
@@ -70,13 +80,13 @@ def marked(work: Location, output: Location) -> Iterator[None]:
                 f"{work} is to be the work folder, but it holds other files ({some(files)}). "
                 "Move them, or name an empty folder in the job's `work`."
             )
-    elif owner and work != default_work_folder(output):
-        other = _follow(work, owner)
+    elif isinstance(owner, str) and work != default_work_folder(output):
+        other = follow(work, owner)
         is_in_use = any((other / name).exists() for name in ("manifest.json", LOCK))
         if is_in_use and _real(other) != _real(output):
             raise JobError(f"work: {work} is the work folder of {other}. Give each output its own.")
     try:
-        (work / MARKER).write(_way(work, output))
+        (work / MARKER).write(json.dumps(way_to(work, output)).encode())
     except TokenloomError as error:
         raise TokenloomError(f"{error} Name another work folder with --set work=PATH.") from None
     try:
@@ -105,14 +115,13 @@ def _parent_and_name(output: Location) -> tuple[Location | None, str]:
     return replace(output, url=parent), name
 
 
-def _way(start: Location, end: Location) -> bytes:
-    """How to get from one folder to the other, as JSON. On a disk, it holds if both are moved."""
+def way_to(start: Location, end: Location) -> str:
+    """How to get from one folder to the other. On a disk, it holds if both are moved."""
     is_local = start.is_local and end.is_local
-    way = os.path.relpath(_real(end), _real(start)) if is_local else redact(end.url)
-    return json.dumps(way).encode() + b"\n"
+    return os.path.relpath(_real(end), _real(start)) if is_local else redact(end.url)
 
 
-def _follow(start: Location, way: str) -> Location:
+def follow(start: Location, way: str) -> Location:
     is_relative = "://" not in way and not way.startswith("/")
     path = posixpath.normpath(f"{_real(start)}/{way}") if is_relative else way
     return Location.of(path, start.options)

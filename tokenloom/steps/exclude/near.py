@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokenloom.arrays import Array, Ints, expand
-from tokenloom.kernels.insertions import Known, known_texts, openings, originals
+from tokenloom.kernels.insertions import Known, known_texts, openings, originals, text_hashes
 from tokenloom.steps.exclude.hashes import Matches, Owners, joined
 from tokenloom.steps.exclude.removed import Removed, Signature
 from tokenloom.steps.exclude.words import BANDS, EXCERPT, Words, bands_of
@@ -29,6 +29,9 @@ class NearCopies:
         self._wholes = _Signatures([entry.whole for entry in entries])
         self._rests = _Signatures([entry.rest for entry in entries])
         self._openings = _known([entry.opening for entry in entries])
+        cut = [n for n, entry in enumerate(entries) if entry.opening and not entry.rest]
+        hashes = np.array([entries[n].opening.hash for n in cut], np.uint64)
+        self._truncated = Owners(hashes, np.array(cut, np.int64))
         self._excerpts = _Hashes([entry.excerpts for entry in entries], _SHARE_OF_EXCERPTS)
 
     def find(self, texts: pa.LargeStringArray) -> Matches:
@@ -37,6 +40,10 @@ class NearCopies:
         rows = words.firsts.searchsorted(starts, "right") - 1
         among, entries = self._rests.find(words.between(starts, words.firsts[rows + 1]))
         found = [self._wholes.find(words), (rows[among], entries)]
+        if len(self._truncated.keys):
+            heads = words.between(words.firsts[rows], starts)
+            among, entries = self._truncated.find(text_hashes(heads.hashes, heads.firsts))
+            found.append((rows[among], entries))
         if self._excerpts:
             found.append(self._excerpts.find(*words.shingles(EXCERPT)))
         return joined(found)

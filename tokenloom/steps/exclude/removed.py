@@ -18,7 +18,7 @@ _SIGNATURE = re.compile(r"([1-9][0-9]{0,7}):([0-9a-f]{16})(?::([A-Za-z0-9+/]+={0
 _LINE = re.compile(
     r"(?P<content>[0-9a-fA-F]{32})"
     r"(?:\s+records=(?P<records>[0-9a-f]{16}(?:,[0-9a-f]{16})*))?"
-    r"(?:\s+words=(?P<whole>\S+)(?:\s+opening=(?P<opening>\S+)\s+rest=(?P<rest>\S+))?"
+    r"(?:\s+words=(?P<whole>\S+)(?:\s+opening=(?P<opening>\S+)(?:\s+rest=(?P<rest>\S+))?)?"
     r"(?:\s+excerpts=(?P<excerpts>(?:[0-9a-f]{8})+))?)?"
 )
 
@@ -61,7 +61,10 @@ class Removed:
     whole: Signature
     opening: Signature
     rest: Signature
-    """If it opens as other documents do, with a system prompt for example, the two parts of it."""
+    """If it opens as other documents do, with a system prompt for example, the two parts of it.
+
+    If it was truncated, it has only an opening: any text that begins so is a copy.
+    """
     excerpts: bytes
     """Hashes of 4 bytes, of runs of its words that lie far apart."""
 
@@ -83,7 +86,9 @@ class Removed:
         if self.whole:
             fields.append(f"words={self.whole}")
         if self.opening:
-            fields.append(f"opening={self.opening} rest={self.rest}")
+            fields.append(f"opening={self.opening}")
+        if self.rest:
+            fields.append(f"rest={self.rest}")
         if self.excerpts:
             fields.append(f"excerpts={self.excerpts.hex()}")
         return " ".join(fields)

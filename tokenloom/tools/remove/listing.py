@@ -11,12 +11,11 @@ from tokenloom.kernels.insertions import text_hashes
 from tokenloom.steps.exclude.hashes import as_keys
 from tokenloom.steps.exclude.removed import Removed, Signature, read_removed, removed_file
 from tokenloom.steps.exclude.words import EXCERPT, SHINGLE, Words, bands_of, lowest_of
-from tokenloom.tools.entries import read_entries
+from tokenloom.tools.remove.boilerplate import Boilerplate
 from tokenloom.tools.remove.choose import Chosen, contents
 from tokenloom.tools.remove.plain import PlainTexts
 from tokenloom.tools.remove.records import records_of
 from tokenloom.tools.search.scan import Reading
-from tokenloom.tools.search.texts import shards_of
 
 _FEWEST_WORDS = 4
 """A shorter document is known only exactly, since a word more or less makes it another."""
@@ -31,7 +30,7 @@ _SHORTEST_OPENING, _SHORTEST_REST = 16, 12
 _FEWEST_EXCERPTS, _MOST_EXCERPTS = 4, 16
 _EXCERPT_SPACING = 2 * EXCERPT
 """So that a reader who guesses one excerpt has no start on the next."""
-_SAMPLED_TOKENS, _SAMPLED_SHARDS = 2**23, 32
+_FEWEST_OWN_IF_TRUNCATED = 10
 _BATCH = 1024
 
 
@@ -39,14 +38,40 @@ def removed_list(data: Dataset, chosen: Chosen) -> bytes:
     """The documents that earlier removals took out of `data`, and the chosen ones."""
     entries = read_removed(data._folder / REMOVED) if REMOVED in data.manifest["files"] else []
     reading = Reading(data)
-    common, records = _common_shingles(reading, chosen), records_of(data, chosen)
+    boilerplate = Boilerplate(reading, chosen)
+    records = records_of(data, chosen)
+    truncated = _truncated(data, chosen)
     for hashes, texts in _chosen_texts(reading, chosen):
         words = Words.of(to_strings([text.encode() for text in texts]))
+        common = boilerplate.common(words)
         fields = _signatures(words, common), _in_two(words, common), _excerpts(words, common)
-        for content, whole, parts, excerpts in zip(hashes, *fields, strict=True):
+        starts = _starts(words, common)
+        for content, whole, parts, excerpts, start in zip(hashes, *fields, starts, strict=True):
+            opening, rest = (start, Signature()) if start and content in truncated else parts
             keys = tuple(sorted(records[content]))
-            entries.append(Removed(content, keys, whole, *parts, excerpts))
+            entries.append(Removed(content, keys, whole, opening, rest, excerpts))
     return removed_file(entries)
+
+
+def _truncated(data: Dataset, chosen: Chosen) -> set[bytes]:
+    """The content hashes of the chosen documents that fill a row, in a stream that was truncated."""
+    found: set[bytes] = set()
+    for (stream, _), entries in chosen.entries.items():
+        if data.manifest["streams"][stream]["truncated"]:
+            is_full = to_numpy(entries["length"]) == data.manifest["seq_len"]
+            found.update(as_keys(contents(entries)[is_full]).view("V16").tolist())
+    return found
+
+
+def _starts(words: Words, common: Array) -> Iterator[Signature]:
+    """For each text that has enough of its own, the hash of all but its last word, which may be cut."""
+    shingles, offsets = words.shingles()
+    own = np.diff(offsets_of(_are_own(shingles, common))[offsets])
+    starts = words.firsts[:-1]
+    heads = words.between(starts, np.maximum(words.firsts[1:] - 1, starts))
+    hashes = text_hashes(heads.hashes, heads.firsts).tolist()
+    for count, length, value in zip(own, np.diff(heads.firsts).tolist(), hashes, strict=True):
+        yield Signature(length, value) if count >= _FEWEST_OWN_IF_TRUNCATED else Signature()
 
 
 def _excerpts(words: Words, common: Array) -> Iterator[bytes]:
@@ -105,33 +130,6 @@ def _chosen_texts(reading: Reading, chosen: Chosen) -> Iterator[tuple[list[bytes
             batch = hashes[start : start + _BATCH]
             decoded = (reading.vocabulary.bytes_of(stored.place(new[h]).ids) for h in batch)
             yield batch, list(map(plain, decoded, batch))
-
-
-def _common_shingles(reading: Reading, chosen: Chosen) -> Array:
-    """The shingles that two or more different documents have, among a sample of those that stay."""
-    shards = shards_of(reading.data)
-    shards = shards[:: max(len(shards) // _SAMPLED_SHARDS, 1)]
-    pairs = [np.empty(0, np.uint64)]
-    for shard in shards:
-        stored, left = reading.texts(shard), _SAMPLED_TOKENS // len(shards)
-        if not len(stored.entries):
-            continue
-        tables = read_entries(reading.data, *shard)
-        hashes = np.concatenate([contents(table) for table, _ in tables])[stored.entries]
-        for first, ids, starts, stops in stored:
-            own = hashes[first : first + len(starts)]
-            stays = ~chosen.hashes.has(own)
-            texts = reading.vocabulary.decoded(ids, starts[stays], stops[stays])
-            shingles, offsets = Words.of(texts).shingles()
-            holders = np.repeat(own[stays, 0] >> np.uint64(32), np.diff(offsets))
-            pairs.append(shingles.astype(np.uint64) << np.uint64(32) | holders)
-            left -= len(ids)
-            if left <= 0:
-                break
-    keys = np.sort(np.concatenate(pairs))
-    shingles = (keys >> np.uint64(32)).astype(np.uint32)
-    is_shared = (shingles[1:] == shingles[:-1]) & (keys[1:] != keys[:-1])
-    return np.unique(shingles[1:][is_shared])
 
 
 def _own_bands(words: Words, common: Array) -> Iterator[bytes]:

@@ -40,7 +40,10 @@ def upgrade(manifest: Manifest, work: Work, staged: Location) -> tuple[Manifest,
 
     manifest = published.manifest(manifest)
     manifest["work"] = {"code": code_hash(work.record["files"])}
-    return manifest, replace(work, record={**work.record, "roots": dict(published.roots.prefixes)})
+    record = work.record.copy()
+    record["roots"] = dict(published.roots.prefixes)
+    record["withheld"] = dict(published.roots.withheld)
+    return manifest, replace(work, record=record)
 
 
 def _file_names(table: Location, size: int) -> set[str]:

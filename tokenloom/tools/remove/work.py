@@ -6,9 +6,10 @@ from dataclasses import replace
 from tokenloom.dataset.manifest import Manifest
 from tokenloom.dataset.reader import Dataset
 from tokenloom.dataset.work import CODE, SKIPPED, Work, WorkRecord, identity_of
+from tokenloom.pipeline.work import WorkFolder, named_store
 from tokenloom.storage.checksums import SummedFolder
 from tokenloom.storage.location import Location
-from tokenloom.storage.work_folder import default_work_folder
+from tokenloom.storage.work_folder import default_work_folder, way_to
 
 
 def work_folder_for(data: Dataset, output: Location) -> Location | None:
@@ -19,9 +20,9 @@ def work_folder_for(data: Dataset, output: Location) -> Location | None:
     return replace(old, url=f"{old.url}-{output.url.rpartition('/')[2]}")
 
 
-def stage_work(old: Work, manifest: Manifest, staged: Location) -> WorkRecord:
+def stage_work(old: Work, manifest: Manifest, new: WorkFolder) -> WorkRecord:
     """No sample of text is carried over: it may be a copy of a removed document, or its raw page."""
-    folder = SummedFolder(staged)
+    folder = SummedFolder(new.staged)
     for name in old.code:
         folder.write(f"{CODE}{name}", (old.folder / f"{CODE}{name}").read())
     if SKIPPED in old.record["files"]:
@@ -29,4 +30,6 @@ def stage_work(old: Work, manifest: Manifest, staged: Location) -> WorkRecord:
             for line in old.lines(SKIPPED):
                 line |= {"file": old.roots.hide(line["file"]), "excerpt": ""}
                 file.write(json.dumps(line).encode() + b"\n")
-    return {**old.record, "dataset": identity_of(manifest), "files": folder.sums}
+    store = named_store(old.folder)
+    way = way_to(new.folder, store) if store else None
+    return {**old.record, "store": way, "dataset": identity_of(manifest), "files": folder.sums}

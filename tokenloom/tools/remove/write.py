@@ -85,11 +85,13 @@ def write(
         folder.write(format.CARD, card(manifest))
         manifest["files"][format.CARD] = folder.sums[format.CARD]
 
-        if work and place:
+        if place:
             new_work = WorkFolder(place, output, staging.confirm)
             with new_work.in_use():
-                record = stage_work(work, manifest, new_work.staged)
-                new_work.commit(record, list(record["files"]))
+                new_work.take_over_store()
+                if work:
+                    record = stage_work(work, manifest, new_work)
+                    new_work.commit(record, list(record["files"]))
         owned.commit(Seal(manifest, {format.RUN: run}))
     new = open_dataset(output.url, storage_options=output.options)
     for export, files in exports:
