@@ -1,14 +1,16 @@
-"""A few documents go through a user's step twice, and one whose results vary is named."""
+"""A few documents go through a user's step twice, and one whose results vary stops the job."""
 
 import itertools
+import random
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from step_support import run
-from support import build, stored
+from support import build, stored, texts, write_jsonl
 
 import tokenloom
-from tokenloom import Document
+from tokenloom import Document, TokenloomError
 
 WARNING = "gave different results for the same input"
 
@@ -35,7 +37,7 @@ def varying_steps():
 
     return [
         ("once", {"filter": once}),
-        ("lambda", {"map": lambda text: f"{next(numbers)}", "cache": True}),
+        ("lambda", {"map": lambda text: f"{next(numbers)}"}),
         ("lambda", {"map": lambda text: Document(columns={"x": next(numbers)})}),
         ("lambda", {"map": lambda text: [f"{len(text)}"] * len(text), "batch": True}),
         ("Pick", {"use": Pick}),
@@ -43,11 +45,32 @@ def varying_steps():
 
 
 @pytest.mark.parametrize("number", range(5))
-def test_a_step_that_varies_is_named_once(corpus, capsys, number):
-    name, step = varying_steps()[number]
-    build("in", steps=[step], tuning={"unit_bytes": 6000})
+def test_an_uncached_step_that_varies_stops_the_job_each_time_it_is_run(corpus, number):
+    for _ in range(2):
+        name, step = varying_steps()[number]
+        with pytest.raises(TokenloomError, match=f"the step {name} {WARNING}"):
+            build("in", steps=[step], parts="store")
+    assert not Path("out/manifest.json").exists()
+
+
+def test_take_first_does_not_get_past_a_step_that_varies(corpus):
+    keys = {"take": "first", "quota": "250 documents", "steps": [varying_steps()[1][1]]}
+    with pytest.raises(TokenloomError, match="cache: true"):
+        build("in", source=keys, tuning={"unit_bytes": 6000})
+
+
+def test_a_step_that_seldom_varies_is_caught_in_a_larger_job():
+    draw = random.Random(0)
+    with pytest.raises(TokenloomError, match=WARNING):
+        run(map(str, range(20_000)), {"filter": lambda text: draw.random() < 0.98})
+
+
+def test_a_cached_step_may_vary_and_is_named_once(capsys):
+    numbers, file = itertools.count(), write_jsonl("in.jsonl", texts())
+    step = {"map": lambda text: f"{next(numbers)}", "cache": True}
+    build(file, steps=[step], tuning={"unit_bytes": 6000})
     [warning] = warnings(capsys)
-    assert warning.startswith(f"Warning: the step {name}")
+    assert warning.startswith("Warning: the step lambda")
 
 
 def test_a_steady_step_is_called_again_for_eight_documents_and_is_not_named(capsys):

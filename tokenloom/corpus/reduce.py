@@ -18,11 +18,11 @@ from tokenloom.arrays import expand, from_strings, one_chunk, runs_of, table_of,
 from tokenloom.corpus.catalog import StoredChunk
 from tokenloom.corpus.sort import SortedRun, group_bounds, order_column, sort
 from tokenloom.corpus.tables import Corpus, column, table_loader
-from tokenloom.corpus.verdicts import TIES
+from tokenloom.corpus.ties import tie_breakers
 from tokenloom.executors.repartition import Producer, batches, read_all
 from tokenloom.hashing import hash_each
 from tokenloom.parts.values import decode, encode
-from tokenloom.steps.blame import blaming, started, varies
+from tokenloom.steps.blame import StepError, blaming, started, varies
 from tokenloom.steps.isolated import CRASHES, CrashedError, Isolated, TimedOutError, Work
 from tokenloom.steps.load import Definition
 from tokenloom.steps.results import WrongResultError
@@ -62,7 +62,7 @@ def reduce_by_key(
             tasks.append(partial(_reduce, definition, run, _begins_with(begun, run), rest, to))
     done = list(corpus.run("reducing", tasks))
     if any(is_varying for _, is_varying in done):
-        repartition.report.warn(varies(f"{definition.name}, in reduce,"))
+        raise StepError(f"In reduce, {varies(definition.name)}")
     return [segment.read for stored, _ in done for segment in stored]
 
 

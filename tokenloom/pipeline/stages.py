@@ -22,7 +22,6 @@ from tokenloom.pipeline.reuse import Reuse
 from tokenloom.pipeline.skipped import Ceiling
 from tokenloom.pipeline.worker import Outcome, StageWorker, Task
 from tokenloom.progress import Stopwatch
-from tokenloom.steps.blame import varies
 from tokenloom.steps.step import Context
 from tokenloom.storage.segments import Segment
 
@@ -174,7 +173,11 @@ class StageRunner:
                 self.reuse.count_cache(outcome.cache)
                 for name in sorted(outcome.varying - self._warned):
                     self._warned.add(name)
-                    self.repartition.report.warn(varies(name))
+                    self.repartition.report.warn(
+                        f"the step {name} gave different results for the same input, so the digest "
+                        "can be made again only with its cache. Keep that, or take randomness from "
+                        "the argument rng or draw."
+                    )
                 run.add(unit, outcome)
             for run in runs:
                 for unit, outcome in run.end_wave():

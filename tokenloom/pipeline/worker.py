@@ -74,7 +74,7 @@ class Outcome:
     cache: Mapping[str, CacheCounts] = field(default_factory=dict)
     """How each cached step fared, by the folder of its cache."""
     varying: frozenset[str] = frozenset()
-    """The names of the steps that have given this worker two results for one document."""
+    """The names of the cached steps that have given this worker two results for one document."""
 
 
 @dataclass
