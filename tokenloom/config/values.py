@@ -1,7 +1,7 @@
 """The base of all config models, their shared field types, and shorthand expansion."""
 
 import os
-import re
+import unicodedata
 from collections.abc import Callable, Container
 from functools import partial
 from typing import Annotated, Any
@@ -16,26 +16,38 @@ from pydantic import (
     StrictInt,
 )
 
-_NAME = re.compile(r"[^\W_][\w+-]*")
-_RESERVED_FOLDERS = ("tokenizer", "code", "export", "duplicates")
+_RESERVED = ("tokenizer", "code", "export", "duplicates", "sha256sums")
 
 
 def check_name(name: str) -> str:
     """Return `name`, or raise `ValueError` if it is not safe as a folder name."""
-    if not _NAME.fullmatch(name.replace(".", "_")) or len(name.encode()) > 200:
+    if not isinstance(name, str):
+        raise ValueError(f"{name!r} is not a string")
+    is_spelt_right = name[:1].isalnum() and all(map(_is_allowed, name))
+    if not is_spelt_right or len(name.encode()) > 200:
         raise ValueError(
             f"{name!r} cannot be a name: start with a letter or digit, then also use . _ + -"
         )
     return name
 
 
+def _is_allowed(character: str) -> bool:
+    is_mark = unicodedata.category(character).startswith("M")
+    return character.isalnum() or is_mark or character in "._+-"
+
+
+def folded(name: str) -> str:
+    """A form in which names are equal if any common disk takes them for one."""
+    return unicodedata.normalize("NFD", unicodedata.normalize("NFD", name).casefold())
+
+
 def check_split(name: str) -> str:
     """Like `check_name`, but also rejects names that the output folder already uses."""
-    if name.lower() in _RESERVED_FOLDERS or "." in name:
+    if folded(check_name(name)) in _RESERVED or "." in name:
         raise ValueError(
             f"{name!r} cannot name a split: it could clash with the output's own files"
         )
-    return check_name(name)
+    return name
 
 
 def _fspath(value: Any) -> Any:

@@ -16,7 +16,6 @@ from tokenloom.executors.repartition import batches
 from tokenloom.parts.part import Label, Summary
 from tokenloom.readers.units import Unit
 from tokenloom.steps.prompts import PROMPT
-from tokenloom.steps.streams import MOST_STREAMS, too_many_streams
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import Segment
 
@@ -83,6 +82,8 @@ class Catalog:
     """For each row of `routes`, whether the job's `splits` choose among its streams."""
     has_prompts: bool
     """Whether any document is a chat, a completion or a pair with a prompt."""
+    has_record_hashes: bool
+    """Whether any part has the columns that tell apart records of one text."""
     taken: Counter[int]
     """How much each source has read towards a `take: first` quota."""
 
@@ -116,11 +117,8 @@ def make_catalog(job: Job, parts: Sequence[StoredPart]) -> Catalog:
     used: list[dict[Label, None]] = [{} for _ in job.sources]
     for part in parts:
         used[part.source] |= dict.fromkeys(part.summary.labels)
-    for config, labels in zip(job.sources, used, strict=True):
-        if config.names_streams and len({stream for _, stream in labels}) > MOST_STREAMS:
-            raise too_many_streams(config.name)
     names = {
-        (number, label): _streams(job, source, label)
+        (number, label): streams_of(job, source, label)
         for number, source in enumerate(job.sources)
         for label in used[number] or [(None, None)]
     }
@@ -155,7 +153,10 @@ def make_catalog(job: Job, parts: Sequence[StoredPart]) -> Catalog:
     draws = np.array([source.take == "sample" for source in job.sources])[sources]
     is_drawn = draws & (routes[:, 0] != routes[:, -1])
     has_prompts = any(PROMPT in part.summary.filled for part in parts)
-    return Catalog(chunks, groups, streams, routes, sources, is_drawn, has_prompts, taken)
+    has_hashes = any(part.summary.has_record_hashes for part in parts)
+    return Catalog(
+        chunks, groups, streams, routes, sources, is_drawn, has_prompts, has_hashes, taken
+    )
 
 
 def splits_of(job: Job, source: SourceConfig) -> list[str]:
@@ -167,7 +168,7 @@ def splits_of(job: Job, source: SourceConfig) -> list[str]:
     return [*sorted(drawn, key=lambda name: (name != "valid", name)), "train"]
 
 
-def _streams(job: Job, source: SourceConfig, label: Label) -> list[str]:
+def streams_of(job: Job, source: SourceConfig, label: Label) -> list[str]:
     """A step has the first word, then the source, then the job. A reference is in no stream."""
 
     def within(split: str) -> str:

@@ -7,6 +7,8 @@ import pyarrow as pa
 from tokenloom.arrays import with_columns
 from tokenloom.corpus.groups import RANK, group_firsts, map_sorted
 from tokenloom.corpus.tables import CONTENT, ORIGIN, Corpus, TableStep, column, content_key
+from tokenloom.corpus.ties import READ_HASH
+from tokenloom.parts.part import RECORD_HASHES
 
 _SAME = (*CONTENT, "stream", "reason")
 
@@ -14,14 +16,21 @@ _SAME = (*CONTENT, "stream", "reason")
 class NumberCopies(TableStep):
     """Adds the column `copy`, which counts from 0 among a stream's kept documents of one text.
 
-    Copies that only their ordinal tells apart have the same arrays. So the order of the input
-    decides no byte of them, only which record each is traced to.
+    The order is that of `TIES`, except that the arrays count before the columns.
     """
 
     columns = MappingProxyType({})
 
     def __call__(self, corpus: Corpus) -> Corpus:
-        order = (*_SAME, "source_rank", *ORIGIN, "arrays_hash", "read_hash", "ordinal")
+        order = (
+            *_SAME,
+            "source_rank",
+            *ORIGIN,
+            "arrays_hash",
+            READ_HASH,
+            *RECORD_HASHES,
+            "ordinal",
+        )
         return map_sorted(corpus, "content", content_key, order, _numbered)
 
 

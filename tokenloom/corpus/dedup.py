@@ -23,14 +23,14 @@ from tokenloom.corpus.splits import stream_drawer
 from tokenloom.corpus.tables import (
     CONTENT,
     DETAILS,
-    LATE_TIES,
     Corpus,
     TableStep,
     column,
     content_key,
     dropping,
 )
-from tokenloom.corpus.verdicts import TIES, Barrier, as_verdicts
+from tokenloom.corpus.ties import TIE_COLUMNS, TIES
+from tokenloom.corpus.verdicts import Barrier, as_verdicts
 from tokenloom.errors import JobError
 from tokenloom.executors.repartition import Producer
 from tokenloom.steps.documents import Documents
@@ -55,7 +55,7 @@ class Dedup(TableStep):
 
     @property
     def columns(self) -> dict[str, Any]:
-        return DETAILS | LATE_TIES | dict.fromkeys(self._preference, 0)
+        return DETAILS | TIE_COLUMNS | dict.fromkeys(self._preference, 0)
 
     @property
     def _preference(self) -> tuple[str, ...]:

@@ -10,15 +10,16 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.arrays import Array, Ints, rows_of, table_of
+from tokenloom.arrays import Array, Ints, rows_of, table_of, with_columns
 from tokenloom.corpus.catalog import StoredChunk
 from tokenloom.corpus.lookups import KEY, ROW, SLICE
 from tokenloom.corpus.tables import CONTENT, column
-from tokenloom.corpus.verdicts import TIES
+from tokenloom.corpus.ties import OF_DOCUMENTS
 from tokenloom.executors.repartition import Producer
 from tokenloom.hashing import Hashes, mix
+from tokenloom.parts.part import RECORD_HASHES
 
-ORDER = ("order_high", "order_low")
+ORDER = ("order_high", "order_low", *RECORD_HASHES)
 _CHECK = "check"
 """A second hash, in which rows of one key may differ. It is 0 where one slice's rows do."""
 
@@ -26,13 +27,19 @@ _CHECK = "check"
 def with_order(
     protected: Array, load: Callable[..., pa.Table], chunks: list[tuple[int, StoredChunk]]
 ) -> pa.Table:
-    """Two numbers for each document that sort as `TIES` do, after the documents that stay whole."""
+    """Each document's `ORDER`: a short form of `TIES`, in which those that stay whole come first."""
     table = load(chunks)
     is_free = ~protected[column(table, "source")]
     high = is_free.astype(np.uint64) << np.uint64(63) | column(table, CONTENT[0]) >> np.uint64(1)
-    rest = mix("dedup_spans", *(column(table, name).astype(np.uint64) for name in TIES[:-1]))
+    words = [column(table, name).astype(np.uint64) for name in OF_DOCUMENTS]
+    rest = mix("dedup_spans", *words, np.zeros(len(table), np.uint64))  # Digests include the 0.
     low = column(table, "source_rank").astype(np.uint64) << np.uint64(48) | rest >> np.uint64(16)
-    return table_of({"ordinal": table["ordinal"], **dict(zip(ORDER, (high, low), strict=True))})
+    others = table.select(["ordinal", *_order_in(table)])
+    return with_columns(others, order_high=high, order_low=low)
+
+
+def _order_in(table: pa.Table) -> list[str]:
+    return [name for name in ORDER if name in table.column_names]
 
 
 class Groups(NamedTuple):
@@ -68,12 +75,15 @@ class Groups(NamedTuple):
 def ranks_of(table: pa.Table) -> Ints:
     """Each row's place in the order of `ORDER`. Rows that tie keep their order."""
     ranks = np.empty(len(table), np.int64)
-    ranks[np.lexsort([column(table, name) for name in ORDER[::-1]])] = np.arange(len(table))
+    ranks[np.lexsort([column(table, name) for name in _order_in(table)[::-1]])] = np.arange(
+        len(table)
+    )
     return ranks
 
 
 def as_questions(keys: Hashes, checks: Hashes, documents: pa.Table, rows: Ints) -> pa.Table:
-    return table_of({KEY: keys, _CHECK: checks} | {n: column(documents, n)[rows] for n in ORDER})
+    order = {name: column(documents, name)[rows] for name in _order_in(documents)}
+    return table_of({KEY: keys, _CHECK: checks} | order)
 
 
 def judge(is_runs: bool, questions: pa.Table) -> pa.Table:

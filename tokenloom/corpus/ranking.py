@@ -14,7 +14,8 @@ import pyarrow as pa
 from tokenloom.arrays import Array, Ints, rows_of, table_of
 from tokenloom.corpus.sort import group_bounds, order_column, sort
 from tokenloom.corpus.tables import Corpus, column
-from tokenloom.corpus.verdicts import TIES, Barrier
+from tokenloom.corpus.ties import tie_breakers
+from tokenloom.corpus.verdicts import Barrier
 from tokenloom.executors.repartition import Producer, lazily
 from tokenloom.hashing import Hashes, fingerprint, fractions, mix
 from tokenloom.parts.values import hash_rows
@@ -116,7 +117,7 @@ def _sortable_rows(
 ) -> pa.Table:
     if not (takes_part := column(table, TAKES_PART) > 0).all():
         table = rows_of(table, takes_part)
-    words = [*(column(table, n) for n in GROUP), *order(table), *(column(table, n) for n in TIES)]
+    words = [*(column(table, n) for n in GROUP), *order(table), *tie_breakers(table)]
     # The column `bytes` counts one more for each document.
     weights = column(table, "bytes") - 1 if weigh_bytes else np.ones(len(table), np.int8)
     if STANDS_FOR in table.column_names:

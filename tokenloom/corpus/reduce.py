@@ -76,7 +76,7 @@ def _pairs(load: Callable[..., pa.Table], chunks: list[StoredChunk]) -> pa.Table
     keys, values = one_chunk(payload[KEYS]), one_chunk(payload[VALUES])
     rows, index = expand(np.diff(keys.offsets))
     hashes = hash_each(runs_of(*from_strings(keys.flatten())))
-    order = order_column([*hashes.T, *(column(documents, name)[rows] for name in TIES), index])
+    order = order_column([*hashes.T, *(each[rows] for each in tie_breakers(documents)), index])
     place = {"ordinal": column(documents, "ordinal")[rows], "index": index}
     return table_of({"order": order, "key": keys.flatten(), "value": values.flatten(), **place})
 

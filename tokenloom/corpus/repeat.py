@@ -18,7 +18,8 @@ from tokenloom.arrays import Array, Ints, groups_of, with_columns
 from tokenloom.config.job import Job
 from tokenloom.config.values import ColumnName, Config
 from tokenloom.corpus.sampling import Strata, totals
-from tokenloom.corpus.tables import CONTENT, DETAILS, LATE_TIES, Corpus, TableStep, column, dropping
+from tokenloom.corpus.tables import CONTENT, DETAILS, Corpus, TableStep, column, dropping
+from tokenloom.corpus.ties import READ_HASH, TIE_COLUMNS
 from tokenloom.dataset.manifest import RepeatEntry
 from tokenloom.errors import JobError
 from tokenloom.hashing import fingerprint, fractions, mix
@@ -88,8 +89,8 @@ class RepeatSignals(Step):
     def __call__(self, documents: Documents) -> Documents:
         scores = np.array(documents.columns[_NOTED]).T.copy()
         signals: dict[str, Array] = {_signal(n): each for n, each in enumerate(scores)}
-        earlier = documents.signals.get("read_hash", np.zeros(len(documents), np.uint64))
-        signals["read_hash"] = mix(REPEAT, earlier, *scores.view(np.uint64))
+        earlier = documents.signals.get(READ_HASH, np.zeros(len(documents), np.uint64))
+        signals[READ_HASH] = mix(REPEAT, earlier, *scores.view(np.uint64))
         return replace(documents, signals=documents.signals | signals)
 
 
@@ -109,7 +110,7 @@ class Repeats(TableStep):
     @property
     def columns(self) -> dict[str, Any]:
         signals = map(_signal, range(max(map(len, self.configs))))
-        return DETAILS | LATE_TIES | dict.fromkeys(signals, math.nan)
+        return DETAILS | TIE_COLUMNS | dict.fromkeys(signals, math.nan)
 
     def __call__(self, corpus: Corpus) -> Corpus:
         strata, measure = Strata.of(corpus), corpus.job.mix_measure

@@ -7,6 +7,7 @@ own, so neighbouring steps run in one task until the rows have to be repartition
 |---|---|
 | `content_*`, `origin_*` | The hashes of the document's text, and of its record's as read. |
 | `arrays_hash` | A hash of the arrays that steps have set. |
+| `read_hash`; `record_hash`, `kept_hash` | If a step asks for it; if any part has them. See `ties.py`. |
 | `source_rank` | The index of its source's name in sorted order. |
 | `ordinal`; `group`, `chunk`, `row` | Its place in the input's order; its place in the parts. |
 | `length`, `stream`, `route` | Its tokens, its stream, and its row of `Catalog.routes`. |
@@ -31,6 +32,7 @@ from tokenloom.corpus.catalog import Catalog, StoredChunk
 from tokenloom.dataset.manifest import SourceCounts
 from tokenloom.executors.repartition import Producer, Repartitioner, batches, lazily, read_all
 from tokenloom.hashing import Hashes, mix
+from tokenloom.parts.part import RECORD_HASHES
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import Segment, store
 
@@ -39,9 +41,9 @@ CONTENT = ("content_high", "content_low")
 ORIGIN = ("origin_high", "origin_low")
 ADDRESS = ("group", "chunk", "row")
 DETAILS = dict.fromkeys(["source", "file", "record", "bytes", "reason"], 0)
-LATE_TIES: dict[str, Any] = {"read_hash": np.uint64(0)}
-"""A hash of what the last stage read from a document's columns, such as its stream."""
-_ALWAYS = dict.fromkeys([*CONTENT, *ORIGIN, *ADDRESS, "arrays_hash", "source_rank", "ordinal"], 0)
+_ALWAYS: dict[str, Any] = dict.fromkeys(
+    [*CONTENT, *ORIGIN, *ADDRESS, "arrays_hash", "source_rank", "ordinal"], 0
+)
 _ALWAYS |= dict.fromkeys(["length", "stream", "route"], 0)
 
 
@@ -143,7 +145,10 @@ def table_loader(
     """What a task calls to read the document table of some chunks."""
     names = [source.name for source in job.sources]
     ranks = [sorted(names).index(name) for name in names]
-    return partial(_load, _ALWAYS | dict(columns), ranks, catalog.routes[:, -1])
+    wanted = _ALWAYS | dict(columns)
+    if catalog.has_record_hashes:
+        wanted |= dict.fromkeys(RECORD_HASHES, np.uint64(0))
+    return partial(_load, wanted, ranks, catalog.routes[:, -1])
 
 
 def column(table: pa.Table, name: str) -> Array:

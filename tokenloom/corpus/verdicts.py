@@ -3,9 +3,8 @@
 Such a step ends a stage, since it must see every document before any can go on.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -13,21 +12,13 @@ import pyarrow as pa
 from tokenloom.arrays import Array, groups_of, rows_of, sorted_by, table_of, with_columns
 from tokenloom.corpus.catalog import StoredChunk
 from tokenloom.corpus.losses import Losses
-from tokenloom.corpus.tables import CONTENT, DETAILS, ORIGIN, Corpus, column
+from tokenloom.corpus.tables import DETAILS, Corpus, column
+from tokenloom.corpus.ties import TIE_COLUMNS
 from tokenloom.executors.repartition import PARTITION, Producer, lazily
-from tokenloom.hashing import Hashes, fingerprint
-from tokenloom.parts.blocks import EVERY_ADDED
-from tokenloom.parts.values import UnstorableError, hash_rows
-from tokenloom.readers.base import as_list
 from tokenloom.steps.documents import Documents
-from tokenloom.steps.named_arrays import arrays_hash
-from tokenloom.steps.step import Recipe, Step
+from tokenloom.steps.step import Step
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import Segment, SegmentWriter
-
-TIES = (*CONTENT, "source_rank", *ORIGIN, "read_hash", "arrays_hash", "kept_hash", "ordinal")
-"""What documents are ordered by when nothing else decides. Those that only the ordinal tells apart
-are equal in all that can reach the output, so their place in the input changes nothing."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +39,7 @@ class Barrier:
         "on the whole input."
     )
     """What `estimate` cannot know, once it has said that the step saw only the sample."""
-    columns = DETAILS | {"read_hash": 0, "kept_hash": 0}
+    columns = DETAILS | TIE_COLUMNS
     """The columns that it needs in the document table."""
 
     def decide(self, corpus: Corpus, keep_in: Location) -> tuple[Iterable[Producer], Losses]:
@@ -58,45 +49,6 @@ class Barrier:
         the next stage in the order of their `index`.
         """
         raise NotImplementedError
-
-
-@dataclass(frozen=True)
-class TieBreakers(Step):
-    """Hashes what may differ between documents of equal text, for the columns of `TIES`."""
-
-    read: tuple[str, ...]
-    """The columns that the corpus step or a later step reads."""
-    kept: tuple[str, ...]
-
-    @property
-    def recipe(self) -> Recipe:
-        return {"the columns that later steps read": fingerprint(self.read, self.kept)}
-
-    def __call__(self, documents: Documents) -> Documents:
-        def hashes(names: Collection[str], *more: list[Any]) -> Hashes:
-            columns = [documents.columns[name] for name in names if name in documents.columns]
-            try:
-                return hash_rows([*columns, *more], len(documents))[:, 0]
-            except UnstorableError as error:
-                raise UnstorableError(
-                    f"{documents.ledger.block.unit}: the columns {', '.join(names)} are needed "
-                    f"after a corpus step, but {error}."
-                ) from None
-
-        labels = (documents.labels.get(key, [None] * len(documents)) for key in ("split", "stream"))
-        # Which columns steps have added differs from block to block, so nulls are left out.
-        added = sorted(documents.added) if EVERY_ADDED in self.kept else []
-        lists = {name: as_list(documents.columns[name]) for name in added}
-        rows = [
-            {n: lists[n][row] for n in lists if lists[n][row] is not None}
-            for row in range(len(documents))
-        ]
-        signals = {
-            "read_hash": hashes(self.read, *labels),
-            "kept_hash": hashes(self.kept, *[rows] * (EVERY_ADDED in self.kept)),
-            "arrays_hash": arrays_hash(documents) + documents.signals.get("arrays_hash", 0),
-        }
-        return replace(documents, signals=documents.signals | signals)
 
 
 def as_verdicts(rows: pa.Table, **columns: Array) -> pa.Table:

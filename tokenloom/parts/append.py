@@ -10,11 +10,12 @@ from tokenloom.arrays import Array, groups_of, table_of
 from tokenloom.document import LOSS_MASK
 from tokenloom.parts.blocks import dump_block
 from tokenloom.parts.kept import kept_sizes
-from tokenloom.parts.part import LENGTH, PartWriter, Summary, Tally
+from tokenloom.parts.part import LENGTH, RECORD_HASHES, PartWriter, Summary, Tally
 from tokenloom.readers.base import NOTES, as_list
 from tokenloom.readers.units import Block
 from tokenloom.steps.documents import Documents
 from tokenloom.steps.named_arrays import lengths_of, untrained_heads
+from tokenloom.steps.streams import check_stream_count
 from tokenloom.terminal import inert
 
 
@@ -43,6 +44,9 @@ def append(documents: Documents, part: PartWriter, carried: Collection[str] | No
         "label": _labels(documents, summary),
         **kept_sizes(documents),
     }
+    if ledger.record_hashes is not None:
+        table.update(zip(RECORD_HASHES, ledger.record_hashes[documents.records].T, strict=True))
+        summary.has_record_hashes = True
     for name, lists in list(arrays.items())[1:]:
         table[LENGTH + name] = lengths = lengths_of(lists)
         if name not in summary.ragged and len(rows := np.flatnonzero(lengths != table["length"])):
@@ -108,5 +112,6 @@ def _labels(documents: Documents, summary: Summary) -> Array:
     columns = (documents.labels.get(key, unset) for key in ("split", "stream"))
     each = list(zip(*columns, strict=True))
     summary.labels = list(dict.fromkeys([*summary.labels, *each]))
+    check_stream_count(summary.labels, str(documents.ledger.block.unit))
     numbers = {label: number for number, label in enumerate(summary.labels)}
     return np.broadcast_to(np.array([numbers[label] for label in each], np.int32), len(documents))

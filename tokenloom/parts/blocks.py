@@ -40,6 +40,7 @@ def dump_block(documents: Documents, carried: Collection[str]) -> bytes:
             "records": [records.positions, bad, records.repaired, {}, int(records.lines)],
             "block": [block.spans, block.numbers, block.nouns],
             "origins": ledger.origins,
+            "record hashes": ledger.record_hashes,
             "ledger": [documents.dropped_records(), ledger.filled, ledger.contamination],
             "timed out": ledger.timed_out,
             "exclusions": sorted(ledger.exclusions),
@@ -68,6 +69,7 @@ def load_block(data: memoryview, unit: Unit, request: Request, skip: bool) -> Do
     spans, numbers, nouns = stored["block"]
     block = Block(records, spans, numbers, nouns, unit, request)
     ledger = Ledger(block, stored["origins"], skip, *stored["ledger"])
+    ledger.record_hashes = stored.get("record hashes")
     ledger.timed_out = stored["timed out"]
     ledger.exclusions = set(stored.get("exclusions", ()))
     ledger.cuts = {step: Cuts(*cuts) for step, cuts in stored["cuts"].items()}

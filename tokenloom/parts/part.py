@@ -35,6 +35,9 @@ KEPT = "kept:"
 KEPT_SIZES = ("kept_bytes", "kept_text_bytes")
 """In the document table of a chunk that keeps any: the size of the kept columns, and of the text."""
 
+RECORD_HASHES = ("record_hash", "kept_hash")
+"""In the document table, if records of one text may differ: see `corpus/ties.py`."""
+
 Label = tuple[str | None, str | None]
 """The split and the stream that a step gave a document."""
 
@@ -108,6 +111,8 @@ class Summary(msgspec.Struct):
     """The columns that had a value for any document."""
     ragged: dict[str, str] = {}
     """For an array, the first document in which it is not as long as the tokens."""
+    has_record_hashes: bool = False
+    """Whether its document tables have the columns `RECORD_HASHES`."""
 
     def total(self, measure: Measure) -> int:
         return sum(getattr(chunk, measure) for chunk in self.chunks)

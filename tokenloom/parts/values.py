@@ -8,7 +8,7 @@ import datetime
 import decimal
 import importlib
 import io
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from typing import Any
 
@@ -44,6 +44,23 @@ def hash_rows(columns: Iterable[Column], count: int) -> Hashes:
     if not lists:
         return np.zeros((count, 2), np.uint64)
     return hash_each(encode(list(row)) for row in zip(*lists, strict=True))
+
+
+def hash_any_rows(columns: Collection[Column], count: int) -> Hashes:
+    """Like `hash_rows`, but a value that cannot be stored counts only by its type."""
+    if not columns:
+        return np.zeros((count, 2), np.uint64)
+    packer = _packer()
+
+    def encoded(value: Any) -> bytes:
+        try:
+            return packer.pack(value)
+        except (UnstorableError, ValueError, RecursionError):
+            return type(value).__name__.encode()
+
+    header = packer.pack_array_header(len(columns))
+    lists = [map(encoded, as_list(column)) for column in columns]
+    return hash_each(header + b"".join(row) for row in zip(*lists, strict=True))
 
 
 def _dump_arrow(array: pa.Array) -> bytes:

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from tokenloom.corpus.verdicts import Barrier, TieBreakers
+from tokenloom.corpus.ties import HashColumns
+from tokenloom.corpus.verdicts import Barrier
 from tokenloom.errors import JobError
 from tokenloom.hashing import fingerprint
 from tokenloom.pipeline.plan import Stage
@@ -43,8 +44,9 @@ def fuse(
         if number < len(barriers):
             later = {name for run in runs[number + 1 :] for step in run for name in step.reads}
             emitted = {name for step in barriers[number].before for name in step.reads}
-            steps.append(TieBreakers(tuple(sorted(later | emitted)), tuple(sorted(kept))))
+            steps.append(HashColumns(tuple(sorted(later | emitted))))
             carried = frozenset([*later, *kept])
+            recipe["the columns to keep"] = fingerprint(sorted(kept))
         for what, value in (item for step in steps for item in step.recipe.items()):
             while what in recipe:  # An earlier step has the same name.
                 what += " again"

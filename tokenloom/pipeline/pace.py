@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tokenloom.corpus.ties import HashRecords
 from tokenloom.errors import TokenloomError
 from tokenloom.parts.scores import NoteScores
 from tokenloom.pipeline.plan import SourcePlan
@@ -59,7 +60,7 @@ def _triable(source: SourcePlan) -> list[Step]:
     def is_triable(step: Step) -> bool:
         if isinstance(step, FunctionStep):
             return not step.definition.is_cached and not step.definition.rate
-        return isinstance(step, ChatStep | NoteScores)
+        return isinstance(step, ChatStep | NoteScores | HashRecords)
 
     steps = list(itertools.takewhile(is_triable, source.stages[0].steps))
     return steps if any(isinstance(step, FunctionStep) for step in steps) else []

@@ -17,7 +17,7 @@ from tokenloom.pipeline.columns import check_scores, noting_scores
 from tokenloom.pipeline.exclusion import Exclusion
 from tokenloom.pipeline.fuse import fuse
 from tokenloom.pipeline.inputs import source_inputs
-from tokenloom.pipeline.last_steps import last_steps
+from tokenloom.pipeline.last_steps import first_steps, last_steps
 from tokenloom.pipeline.operators import Operator
 from tokenloom.pipeline.places import places
 from tokenloom.pipeline.plan import Plan, Round, SourcePlan
@@ -106,6 +106,7 @@ def make_plan(
             report.warn(f"{source.name}: {warning}")
         listed = following_chats(chain, wanted, chats, has_tokens=bool(job.tokenizer))
         listed = noting_scores(listed, source, shared, is_alone=len(job.sources) == 1)
+        listed = [*first_steps(source, chain), *listed]
         listed = exclusion.around(listed, source, chain)
         stages = fuse([*listed, *last], kept, recipe, services)
         read = replace(read, request=replace(read.request, is_large=is_large))
@@ -145,7 +146,7 @@ def _listed_steps(job: Job) -> tuple[list[list[Operator]], list[Operator], Job]:
         chains.append([*own, *operators.shared_with(source, shared, job)])
         check_scores(chains[-1])
         if source.stream and source.names_streams and not source.reference:
-            chains[-1].append(NameStreams(source.name, source.stream))
+            chains[-1].append(NameStreams(source.stream))
         sources.append(source.model_copy(update={"steps": own_described}))
     return chains, shared, job.model_copy(update={"steps": described, "sources": sources})
 

@@ -9,6 +9,7 @@ from functools import partial
 from tokenloom.corpus.catalog import StoredPart, make_catalog
 from tokenloom.corpus.first import Waves
 from tokenloom.corpus.losses import Losses
+from tokenloom.corpus.stream_names import StreamNames
 from tokenloom.corpus.tables import Corpus
 from tokenloom.corpus.verdicts import Barrier, deliver
 from tokenloom.dataset.manifest import SourceCounts
@@ -50,10 +51,11 @@ class _SourceRun:
         self.verdicts: dict[int, list[Segment]] = {}
         """What the corpus step after that decided, for each unit."""
 
-    def begin_stage(self) -> None:
+    def begin_stage(self, streams: StreamNames | None) -> None:
         units = self.source.inputs.units
         self._waves = Waves(self.source.config, (unit.work for unit in units))
         self._ceiling = Ceiling(self.source, self._plan.job.on_error.max_share)
+        self._streams = streams
         self._summaries = [Summary() for _ in units]
 
     def next_wave(self) -> dict[int, Task]:
@@ -80,7 +82,7 @@ class _SourceRun:
         self._outcomes[unit] = outcome
         # Under a quota, a unit's bad records count only once `end_wave` has accepted it.
         if outcome.summary and not self._wave[unit]:
-            self._ceiling.add(unit, outcome.summary)
+            self._check(unit, outcome.summary)
 
     def end_wave(self) -> Iterator[tuple[int, Outcome]]:
         """Yield the units that count. The others lie past a quota, or are in the next wave."""
@@ -89,7 +91,12 @@ class _SourceRun:
             self._summaries[unit] = made[unit] or Summary()
             yield unit, self._outcomes[unit]
             if self._wave[unit]:
-                self._ceiling.add(unit, self._summaries[unit])
+                self._check(unit, self._summaries[unit])
+
+    def _check(self, unit: int, summary: Summary) -> None:
+        self._ceiling.add(unit, summary)
+        if self._streams:
+            self._streams.add(self.number, summary.labels)
 
     def end_stage(self) -> None:
         self._ceiling.check_source(self._summaries)
@@ -117,6 +124,8 @@ class StageRunner:
     clock: Stopwatch
     worker: type[StageWorker] = StageWorker
     """A subclass can watch the documents go by, as that of `estimate` does."""
+    writes_streams: bool = field(default=True, kw_only=True)
+    """Whether the streams are to become folders, so that their names must not clash."""
     _warned: set[str] = field(default_factory=set, init=False)
 
     def __call__(self) -> Parts:
@@ -166,8 +175,9 @@ class StageRunner:
 
     def _run_stages(self, runs: list[_SourceRun]) -> None:
         """Run the next stage of each of these sources, and move them on."""
+        streams = StreamNames(self.plan.job) if self.writes_streams else None
         for run in runs:
-            run.begin_stage()
+            run.begin_stage(streams)
         while tasks := {(run, n): task for run in runs for n, task in run.next_wave().items()}:
             for (run, unit), outcome in self._run_tasks(tasks):
                 self.reuse.count_cache(outcome.cache)

@@ -44,6 +44,8 @@ class Ledger:
     """Records (first row), and their matches with benchmarks, as `Finder` numbers them."""
     exclusions: set[int] = field(default_factory=set)
     """The entries of the job's `exclude` that have matched a document, by their numbers."""
+    record_hashes: Hashes | None = None
+    """For each record, hashes of the columns that steps read and of those kept, which break ties."""
     timed_out: int = 0
     """How many documents a step dropped for taking too long, without making their records bad."""
     cuts: dict[str, Cuts] = field(default_factory=dict)

@@ -1,12 +1,13 @@
 """The steps behind a source's `stream: "{language}"`, which names a stream by a document's columns."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from tokenloom.config.values import check_name
 from tokenloom.errors import TokenloomError
-from tokenloom.hashing import fingerprint, hash_each
+from tokenloom.hashing import fingerprint
 from tokenloom.readers.base import Bad, as_list, kind_of
 from tokenloom.readers.fields import pieces_of
 from tokenloom.steps.documents import Documents
@@ -17,18 +18,23 @@ MOST_STREAMS = 4096
 _REMEDY = "Set the column in a map, drop such documents with a condition"
 
 
-def too_many_streams(source: str) -> TokenloomError:
-    return TokenloomError(
-        f"sources.{source}.stream: it gives over {MOST_STREAMS:,} streams, each a folder of its own. "
-        "Name a column with fewer values."
-    )
+def check_stream_count(labels: Collection[tuple[str | None, str | None]], place: str) -> None:
+    """`labels` are the splits and streams that steps or columns have given a source's documents."""
+    if len(labels) <= MOST_STREAMS:
+        return
+    for noun, names in zip(("splits", "streams"), zip(*labels, strict=True), strict=True):
+        if len(set(names)) > MOST_STREAMS:
+            raise TokenloomError(
+                f"{place}: its documents get over {MOST_STREAMS:,} {noun}, each a folder of its own. "
+                "Name a column with fewer values, or have the step set fewer. To know a value of "
+                "each document, list its column under keep."
+            )
 
 
 @dataclass(frozen=True)
 class NameStreams(Step):
     """Fills in the template for each document that no step has given a stream."""
 
-    source: str
     template: str
     name = "stream"
 
@@ -57,21 +63,7 @@ class NameStreams(Step):
             except ValueError as error:
                 cause = f"its stream is {self.template}, and {error}"[:400]
                 bad[int(documents.records[row])] = Bad(cause, remedy=_REMEDY)
-        if len(seen) > MOST_STREAMS:
-            raise too_many_streams(self.source)
         return replace(documents, labels=documents.labels | {"stream": streams}).reject(bad)
-
-
-class StreamTies(Step):
-    """Lets the stream decide among copies of one text, where otherwise their place in the input would."""
-
-    @property
-    def recipe(self) -> Recipe:
-        return {"ties by stream": ""}
-
-    def __call__(self, documents: Documents) -> Documents:
-        hashes = hash_each(stream.encode() for stream in documents.labels["stream"])[:, 0]
-        return replace(documents, signals=documents.signals | {"read_hash": hashes})
 
 
 def _text(name: str, value: Any) -> str:

@@ -6,14 +6,19 @@ from dataclasses import replace
 from tokenloom.corpus.catalog import StoredPart
 from tokenloom.corpus.ranking import RankingSignals
 from tokenloom.corpus.repeat import Repeat, RepeatSignals
+from tokenloom.corpus.ties import HashRecords, HashStreams
+from tokenloom.document import Batch
 from tokenloom.executors.repartition import Repartitioner
+from tokenloom.pipeline.cache import Compute
 from tokenloom.pipeline.plan import Plan, Round, SourcePlan
 from tokenloom.pipeline.reuse import Reuse
 from tokenloom.pipeline.stages import StageRunner
+from tokenloom.pipeline.worker import StageWorker
 from tokenloom.progress import Reporter, Stopwatch
+from tokenloom.steps.documents import Documents
 from tokenloom.steps.function import FunctionStep
 from tokenloom.steps.step import Context, Step
-from tokenloom.steps.streams import NameStreams, StreamTies
+from tokenloom.steps.streams import NameStreams
 
 
 def beyond_a_sample(plan: Plan, source: int) -> Iterator[str]:
@@ -44,7 +49,10 @@ def run_corpus_steps(plan: Plan, context: Context, repartition: Repartitioner) -
         rounds=[*plan.rounds[:-1], Round(numbers, None)],
     )
     repartition = replace(repartition, report=_WithoutWarnings())
-    return StageRunner(plan, context, repartition, Reuse(plan), Stopwatch())().parts
+    runner = StageRunner(
+        plan, context, repartition, Reuse(plan), Stopwatch(), _WithoutRechecks, writes_streams=False
+    )
+    return runner().parts
 
 
 def remaining_steps(source: SourcePlan, ran_corpus_steps: bool) -> list[Step]:
@@ -55,7 +63,9 @@ def remaining_steps(source: SourcePlan, ran_corpus_steps: bool) -> list[Step]:
     for number, stage in enumerate(source.stages):
         unknown.update(stage.steps[0].sets if number else ())
         steps += [s for s in stage.steps if unknown.isdisjoint(s.reads) or not _only_chooses(s)]
-    return [step for step in steps if not isinstance(step, RepeatSignals | StreamTies)]
+    return [
+        step for step in steps if not isinstance(step, RepeatSignals | HashStreams | HashRecords)
+    ]
 
 
 def _only_chooses(step: Step) -> bool:
@@ -77,6 +87,13 @@ def _uncached(step: Step) -> Step:
     if isinstance(step, FunctionStep):
         return replace(step, definition=replace(step.definition, is_cached=False))
     return step
+
+
+class _WithoutRechecks(StageWorker):
+    """If a step varies, the comparison with the dataset shows it."""
+
+    def compute(self, step: FunctionStep, compute: Compute, documents: Documents) -> Batch:
+        return compute(documents)
 
 
 class _WithoutWarnings(Reporter):

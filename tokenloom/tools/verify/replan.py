@@ -17,6 +17,7 @@ from tokenloom.config.sections import DedupConfig
 from tokenloom.dataset.reader import Dataset
 from tokenloom.dataset.work import no_work
 from tokenloom.errors import JobError, TokenloomError, suggest
+from tokenloom.pipeline.operators import CORPUS_STEPS
 from tokenloom.pipeline.plan import Plan
 from tokenloom.pipeline.planner import make_plan
 from tokenloom.progress import Reporter
@@ -57,10 +58,17 @@ def recorded_job(
         )
     keys = {key: recorded[key] for key in _TAKEN if key in recorded}
     keys["sources"] = [_pinned(source, data) for source in keys.get("sources", [])]
+    reruns_corpus_steps = everything and _may_have_corpus_steps(keys)
+    if reruns_corpus_steps and recorded.get("exclude"):  # They never saw what it keeps out.
+        keys["exclude"] = recorded["exclude"]
     if not data._work:
         _check_published(keys, settings, data)
     job = load_job(keys, settings)
-    job.output, job.dedup = data._folder.url, DedupConfig(kind="none")
+    job.output = data._folder.url
+    if reruns_corpus_steps and job.dedup.kind != "none" and job.dedup.prefer:
+        job.dedup = DedupConfig(prefer=job.dedup.prefer)  # That column breaks their ties too.
+    else:
+        job.dedup = DedupConfig(kind="none")
     dedups = [step for step in steps_of(job) if step.use in FINDING_COPIES]
     if not (everything and dedups):
         job.sources = [source for source in job.sources if not source.reference]
@@ -101,6 +109,13 @@ def replanned(
                 f"Run this where the job ran, or say where it is now: --set {at[1]}.path=PATH."
             ) from error.__cause__
         yield plan
+
+
+def _may_have_corpus_steps(keys: dict[str, Any]) -> bool:
+    """A user's class may be one, which is not known until its code is loaded."""
+    lists = [keys.get("steps", []), *(source.get("steps", []) for source in keys["sources"])]
+    names = [str(step.get("use")) for steps in lists for step in steps]
+    return any(name in CORPUS_STEPS or ":" in name for name in names)
 
 
 def _check_published(keys: dict[str, Any], settings: Sequence[str], data: Dataset) -> None:

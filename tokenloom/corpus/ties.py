@@ -1,0 +1,102 @@
+"""The one order of documents that nothing else decides between.
+
+`TIES` begins with all that can decide a document's bytes: its text, its source, and what the job's steps
+read of its record. Records that agree in those are interchangeable. The kept columns and then the
+input's order choose among them, in the same way at every corpus step. So `keep` and the order of the
+input decide only which of such records a document is traced to.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tokenloom.arrays import Array
+from tokenloom.corpus.tables import CONTENT, ORIGIN, column
+from tokenloom.hashing import fingerprint, hash_each
+from tokenloom.parts.part import RECORD_HASHES
+from tokenloom.parts.values import UnstorableError, hash_any_rows, hash_rows
+from tokenloom.readers.base import NOTES, Column
+from tokenloom.steps.documents import Documents
+from tokenloom.steps.named_arrays import arrays_hash
+from tokenloom.steps.step import Recipe, Step
+
+READ_HASH = "read_hash"
+"""A hash of the values that later steps read, as they are when a stage ends."""
+OF_DOCUMENTS = (*CONTENT, "source_rank", *ORIGIN, READ_HASH, "arrays_hash")
+TIES = (*OF_DOCUMENTS, *RECORD_HASHES, "ordinal")
+"""The columns of the document table that break ties, in their order."""
+TIE_COLUMNS: dict[str, Any] = {READ_HASH: np.uint64(0)}
+"""Those of them that a step must ask for, each with its value where a part has none."""
+
+
+def tie_breakers(table: pa.Table) -> list[Array]:
+    """Those of the columns `TIES` that the table has."""
+    return [column(table, name) for name in TIES if name in table.column_names]
+
+
+@dataclass(frozen=True)
+class HashRecords(Step):
+    """Comes before any step that may change a column, and gives each record its `RECORD_HASHES`."""
+
+    read: tuple[str, ...]
+    """The columns that any step reads."""
+    kept: tuple[str, ...]
+
+    @property
+    def recipe(self) -> Recipe:
+        return {"the columns that break ties": fingerprint(self.read, self.kept)}
+
+    def __call__(self, documents: Documents) -> Documents:
+        read = [*(documents.columns[name] for name in self.read), *_labels(documents)]
+        kept = [documents.columns[name] for name in self.kept]
+        hashes = np.zeros((len(documents.ledger.origins), 2), np.uint64)
+        hashes[documents.records, 0] = hash_any_rows(read, len(documents))[:, 0]
+        hashes[documents.records, 1] = hash_any_rows(kept, len(documents))[:, 0]
+        documents.ledger.record_hashes = hashes
+        return documents
+
+
+@dataclass(frozen=True)
+class HashColumns(Step):
+    """Ends a stage before a corpus step, and sets `READ_HASH` and the hash of the arrays."""
+
+    read: tuple[str, ...]
+    """The columns that the corpus step or a later step reads."""
+
+    @property
+    def recipe(self) -> Recipe:
+        return {"the columns that later steps read": fingerprint(self.read)}
+
+    def __call__(self, documents: Documents) -> Documents:
+        # The notes list the columns that go unused, and a kept column is not among those.
+        present = documents.columns | {NOTES: [None] * len(documents)}
+        columns = [present[name] for name in self.read if name in documents.columns]
+        try:
+            hashes = hash_rows([*columns, *_labels(documents)], len(documents))[:, 0]
+        except UnstorableError as error:
+            raise UnstorableError(
+                f"{documents.ledger.block.unit}: the columns {', '.join(self.read)} are needed "
+                f"after a corpus step, but {error}."
+            ) from None
+        arrays = arrays_hash(documents) + documents.signals.get("arrays_hash", 0)
+        signals = {READ_HASH: hashes, "arrays_hash": arrays}
+        return replace(documents, signals=documents.signals | signals)
+
+
+class HashStreams(Step):
+    """Sets `READ_HASH` after the last stage, for a source whose `stream` names columns."""
+
+    @property
+    def recipe(self) -> Recipe:
+        return {"ties by stream": ""}
+
+    def __call__(self, documents: Documents) -> Documents:
+        hashes = hash_each(stream.encode() for stream in documents.labels["stream"])[:, 0]
+        return replace(documents, signals=documents.signals | {READ_HASH: hashes})
+
+
+def _labels(documents: Documents) -> Collection[Column]:
+    return [documents.labels.get(key, [None] * len(documents)) for key in ("split", "stream")]
