@@ -1,4 +1,4 @@
-"""One worker's peak memory with wide kept columns and with identical documents, at two sizes."""
+"""One worker's peak memory with wide kept columns, identical documents and many phases, at two sizes."""
 
 import argparse
 import random
@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from measure import launch, machine, one_worker, print_table
 
 WIDE_BYTES, COPIES = 768 * 10**6, 10**7
+DISTINCT = 2 * 10**6
 WIDTH = 2**16
 """The bytes in each document's wide column."""
 
@@ -50,6 +51,15 @@ def identical(scale: float, folder: Path) -> Path:
     return path
 
 
+def distinct(scale: float, folder: Path) -> Path:
+    """A million documents at the scale 0.5, which fill a bucket."""
+    path = folder / "distinct.jsonl"
+    with path.open("w") as file:
+        file.writelines(f'{{"text": "page {n:09}"}}\n' for n in range(round(DISTINCT * scale)))
+    return path
+
+
+PHASES = [{"name": f"phase-{n}", "budget": "150k tokens"} for n in range(100)]
 REPARTITIONED = {"tuning": {"gather_bytes": 0}}
 KEEP = {"source": {"keep": "html"}}
 CASES: dict[str, tuple[Callable[[float, Path], Path], dict[str, Any]]] = {
@@ -72,6 +82,7 @@ CASES: dict[str, tuple[Callable[[float, Path], Path], dict[str, Any]]] = {
     "same-near-step": (identical, {"steps": [{"use": "dedup", "kind": "near"}]}),
     "same-mixed": (identical, {"source": {"quota": "500k documents"}, "budget": "60M tokens"}),
     "same-repeated": (identical, REPARTITIONED | {"dedup": "exact", "budget": "60M tokens"}),
+    "phases": (distinct, {"phases": PHASES}),
 }
 
 

@@ -5,21 +5,43 @@ document or copy is left. A later phase has no say in an earlier one.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.arrays import Array, with_columns
+from tokenloom.arrays import Array, Ints, firsts_of, rows_of, with_columns
 from tokenloom.config.job import Job
 from tokenloom.corpus.catalog import Catalog
-from tokenloom.corpus.tables import Corpus, TableStep, column
-from tokenloom.corpus.weights import Draw, Due, mix_entry, shared_out, train_sizes, with_draws
+from tokenloom.corpus.sampling import Strata, copy_keys
+from tokenloom.corpus.stream_names import in_phase
+from tokenloom.corpus.tables import Corpus, TableStep, column, times_of
+from tokenloom.corpus.weights import Draw, Due, mix_entry, shared_out, train_sizes, with_draw
 from tokenloom.dataset.manifest import split_of
+
+_COPIES = "copies"
+"""The column that has how often a document comes in each epoch of its source."""
+
+
+@dataclass(frozen=True)
+class _Ends:
+    """How far the draw has got when each phase ends. Rows are phases, and columns are strata."""
+
+    strata: Strata
+    epochs: Ints
+    thresholds: Ints
+
+    @classmethod
+    def of(cls, strata: Strata, draws: Sequence[Draw]) -> Self:
+        epochs = np.stack([draw.epochs for draw in draws])
+        return cls(strata, epochs, np.stack([draw.thresholds for draw in draws]))
 
 
 class Phases(TableStep):
+    _ends: _Ends
+
     def __call__(self, corpus: Corpus) -> Corpus:
         corpus, job = corpus.stored(), corpus.job
         have, draws = train_sizes(corpus), [Draw(corpus)]
@@ -40,11 +62,12 @@ class Phases(TableStep):
                 corpus.repartition.report.warn(
                     f"{source.name} is in no phase, so train has none of it. Give it a weight in one."
                 )
-        return with_draws(corpus, dict(zip(_ends(job), draws[1:], strict=True)))
+        self._ends = _Ends.of(Strata.of(corpus), draws[1:])
+        return with_draw(corpus.map(_with_copies), draws[-1])
 
     def finish(self, corpus: Corpus) -> Corpus:
         streams, moves = phase_streams(corpus.job, corpus.catalog)
-        corpus = corpus.map(partial(_into_phases, _ends(corpus.job)[:-1], moves))
+        corpus = corpus.map(partial(_into_phases, self._ends, moves))
         return replace(corpus, catalog=replace(corpus.catalog, streams=streams))
 
 
@@ -65,15 +88,7 @@ def in_all_phases(dues: Sequence[Due]) -> Due:
 
 
 def phase_streams(job: Job, catalog: Catalog) -> tuple[list[str], Array]:
-    """The dataset's streams, and which of them each of the catalog's (columns) is in each phase (rows).
-
-    `train` becomes `train/PHASE`, and `train/NAME` becomes `train/PHASE/NAME`.
-    """
-
-    def in_phase(stream: str, phase: str) -> str:
-        is_train = split_of(stream) == "train"
-        return f"train/{phase}{stream.removeprefix('train')}" if is_train else stream
-
+    """The dataset's streams, and which of them each of the catalog's (columns) is in each phase (rows)."""
     used = {stream for stream in catalog.streams if split_of(stream) != "train"}
     for phase in job.phases:
         gives = [
@@ -86,12 +101,35 @@ def phase_streams(job: Job, catalog: Catalog) -> tuple[list[str], Array]:
     return list(numbers), np.array(moves, np.int32)
 
 
-def _ends(job: Job) -> list[str]:
-    """The columns that say how often a document has come by the end of each phase."""
-    return [*(f"times_by_phase_{number}" for number in range(len(job.phases) - 1)), "times"]
+def _with_copies(table: pa.Table) -> pa.Table:
+    return with_columns(table, **{_COPIES: times_of(table).astype(np.int32)})
 
 
-def _into_phases(ends: list[str], moves: Array, table: pa.Table) -> pa.Table:
-    epoch = column(table, "epoch") if "epoch" in table.column_names else 0
-    phase = sum((epoch >= column(table, name) for name in ends), np.zeros(len(table), np.int64))
+def _into_phases(ends: _Ends, moves: Array, table: pa.Table) -> pa.Table:
+    """A row belongs to the first phase by whose end the draw has passed its epoch and its key."""
+    turn = column(table, "epoch") if "epoch" in table.column_names else 0
+    epoch, rank = np.divmod(turn, column(table, _COPIES))
+    keys, strata = _keys_by_rank(table, rank, ends), ends.strata.of_rows(table)
+    phase = np.zeros(len(table), np.int64)
+    for epochs, thresholds in zip(ends.epochs[:-1], ends.thresholds[:-1], strict=True):
+        whole = epochs[strata]
+        phase += (epoch > whole) | ((epoch == whole) & (keys >= thresholds[strata]))
     return with_columns(table, stream=moves[phase, column(table, "stream")])
+
+
+def _keys_by_rank(table: pa.Table, rank: Ints, ends: _Ends) -> Ints:
+    """For each row, the sample key that has this `rank` among those of its document's copies."""
+    is_first = firsts_of(table, "ordinal")
+    documents = rows_of(table, is_first)
+    strata = ends.strata.of_rows(documents)
+    owners, keys = [], []
+    for rows, of_copy in copy_keys(with_columns(documents, times=column(documents, _COPIES))):
+        # The copies that no phase draws may be far more than the table's rows.
+        own = strata[rows]
+        is_drawn = (ends.epochs[-1, own] > 0) | (of_copy < ends.thresholds[-1, own])
+        owners.append(rows[is_drawn])
+        keys.append(of_copy[is_drawn])
+    owner, key = np.concatenate(owners), np.concatenate(keys)
+    order = np.lexsort((key, owner))
+    starts = np.searchsorted(owner[order], np.cumsum(is_first) - 1)
+    return key[order][starts + rank]

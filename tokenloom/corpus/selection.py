@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.arrays import expand, rows_of, with_columns
+from tokenloom.arrays import expand, offsets_of, rows_of, with_columns
 from tokenloom.corpus.losses import Losses, count_losses
 from tokenloom.corpus.sampling import table_sizes, totals
 from tokenloom.corpus.tables import Corpus, TableStep, times_of
@@ -30,7 +30,7 @@ def select(corpus: Corpus, steps: Sequence[TableStep], keep_in: Location) -> tup
     tokens = totals(corpus)["tokens"].reshape(len(counts), -1).sum(1)
     for number, source in enumerate(counts):
         source.update({"documents": int(documents[number]), "tokens": int(tokens[number])})
-    # Repeats make a table larger, so its epochs are dealt to several tasks.
+    # Repeats make a table larger, so its rows are dealt to several tasks.
     has_epochs, sizes = corpus.epochs.max() > 1, table_sizes(corpus)
     portions = [corpus.buckets_for(sizes[n]) if has_epochs else 1 for n in range(len(sizes))]
     survivors = (
@@ -45,9 +45,12 @@ def select(corpus: Corpus, steps: Sequence[TableStep], keep_in: Location) -> tup
 
 
 def _survivors(table: pa.Table, portion: int, portions: int, has_epochs: bool) -> pa.Table:
-    """A row for each of a document's epochs that leaves `portion` when divided by `portions`."""
-    rows, turns = expand((times_of(table) - portion + portions - 1) // portions)
+    """Of the table with a row for each epoch of each document, one of `portions` equal runs."""
+    before = offsets_of(times_of(table))
+    total = int(before[-1])
+    bounds = before.clip(total * portion // portions, total * (portion + 1) // portions)
+    rows, turns = expand(np.diff(bounds))
     if not has_epochs:
         return rows_of(table, rows)
-    epoch = turns * portions + portion
+    epoch = turns + (bounds - before)[rows]
     return with_columns(rows_of(table, rows), epoch=epoch.astype(np.int32))

@@ -31,7 +31,7 @@ class Weights(TableStep):
         corpus, job = corpus.stored(), corpus.job
         have = train_sizes(corpus)
         draw = Draw(corpus).further(due := amounts_due(job, have))
-        corpus = with_draws(corpus, {"times": draw})
+        corpus = with_draw(corpus, draw)
         for number, (share, _) in due.items():
             entry = mix_entry(job, share, draw.got[number], have[number])
             corpus.counts[job.sources[number].name]["mix"] = entry
@@ -67,11 +67,11 @@ class Draw:
         return after
 
 
-def with_draws(corpus: Corpus, draws: Mapping[str, Draw]) -> Corpus:
-    """With a column for each draw: how often it has each document. The last must be `times`."""
-    last, limits = draws["times"], {name: (d.epochs, d.thresholds) for name, d in draws.items()}
-    most = (last.epochs + (last.thresholds > 0)).reshape(len(corpus.epochs), -1).max(1, initial=1)
-    drawn = corpus.map(partial(_drawn, Strata.of(corpus), limits), BUDGET)
+def with_draw(corpus: Corpus, draw: Draw) -> Corpus:
+    """With the column `times`: how often the draw has each document."""
+    begun = draw.epochs + (draw.thresholds > 0)
+    most = begun.reshape(len(corpus.epochs), -1).max(1, initial=1)
+    drawn = corpus.map(partial(_drawn, Strata.of(corpus), draw.epochs, draw.thresholds), BUDGET)
     return replace(drawn, epochs=corpus.epochs * most)
 
 
@@ -122,14 +122,9 @@ def _noun(job: Job) -> str:
     return "tokens" if job.tokenizer else "documents"
 
 
-def _drawn(
-    strata: Strata, limits: Mapping[str, tuple[Ints, Ints]], table: pa.Table, reason: int
-) -> pa.Table:
-    numbers, copies = strata.of_rows(table), times_of(table)
-    counts = {
-        name: (epochs[numbers] * copies).astype(np.int64) for name, (epochs, _) in limits.items()
-    }
+def _drawn(strata: Strata, epochs: Ints, below: Ints, table: pa.Table, reason: int) -> pa.Table:
+    numbers = strata.of_rows(table)
+    times = (epochs[numbers] * times_of(table)).astype(np.int64)
     for rows, keys in copy_keys(table):
-        for name, (_, below) in limits.items():
-            counts[name][rows] += keys < below[numbers[rows]]
-    return with_columns(dropping(table, counts["times"] == 0, reason), **counts)
+        times[rows] += keys < below[numbers[rows]]
+    return with_columns(dropping(table, times == 0, reason), times=times)
