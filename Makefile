@@ -10,13 +10,14 @@ PAGES ?= pages.jsonl
 HTML ?= trafilatura/tests/eval
 ARTICLES ?= article-extraction-benchmark
 LANGUAGES ?= languages.jsonl
+SEEDS ?= 0:1000
 CONFIGS ?= fineweb-2/configs
 ISOLATED := $(BIN)/python tests/isolate.py
 
 # Without cached bytecode, each of Ray's processes compiles its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-slow test-machines test-unicode test-readers lint wheel bench
+.PHONY: install demo test test-slow test-machines test-unicode test-drawn test-readers lint wheel bench
 
 install: $(INSTALLED)
 
@@ -56,6 +57,9 @@ test test-slow test-machines: $(DEVELOPING)
 
 test-unicode:
 	TOKENLOOM_TEST_EVERY_CODE_POINT=1 $(MAKE) test ARGS='-k several_contexts --timeout 3600'
+
+test-drawn:
+	TOKENLOOM_TEST_SEEDS=$(SEEDS) $(MAKE) test ARGS='tests/differential -o tmp_path_retention_policy=failed'
 
 test-readers: $(DEVELOPING) $(MOSAIC)
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[mindrecord]'
