@@ -286,3 +286,25 @@ def test_a_document_with_no_tokens_has_no_say_in_which_arrays_there_are():
 def test_an_id_that_is_not_in_the_vocabulary_is_refused():
     with pytest.raises(TokenloomError, match="the id 60000"):
         run(["a"], with_arrays(input_ids=[60_000]), tokenizer="gpt2")
+
+
+POOL = pa.proxy_memory_pool(pa.default_memory_pool())
+"""It counts what Arrow allocates, and must outlive all of that."""
+
+
+@pytest.mark.parametrize("cache", [False, True])
+def test_the_pieces_of_a_book_get_no_copy_of_the_whole(cache):
+    book = "\n".join(f"Line {n} of a long book." for n in range(2000))
+    pq.write_table(pa.table({"text": [book], "original": [book]}), "book.parquet")
+
+    def lines(text, original):
+        return [*text.split("\n"), *[tokenloom.Document(drop="unwanted")] * 2000]
+
+    default = pa.default_memory_pool()
+    pa.set_memory_pool(POOL)
+    try:
+        data = build("book.parquet", steps=[{"map": lines, "cache": cache}], shuffle=False)
+    finally:
+        pa.set_memory_pool(default)
+    assert stored(data) == book.split("\n")
+    assert POOL.max_memory() < 200 * len(book)

@@ -41,8 +41,13 @@ def without_same_text(batch: Batch, before: pa.Array) -> Batch:
     """With null for each text that the step left as it was, which then takes no room."""
     if batch.text is None:
         return batch
-    is_same = pc.equal(batch.text, before.take(to_arrow(batch.rows)))
-    return replace(batch, text=pc.if_else(is_same, pa.scalar(None, batch.text.type), batch.text))
+    # Only texts of equal length are copied to be compared, since one may have thousands of pieces.
+    lengths = np.asarray(pc.binary_length(batch.text).fill_null(-1))
+    rows = np.flatnonzero(lengths == np.asarray(pc.binary_length(before))[batch.rows])
+    is_same = np.zeros(len(lengths), bool)
+    is_same[rows] = pc.equal(batch.text.take(rows), before.take(to_arrow(batch.rows[rows])))
+    nothing = pa.scalar(None, batch.text.type)
+    return replace(batch, text=pc.if_else(pa.array(is_same), nothing, batch.text))
 
 
 def selected(batch: Batch, inputs: Ints, now: Ints) -> Batch:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokenloom.arrays import Ints, offsets_of, one_chunk, to_lists, to_numpy
+from tokenloom.arrays import Ints, are_valid, offsets_of, one_chunk, to_arrow, to_lists, to_numpy
 from tokenloom.config.values import check_name, check_split
 from tokenloom.document import Batch, Document
 from tokenloom.hashing import Hashes
@@ -123,15 +123,15 @@ def checked(batch: Batch, inputs: int) -> Batch:
 
 def apply(batch: Batch, before: Documents, spec: TokenizerSpec | None, step: str) -> Documents:
     """The documents after the step named `step`, given its `checked` results."""
-    old, reasons = before.take(batch.rows), before.ledger.reasons
+    old = _inputs_of(batch, before)
     new = replace(old, columns=dict(old.columns), labels=dict(old.labels), notes=dict(old.notes))
     new.added |= set(batch.columns)
     for note, values in batch.notes.items():
         have = np.array(as_list(values), bool)
         new.notes[f"{step}.{note}"] = have | old.notes.get(f"{step}.{note}", False)
     if batch.text is not None and batch.text.null_count < len(old):
-        new.text = pc.coalesce(batch.text, old.text) if batch.text.null_count else batch.text
-        new.content = hash_texts(new.text)
+        new.text = batch.text
+        new.content = np.where(are_valid(batch.text)[:, None], hash_texts(batch.text), old.content)
     for name, column in batch.columns.items():
         is_list = isinstance(column, list)
         new.columns[name] = _inherit(column, INHERIT, old.columns.get(name)) if is_list else column
@@ -140,14 +140,61 @@ def apply(batch: Batch, before: Documents, spec: TokenizerSpec | None, step: str
             new.labels[name] = _inherit(labels, None, old.labels.get(name))
     new.arrays = _arrays(batch.arrays, old, new.content, spec)
 
+    reasons = before.ledger.reasons
     reasons.update(dict.fromkeys(np.delete(before.records, batch.rows).tolist(), step))
     order = np.argsort(batch.rows, kind="stable")
-    if batch.drop is None:
-        return new.take(order)
-    is_kept = np.array([reason is None for reason in batch.drop], bool)[order]
-    for row in order[~is_kept].tolist():
-        reasons[int(new.records[row])] = f"{step}.{batch.drop[row]}" if batch.drop[row] else step
-    return new.take(order[is_kept])
+    if batch.drop is not None:
+        is_kept = np.array([reason is None for reason in batch.drop], bool)[order]
+        for row in order[~is_kept].tolist():
+            reason = batch.drop[row]
+            reasons[int(new.records[row])] = f"{step}.{reason}" if reason else step
+        order = order[is_kept]
+    new = new.take(order)
+    return replace(new, text=_filled_in(new.text, before.text, batch.rows[order]))
+
+
+def _inputs_of(batch: Batch, before: Documents) -> Documents:
+    """The input of each result, with null for its text.
+
+    A map may cut a book into thousands of pieces, and none may get its own copy of the whole.
+    """
+    columns = dict(before.columns)
+    arrays = dict(before.arrays)
+    if len(batch.rows) > len(before):
+        columns = {name: _shared(column) for name, column in columns.items()}
+        for name in arrays.keys() & batch.arrays.keys():
+            if not _has_nulls(batch.arrays[name]):  # Nothing of it is inherited.
+                is_null = arrays[name].is_null()
+                offsets = np.zeros(len(before) + 1, np.int64)
+                arrays[name] = pa.LargeListArray.from_arrays(
+                    offsets, arrays[name].values[:0], mask=is_null
+                )
+    no_text = pa.nulls(len(before), before.text.type)
+    return replace(before, text=no_text, columns=columns, arrays=arrays).take(batch.rows)
+
+
+def _shared(column: Column) -> Column:
+    """A column of strings as a list, in which many documents can refer to one value."""
+    if isinstance(column, list) or column.null_count == len(column):
+        return column
+    return as_list(column) if column.type in (pa.string(), pa.large_string()) else column
+
+
+def _has_nulls(column: Column) -> bool:
+    if isinstance(column, list):
+        return any(value is None for value in column)
+    return bool(column.null_count)
+
+
+def _filled_in(text: pa.Array, before: pa.Array, rows: Ints) -> pa.Array:
+    """`text`, with the text at that row of `before` in place of each null."""
+    if not text.null_count:
+        return text
+    if text.null_count == len(text):
+        is_unmoved = np.array_equal(rows, np.arange(len(before)))
+        return before if is_unmoved else before.take(to_arrow(rows))
+    is_null = ~are_valid(text)
+    return pc.replace_with_mask(text, pa.array(is_null), before.take(to_arrow(rows[is_null])))
 
 
 def _drops(values: Any, count: int) -> list[str | None]:
