@@ -46,9 +46,8 @@ class Score(tokenloom.Map):
 
     def __call__(self, text: str) -> tokenloom.Document:
         # One at a time: in a batch, padding and the batch's shape would change the last digits.
-        start = text[: 20 * self.max_tokens]
         inputs = self._tokenizer(
-            start, truncation=True, max_length=self.max_tokens, return_tensors="pt"
+            text, truncation=True, max_length=self.max_tokens, return_tensors="pt"
         )
         outputs = self._model(**inputs.to(self._device)).logits[0].float()
         if self.label is not None:

@@ -14,6 +14,7 @@ from typing import Any, cast
 import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tokenloom.arrays import Array, groups_of, table_of, to_numpy
 from tokenloom.corpus.tables import ORIGIN
@@ -217,9 +218,13 @@ def write_cache_file(
 
 def _keys(step: FunctionStep, documents: Documents) -> Array:
     given: dict[str, Any] = documents.columns | documents.arrays
+    content = documents.content
+    if characters := step.definition.revised_beyond:
+        is_long = np.asarray(pc.utf8_length(documents.text)) > characters
+        content = np.where(is_long[:, None], ~content, content)
     if not step.inputs:
-        return _as_keys(documents.content)
-    texts = _as_keys(documents.content).view("V16").tolist()
+        return _as_keys(content)
+    texts = _as_keys(content).view("V16").tolist()
     return _as_keys(hash_rows([texts, *(given[name] for name in step.inputs)], len(documents)))
 
 

@@ -14,7 +14,7 @@ from typing import Any
 import xxhash
 
 from tokenloom.config.source import StepConfig, StepOptions
-from tokenloom.errors import JobError, suggest
+from tokenloom.errors import JobError, TokenloomError, suggest
 from tokenloom.hashing import fingerprint
 from tokenloom.steps.base import UserStep
 from tokenloom.steps.builtin import STEPS
@@ -57,13 +57,28 @@ class Definition:
     """Whether it is taken to run at a neural model's speed, when work is shared out or sampled."""
     masks: bool
     """Whether it is a built-in step that hides private text, which samples then go through too."""
+    pinned: dict[str, Any]
+    """What workers get in place of a built-in step's parameters, such as a model at one commit."""
+    commits: dict[str, str]
+    """The commit of each model on the Hub that a user's step declares, as the driver found it."""
+    uses_torch: bool
+    revised_beyond: int | None
+    """The characters of a text beyond which results that were cached under its plain key are wrong."""
 
     def make(self) -> Any:
-        step = _instantiate(self.code.load(), self.parameters)
+        if self.gpus and self.uses_torch:
+            _check_cuda(self.gpus)
+        step = _instantiate(self.code.load(), self.parameters | self.pinned)
         if isinstance(self.code, BuiltInCode):
             step.gpus = self.gpus
         if setup := getattr(step, "setup", None):
             setup()
+        for model, commit in self.commits.items():
+            if (now := _model_version(self.name, model)) != commit:
+                raise TokenloomError(
+                    f"{model} was at the commit {commit[:8]} when the job began, and is at "
+                    f"{now[:8]} for this worker. Run the job again, or name the model as NAME@COMMIT"
+                )
         return step
 
 
@@ -93,11 +108,17 @@ def load_step(config: StepConfig, others: Collection[str] = ()) -> tuple[Definit
     step = _instantiate(target, parameters)
     declaring = step if isinstance(step, UserStep) else UserStep()
     batch, models = bool(config.batch or _declared(step, "batch")), _declared(step, "models") or ()
+    versions = [_model_version(name, model) for model in models]
+    commits = {
+        model: version
+        for model, version in zip(models, versions, strict=True)
+        if not is_built_in and not Path(model).exists()
+    }
     made_of = {
         "code": [code.fingerprint, batch],
         "parameters": parameters_fingerprint(parameters),
         "files": [_hash_path(name, path) for path in _declared(step, "files") or ()],
-        "models": [_model_version(name, model) for model in models],
+        "models": versions,
         "libraries": [_library_version(name, each) for each in _names(declaring, "libraries")],
         "version": str(_declared(declaring, "version")),
     }
@@ -128,6 +149,10 @@ def load_step(config: StepConfig, others: Collection[str] = ()) -> tuple[Definit
         is_forgiving=bool(own("patience", None)),
         masks=own("masks", False),
         is_slow=is_cached and not (own("is_quick", False) or own("rate", None)),
+        pinned=own("pinned", {}),
+        commits=commits,
+        uses_torch="torch" in _names(declaring, "libraries"),
+        revised_beyond=own("revised_beyond", None),
     )
     return definition, step
 
@@ -215,6 +240,17 @@ def _hash_path(step: str, path: str | os.PathLike[str]) -> str:
                     data, _QUICK_HASH
                 ).hexdigest()
     return fingerprint(sums)
+
+
+def _check_cuda(gpus: float) -> None:
+    import torch
+
+    if not torch.cuda.is_available():
+        raise TokenloomError(
+            f"it has gpus: {gpus:g}, but PyTorch {torch.__version__} finds no CUDA device here. "
+            "Install a build with CUDA on a machine with a GPU, or give the step gpus: 0 to run on "
+            "the CPU"
+        )
 
 
 def _library_version(step: str, library: str) -> str:

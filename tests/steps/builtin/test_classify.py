@@ -1,9 +1,10 @@
+import shutil
 from pathlib import Path
 
 import pytest
 from classifier_support import examples, quality_model
 from step_support import run
-from support import run_record, stored
+from support import ROOT, run_record, stored
 
 from tokenloom import JobError, TokenloomError
 
@@ -83,7 +84,7 @@ def test_a_neural_score_is_the_models_and_no_neighbour_changes_a_bit_of_it():
 
 
 def test_a_regressor_gives_its_output_and_a_multi_label_model_a_sigmoid():
-    expected = neural_model(["quality"])[:, 0].tolist()
+    expected = neural_model(["quality"], problem_type="regression")[:, 0].tolist()
     assert columns(TEXTS, model="model") == pytest.approx(expected, abs=1e-4)
     expected = neural_model("abc", problem_type="multi_label_classification").sigmoid()
     labels, scores = columns(TEXTS, ("label", "label_score"), model="model")
@@ -118,13 +119,100 @@ def test_a_missing_model_or_label_is_refused_before_any_work(step, message):
     assert not Path("out").exists()
 
 
-def test_a_fasttext_model_on_the_hub_is_found_by_its_file_or_as_the_only_one(monkeypatch):
-    cached = Path("hub/models--owner--quality")
-    (snapshot := cached / "snapshots" / ("a" * 40)).mkdir(parents=True)
-    (cached / "refs").mkdir()
-    (cached / "refs/main").write_text("a" * 40)
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(Path("hub").absolute()))
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+def test_a_fasttext_model_on_the_hub_is_found_by_its_file_or_as_the_only_one(hub):
+    snapshot = hub / "snapshots" / ("a" * 40)
     expected = columns(TEXTS, model=quality_model(str(snapshot / "model.bin")), label="like")
     for model in ("hf://owner/quality/model.bin", "owner/quality", f"owner/quality@{'a' * 40}"):
         assert columns(TEXTS, model=model, label="like") == expected
+
+
+def pipelines(texts, max_length):
+    scorer = transformers.pipeline("text-classification", "model", device="cpu")
+    found = scorer(texts, truncation=True, max_length=max_length)
+    return pytest.approx([each["score"] for each in found], abs=1e-5)
+
+
+@pytest.mark.parametrize("kind", [None, "regression", "multi_label_classification"])
+def test_a_model_with_one_output_scores_as_in_the_pipeline_of_transformers(kind):
+    neural_model(["quality"], problem_type=kind)
+    assert columns(TEXTS, model="model") == pipelines(TEXTS, 28)
+
+
+def test_a_text_whose_start_gives_few_tokens_is_read_until_the_model_is_full():
+    neural_model()
+    starts = [" " * 20_000, "\n" * 559, "x" * 3000 + " ", "the" + " " * 555, ""]
+    texts = [start + "proof of the sale . " * times for start in starts for times in (1, 300)]
+    assert columns(texts, ["label_score"], model="model") == pipelines(texts, 28)
+
+
+def test_roberta_reads_no_more_tokens_than_it_has_positions_for():
+    neural_model()
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    config = transformers.RobertaConfig(
+        vocab_size=len(WORDS),
+        num_hidden_layers=1,
+        max_position_embeddings=22,
+        initializer_range=0.3,
+        **sizes,
+    )
+    transformers.RobertaForSequenceClassification(config).save_pretrained("model")
+    texts = ["proof of the sale . " * times for times in (1, 4, 50)]
+    assert columns(texts, ["label_score"], model="model", max_tokens=600) == pipelines(texts, 20)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a PyTorch without CUDA")
+def test_a_step_for_gpus_stops_where_torch_has_none():
+    neural_model()
+    with pytest.raises(TokenloomError, match=r"gpus: 1, but PyTorch .* no CUDA.*gpus: 0"):
+        columns(TEXTS, model="model", gpus=1)
+    assert columns(TEXTS, model="model", label="up", gpus=0)
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    """The Hub's cache of owner/quality, whose main is at the commit of a's."""
+    cached = Path("hub/models--owner--quality").absolute()
+    for commit in "ab":
+        (cached / "snapshots" / (commit * 40)).mkdir(parents=True)
+    (cached / "refs").mkdir()
+    (cached / "refs/main").write_text("a" * 40)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(cached.parent))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    return cached
+
+
+def save_two_commits(hub, kind):
+    for commit, labels in (("a", ("like", "unlike")), ("b", ("unlike", "like"))):
+        snapshot = hub / "snapshots" / (commit * 40)
+        if kind == "neural":
+            neural_model(labels)
+            shutil.copytree("model", snapshot, dirs_exist_ok=True)
+        else:
+            data = bytearray(Path(quality_model()).read_bytes())
+            if commit == "b":
+                data[-8:] = data[-4:] + data[-8:-4]
+            (snapshot / "model.bin").write_bytes(data)
+
+
+def run_while_main_moves(hub, step):
+    def move(text):
+        (hub / "refs/main").write_text("b" * 40)
+
+    data = run(TEXTS, {"filter": move}, step, source={"keep": ["score"]})
+    return [each.columns["score"] for each in data["train"].documents]
+
+
+@pytest.mark.parametrize("kind", ["neural", "fasttext"])
+def test_workers_score_with_the_commit_that_the_job_began_with(hub, kind):
+    save_two_commits(hub, kind)
+    step = {"use": "classify", "model": "owner/quality", "label": "like", "cache": False}
+    first = columns(TEXTS, **step)
+    assert run_while_main_moves(hub, step) == first
+    assert columns(TEXTS, **step) != first
+
+
+def test_a_users_step_stops_if_its_model_has_moved_since_the_job_began(hub):
+    save_two_commits(hub, "neural")
+    step = {"use": f"{ROOT}/udfs/score.py:Score", "model": "owner/quality", "label": "like"}
+    with pytest.raises(TokenloomError, match=r"was at the commit a{8} .* is at b{8}"):
+        run_while_main_moves(hub, step)

@@ -18,6 +18,7 @@ from tokenloom.steps.classifiers.base import classify
 from tokenloom.steps.classifiers.fasttext import FastText
 from tokenloom.steps.classifiers.fasttext_file import LABEL
 from tokenloom.steps.classifiers.find import find_classifier
+from tokenloom.steps.classifiers.neural import Neural
 
 # Labels are often 0 and 1, or yes and no, which YAML does not read as strings.
 Label = Annotated[
@@ -42,7 +43,12 @@ class Classify(Map):
         except JobError as error:
             raise ValueError(f"model: {error}") from None
         self.models, self.libraries = (found.reference,), found.libraries
+        self.pinned = {"model": found.pinned}
         self.is_quick = isinstance(found, FastText)
+        if isinstance(found, Neural):
+            self.revised_beyond = found.first_characters
+            if found.has_one_logit:
+                self.version = "2"
         if self.label is not None:
             self._output: int | None = found.labels.index(self._known_label(found.labels))
         else:

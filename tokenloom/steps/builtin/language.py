@@ -62,6 +62,7 @@ class Language(Map):
         if not isinstance(found, FastText):
             raise ValueError("model: it must be a fastText file. For other models, use classify")
         self.models = (found.reference,)
+        self.pinned = {"model": found.pinned}
         return found
 
     def setup(self) -> None:

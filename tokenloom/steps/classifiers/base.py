@@ -25,6 +25,10 @@ class Classifier(Protocol):
         """A path, or `name@commit`, as a step declares it in `models`."""
 
     @property
+    def pinned(self) -> str:
+        """A `model` that names this one on every machine, wherever its branch has moved since."""
+
+    @property
     def libraries(self) -> tuple[str, ...]:
         """Those whose versions may change its results."""
 

@@ -24,8 +24,9 @@ if TYPE_CHECKING:
 class FastText:
     libraries = ()
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, pinned: str | None = None) -> None:
         self._file, self.reference = read_model(path), str(path)
+        self.pinned = pinned or str(path)
         self.labels = [name for name, _ in self._file.labels]
 
     def load(self, on_gpu: bool = False) -> Predict:

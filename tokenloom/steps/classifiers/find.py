@@ -39,12 +39,12 @@ def find_classifier(model: str, max_tokens: int) -> Classifier:
     )
 
 
-def _in_file(path: Path) -> Classifier:
+def _in_file(path: Path, pinned: str | None = None) -> Classifier:
     if not is_fasttext(path):
         raise JobError(
             f"{path} is not a fastText model. For a Hugging Face model, name its whole folder."
         )
-    return FastText(path)
+    return FastText(path, pinned)
 
 
 def _in_folder(folder: Path, max_tokens: int) -> Classifier:
@@ -70,7 +70,10 @@ def _on_hub(name: str, revision: str | None, file: str | None, max_tokens: int) 
         with suppress(EntryNotFoundError):
             if not file and _is_neural(config := download("config.json")):
                 return _neural(name, config.parent.name, max_tokens)
-        return _in_file(download(file or _only_model(f"hf://{name}", files())))
+        file = file or _only_model(f"hf://{name}", files())
+        path = download(file)
+        commit = path.parents[file.count("/")].name
+        return _in_file(path, f"hf://{name}@{commit}/{file}")
     except JobError:
         raise
     except Exception as error:
