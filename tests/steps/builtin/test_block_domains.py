@@ -41,6 +41,6 @@ def test_a_file_lists_domains_and_a_change_to_it_is_noticed():
 
 
 def test_a_line_that_is_no_domain_is_named():
-    Path("list.txt").write_text("a.test\nb.test/page\n")
-    with pytest.raises(JobError, match=r"list\.txt, line 2: 'b\.test/page' is not a domain"):
+    Path("list.txt").write_text("a.test\nb.test, c.test\n")
+    with pytest.raises(JobError, match=r"list\.txt, line 2: 'b\.test, c\.test' is not a domain"):
         run(["a"], {"use": "block_domains", "file": "list.txt"})

@@ -26,7 +26,7 @@ from tokenloom import JobError
         ("regex", {"require": [404]}, "require: should be a valid string, not 404."),
         ("block_domains", {}, "no domain is listed"),
         ("block_domains", {"file": "absent.txt"}, "absent.txt cannot be read"),
-        ("block_domains", {"domains": "https://a.example/"}, "is not a domain"),
+        ("block_domains", {"domains": "a.test, b.test"}, "is not a domain"),
         ("sample", {"share": 10}, "share: should be less than or equal to 1, not 10."),
         ("sample", {"share": float("nan")}, "share: should be"),
         ("normalize", {"form": "NFX"}, "form: should be 'NFC'"),

@@ -1,26 +1,24 @@
 """Drops documents by their URL, with lists such as those of RefinedWeb (Penedo et al. 2023)."""
 
 import re
-from collections.abc import Iterable
 from pathlib import Path
+from urllib.parse import unquote
 
-import numpy as np
 import pyarrow as pa
-import xxhash
 from pydantic import PositiveInt
 from pydantic.dataclasses import dataclass
 
 from tokenloom.config import values
-from tokenloom.errors import TokenloomError
-from tokenloom.hashing import Hashes
 from tokenloom.readers.base import Column
 from tokenloom.steps.base import Filter
 from tokenloom.steps.builtin.parameters import STRICT, Text, strings_of
-from tokenloom.steps.hosts import canonical_host, hosts_of, parents_of
+from tokenloom.steps.url_lists import Blocklist, Unusable, lines_of, without_comment
 
-_LISTS = ("domains", "urls", "banned_words", "soft_banned_words", "banned_subwords")
-_NOT_ALNUM = re.compile(r"[^a-z0-9]+")
-_BEFORE_HOST = re.compile(r"^(?:[a-z]+://)?(?:www\.)?")
+_ADDRESSES = {"domains": "domain", "urls": "url"}
+"""The lists of addresses, each with the reason that it gives."""
+_WORDS = ("banned_words", "soft_banned_words", "banned_subwords")
+_NOT_ASCII_ALNUM = re.compile(r"[^a-z0-9]+")
+_NOT_ALNUM = re.compile(r"[\W_]+")
 
 
 @dataclass(config=STRICT)
@@ -28,58 +26,60 @@ class BlockUrls(Filter):
     lists: values.Path
     soft_words: PositiveInt = 2
     column: Text = "url"
+    unusable: Unusable = "fail"
 
     batch = True
 
     def __post_init__(self) -> None:
-        self.columns = self.needs = (self.column,)
-        paths = ((n, Path(self.lists, n + suffix)) for n in _LISTS for suffix in ("", ".txt"))
-        self._paths = {name: path for name, path in paths if path.is_file()}
-        self.files = list(self._paths.values())
-        if not self.files:
-            raise ValueError(f"lists: {self.lists} is no folder with any of {', '.join(_LISTS)}")
-
-    def setup(self) -> None:
-        # As hashes, since the usual list has millions.
-        self._domains = np.sort(_hashes(map(canonical_host, self._entries("domains"))))
-        self._urls = set(map(_bare, self._entries("urls")))
-        self._words, self._soft, subwords = (
-            {_NOT_ALNUM.sub("", entry.lower()) for entry in self._entries(name)} - {""}
-            for name in _LISTS[2:]
-        )
+        self.columns = (self.column,)
+        names = [*_ADDRESSES, *_WORDS]
+        paths = (Path(self.lists, name + suffix) for name in names for suffix in ("", ".txt"))
+        files = [path for path in paths if path.is_file()]
+        if not files:
+            raise ValueError(f"lists: {self.lists} is no folder with any of {', '.join(names)}")
+        self.files = files
+        self._addresses: list[tuple[str, Blocklist]] = []
+        words: dict[str, set[str]] = {name: set() for name in _WORDS}
+        for file in files:
+            if reason := _ADDRESSES.get(file.stem):
+                listed = Blocklist(lines_of(file), str(file), self.unusable, reason == "url")
+                self._addresses.append((reason, listed))
+            else:
+                words[file.stem] |= self._words_in(file)
+        self._words, self._soft, subwords = words.values()
         self._subwords = re.compile("|".join(sorted(subwords)) or "(?!)")
+        self._is_ascii = all(word.isascii() for each in words.values() for word in each)
 
     def __call__(self, text: pa.LargeStringArray, columns: dict[str, Column]) -> list[str | None]:
         urls = strings_of(self.column, columns[self.column]).fill_null("")
-        return list(map(self._reason, urls.to_pylist(), hosts_of(urls).to_pylist()))
+        reasons = list(map(self._reason_in_words, urls.to_pylist()))
+        for reason, listed in reversed(self._addresses):
+            for row in listed.has(urls).nonzero()[0].tolist():
+                reasons[row] = reason
+        return reasons
 
-    def _reason(self, url: str, host: str) -> str | None:
-        parents, words = _hashes(parents_of(canonical_host(host))), _NOT_ALNUM.split(url.lower())
-        if (
-            self._domains.searchsorted(parents) < self._domains.searchsorted(parents, "right")
-        ).any():
-            return "domain"
-        if _bare(url) in self._urls:
-            return "url"
+    def _reason_in_words(self, url: str) -> str | None:
+        spellings = [_NOT_ASCII_ALNUM.split(url.lower())]
+        if not self._is_ascii:
+            spellings.append(_NOT_ALNUM.split(unquote(url).lower()))
+        words = set().union(*spellings)
         if not self._words.isdisjoint(words):
             return "word"
-        if len(self._soft.intersection(words)) >= self.soft_words:
+        if len(self._soft & words) >= self.soft_words:
             return "soft_words"
-        return "subword" if self._subwords.search("".join(words)) else None
+        has_subword = any(self._subwords.search("".join(each)) for each in spellings)
+        return "subword" if has_subword else None
 
-    def _entries(self, name: str) -> Iterable[str]:
-        if path := self._paths.get(name):
-            try:
-                with path.open(encoding="utf-8-sig") as lines:
-                    yield from (entry for entry in map(str.strip, lines) if entry[:1] not in "#")
-            except UnicodeError:
-                raise TokenloomError(f"{path} is not UTF-8 text. Save it again as that") from None
-
-
-def _hashes(names: Iterable[str]) -> Hashes:
-    return np.fromiter(map(xxhash.xxh3_64_intdigest, map(str.encode, names)), np.uint64)
-
-
-def _bare(url: str) -> str:
-    """A URL as lists write it."""
-    return _BEFORE_HOST.sub("", url.lower()).rstrip("/")
+    def _words_in(self, file: Path) -> set[str]:
+        words = set()
+        for number, line in enumerate(map(without_comment, lines_of(file)), 1):
+            if word := _NOT_ALNUM.sub("", line.lower()):
+                words.add(word)
+            elif line and self.unusable == "fail":
+                raise ValueError(
+                    f"{file}, line {number}: {line!r:.80} has no letter or digit. Delete it, or give "
+                    "the step unusable: skip to apply the rest of the list"
+                )
+        if not words:
+            raise ValueError(f"{file} has no entry, so it would block nothing")
+        return words

@@ -8,6 +8,7 @@ from tokenloom.config.exclude import ExcludeConfig
 from tokenloom.errors import JobError
 from tokenloom.steps.exclude.removed import Removed, read_removed
 from tokenloom.steps.exclude.urls import page_of
+from tokenloom.steps.url_lists import NoUrlError, entries_of, without_comment
 from tokenloom.storage.location import Location
 
 
@@ -69,7 +70,18 @@ def _passages(file: Location) -> list[str]:
 def _pages(file: Location) -> list[str]:
     pages = []
     for number, line in _filled_lines(file).items():
-        if line.startswith("#"):
+        try:
+            entries = entries_of(line)
+        except NoUrlError:
+            entries = []  # It may be an id, such as a URN, which is compared as it is.
+        except ValueError as error:
+            raise JobError(f"{file}, line {number}: this {error}. Write a URL.") from None
+        if any(entry.is_wide for entry in entries):
+            raise JobError(
+                f"{file}, line {number}: this stands for many pages, and `urls` lists single ones. "
+                "Give the list to the step block_domains."
+            )
+        if not (line := without_comment(line)):
             continue
         pages.append(page_of(line))
         if not any(map(str.isalnum, pages[-1])) or any(map(str.isspace, pages[-1].split("/")[0])):
