@@ -70,8 +70,8 @@ def test_declared_columns_arrive_and_only_a_required_one_is_missed(batch, capfd)
     records = [{"text": "a", "meta": {"x": 1}}, {"text": "b"}]
     assert outcome(records, {"use": Has, "name": "meta.x", "batch": batch})[0] == ["a"]
     assert "no record has" not in capfd.readouterr().err
-    run(records, {"use": Has, "name": "text", "batch": batch}, {"filter": lambda text, typo: True})
-    assert 'no record has "typo"' in capfd.readouterr().err
+    with pytest.raises(JobError, match='Has: no document has a value in "typo"'):
+        run(records, {"use": Has, "name": "typo", "batch": batch})
 
 
 def test_draw_is_the_same_in_both_forms():

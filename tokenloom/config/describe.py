@@ -42,8 +42,13 @@ def meaning(description: dict[str, Any]) -> dict[str, Any]:
     with suppress(ValidationError):
         config = Job.model_validate(config).model_dump(exclude_defaults=True)
     for step in steps_of(config):
-        if isinstance(options := step.get("tokenloom"), dict) and list(options) == ["timeout"]:
-            del step["tokenloom"]
+        if isinstance(options := step.get("tokenloom"), dict) and options.keys() <= {
+            "timeout",
+            "missing",
+        }:
+            step["tokenloom"] = {key: options[key] for key in options if key != "timeout"}
+            if not step["tokenloom"]:
+                del step["tokenloom"]
     return config | ({"limit": description["limit"]} if description.get("limit") else {})
 
 

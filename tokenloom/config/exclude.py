@@ -1,7 +1,7 @@
 """The entries of a job's `exclude`."""
 
 import os
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import ValidatorFunctionWrapHandler, WrapValidator, model_validator
 
@@ -18,6 +18,8 @@ class ExcludeConfig(Config):
     """A file of URLs, one to a line. The documents of those pages are dropped."""
     column: ColumnName = "url"
     """With urls, the column that has a document's URL."""
+    missing: Literal["keep"] | None = None
+    """With keep, a file in which no record has a URL does not stop the job."""
 
     @model_validator(mode="after")
     def _names_one_file(self) -> Self:

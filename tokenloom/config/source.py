@@ -60,6 +60,9 @@ class StepOptions(Config):
     """Whether to keep the step's results for later runs. By default, if it declares models or gpus."""
     timeout: Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)] | None = None
     """The seconds that the step may take over one document, which is then a bad record."""
+    missing: Literal["keep", "drop", "call"] | None = None
+    """What becomes of a document without a value in a column that the step takes. By default the
+    step is called with None, and a file in which no record has a value stops the job."""
 
 
 def _encoding(name: str) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -33,11 +33,14 @@ class CapConfig(Config):
     """How many documents a group may keep."""
     by: ColumnName | None = None
     """The column of numbers whose highest are kept. By default a uniform sample is."""
+    missing: Literal["keep"] | None = None
+    """With keep, a file in which no record has a column that is named here does not stop the job."""
 
 
 def plan_cap(config: CapConfig, job: Job, is_top_level: bool) -> list[Barrier]:
     """Keep at most so many documents of each group: the highest by a score, or a sample."""
-    return [Cap(CAP, [_Signals(CAP, config.by, tuple(config.per))], _DropOverCap(), config.most)]
+    signals = _Signals(CAP, config.by, tuple(config.per), config.missing)
+    return [Cap(CAP, [signals], _DropOverCap(), config.most)]
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ from tokenloom.storage.location import Location
 
 _EMITTED, _RESULTS = "emitted pairs", "results of reduce"
 """Columns that no argument can name, which hold what goes to `reduce` and what comes back."""
+_IF_MISSING = "give the step missing: call to have it called with None"
 _METHODS = {"emit": "text", "reduce": "key, values", "apply": "text, results"}
 
 
@@ -38,6 +39,8 @@ class CustomBarrier(Barrier):
         for method, arguments in _METHODS.items():
             if not callable(getattr(instance, method, None)):
                 raise JobError(f"{definition.name} needs a method {method}(self, {arguments}).")
+        if definition.missing in ("keep", "drop"):
+            raise JobError(f"{definition.name} is a corpus step, so its missing can only be call.")
         emit = Emit(definition, False, arguments_of(instance.emit, definition))
         apply = Apply(definition, False, (_RESULTS, *arguments_of(instance.apply, definition, 2)))
         if definition.columns and "columns" not in (*emit.arguments, *apply.arguments):
@@ -52,6 +55,8 @@ class CustomBarrier(Barrier):
 
 class Emit(FunctionStep):
     """Calls `emit`, and hands the encoded pairs to the part."""
+
+    if_missing = _IF_MISSING
 
     def function(self) -> Callable[..., Any]:
         return partial(_emit_batch if self.definition.batch else _emit, self.definition.make().emit)
@@ -69,6 +74,8 @@ class Emit(FunctionStep):
 
 class Apply(FunctionStep):
     """Calls `apply` with the results that the block's ledger holds."""
+
+    if_missing = _IF_MISSING
 
     @property
     def reads(self) -> list[str]:

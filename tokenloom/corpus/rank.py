@@ -31,11 +31,13 @@ class RankConfig(Config):
     """The column to set."""
     weigh: Literal["documents", "bytes"] = "documents"
     """Whether the share is of the group's documents, or of its bytes of text."""
+    missing: Literal["keep"] | None = None
+    """With keep, a file in which no record has a column that is named here does not stop the job."""
 
 
 def plan_rank(config: RankConfig, job: Job, is_top_level: bool) -> list[Barrier]:
     """Set a column to the share of its group that comes before each document, from 0 to below 1."""
-    signals = _Signals("rank", config.by, tuple(config.within))
+    signals = _Signals("rank", config.by, tuple(config.within), config.missing)
     return [Rank("rank", [signals], _SetRanks(config.column), config.weigh == "bytes")]
 
 

@@ -44,6 +44,11 @@ class RankingSignals(Step):
     name: str
     by: str | None
     within: tuple[str, ...]
+    missing: str | None = None
+
+    @property
+    def requires(self) -> list[tuple[str, ...]]:
+        return [] if self.missing else list(self.needs)
 
     @property
     def recipe(self) -> Recipe:

@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -44,6 +44,8 @@ class RepeatConfig(Config):
         Field(min_length=1),
     ]
     """How often to write a document, from each bound up. It is 1 below them all, and 0 drops it."""
+    missing: Literal["keep"] | None = None
+    """With keep, a file in which no record has a column that is named here does not stop the job."""
 
 
 def plan_repeat(config: RepeatConfig, job: Job, is_top_level: bool) -> list["Repeat"]:
@@ -67,6 +69,10 @@ class Repeat(Step):
         return [self.config.by]
 
     scores = reads
+
+    @property
+    def requires(self) -> list[tuple[str, ...]]:
+        return [] if self.config.missing else [(self.config.by,)]
 
     def __call__(self, documents: Documents) -> Documents:
         documents, scores = with_scores(documents, self.config.by, REPEAT)

@@ -68,6 +68,7 @@ def _count(documents: Documents, part: PartWriter) -> None:
         drops["reason"] = pa.array([reasons[row] for row in rows.tolist()], pa.string())
         part.add_other(table_of(drops), summary.drops)
     summary.filled |= ledger.filled
+    summary.presence |= ledger.presence
     summary.exclusions |= ledger.exclusions
     summary.timed_out += ledger.timed_out
     for step, cuts in ledger.cuts.items():

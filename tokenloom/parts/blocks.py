@@ -42,6 +42,7 @@ def dump_block(documents: Documents, carried: Collection[str]) -> bytes:
             "origins": ledger.origins,
             "record hashes": ledger.record_hashes,
             "ledger": [documents.dropped_records(), ledger.filled, ledger.contamination],
+            "presence": sorted(ledger.presence),
             "timed out": ledger.timed_out,
             "exclusions": sorted(ledger.exclusions),
             "cuts": {step: list(cuts) for step, cuts in ledger.cuts.items()},
@@ -70,6 +71,7 @@ def load_block(data: memoryview, unit: Unit, request: Request, skip: bool) -> Do
     block = Block(records, spans, numbers, nouns, unit, request)
     ledger = Ledger(block, stored["origins"], skip, *stored["ledger"])
     ledger.record_hashes = stored.get("record hashes")
+    ledger.presence = set(map(tuple, stored.get("presence", ())))
     ledger.timed_out = stored["timed out"]
     ledger.exclusions = set(stored.get("exclusions", ()))
     ledger.cuts = {step: Cuts(*cuts) for step, cuts in stored["cuts"].items()}

@@ -21,7 +21,7 @@ from tokenloom.steps.step import Recipe
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import DamagedError, Segment, SegmentWriter
 
-VERSION = "9"
+VERSION = "10"
 """Change this with any change to what a part holds, so that older parts are not reused."""
 
 # The prefixes of columns' names.
@@ -109,6 +109,8 @@ class Summary(msgspec.Struct):
     """The types of each kept column's values."""
     filled: set[str] = set()
     """The columns that had a value for any document."""
+    presence: set[tuple[str, str, int, bool]] = set()
+    """What the ledgers noted of each span's columns."""
     ragged: dict[str, str] = {}
     """For an array, the first document in which it is not as long as the tokens."""
     has_record_hashes: bool = False

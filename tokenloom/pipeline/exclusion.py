@@ -23,7 +23,9 @@ class Exclusion:
         self._step = None
         if job.exclude:
             listed = read_lists(job.exclude, job.storage_options)
-            self._step = Exclude(listed.lists, listed.files)
+            of_urls = [each for each in job.exclude if not isinstance(each, str) and each.urls]
+            required = sorted({each.column for each in of_urls if not each.missing})
+            self._step = Exclude(listed.lists, listed.files, required=tuple(required))
 
     def steps_for(self, source: SourceConfig) -> list[Exclude]:
         """The step that drops a source's excluded documents, if it has one."""

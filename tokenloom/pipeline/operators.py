@@ -51,8 +51,8 @@ plans it, given those, the job, and whether it is at the top level."""
 def listed_steps(job: Job, source: SourceConfig | None) -> tuple[list[Operator], list[StepConfig]]:
     """The operators in a source's `steps`, or with no source in the job's.
 
-    Also returns the list as the manifest records it. Of tokenloom's options that has only `timeout`,
-    without which the job might never end.
+    Also returns the list as the manifest records it. Of tokenloom's options that has only `missing`
+    and `timeout`, without which the job might never end.
     """
     key, operators, described = f"sources.{source.name}." if source else "", list[Operator](), []
     for number, config in enumerate(source.steps if source else job.steps):
@@ -77,7 +77,9 @@ def listed_steps(job: Job, source: SourceConfig | None) -> tuple[list[Operator],
             else:
                 raise JobError(f"{definition.name} is a corpus step. Give it under the key `use`.")
         keys = {config.kind: getattr(config, config.kind), "batch": config.batch}
-        keys |= {"tokenloom": {"timeout": definition.timeout}} if definition.timeout else {}
+        recorded = {"timeout": definition.timeout, "missing": definition.missing}
+        if recorded := {option: value for option, value in recorded.items() if value}:
+            keys["tokenloom"] = recorded
         described.append(StepConfig(**keys | definition.parameters))
     return operators, described
 

@@ -19,6 +19,7 @@ from tokenloom.pipeline.cache_index import cache_files
 from tokenloom.pipeline.columns import check_needed, never_filled
 from tokenloom.pipeline.plan import Plan, SourcePlan, Stage
 from tokenloom.pipeline.pools import run_tasks
+from tokenloom.pipeline.presence import check_files
 from tokenloom.pipeline.reuse import Reuse
 from tokenloom.pipeline.skipped import Ceiling
 from tokenloom.pipeline.worker import Outcome, StageWorker, Task
@@ -158,8 +159,10 @@ class StageRunner:
         catalog = make_catalog(self.plan.job, parts)
         return Corpus.load(self.plan.job, catalog, repartition, {}, barrier.columns)
 
-    def check(self, stages: list[tuple[Stage, list[Summary]]]) -> None:
-        check_needed(stages)
+    def check(self, stages: list[tuple[SourcePlan, Stage, list[Summary]]]) -> None:
+        for each in stages:
+            check_files(*each)
+        check_needed(each[1:] for each in stages)
 
     def _decide(self, barrier: Barrier, runs: list[_SourceRun], name: str) -> Losses:
         places = [(run, unit) for run in runs for unit in range(len(run.parts))]
@@ -194,7 +197,9 @@ class StageRunner:
                     self.reuse.count_part(run.stage, tasks[run, unit], outcome)
         for run in runs:
             run.end_stage()
-        self.check([(r.source.stages[r.stage - 1], [p.summary for p in r.parts]) for r in runs])
+        self.check(
+            [(r.source, r.source.stages[r.stage - 1], [p.summary for p in r.parts]) for r in runs]
+        )
 
     def _run_tasks(
         self, tasks: dict[tuple[_SourceRun, int], Task]

@@ -24,7 +24,7 @@ class UserStep:
     """Columns that only the step's parameters can name. They arrive in the argument `columns`."""
 
     optional_columns: Sequence[str] = ()
-    """Further columns for the argument `columns`, which cause no warning if no record has them."""
+    """Further columns for the argument `columns`, which a file may lack."""
 
     libraries: Sequence[str] = ()
     """Installed distributions whose version may change the step's results."""

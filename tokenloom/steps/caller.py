@@ -19,6 +19,7 @@ from tokenloom.steps.blame import blaming, started
 from tokenloom.steps.documents import BAD_RECORD, Documents
 from tokenloom.steps.isolated import CRASHES, CrashedError, Isolated, TimedOutError
 from tokenloom.steps.load import SERVICES
+from tokenloom.steps.presence import are_filled
 from tokenloom.steps.signs import LAST_TRY, raise_if_stopped
 from tokenloom.steps.step import Context
 
@@ -40,8 +41,10 @@ class Caller:
 
     def __call__(self, documents: Documents) -> Documents:
         step, ledger = self._step, documents.ledger
-        compute = self._compute
-        batch = ledger.call(step, documents, compute) if ledger.call else compute(documents)
+        if step.definition.missing in ("keep", "drop"):
+            batch = self._results_where_possible(documents)
+        else:
+            batch = self._results(documents)
         with blaming(self._name, lambda: _places(documents, 0, len(documents))):
             after = results.apply(batch, documents, self._context.spec, self._name).without_empty()
         bad = self._bad(documents, timed_out(batch).tolist()) if step.definition.timeout else {}
@@ -51,6 +54,24 @@ class Caller:
             return after
         ledger.reasons.update(dict.fromkeys(bad, BAD_RECORD))
         return after.reject(bad)
+
+    def _results(self, documents: Documents) -> Batch:
+        call = documents.ledger.call
+        return call(self._step, documents, self._compute) if call else self._compute(documents)
+
+    def _results_where_possible(self, documents: Documents) -> Batch:
+        """Documents that lack a column are kept or dropped as the job says, without a call."""
+        given = documents.columns | documents.arrays
+        is_whole = np.ones(len(documents), bool)
+        for name in self._step.wanted:
+            is_whole &= are_filled(given[name])
+        whole, lacking = np.flatnonzero(is_whole), np.flatnonzero(~is_whole)
+        reason = "missing" if self._step.definition.missing == "drop" else None
+        batches = [Batch(rows=lacking, drop=[reason] * len(lacking))]
+        if len(whole):
+            batch = self._results(documents.take(whole))
+            batches.append(replace(batch, rows=whole[batch.rows]))
+        return joined(batches)
 
     def _compute(self, documents: Documents) -> Batch:
         function, count, done = self._set_up(), len(documents), list[Any]()

@@ -40,6 +40,8 @@ class Ledger:
     """For each record that has lost a document, why it lost the last one."""
     filled: set[str] = field(default_factory=set)
     """The columns and arrays that have had a value for any document."""
+    presence: set[tuple[str, str, int, bool]] = field(default_factory=set, kw_only=True)
+    """A step's label, a column, a span, and whether its documents had a value: see `presence.py`."""
     contamination: Ints = field(default_factory=lambda: np.empty((2, 0), np.int64))
     """Records (first row), and their matches with benchmarks, as `Finder` numbers them."""
     exclusions: set[int] = field(default_factory=set)

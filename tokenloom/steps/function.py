@@ -57,6 +57,8 @@ class FunctionStep(Step):
         recipe["code"] = fingerprint(recipe["code"], form)
         if {"rng", "draw"} & set(self.arguments):
             recipe["seed"] = fingerprint(self.shared["seed"], self.namesakes)
+        if self.definition.missing in ("keep", "drop"):
+            recipe["parameters"] = fingerprint(recipe["parameters"], self.definition.missing)
         if "tokenizer" in self.arguments:
             recipe["tokenizer"] = self.shared["tokenizer"]
         return {f"the {what} of {self.name}": value for what, value in recipe.items()}
@@ -72,8 +74,23 @@ class FunctionStep(Step):
         return self.inputs
 
     @property
-    def needs(self) -> list[tuple[str, ...]]:
-        return [(name,) for name in self.definition.needs]
+    def wanted(self) -> list[str]:
+        """The columns without which it cannot judge a document."""
+        return [name for name in self.reads if name not in self.definition.optional]
+
+    @property
+    def requires(self) -> list[tuple[str, ...]]:
+        return [] if self.definition.expects_missing else [(name,) for name in self.wanted]
+
+    @property
+    def if_missing(self) -> str:
+        return "give the step missing: keep or drop" + (
+            ", or missing: call to have it called with None" if self.is_users else ""
+        )
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} {self.namesakes}"
 
     @property
     def sets(self) -> Mapping[str, type]:

@@ -47,8 +47,8 @@ class Definition:
     recipe: dict[str, str]
     sets: dict[str, type]
     """The columns that a built-in step sets. Those of a user's step are not known."""
-    needs: tuple[str, ...]
-    """The columns without which a built-in step would drop every document."""
+    missing: str | None
+    """What the job's option says of a document that lacks a column: keep, drop or call."""
     rate: float | None
     """The bytes a second of a built-in step that cannot be tried quickly."""
     is_forgiving: bool
@@ -64,6 +64,11 @@ class Definition:
     uses_torch: bool
     revised_beyond: int | None
     """The characters of a text beyond which results that were cached under its plain key are wrong."""
+
+    @property
+    def expects_missing(self) -> bool:
+        """Whether the job says what to do without a column, to tokenloom or to the step itself."""
+        return (self.missing or self.parameters.get("missing")) is not None
 
     def make(self) -> Any:
         if self.gpus and self.uses_torch:
@@ -144,7 +149,7 @@ def load_step(config: StepConfig, others: Collection[str] = ()) -> tuple[Definit
         options.timeout or own("patience", None),
         recipe,
         sets=own("sets", {}),
-        needs=own("needs", ()),
+        missing=options.missing,
         rate=own("rate", None),
         is_forgiving=bool(own("patience", None)),
         masks=own("masks", False),

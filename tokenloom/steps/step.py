@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from tokenloom.steps.documents import Documents
+from tokenloom.steps.presence import note_documents, note_records
 from tokenloom.tokenizers.spec import TokenizerSpec
 from tokenloom.tokenizers.tokenizer import DocumentTokenizer
 
@@ -65,6 +66,21 @@ class Step:
         return [(name,) for name in self.scores]
 
     @property
+    def requires(self) -> Collection[tuple[str, ...]]:
+        """Choices of columns. The job stops if a file has no value in any column of a choice."""
+        return ()
+
+    @property
+    def if_missing(self) -> str:
+        """How a job tells the step to take such a file, after which it `requires` nothing."""
+        return "give the step missing: keep"
+
+    @property
+    def label(self) -> str:
+        """Tells it from other steps, in what is noted of the columns that reach it."""
+        return getattr(self, "name", "")
+
+    @property
     def sets(self) -> Mapping[str, type]:
         """The columns that it is known to set, each as `float` or `str`."""
         return {}
@@ -94,10 +110,12 @@ class Chain:
     """Steps that are fused: a block goes through all of them without being stored in between."""
 
     def __init__(self, steps: Sequence[Step], context: Context) -> None:
-        self._transforms = [step.start(context) for step in steps]
+        self._transforms = [(step, step.start(context)) for step in steps]
 
     def __call__(self, documents: Documents) -> Documents:
-        for transform in self._transforms:
+        note_records(documents)
+        for step, transform in self._transforms:
             if len(documents):
+                note_documents(documents, step.label, step.reads if step.label else ())
                 documents = transform(documents)
         return documents

@@ -64,7 +64,10 @@ def test_mistakes_are_named():
         outcome([GERMAN], STEP | {"language": "fr"})
     with pytest.raises(JobError, match="has no file such as deu_Latn"):
         outcome([GERMAN], STEP | {"configs": "."})
-    assert outcome([GERMAN], STEP) == ([], {"fineweb2.no_language": 1})
+    with pytest.raises(JobError, match='no document has a value in "language"'):
+        outcome([GERMAN], STEP)
+    records = [{"text": GERMAN}, {"text": GERMAN, "language": "de"}]
+    assert outcome(records, STEP)[1] == {"fineweb2.no_language": 1}
     Path("configs/deu_Latn.yml").write_text(json.dumps({"stopwords": []}))
     with pytest.raises(TokenloomError, match=r"deu_Latn\.yml is not a config of FineWeb-2"):
         outcome([GERMAN], STEP | {"language": "de"})

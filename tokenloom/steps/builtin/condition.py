@@ -17,7 +17,7 @@ from tokenloom.steps.builtin.parameters import STRICT, Text
 class Condition(Filter):
     keep: Text
     reason: Name = "unmet"
-    missing: Literal["drop", "keep", "fail"] = "drop"
+    missing: Literal["drop", "keep", "fail"] | None = None
     wrong_type: Literal["drop", "keep", "fail"] = "fail"
 
     batch = True
@@ -29,6 +29,7 @@ class Condition(Filter):
     def __post_init__(self) -> None:
         self._expression = Expression(self.keep)
         self.columns = sorted(self._expression.names - {"text"})
+        self.optional_columns = sorted(self._expression.tested_for_null - {"text"})
 
     def __call__(self, text: pa.LargeStringArray, columns: dict[str, Column]) -> list[str | None]:
         if "text" in self._expression.names:
@@ -53,4 +54,4 @@ class Condition(Filter):
             raise TokenloomError(
                 f"{self.keep!r:.80} needs a value that is null or absent. Set missing to drop or keep"
             )
-        return "missing" if self.missing == "drop" else None
+        return None if self.missing == "keep" else "missing"

@@ -34,6 +34,8 @@ class Expression:
     def __init__(self, source: str) -> None:
         """Compile `source`. Raises `ValueError` if it is not a valid condition."""
         self.names: set[str] = set()
+        self.tested_for_null: set[str] = set()
+        """Those of the names for which the condition itself says what a null means."""
         try:
             # In brackets, so that it may be indented and span lines.
             self._evaluate = self._compile(ast.parse(f"({source}\n)", mode="eval").body, 0)
@@ -65,6 +67,9 @@ class Expression:
             case ast.UnaryOp(ast.Not(), operand):
                 return _negated(inner(operand))
             case ast.Compare(left, ops, rights):
+                sides = [left, *rights]
+                if any(_constant(side) is None for side in sides):
+                    self.tested_for_null.update(filter(None, map(_name, sides)))
                 links = zip([left, *rights], ops, rights, strict=False)
                 return _and_or([_comparison(*link, inner) for link in links], decisive=False)
             case ast.Call(ast.Name("len" | "number" as called), [argument], []):

@@ -29,7 +29,10 @@ class Exclude(Step):
     """Whether it leaves to a later step the documents that are known only by their content hashes."""
     is_first: bool = True
     is_last: bool = True
+    required: tuple[str, ...] = ()
+    """The columns of URLs that every file must have."""
     name = "exclude"
+    if_missing = "write the entry as {urls: FILE, missing: keep}"
 
     @cached_property
     def recipe(self) -> Recipe:
@@ -44,8 +47,10 @@ class Exclude(Step):
         return sorted({column for column, _ in self.lists.urls})
 
     @property
-    def needs(self) -> list[tuple[str, ...]]:
-        return [(column,) for column in self.reads] if self.is_last else []
+    def requires(self) -> list[tuple[str, ...]]:
+        return (
+            [(column,) for column in self.required if column in self.reads] if self.is_last else []
+        )
 
     def seconds_per_byte(self, context: Context) -> float:
         reads_text = self.lists.passages or not all(each.is_bare for each in self.lists.removed)

@@ -1,0 +1,131 @@
+"""A step never goes by a column that a file does not have, unless the job says what to do."""
+
+from pathlib import Path
+
+import pytest
+from support import build, cli, counts, source, stored, write_jsonl
+
+import tokenloom
+from tokenloom import JobError
+
+TINY = {"unit_bytes": 300, "block_bytes": 100}
+BLOCK = {"use": "block_domains", "domains": "bad.example"}
+
+
+def by_url(text, url):
+    return "bad" if url and "bad" in url else None
+
+
+class ByUrl(tokenloom.CorpusStep):
+    def emit(self, text, url):
+        return []
+
+    def reduce(self, key, values):
+        return values
+
+    def apply(self, text, results):
+        return text
+
+
+def pages(name, count=20):
+    urls = [f"http://{'bad' if n % 2 else 'good'}.example/{n}" for n in range(count)]
+    return [{"text": f"{name} {n}", "url": url, "score": n} for n, url in enumerate(urls)]
+
+
+@pytest.fixture
+def mixed():
+    write_jsonl("in/a.jsonl", pages("a"))
+    write_jsonl("in/b.jsonl", [{"text": p.pop("text"), "metadata": p} for p in pages("b")])
+    Path("lists").mkdir()
+    Path("lists/domains").write_text("bad.example")
+
+
+@pytest.mark.parametrize("tuning", [{}, TINY])
+@pytest.mark.parametrize(
+    ("step", "told"),
+    [
+        (BLOCK, "keep"),
+        ({"use": "block_urls", "lists": "lists"}, "keep"),
+        ({"use": "regex", "drop": "bad", "column": "url"}, "keep"),
+        ({"use": "condition", "keep": "score > 3"}, "keep"),
+        ({"use": "cap", "per": "domain", "most": 3}, "keep"),
+        ({"use": "rank", "by": "score"}, "keep"),
+        ({"use": "repeat", "by": "score", "times": {5: 0}}, "keep"),
+        ({"filter": by_url}, "call"),
+        ({"use": ByUrl}, "call"),
+    ],
+)
+def test_a_file_without_a_steps_column_stops_the_job_until_it_is_told(mixed, step, told, tuning):
+    with pytest.raises(
+        JobError, match=rf'b\.jsonl\. Did you mean "metadata\.\w+".*missing: {told}'
+    ):
+        build("in", steps=[step], tuning=tuning, parts="parts")
+    data = build("in", steps=[step | {"missing": told}], tuning=tuning, parts="parts")
+    assert sum(text.startswith("b") for text in stored(data)) == 20
+    with pytest.raises(JobError, match=r"b\.jsonl"):
+        build("in", steps=[step], tuning=tuning, parts="parts")
+
+
+@pytest.mark.parametrize("cache", [False, True])
+def test_documents_without_the_column_are_kept_or_dropped_without_a_call(mixed, cache):
+    def labelled(text, url):
+        return [f"{text} at {url.upper()}"] * 2
+
+    step = {"map": labelled, "cache": cache}
+    expected = [f"{p['text']} at {p['url'].upper()}" for p in pages("a") for _ in range(2)]
+    data = build("in", steps=[step | {"missing": "drop"}], shuffle=False)
+    assert (stored(data), counts(data)[2]) == (expected, {"labelled.missing": 20})
+    data = build("in", steps=[step | {"missing": "keep"}], shuffle=False)
+    assert stored(data) == expected + [page["text"] for page in pages("b")]
+
+
+def test_a_dataset_that_was_made_with_missing_verifies(mixed):
+    Path("own.py").write_text("def by_url(text, url):\n    return 'bad' not in url\n")
+    build("in", steps=[{"filter": "own.py:by_url", "missing": "keep"}])
+    cli("verify", "out", "--sources", "--all", "--run-code", "stored")
+
+
+@pytest.mark.parametrize("tuning", [{}, TINY])
+@pytest.mark.parametrize("between", [[], ["dedup"]])
+def test_one_record_with_the_column_is_enough_even_if_an_earlier_step_drops_it(tuning, between):
+    records = [*(f"Page {n}" for n in range(40)), {"text": "x", "url": "http://bad.example"}]
+    steps = [{"use": "length", "min_chars": 2}, *between, BLOCK]
+    assert counts(build(write_jsonl("in.jsonl", records), steps=steps, tuning=tuning))[1] == 40
+
+
+def test_a_file_needs_no_column_if_a_step_sets_it_or_none_of_its_documents_gets_that_far(mixed):
+    def lifted(text, url, metadata):
+        return tokenloom.Document(columns={"url": url or metadata["url"]})
+
+    assert counts(build("in", steps=[{"map": lifted, "missing": "call"}, BLOCK]))[1] == 20
+    assert counts(build("in", steps=[{"use": "regex", "drop": "^b"}, BLOCK]))[1] == 10
+    guarded = {"use": "condition", "keep": "score is null or score < 5"}
+    assert counts(build("in", steps=[guarded]))[1] == 25
+
+
+def test_a_column_that_only_a_later_step_sets_does_not_count(mixed):
+    def scored(text):
+        return tokenloom.Document(columns={"grade": 1})
+
+    with pytest.raises(JobError, match='condition: no document has a value in "grade"'):
+        build("in", steps=[{"use": "condition", "keep": "grade > 0"}, {"map": scored}])
+
+
+def test_files_of_one_record_are_judged_together():
+    Path("in").mkdir()
+    for n in range(3):
+        Path(f"in/{n}.txt").write_text(f"Page {n}")
+    with pytest.raises(JobError, match=r'"url", in the source main\.'):
+        build("in", steps=[BLOCK])
+
+
+def test_urls_to_exclude_need_their_column_in_every_source():
+    Path("urls.txt").write_text("bad.example/1\n")
+    job = {
+        "tokenizer": "bytes",
+        "sources": [source("web", pages("a")), source("books", ["A book"])],
+    }
+    with pytest.raises(JobError, match=r"exclude: .*books\.jsonl.*missing: keep"):
+        tokenloom.run(job | {"exclude": [{"urls": "urls.txt"}]}, output="out")
+    exclude = [{"urls": "urls.txt", "missing": "keep"}]
+    assert len(stored(tokenloom.run(job | {"exclude": exclude}, output="out"))) == 20
