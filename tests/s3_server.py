@@ -11,6 +11,7 @@ from werkzeug.serving import make_server
 
 KEY, SECRET = "test-key-id", "test-secret-value"
 SLOW_DOWN = b"<Error><Code>SlowDown</Code><Message>Reduce your request rate.</Message></Error>"
+NOT_IMPLEMENTED = b"<Error><Code>NotImplemented</Code><Message>If-Match</Message></Error>"
 DENIED = b"<Error><Key>%s</Key><Code>AccessDenied</Code><Message>Access Denied</Message></Error>"
 
 
@@ -20,7 +21,8 @@ class Store:
         self.moved = Counter()
         """The bytes sent and received, by method and path."""
         self.fault = lambda method, path: None
-        """May return "throttle", "drop", or "keep" to refuse to delete train/00001.tokens.npy."""
+        """May return "throttle", "drop", "unconditional" to refuse If-Match, or "keep" to refuse
+        to delete train/00001.tokens.npy."""
         self.options = {}
         self._app = create_backend_app("s3")
         self._one_at_a_time = threading.Lock()  # moto's objects are not safe to share.
@@ -32,6 +34,10 @@ class Store:
         if fault == "throttle":
             start_response("503 Slow Down", [("Content-Length", str(len(SLOW_DOWN)))])
             yield SLOW_DOWN
+            return
+        if fault == "unconditional" and "HTTP_IF_MATCH" in environ:
+            start_response("501 Not Implemented", [("Content-Length", str(len(NOT_IMPLEMENTED)))])
+            yield NOT_IMPLEMENTED
             return
         if fault == "keep":  # S3 reports a bulk delete's failures in a successful reply.
             body, is_bulk = DENIED % b"out/train/00001.tokens.npy", request[0] == "POST"

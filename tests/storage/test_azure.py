@@ -1,13 +1,19 @@
 """Azure's URLs, on a store in memory that reads them as adlfs does."""
 
 import json
+from contextlib import asynccontextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import pytest
+from fsspec.asyn import get_loop
 from fsspec.implementations.memory import MemoryFileSystem
 from fsspec.registry import _registry
-from support import build, stored
+from support import build, stored, write_jsonl
+
+from tokenloom import TokenloomError
+from tokenloom.storage import azure
 
 ROOT = "abfs://data@account.dfs.core.windows.net"
 
@@ -39,3 +45,39 @@ def test_a_listed_file_keeps_its_container_and_account(below, monkeypatch):
     data = build(ROOT + below)
     assert stored(data) == ["a"]
     assert json.loads(Path("out.work/work.json").read_text())["inputs"] == [[f"{ROOT}/in/a.jsonl"]]
+
+
+class SlowCopies(Azure):
+    """A copy is an empty blob until its status has been asked for twice, and needs its source then."""
+
+    async_impl, cachable, pending, outcome = True, False, None, "success"
+    loop = property(lambda self: get_loop())
+    service_client = property(lambda self: self)
+
+    def cp_file(self, source, target):
+        self.pipe_file(target, b"")
+        self.pending[target] = source, iter(["pending", self.outcome])
+
+    def split_path(self, path):
+        return *path.lstrip("/").split("/", 1), None
+
+    @asynccontextmanager
+    async def get_blob_client(self, container, name):
+        async def get_blob_properties():
+            source, statuses = self.pending[target := f"/{container}/{name}"]
+            if (status := next(statuses)) == "success":
+                self.pipe_file(target, self.cat_file(source))
+            return SimpleNamespace(copy=SimpleNamespace(status=status, status_description=None))
+
+        yield SimpleNamespace(get_blob_properties=get_blob_properties)
+
+
+def test_a_commit_waits_for_each_copy_and_stops_if_one_fails(monkeypatch):
+    monkeypatch.setitem(_registry, "abfs", SlowCopies)
+    monkeypatch.setattr(SlowCopies, "store", {})
+    monkeypatch.setattr(SlowCopies, "pending", {})
+    monkeypatch.setattr(azure, "POLL_SECONDS", 0)
+    assert stored(build(write_jsonl("in.jsonl", ["a"]), f"{ROOT}/out")) == ["a"]
+    monkeypatch.setattr(SlowCopies, "outcome", "failed")
+    with pytest.raises(TokenloomError, match="Azure did not finish copying"):
+        build("in.jsonl", f"{ROOT}/other")

@@ -203,3 +203,9 @@ def test_documents_are_written_to_a_bucket_and_read_from_it_by_another_job(s3, c
     s3.requests.clear()
     assert stored(build(f"{s3.url}/0*.parquet", source=options)) == train
     assert {path.split("/")[1] for _, path in s3.requests} == {s3.url.removeprefix("s3://")}
+
+
+def test_a_store_without_conditional_deletes_can_replace_a_dataset(s3):
+    s3.fault = lambda method, path: "unconditional" if method == "DELETE" else None
+    build_on(s3, "in/0.jsonl")
+    assert build_on(s3).digest == s3.digest

@@ -136,6 +136,17 @@ class Location:
         except MissingFileError:
             return {}
 
+    def names(self) -> list[str]:
+        """The names of the files and folders directly in this folder. Empty if there is no folder."""
+        try:
+            if not self.is_local:
+                paths = self.request(lambda fs, path: fs.ls(path, detail=False))
+                return [path.rstrip("/").rpartition("/")[2] for path in paths]
+            with self._translating_errors(OSError):
+                return os.listdir(self.url) if os.path.isdir(self.url) else []
+        except MissingFileError:
+            return []
+
     def read(self, start: int = 0, stop: int | None = None) -> bytes:
         """Bytes `start` to `stop` of the file, or all of it by default."""
         if not self.is_local:

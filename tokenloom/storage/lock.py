@@ -1,5 +1,6 @@
 """Lets one run at a time write to a folder. A dead run's lock does not block."""
 
+import errno
 import fcntl
 import json
 import os
@@ -7,7 +8,8 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
 from tokenloom.errors import TokenloomError
 from tokenloom.storage.location import Location, MissingFileError
@@ -15,13 +17,32 @@ from tokenloom.storage.location import Location, MissingFileError
 LOCK, _HEARTBEAT = ".lock", ".heartbeat"
 LEASE_SECONDS = 15.0
 """A lease that is not renewed for this long belongs to a dead run."""
+_NO_FLOCK = (errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP, errno.EINVAL)
+"""What `flock` gives on a mount without locks, such as Lustre, NFS or FUSE may be."""
 
 Confirm = Callable[[], None]
 
 
-def lock(folder: Location, say: Callable[[str], None]) -> AbstractContextManager[Confirm]:
+@contextmanager
+def lock(folder: Location, say: Callable[[str], None]) -> Iterator[Confirm]:
     """Lock `folder` for a block. The yielded function raises if the lock has since been lost."""
-    return _flock(folder) if folder.is_local else _Lease(folder, say).held()
+    with ExitStack() as stack:
+        confirm = None
+        if folder.is_local:
+            if not folder.exists():
+                stack.callback(_remove_if_empty, folder)
+            with suppress(_NoFlockError):
+                confirm = stack.enter_context(_flock(folder))
+        yield confirm or stack.enter_context(_Lease(folder, say).held())
+
+
+def _remove_if_empty(folder: Location) -> None:
+    with suppress(OSError):
+        os.rmdir(folder.url)
+
+
+class _NoFlockError(Exception):
+    """The folder's file system has no locks."""
 
 
 class BusyError(TokenloomError):
@@ -37,7 +58,7 @@ def _busy(folder: Location) -> BusyError:
 @contextmanager
 def _flock(folder: Location) -> Iterator[Confirm]:
     """Lock a local folder with `flock`, which the system releases if the process dies."""
-    path, existed = (folder / LOCK).url, folder.exists()
+    path = (folder / LOCK).url
     try:
         os.makedirs(folder.url, exist_ok=True)
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
@@ -58,6 +79,14 @@ def _flock(folder: Location) -> Iterator[Confirm]:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise _busy(folder) from None
+        except OSError as error:
+            if error.errno not in _NO_FLOCK:
+                raise TokenloomError(f"{folder}: cannot lock it: {error.strerror}.") from None
+            if not os.fstat(descriptor).st_size:  # Otherwise it is another run's lease.
+                confirm()
+                with suppress(FileNotFoundError):
+                    os.unlink(path)
+            raise _NoFlockError from None
         confirm()
         try:
             yield confirm
@@ -65,12 +94,10 @@ def _flock(folder: Location) -> Iterator[Confirm]:
             with suppress(OSError, TokenloomError):
                 confirm()
                 os.unlink(path)
-                if not existed:
-                    os.rmdir(folder.url)  # Only succeeds if the run left nothing.
 
 
 class _Lease:
-    """A lock for a remote folder: a file that names its holder, and a heartbeat beside it.
+    """A lock for a folder without `flock`: a file that names its holder, and a heartbeat beside it.
 
     The lock is created only where there is none and is never rewritten, so a run that has lost it
     cannot get it back. A waiting run watches the heartbeat change, so clocks need not agree.
@@ -117,14 +144,27 @@ class _Lease:
     def _take(self) -> None:
         self._beat()  # This also makes the folder, on a store that has folders.
         try:
-            (self._folder / LOCK).request(
-                lambda fs, path: fs.pipe_file(path, self._holder, mode="create")
-            )
-        except TokenloomError:
+            (self._folder / LOCK).request(self._create)
+        except TokenloomError as error:
             # Stores word a failed condition differently, and a retry may meet its own first try.
             if self._read(LOCK) is None:
-                raise
+                with suppress(TokenloomError):
+                    self._folder.remove([_HEARTBEAT])
+                raise TokenloomError(
+                    f"{error}\nThe store took a plain write, but not the conditional one that locks "
+                    "the folder against a second run. Upgrade the store or its fsspec package, or "
+                    "write to a local folder and upload that."
+                ) from None
         self._confirm()
+
+    def _create(self, filesystem: Any, path: str) -> None:
+        if (
+            self._folder.is_local
+        ):  # fsspec would look first and then write, which two runs can both do.
+            with open(path, "xb") as file:
+                file.write(self._holder)
+        else:
+            filesystem.pipe_file(path, self._holder, mode="create")
 
     def _renew(self) -> None:
         while not self._released.wait(LEASE_SECONDS / 5):

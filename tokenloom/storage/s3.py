@@ -1,5 +1,6 @@
 """The two requests beyond fsspec's that `staging` needs to shut a stalled run out of an S3 folder."""
 
+import errno
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
@@ -23,7 +24,13 @@ def delete_through(tombstone: Location, file: Location) -> None:
         source, place = _place(*tombstone.filesystem()), _place(filesystem, path)
         copied = filesystem.call_s3("copy_object", CopySource=source, **place)["CopyObjectResult"]
         with suppress(FileNotFoundError):  # The client has repeated a request that succeeded.
-            filesystem.call_s3("delete_object", IfMatch=copied["ETag"], **place)
+            try:
+                filesystem.call_s3("delete_object", IfMatch=copied["ETag"], **place)
+            except OSError as error:
+                if error.errno != errno.ENOSYS:
+                    raise
+                # The store has no conditional deletes. The copy has just shown that the lock is held.
+                filesystem.call_s3("delete_object", **place)
 
     file.request(delete)
 

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenloom.errors import TokenloomError
-from tokenloom.storage import s3
+from tokenloom.storage import azure, s3
 from tokenloom.storage.location import Location
 from tokenloom.storage.lock import BusyError, Confirm, lock
 
@@ -164,3 +164,5 @@ def _copy(source: Location, target: Location, name: str) -> None:
             filesystem.mv(staged, path)
 
     (target / name).request(copy)
+    if azure.serves(target):
+        azure.wait_for_copy(target / name)
