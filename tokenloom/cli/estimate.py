@@ -75,7 +75,9 @@ def _summary(result: dict[str, Any]) -> str:
     lines += [f"{name}: {_how(sample)}." for name, sample in result["sample"].items()]
     if result["exact"]:
         lines.append("The input is small enough to read whole, so the counts are exact.")
-    else:
+    elif any(sample["coverage"] == "starts" for sample in result["sample"].values()):
+        lines.append('A figure marked "about" may be far off: the sample gives no interval for it.')
+    if any(sample["coverage"] == "spread" for sample in result["sample"].values()):
         lines.append(f"The truth lies within each ± about {result['confidence']:.0%} of the time.")
 
     errors = result["errors"]
@@ -101,16 +103,16 @@ def _summary(result: dict[str, Any]) -> str:
         lines += ["", *spread_lines(title, spread, result["exact"])]
 
     output, scratch = (
-        size(result["bytes"][key]) + _percent(result["bytes"][key], errors["bytes"][key])
-        for key in ("output", "scratch")
+        _size(result["bytes"][key], errors["bytes"][key]) for key in ("output", "scratch")
     )
     total, error = result["seconds"]["total"], errors["seconds"]["total"]
+    bounds = "" if error is None else f" ({_duration(total - error)} to {_duration(total + error)})"
     lines += [
         "",
         f"output   {output}",
         f"scratch  {scratch}, beside the output until the run ends",
-        f"time     about {_duration(total)} on {plural(result['workers'], 'core')} of this machine's speed "
-        f"({_duration(total - error)} to {_duration(total + error)})",
+        f"time     about {_duration(total)} on {plural(result['workers'], 'core')} of this machine's "
+        f"speed{bounds}",
     ]
     if result["digest"]:
         lines.append(f"digest   {result['digest']}")
@@ -134,7 +136,7 @@ def _sources(result: dict[str, Any]) -> Iterator[list[str]]:
         yield [name, *(_about(source[key], error[key]) for key in ("read", "kept")), "", ""]
         for reason in sorted(dropped, key=dropped.get, reverse=True):
             share, margin = (each["dropped_shares"][reason] for each in (source, error))
-            share = f"{share:.1%}" + f" ± {margin * 100:.1f}" * bool(margin)
+            share = f"{share:.1%} ± {margin * 100:.1f}" if margin else f"{share:.1%}"
             yield [f"  {reason}", "", "", _about(dropped[reason], error["dropped"][reason]), share]
 
 
@@ -156,16 +158,20 @@ def _quotas_and_mix(name: str, source: dict[str, Any], error: dict[str, Any]) ->
         )
 
 
-def _about(value: float, error: float) -> str:
-    """With no more digits than the error leaves standing."""
+def _about(value: float, error: float | None) -> str:
+    """Rounds a value to the precision of its error, or to two digits if that is unknown."""
+    if error is None:
+        return f"about {float(f'{value:.2g}'):,.0f}"
     if not error:
         return f"{value:,.0f}"
     digits = min(1 - math.floor(math.log10(error)), 0)
     return f"{round(value, digits):,.0f} ± {round(error, digits):,.0f}"
 
 
-def _percent(value: float, error: float) -> str:
-    return f" ± {error / value:.1%}" if error and value else ""
+def _size(value: float, error: float | None) -> str:
+    if error is None:
+        return f"about {size(value)}"
+    return f"{size(value)} ± {error / value:.1%}" if error and value else size(value)
 
 
 def _duration(seconds: float) -> str:

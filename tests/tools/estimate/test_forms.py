@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import WORDS, job_for, write_jsonl
+from support import WORDS, cli, job_for, write_job, write_jsonl
 
 import tokenloom
 from tokenloom.config.load import load_job
@@ -96,6 +96,7 @@ def test_a_sample_of_each_form_gives_its_counts_and_says_where_it_looked(form):
     assert result["sample"]["main"]["coverage"] == coverage
     assert result["sample"]["main"]["bytes"] < TOKENS / 8
     assert any("only the starts" in line for line in result["unknown"]) == (coverage == "starts")
+    assert (result["errors"]["streams"]["train"]["tokens"] is None) == (coverage == "starts")
     assert result["streams"]["train"]["tokens"] == pytest.approx(TOKENS, rel=0.06)
     assert result["streams"]["train"]["documents"] == pytest.approx(len(TEXTS), rel=0.12)
 
@@ -205,3 +206,17 @@ def test_a_bad_record_in_the_sample_is_named_by_its_line():
     write_jsonl("in.jsonl", [*TEXTS[:700], {"text": None, "more": "x" * 50_000}, *TEXTS[:700]])
     with pytest.raises(tokenloom.TokenloomError, match=r'in\.jsonl, line 701: "text" is null'):
         predict(job_for("in.jsonl"), sample=1e5)
+
+
+def test_what_only_the_starts_of_files_gave_has_no_interval():
+    plain = write_jsonl("plain.jsonl", sorted(TEXTS, key=len))
+    Path("in.jsonl.gz").write_bytes(gzip.compress(plain.read_bytes(), 1))
+    job = job_for("in.jsonl.gz", {"quota": "1M documents"})
+    job["sources"].append({"name": "plain", "path": "plain.jsonl"})
+    errors = predict(job, sample=5e4)["errors"]
+    assert errors["sources"]["main"]["read"] is errors["streams"]["train"]["tokens"] is None
+    assert errors["sources"]["plain"]["read"] > 0
+    said = cli("estimate", write_job(job), "--sample", "50kB").stdout.splitlines()
+    of_starts = [line for line in said if line.startswith(("main  ", "train", "output"))]
+    assert len(of_starts) == 3
+    assert all("about" in line and "±" not in line for line in of_starts)

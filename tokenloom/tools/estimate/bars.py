@@ -1,6 +1,6 @@
 """Error bars, from *replicates*: what the estimate might have been with other luck."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,6 +63,25 @@ def values_and_errors(trees: list[Any], probes: float) -> tuple[dict[str, Any], 
         lambda constant: None if isinstance(constant, str) else 0,
     )
     return values, errors
+
+
+def withhold_errors(errors: dict[str, Any], sources: Collection[str]) -> None:
+    """Set to None each error that depends on `sources`, of which only starts were sampled.
+
+    Replicates show how starts differ from one another, and not how they differ from what follows.
+    """
+    for key in ("streams", "bytes", "seconds"):
+        errors[key] = _unknown(errors[key])
+    for name, source in errors["sources"].items():
+        # What a source gives to a mix depends on the others.
+        for key in source if name in sources else source.keys() & {"mix", "phases"}:
+            source[key] = _unknown(source[key])
+
+
+def _unknown(tree: Any) -> Any:
+    return (
+        {key: _unknown(branch) for key, branch in tree.items()} if isinstance(tree, dict) else None
+    )
 
 
 def _combined(

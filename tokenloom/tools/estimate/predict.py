@@ -31,7 +31,7 @@ from tokenloom.steps.step import Context
 from tokenloom.storage.checksums import SummedFolder
 from tokenloom.storage.location import Location
 from tokenloom.tools.estimate import remarks
-from tokenloom.tools.estimate.bars import CONFIDENCE, Luck, values_and_errors
+from tokenloom.tools.estimate.bars import CONFIDENCE, Luck, values_and_errors, withhold_errors
 from tokenloom.tools.estimate.costs import TIME_ERROR, Costs, Work
 from tokenloom.tools.estimate.extrapolate import extrapolate
 from tokenloom.tools.estimate.measure import Sample
@@ -114,6 +114,10 @@ def predict(
     workers, work = workers or cores(), prediction.work
     phases = replace(work, start_up=work.start_up + start_up).seconds(workers)
     errors["seconds"] = {name: round(float(n) * TIME_ERROR, 2) for name, n in phases.items()}
+    if samples and not real.tokenizer:  # A sample does not show how well the output compresses.
+        errors["bytes"] = dict.fromkeys(errors["bytes"])
+    if from_starts := [each.draw.source.config.name for each in samples if each.draw.cut]:
+        withhold_errors(errors, from_starts)
     result = {
         **prediction.info,
         **values,

@@ -27,7 +27,10 @@ _MANY_EPOCHS, _ROUGH = 4, 0.1
 _HOLDING_OUT = (GroupPrompts, DropHeldOutPrompts, DropHeldOutTexts)
 _ALLOWED_FOR = (TakeFirst, Splits, NumberCopies, Quotas, Repeats, Weights, Phases, Dedup)
 """The table steps that `extrapolate` gives chances for, that change no count, or that have a remark."""
-_BLIND = "The error bars hold only if the rest is like them"
+_BLIND = (
+    "The rest may be unlike them, so the figures that depend on it have no ±. With a larger "
+    "--sample, they are read to the end"
+)
 _CUT = {
     WholeFile: "only the starts of its files were read, since compressed files, CSV, JSON arrays "
     f"and paragraphs cannot be entered halfway. {_BLIND}.",
@@ -46,7 +49,10 @@ def warnings(plan: Plan, samples: list[Sample], result: dict[str, Any]) -> Itera
         for split, quota in {} if is_endless else source.get("quotas", {}).items():
             short, error = quota["short"], errors["sources"][name]["quotas"][split]["short"]
             asked = f"its {split} quota of {amount(quota['asked'], quota['unit'])}"
-            if short > error:
+            if error is None:
+                if short:
+                    yield f"{name} may not meet {asked}, to judge by the starts that were read."
+            elif short > error:
                 about = "about " * bool(error) + amount(short, quota["unit"])
                 yield f"{name} cannot meet {asked}: it falls {about} short."
             elif error:
@@ -55,10 +61,10 @@ def warnings(plan: Plan, samples: list[Sample], result: dict[str, Any]) -> Itera
             yield f"{name} is repeated {epochs:.1f} times to give its share of the budget."
         measure = "tokens" if job.tokenizer else "documents"
         count, error = source[measure], errors["sources"][name][measure]
-        if error > _ROUGH * count > 0:
+        if error and error > _ROUGH * count > 0:
             yield f"{name}: its {measure} are only known to {error / count:.0%}. Raise --sample."
     for name, stream in result["streams"].items():
-        if stream["documents"] <= errors["streams"][name]["documents"]:
+        if stream["documents"] <= (errors["streams"][name]["documents"] or 0):
             yield f"{name} {'will' if result['exact'] else 'may'} be empty."
     if result["digest"] and job.expect.digest not in (None, result["digest"]):
         yield f"expect.digest: the job expects {job.expect.digest}, so the run will fail."
@@ -110,7 +116,7 @@ def unknowns(plan: Plan, samples: list[Sample]) -> Iterator[str]:
         if not isinstance(step, (*_ALLOWED_FOR, *_HOLDING_OUT)) and step not in row_steps(plan):
             yield f"The corpus step {type(step).__name__}, which was left out."
     if samples and not plan.tokenizer:
-        yield "How well the output compresses. Its size may be off by far more than its bar."
+        yield "How well the output compresses. Its size is a guess."
     if samples and plan.benchmarks:
         yield "Which benchmark items the input holds. Only the share of records that they drop is given."
     if samples:
