@@ -103,7 +103,10 @@ def recipe(html: Path, peers: Path, scratch: Path) -> None:
         }
 
     def ours(path: Path, steps: list[dict]) -> dict[str, str]:
-        job = {"sources": [{"name": "pages", "path": path, "keep": ["id"]}], "steps": steps}
+        source = {"name": "pages", "path": path, "keep": ["id"]}
+        if not steps:
+            source["text"] = "html"
+        job = {"sources": [source], "steps": steps}
         data = tokenloom.run(job, output=scratch / "ours", overwrite=True, quiet=True)
         return {each.columns["id"]: each.text for each in data["train"].documents}
 

@@ -11,6 +11,7 @@ import os
 import random
 import string
 import sys
+import zlib
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -19,6 +20,8 @@ from typing import Any
 import numpy as np
 from measure import launch, machine, measure, print_table
 from passages import write
+
+from tokenloom.readers.formats.streams import zstd
 
 Job = dict[str, Any]
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -88,6 +91,28 @@ def distinct_words(first: int, count: int) -> str:
     return letters.tobytes().decode()
 
 
+def inflating(encoding: str, scale: float, folder: Path) -> tuple[str, Job]:
+    """A crawl in which one response is small as it is stored, and huge once it is decoded."""
+    import brotli
+
+    if encoding == "br":
+        squeezer = brotli.Compressor(quality=1)
+        compress, finish = squeezer.process, squeezer.finish
+    else:
+        bits = 31 if encoding == "gzip" else 15
+        squeezer = zstd.ZstdCompressor() if encoding == "zstd" else zlib.compressobj(wbits=bits)
+        compress, finish = squeezer.compress, squeezer.flush
+    megabytes = round(2000 * scale)
+    body = b"".join(compress(b"<p> " * 250_000) for _ in range(megabytes)) + finish()
+    http = f"HTTP/1.1 200 OK\r\nContent-Type: text/html\r\nContent-Encoding: {encoding}\r\n\r\n"
+    header = (
+        "WARC/1.0\r\nWARC-Type: response\r\nContent-Type: application/http; msgtype=response\r\n"
+        f"Content-Length: {len(http) + len(body)}\r\n\r\n"
+    )
+    (path := folder / "in.warc").write_bytes((header + http).encode() + body + b"\r\n\r\n")
+    return f"{megabytes:,} MB", job(path, steps=["extract"])
+
+
 CASES: dict[str, Callable[[float, Path], tuple[str, Job]]] = {
     "header": header,
     "index": index,
@@ -97,6 +122,7 @@ CASES: dict[str, Callable[[float, Path], tuple[str, Job]]] = {
     "t5": partial(document, "google-t5/t5-small", ""),
     "chat": partial(chat, " <|im_end|>"),
     "words": words,
+    **{f"warc-{name}": partial(inflating, name) for name in ("gzip", "deflate", "br", "zstd")},
 }
 
 

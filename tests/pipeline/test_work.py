@@ -101,6 +101,7 @@ def test_a_place_that_would_be_published_or_is_the_users_is_refused(keys, messag
 @pytest.mark.parametrize("path", [".", "**/*.jsonl"])
 @pytest.mark.parametrize("work", [None, "named"])
 def test_its_samples_are_never_taken_for_input(path, work):
+    Path("f.py").unlink()
     for out in ("out", "out", "other"):
         steps = [{"use": "regex", "drop": "secret"}]
         data = build(path, out, steps=steps, work=work and f"{work}-{out}")

@@ -80,7 +80,9 @@ def test_beside_other_data_archives_are_read_only_if_the_format_names_them(capsy
     Path("in/b.jsonl.lz4").write_bytes(pa.compress(b'{"text": "lz4"}', "lz4", asbytes=True))
     assert stored(build("in", shuffle=False)) == ["zip", "lz4"]
     write_jsonl("in/c.jsonl", ["plain"])
-    assert stored(build("in")) == stored(build("in", source={"format": "json"})) == ["plain"]
+    with pytest.raises(TokenloomError, match=r"in/\*\*/\*\.zip: 1 file"):
+        build("in")
+    assert stored(build("in", source={"format": "json"})) == ["plain"]
     assert "skipping in/a.zip, in/b.jsonl.lz4" in capsys.readouterr().err
     assert stored(build("in", source={"format": "zip"}, shuffle=False)) == ["zip", "lz4"]
 

@@ -2,26 +2,30 @@
 
 import gzip
 import random
+import subprocess
+import sys
 import zipfile
 import zlib
 from pathlib import Path
 
+import brotli
 import fsspec
 import pytest
-from crawls import DATE, HTML, record, response, write_warc
+from crawls import DATE, HTML, page, record, response, write_warc
 from hypothesis import given
 from hypothesis import strategies as st
 from support import build, counts, run_record, stored, write_jsonl
 
-from tokenloom import TokenloomError
+from tokenloom import JobError, TokenloomError
 from tokenloom.readers.formats import warc
+from tokenloom.readers.formats.streams import zstd
 
 BOTH = pytest.mark.parametrize("name", ["in.warc", "in.warc.gz"])
 PAGE = "<html><body><p>Grüße aus Köln</p></body></html>"
 
 
-def read(path, **keys):
-    return build(path, shuffle=False, **keys)
+def read(path, source=(), **keys):
+    return build(path, source={"text": "html", **dict(source)}, shuffle=False, **keys)
 
 
 def chunked(data):
@@ -63,6 +67,8 @@ def test_chunked_and_compressed_bodies_give_the_page():
         response(chunked(raw), HTML, "Transfer-Encoding: chunked"),
         response(gzip.compress(raw), HTML, "Content-Encoding: gzip"),
         response(zlib.compress(raw), HTML, "Content-Encoding: deflate"),
+        response(brotli.compress(raw), HTML, "Content-Encoding: br"),
+        response(gzip.compress(zstd.compress(raw)), HTML, "Content-Encoding: zstd, GZIP"),
         response(
             chunked(gzip.compress(raw)),
             HTML,
@@ -73,7 +79,7 @@ def test_chunked_and_compressed_bodies_give_the_page():
             raw, HTML, "Content-Encoding: gzip", "Transfer-Encoding: chunked"
         ),  # Stored decoded.
     ]
-    assert stored(read(write_warc("in.warc", records))) == [PAGE] * 5
+    assert stored(read(write_warc("in.warc", records))) == [PAGE] * 7
 
 
 @pytest.mark.parametrize(
@@ -101,7 +107,9 @@ def test_the_text_of_a_wet_file_is_taken_as_it_is_and_extract_leaves_it_alone():
         record("warcinfo", b"x"),
         record("conversion", text.encode(), content_type="text/plain"),
     ]
-    assert stored(read(write_warc("in.warc.wet.gz", records), steps=["extract"])) == [text]
+    write_warc("in.warc.wet.gz", records)
+    for steps in ([], ["extract"]):
+        assert stored(build("in.warc.wet.gz", steps=steps)) == [text]
 
 
 @BOTH
@@ -164,11 +172,11 @@ def test_a_folder_or_an_archive_of_html_has_a_page_in_each_file():
     assert stored(read("site.zip")) == [PAGE]
 
 
-def test_crawls_beside_an_older_format_are_passed_over_unless_the_format_names_them():
+def test_the_format_chooses_among_crawls_and_records():
     write_jsonl("in/a.jsonl", ["a record"])
     write_warc("in/b.warc", [response("<p>b</p>")])
     Path("in/c.html").write_text("<p>c</p>")
-    assert stored(read("in")) == ["a record"]
+    assert stored(build("in", source={"format": "json"})) == ["a record"]
     assert stored(read("in", source={"format": "warc"})) == ["<p>b</p>"]
     assert stored(read("in", source={"format": "html"})) == ["<p>c</p>"]
 
@@ -177,3 +185,89 @@ def test_a_file_that_is_no_warc_is_refused():
     Path("in.warc").write_text("just some text\n\n")
     with pytest.raises(TokenloomError, match=r"in\.warc: the file is damaged"):
         read("in.warc")
+
+
+PEAK = """
+import re, sys
+from fastwarc.warc import ArchiveIterator
+from tokenloom.readers.formats import warc
+for record in ArchiveIterator(open("in.warc", "rb"), parse_http=False):
+    print(warc._page(record, None).unwanted)
+print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_body_is_inflated_no_further_than_the_limit():
+    piece = b"<p> " * 2**20
+    squeezer = brotli.Compressor(quality=1)
+    bodies = {
+        "gzip": gzip.compress(piece) * 128,
+        "zstd": zstd.compress(piece) * 128,
+        "br": b"".join(squeezer.process(piece) for _ in range(128)) + squeezer.finish(),
+    }
+    write_warc("in.warc", [response(b, HTML, f"Content-Encoding: {e}") for e, b in bodies.items()])
+    *reasons, peak = subprocess.check_output([sys.executable, "-c", PEAK], text=True).split()
+    assert reasons == ["warc.too_large"] * 3
+    assert int(peak) * 1024 < 100 * len(piece)
+
+
+ARTICLE = "The weaver rose at dawn and threaded the loom with wool from the hills."
+OWN_MAPS = """
+import re
+
+def strip(text):
+    return re.search("<p>(.*?)</p>", text)[1]
+
+def lower(text):
+    return text.lower()
+"""
+
+
+@pytest.mark.parametrize("path", ["in.warc", "in.html", "in.zip", "in.dat"])
+@pytest.mark.parametrize("steps", [[], ["normalize"], [{"use": "length", "min_chars": 5}]])
+def test_html_that_no_step_extracts_is_refused_unless_the_source_asks_for_it(path, steps):
+    for name in ("in.warc", "in.dat"):
+        write_warc(name, [record("warcinfo", b"x"), response(page(ARTICLE))])
+    Path("in.html").write_text(page(ARTICLE))
+    with zipfile.ZipFile("in.zip", "w") as archive:
+        archive.write("in.html")
+    with pytest.raises(JobError, match=r"add the step `extract`.*`text: html`"):
+        build(path, steps=steps)
+    assert stored(build(path, steps=[*steps, "extract"])) == [ARTICLE]
+    assert stored(read(path, steps=steps)) == [page(ARTICLE)]
+
+
+def test_a_users_map_may_extract_the_text_but_not_leave_it_html():
+    Path("own.py").write_text(OWN_MAPS)
+    write_warc("in.warc", [response(page(ARTICLE))])
+    assert stored(build("in.warc", steps=[{"map": "own.py:strip"}])) == [ARTICLE]
+    with pytest.raises(JobError, match="after its steps, the text is HTML"):
+        build("in.warc", steps=[{"map": "own.py:lower"}])
+    assert stored(read("in.warc", steps=[{"map": "own.py:lower"}])) == [page(ARTICLE).lower()]
+
+
+def write_segment():
+    text = record("conversion", b"From WET.", content_type="text/plain")
+    write_warc("crawl/0/warc/CC-00000.warc.gz", [response(page(ARTICLE))])
+    write_warc("crawl/0/wet/CC-00000.warc.wet.gz", [text])
+    write_warc("crawl/0/wat/CC-00000.warc.wat.gz", [record("metadata", b"{}")])
+    for folder in ("robotstxt", "crawldiagnostics"):
+        write_warc(f"crawl/0/{folder}/CC-00000.warc.gz", [response(page(f"In {folder}."))])
+
+
+@pytest.mark.parametrize("path", ["crawl", "crawl/*/*/*.gz", ["crawl/0/warc", "crawl/0/wet"]])
+@pytest.mark.parametrize("format", ["auto", "warc"])
+def test_a_segment_is_not_read_twice_and_the_globs_in_the_refusal_read_it_once(path, format):
+    write_segment()
+    with pytest.raises(JobError, match="read twice") as error:
+        build(path, source={"format": format}, steps=["extract"])
+    globs = [word.rstrip(".") for word in str(error.value).split() if "*" in word]
+    assert [stored(build(glob, steps=["extract"])) for glob in globs] == [[ARTICLE], ["From WET."]]
+
+
+def test_what_a_crawl_keeps_beside_its_pages_is_read_only_if_it_is_asked_for():
+    write_segment()
+    Path("crawl/0/wet/CC-00000.warc.wet.gz").unlink()
+    assert stored(build("crawl", steps=["extract"])) == [ARTICLE]
+    assert stored(build("crawl/*/robotstxt", steps=["extract"])) == ["In robotstxt."]

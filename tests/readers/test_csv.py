@@ -118,6 +118,5 @@ def test_beside_other_data_a_table_is_read_only_if_it_has_the_text(capsys):
     write_jsonl("in/a.jsonl", ["a"])
     Path("in/b.csv").write_text("text\nb\n")
     Path("in/scores.csv").write_text("id,score\n1,2\n")
-    Path("in/notes.txt").write_text("a note")
     assert stored(build("in", shuffle=False)) == ["a", "b"]
-    assert "skipping in/notes.txt, in/scores.csv" in capsys.readouterr().err
+    assert "skipping in/scores.csv" in capsys.readouterr().err

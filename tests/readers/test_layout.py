@@ -159,7 +159,7 @@ def test_what_is_ambiguous_or_missing_is_refused(names, keys, message):
 def test_test_is_not_trained_on_because_train_has_another_format():
     lay_out("test")
     tree("train.txt")
-    with pytest.raises(JobError, match=r"train\.txt would be passed over"):
+    with pytest.raises(JobError, match=r"train\.txt may be data"):
         read()
 
 

@@ -45,13 +45,14 @@ def test_a_tree_of_code_is_read_as_text_and_its_binary_files_can_be_skipped():
     for name, content in {
         "a.py": b"a",
         "b.json": b"{}",
-        "c.png": b"\x89PNG\0",
+        "c.dat": b"\0",
+        "d.png": b"\x89PNG\0",
         ".git/x": b"x",
         "README.md": b"r",
     }.items():
         Path("in", name).write_bytes(content)
-    with pytest.raises(TokenloomError, match=r"^in/c\.png: it holds a NUL byte"):
+    with pytest.raises(TokenloomError, match=r"^in/c\.dat: it holds a NUL byte"):
         build("in", source={"format": "text"})
     data = build("in", source={"format": "text"}, on_error="skip", shuffle=False)
     assert (stored(data), counts(data)) == (["a", "{}"], (3, 2, {"bad_record": 1}))
-    assert skipped()[0]["file"] == "in/c.png"
+    assert skipped()[0]["file"] == "in/c.dat"

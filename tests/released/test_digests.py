@@ -113,7 +113,7 @@ JOBS = {
     "mask_addresses": step("mask_addresses"),
     "block_urls": step("block_urls", lists="lists"),
     "fineweb2": step("fineweb2", configs="configs", language="deu_Latn"),
-    "warc": {"sources": [a(path="a.warc.gz")]},
+    "warc": {"sources": [a(path="a.warc.gz", text="html")]},
     "extract": {"sources": [a(path="a.warc.gz")], "steps": ["extract"]},
     "exclude": {"exclude": "removed.txt"},
     "pairs": {

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from classifier_support import examples
+from crawls import page, response, write_warc
 from support import cli, write_jsonl
 
 from tokenloom import TokenloomError
@@ -88,3 +89,19 @@ def test_bad_examples_and_outputs_are_refused_and_nothing_is_overwritten():
     with pytest.raises(TokenloomError, match=r"like\.jsonl is there, and is no model"):
         trained(to="like.jsonl")
     assert not Path("m.bin").exists()
+
+
+def test_a_crawl_teaches_what_its_pages_text_does_and_not_its_markup():
+    trained()
+    write_warc("unlike.warc", [response(page(text)) for text in UNLIKE])
+    for text, to in (("text", "pages.bin"), ("{text}", "template.bin")):
+        train(["like.jsonl"], ["unlike.warc"], text, 0, to)
+        assert Path(to).read_bytes() == Path("m.bin").read_bytes()
+
+
+def test_it_says_which_split_of_a_folder_it_read(capsys):
+    write_jsonl("like/train.jsonl", LIKE[:100])
+    write_jsonl("like/test.jsonl", LIKE[100:])
+    result = train(["like"], [write_jsonl("unlike.jsonl", UNLIKE)], "text", 0, "m.bin")
+    assert result.sides["like"].read == 100
+    assert "--like: reading the split train of like, and not test" in capsys.readouterr().err

@@ -27,7 +27,7 @@ def train_classifier(
     """Train a fastText model that scores texts as "more like these".
 
     Its labels are like and unlike. A fifth of the examples are held out to measure it. The same
-    examples and seed give the same file.
+    examples and seed give the same file. Of a web page, the text that `extract` gives is used.
     """
     from tokenloom.cli.summary import aligned
     from tokenloom.tools.classifier.train import train

@@ -18,6 +18,7 @@ from tokenloom.pipeline.exclusion import Exclusion
 from tokenloom.pipeline.fuse import fuse
 from tokenloom.pipeline.inputs import source_inputs
 from tokenloom.pipeline.last_steps import first_steps, last_steps
+from tokenloom.pipeline.markup import markup_checks
 from tokenloom.pipeline.operators import Operator
 from tokenloom.pipeline.places import places
 from tokenloom.pipeline.plan import Plan, Round, SourcePlan
@@ -70,8 +71,8 @@ def make_plan(
             later = [*(dedup.preferring if dedup else ()), *exclusion.steps_for(source)]
             fields.append(fields_of(source, chain, later))
     inputs = [
-        source_inputs(source, of_source, job, limit, output, for_data, report)
-        for source, of_source in zip(job.sources, fields, strict=True)
+        source_inputs(source, chain, of_source, job, limit, output, for_data, report)
+        for source, chain, of_source in zip(job.sources, chains, fields, strict=True)
     ]
     # The job is sent to workers, and its data must not go along.
     job.sources = [source.model_copy(update={"data": None}) for source in job.sources]
@@ -108,7 +109,7 @@ def make_plan(
         listed = noting_scores(listed, source, shared, is_alone=len(job.sources) == 1)
         listed = [*first_steps(source, chain), *listed]
         listed = exclusion.around(listed, source, chain)
-        stages = fuse([*listed, *last], kept, recipe, services)
+        stages = fuse([*listed, *markup_checks(source, read, chain), *last], kept, recipe, services)
         read = replace(read, request=replace(read.request, is_large=is_large))
         plans.append(SourcePlan(source, wanted, read, stages))
     published = Published(

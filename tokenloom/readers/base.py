@@ -43,6 +43,8 @@ class Request:
     partitions: Partitions = field(default_factory=Partitions)
     is_large: bool = False
     """Whether the input is large enough to be worth loading a compiled kernel. Affects only speed."""
+    refuses_html: bool = False
+    """Whether a web page is an error, since nothing would extract its text."""
 
     @property
     def wanted(self) -> tuple[str, ...]:

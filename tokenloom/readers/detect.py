@@ -1,11 +1,13 @@
 """Detects a file's format, and dispatches to the reader for that format."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
+from tokenloom.config.source import FormatConfig
 from tokenloom.errors import TokenloomError
 from tokenloom.readers.base import Bad, Column, Records, Request
 from tokenloom.readers.file import InputFile, Range
@@ -36,7 +38,6 @@ _READERS: dict[str, Callable[[Range, Request], Iterator[Records]]] = {
     "html": html.read,
 }
 CRAWLS = ("warc", "html")
-"""The formats that are passed over in a folder that holds any other, unless the job names them."""
 _SUFFIXES = {
     **dict.fromkeys(["jsonl", "ndjson", "json"], "json"),
     **dict.fromkeys(["parquet", "pq"], "parquet"),
@@ -48,6 +49,7 @@ _SUFFIXES = {
 }
 _MAGIC = {parquet.MAGIC: "parquet", arrow.FILE_MAGIC: "arrow", arrow.STREAM_MAGIC: "arrow"}
 _MAGIC[warc_entries.MAGIC] = "warc"
+_JSON_START = re.compile(rb'\s*(\[\s*)?\{\s*"')
 _IN_ARCHIVES = {"json": "records", "csv": "records", "text": "plain text"}
 _IN_ARCHIVES |= dict.fromkeys(CRAWLS, "web pages")
 _NOT_DATA = {
@@ -77,6 +79,15 @@ def kind_by_name(name: str) -> str | None:
     return _SUFFIXES.get(name.rpartition(".")[2])
 
 
+def kind_by_content(file: InputFile) -> str | None:
+    """The format that the start of a file shows, if any."""
+    with streams.open_bytes(file, file.head(HEAD_BYTES), FormatConfig()) as stream:
+        head = stream.read(HEAD_BYTES)
+    if _JSON_START.match(head):
+        return "json"
+    return next((kind for magic, kind in _MAGIC.items() if head.startswith(magic)), None)
+
+
 def read(byte_range: Range, request: Request) -> Iterator[Records]:
     """Yield the records in a byte range of a file, in any supported format."""
     kind = kind_of_file(byte_range, request)
@@ -85,11 +96,13 @@ def read(byte_range: Range, request: Request) -> Iterator[Records]:
 
 
 def with_partitions(records: Records, file: InputFile, request: Request) -> Records:
-    """Fill in the columns that a file's folders give, where a record has no value of its own."""
-    if request.partitions.is_integer:
-        for name, value in request.partitions.of(file.location.url).items():
-            if isinstance(column := records.columns[name], list):
-                records.columns[name] = [value if own is None else own for own in column]
+    """Fill in the columns that a file's partition gives, where a record has no value of its own."""
+    values = request.partitions.of(file.location.url) if request.partitions.is_integer else {}
+    for name, value in (file.partition or {}).items():
+        values[name] = str(value) if name in request.needed and value is not None else value
+    for name, value in values.items():
+        if isinstance(column := records.columns.get(name), list):
+            records.columns[name] = [value if own is None else own for own in column]
     return records
 
 
@@ -153,7 +166,7 @@ def _read_archive(byte_range: Range, request: Request) -> Iterator[Records]:
             continue
         if member and kind in _IN_ARCHIVES:
             examples.setdefault(_IN_ARCHIVES[kind], name)
-            if len(examples) > 1:  # In a folder, one of the two would be passed over.
+            if len(examples) > 1:  # One of the two may be notes.
                 both = (
                     f"{what} ({one_line(example)})" for what, example in sorted(examples.items())
                 )

@@ -31,6 +31,8 @@ class InputFile:
     """The whole file, if it has been prefetched."""
     has_ranges: bool = field(default=True, kw_only=True)
     """False if its server can only send all of it. It is then one span, and is downloaded whole."""
+    partition: dict[str, Any] | None = field(default=None, compare=False, kw_only=True)
+    """The columns that a table's log gives to all of the file's records."""
 
     def head(self, count: int) -> bytes:
         count = min(count, self.size)

@@ -1,108 +1,133 @@
 """Recognises table formats, whose folders keep the files of rows that were deleted or replaced."""
 
-import json
+import os
 import re
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any
-from urllib.parse import unquote
-
-import pyarrow as pa
-import pyarrow.parquet as pq
+from dataclasses import dataclass, field, replace
 
 from tokenloom.errors import JobError, TokenloomError
+from tokenloom.readers import delta, detect
 from tokenloom.readers.file import InputFile
 from tokenloom.storage.location import Location
 
-_LOG = "_delta_log"
-_LOG_FILE = re.compile(r"(\d{20})\.(json|checkpoint\.parquet)")
-_PARTITIONS = re.compile(r"(/[^/=]+=[^/]*)+$")
-_OTHER_FORMATS = {
-    "an Iceberg": re.compile(
-        r"/metadata/snap-[^/]+\.avro$|/metadata/(v\d+|\d+-[0-9a-f-]+)(\.gz)?\.metadata\.json$"
-    ),
-    "a Hudi": re.compile(r"/\.hoodie/hoodie\.properties$"),
-}
-_REMEDY = "Write its current rows to plain Parquet with its own library, and read that."
+_HUDI = ".hoodie/hoodie.properties"
+_ICEBERG = r"metadata/(snap-[^/]+\.avro|(v\d+|\d+-[0-9a-f-]+)(\.gz)?\.metadata\.json(\.gz)?)"
+_MARKER = re.compile(rf"/({delta.LOG}/.*|{re.escape(_HUDI)}|{_ICEBERG})$")
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}[^/]*$")
+"""The writers of all three formats put one in the name of each file of rows."""
 
 
-def live_files(found: list[InputFile], path: Location, base: str) -> list[InputFile]:
-    """The files `found` at `path`, without those that a Delta table's log does not list as live.
+@dataclass
+class Tables:
+    """Finds the tables that files belong to, which may begin far above a source's path."""
 
-    `base` is the folder that was searched. Raises if the files are of another table format.
-    """
-    urls = {file.location.url for file in found}
-    for name, marker in _OTHER_FORMATS.items():
-        for match in filter(None, map(marker.search, urls)):
-            folder = replace(path, url=match.string[: match.start()])
-            raise JobError(f"{folder} is {name} table, whose files may hold old rows. {_REMEDY}")
-    logged = {url.partition(f"/{_LOG}/")[0] for url in urls if f"/{_LOG}/" in url}
-    # A glob or a partition leaves out the log. In a store, looking for it costs a request.
-    folders = {url.rpartition("/")[0] for url in urls if url.endswith(".parquet")}
-    folders = folders if path.is_local else {base} if folders and base != path.url else set()
-    unseen = {_PARTITIONS.sub("", folder) for folder in folders}
-    if (above := _PARTITIONS.sub("", path.url)) != path.url:
-        unseen.add(above)
-    for table in sorted(logged | unseen):
-        folder, prefix = replace(path, url=table), f"{table}/"
-        try:
-            log = sorted(filter(_LOG_FILE.fullmatch, (folder / _LOG).files()))
-        except TokenloomError:
-            if table in logged:
-                raise
-            continue  # The user may have no access to what is outside `path`.
-        if log:
-            live = {prefix + name for name in _replay(folder, log)}
-            if missing := [url for url in live - urls if url.startswith(f"{path.url}/")]:
-                raise JobError(
-                    f"{replace(path, url=min(missing))} is in its Delta table's log, but is "
-                    "missing. Copy the table again."
-                )
-            found = [
-                f for f in found if f.location.url in live or not f.location.url.startswith(prefix)
+    _live: dict[str, delta.LiveFiles | None] = field(default_factory=dict)
+    """For each folder that has been looked at, its files if it is a Delta table."""
+
+    def live_files(
+        self, found: list[InputFile], path: Location, base: str | None
+    ) -> list[InputFile]:
+        """The files `found` at `path`, without those that a Delta table's log does not list.
+
+        `base` is the folder that was searched, if any. Raises if the files are of another format.
+        """
+        urls = {file.location.url for file in found}
+        marked = {url[: match.start()] for url in urls if (match := _MARKER.search(url))}
+        spellings = {folder: _spellings(folder, path) for folder in set(map(_parent, urls))}
+        tables = {}
+        for folder in sorted(marked | _suspects(urls, spellings, path, base)):
+            if folder not in self._live:
+                self._live[folder] = _table_at(replace(path, url=folder), folder in marked)
+            if (live := self._live[folder]) is not None:
+                if base == path.url:
+                    _check_present(folder, live, urls, path)
+                tables[folder] = live
+        if not tables:
+            return found
+
+        kept = []
+        for file in found:
+            folder, _, name = file.location.url.rpartition("/")
+            places = [
+                (table, f"{spelling}/{name}".removeprefix(f"{table}/"))
+                for spelling in spellings[folder]
+                for table in _upwards(spelling)
+                if table in tables
             ]
-    return found
+            if not places:
+                kept.append(file)
+                continue
+            table, relative = places[0]
+            if relative in tables[table]:
+                kept.append(replace(file, partition=tables[table][relative]))
+        return kept
 
 
-def _replay(table: Location, log: list[str]) -> set[str]:
-    """The relative paths of a Delta table's live files. `log` has the sorted names in its log."""
-    first = max((name for name in log if name.endswith(".parquet")), default=f"{0:020}.json")
-    later = [f"{version:020}.json" for version in range(int(first[:20]) + 1, int(log[-1][:20]) + 1)]
-    live, problem = dict[str, Any](), ""
-    try:
-        for name in (first, *later):
-            actions = list(_actions(table / _LOG / name))
-            # Within one version, a file that is both removed and added is live.
-            for remove in filter(None, (action.get("remove") for action in actions)):
-                live.pop(remove["path"], None)
-            for action in actions:
-                if add := action.get("add"):
-                    live[add["path"]] = add.get("deletionVector")
-                settings = dict((action.get("metaData") or {}).get("configuration") or {})
-                if settings.get("delta.columnMapping.mode", "none") != "none":
-                    problem = "column mapping"
-                elif action.get("sidecar"):
-                    problem = "sidecar checkpoints"
-    except (TokenloomError, ValueError, KeyError, TypeError, AttributeError, OSError):
-        problem = f"a log whose {name} is missing or damaged"
-    if any(live.values()):
-        problem = "deletion vectors"
-    elif any(re.match(r"\w+:/|/", name) for name in live):
-        problem = "files in other folders"
-    if problem:
+def _suspects(
+    urls: set[str], spellings: dict[str, list[str]], path: Location, base: str | None
+) -> set[str]:
+    """The folders that may be tables, although a listing of `path` shows no sign of that."""
+    rows = {url for url in urls if detect.kind_by_name(url) == "parquet"}
+    if path.is_local:
+        starts = {each for folder in set(map(_parent, rows)) for each in spellings[folder]}
+    else:  # Each look costs requests.
+        starts = {_parent(url) for url in rows if _UUID.search(url)}
+        if rows and base and not path.is_http and not path.url.startswith("hf://"):
+            starts.add(base)
+    folders = {folder for start in starts for folder in _upwards(start)}
+    if not path.is_local:
+        folders = {folder for folder in folders if "=" not in folder.rpartition("/")[2]}
+    if base == path.url:  # All that is below a folder has been listed.
+        folders = {folder for folder in folders if not f"{folder}/".startswith(f"{base}/")}
+    return folders
+
+
+def _parent(url: str) -> str:
+    return url.rpartition("/")[0]
+
+
+def _spellings(folder: str, path: Location) -> list[str]:
+    """A link may lead into the middle of a table."""
+    return [folder, os.path.realpath(folder)] if path.is_local else [folder]
+
+
+def _upwards(folder: str) -> Iterator[str]:
+    """A folder and those above it, as far as its bucket or its repository on the Hub."""
+    fewest_slashes = 4 if folder.startswith("hf://") else 2 if "://" in folder else 0
+    while folder and folder.count("/") >= fewest_slashes:
+        yield folder
+        folder = _parent(folder)
+
+
+def _table_at(folder: Location, is_marked: bool) -> delta.LiveFiles | None:
+    """The live files if `folder` is a Delta table. Raises if it is a table of another format."""
+
+    def names_in(subfolder: str) -> list[str]:
+        try:
+            return (folder / subfolder).names()
+        except TokenloomError:
+            if is_marked:
+                raise
+            return []  # The user may have no access to what is outside the source's path.
+
+    if any(map(delta.VERSIONED.match, names_in(delta.LOG))):
+        return delta.live_files(folder)
+    if any(re.fullmatch(_ICEBERG, f"metadata/{name}") for name in names_in("metadata")):
+        raise _old_rows_error(folder, "an Iceberg")
+    if any(f".hoodie/{name}" == _HUDI for name in names_in(".hoodie")):
+        raise _old_rows_error(folder, "a Hudi")
+    return None
+
+
+def _old_rows_error(table: Location, name: str) -> JobError:
+    return JobError(f"{table} is {name} table, whose files may hold old rows. {delta.REMEDY}")
+
+
+def _check_present(table: str, live: delta.LiveFiles, found: set[str], path: Location) -> None:
+    expected = (f"{table}/{name}" for name in live)
+    missing = [url for url in expected if url.startswith(f"{path.url}/") and url not in found]
+    if missing:
         raise JobError(
-            f"{table} is a Delta table with {problem}, which tokenloom cannot read. {_REMEDY}"
+            f"{replace(path, url=min(missing))} is in its Delta table's log, but is missing. "
+            "Copy the table again."
         )
-    return set(map(unquote, live))
-
-
-def _actions(file: Location) -> Iterator[dict[str, Any]]:
-    if file.url.endswith(".json"):
-        yield from map(json.loads, filter(bytes.strip, file.read().splitlines()))
-        return
-    wanted = ["add.path", "add.deletionVector", "metaData.configuration", "sidecar.path"]
-    yield from (
-        pq.ParquetFile(pa.BufferReader(file.read()), pre_buffer=False)
-        .read(wanted, use_threads=False)
-        .to_pylist()
-    )

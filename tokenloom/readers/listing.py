@@ -11,9 +11,9 @@ from tokenloom.errors import JobError, TokenloomError
 from tokenloom.readers import detect, hub
 from tokenloom.readers.base import Request
 from tokenloom.readers.file import InputFile
-from tokenloom.readers.formats import delimited
-from tokenloom.readers.lakehouse import live_files
+from tokenloom.readers.lakehouse import Tables
 from tokenloom.readers.layout import Wanted, narrow_to_split
+from tokenloom.readers.mixed import Sorted, check_read_once, mixed_error, sort_files
 from tokenloom.readers.not_data import is_description, is_leftover
 from tokenloom.readers.outputs import narrow_outputs
 from tokenloom.readers.walk import expand
@@ -45,6 +45,13 @@ class Listing:
     recalled: list[str] = field(default_factory=list)
     """The Hub datasets whose files were taken from run.json, since the Hub gave no answer."""
 
+    @property
+    def remarks(self) -> list[str]:
+        """What a command says of the files that it does not read."""
+        if not self.skipped:
+            return self.choices
+        return [*self.choices, f"skipping {some(self.skipped, 5)}"]
+
 
 def list_files(
     paths: list[Location], request: Request, wanted: Wanted, output: Location
@@ -55,6 +62,7 @@ def list_files(
     may hold items is skipped: it is read, or is an error.
     """
     listing, chosen = Listing(), dict[str, InputFile]()
+    tables, searched = Tables(), set[str]()
     for path in paths:
         if dataset := hub.find(path, request, wanted.config, wanted.split, output):
             listing.revisions[dataset.name] = dataset.commit
@@ -73,9 +81,12 @@ def list_files(
                 found = outside
             data = found
             if base is not None:
-                search = _Search(path, base, request, wanted, output)
+                search = _Search(path, base, request, wanted, output, tables)
                 found, data, choice = search.select(found)
                 listing.choices += filter(None, [choice])
+                searched.update(file.location.url for file in data)
+            elif len(paths) > 1:  # A shell may have expanded a glob into a table.
+                data = tables.live_files(found, path, None)
             taken = {file.location.url for file in data if file.size}
             others = [file for file in found if file.location.url not in taken]
             if not taken and (base is not None or len(paths) == 1):
@@ -84,6 +95,8 @@ def list_files(
         chosen |= {file.location.url: file for file in data if file.size}
         listing.skipped += _sorted_names(others)
     listing.files = _deduplicate([chosen[url] for url in sorted(chosen)])
+    if not wanted.is_benchmark and not wanted.is_reference:
+        check_read_once([file for file in listing.files if file.location.url in searched], request)
     return listing
 
 
@@ -97,6 +110,7 @@ class _Search:
     request: Request
     wanted: Wanted
     output: Location
+    tables: Tables
 
     def select(self, found: list[InputFile]) -> tuple[list[InputFile], list[InputFile], str | None]:
         """The files to account for, those of them to read, and a sentence about the split."""
@@ -106,22 +120,38 @@ class _Search:
             in_split, choice = _saved_splits(found, path, self.wanted.split)
         files = [
             file
-            for file in live_files(in_split, path, base)
+            for file in self.tables.live_files(in_split, path, base)
             if file.size and not is_leftover(file.location.url[len(base) :])
         ]
+        kinds = sort_files(files, base, self.request, is_folder=base == path.url)
         if self.wanted.is_benchmark:
-            data = _benchmark_files(files, self.request, is_folder=base == path.url)
-        else:
-            data = _data_files(files, self.request, is_folder=base == path.url)
-        listed, data = narrow_outputs(found, data, path, self.wanted.hub_split, self.output)
+            kinds = Sorted(_benchmark_files(files, self.request) or kinds.data, [])
+        listed, data = narrow_outputs(found, kinds.data, path, self.wanted.hub_split, self.output)
         outputs = _folders_of_outputs(found, listed)
         shards = [file for file in data if file.location.url.startswith(outputs)]
         rest = [file for file in data if not file.location.url.startswith(outputs)]
+        doubtful = [file for file in kinds.doubtful if not file.location.url.startswith(outputs)]
         if self.wanted.is_benchmark:
             self._check_all_read(files, data, outputs)
-        if not choice and not (outputs and self.wanted.hub_split):
+        is_split_open = not choice and not (outputs and self.wanted.hub_split)
+        if doubtful and (not is_split_open or self._is_in_split(doubtful, rest, listed)):
+            raise mixed_error(path, base, Sorted(data, doubtful))
+        if is_split_open:
             rest, choice = narrow_to_split(listed, rest, path, base, self.request, self.wanted)
         return listed, shards + rest, choice
+
+    def _is_in_split(
+        self, doubtful: list[InputFile], data: list[InputFile], listed: list[InputFile]
+    ) -> bool:
+        """Whether any doubtful file may be in the split to read. A dataset's card may rule that out."""
+        try:
+            in_split, _ = narrow_to_split(
+                listed, data + doubtful, self.path, self.base, self.request, self.wanted
+            )
+        except JobError:
+            return True
+        urls = {file.location.url for file in doubtful}
+        return any(file.location.url in urls for file in in_split)
 
     def _check_all_read(
         self, files: list[InputFile], data: list[InputFile], outputs: tuple[str, ...]
@@ -173,68 +203,19 @@ def _prefixes_of(output: Location, base: str) -> tuple[str, ...]:
     return tuple(prefixes)
 
 
-def _benchmark_files(files: list[InputFile], request: Request, is_folder: bool) -> list[InputFile]:
-    """Every file of records or text, whatever lies beside it. Failing those, what a source would read."""
+def _benchmark_files(files: list[InputFile], request: Request) -> list[InputFile]:
+    """Every file of records or text, whatever lies beside it."""
     kinds = [request.format.kind]
     if request.format.kind == "text":
         return [file for file in files if not _WITHOUT_ITEMS.fullmatch(file.location.url)]
     if request.format.kind == "auto":
         kinds = ["json", "parquet", "arrow", "csv", "text"]
-    data = [
+    return [
         file
         for file in files
         if detect.kind_by_name(file.location.url) in (*kinds, "archive")
         and not is_description(file, request)
     ]
-    return data or _data_files(files, request, is_folder)
-
-
-def _data_files(files: list[InputFile], request: Request, is_folder: bool) -> list[InputFile]:
-    """The files that hold a source's records, without the notes and copies that lie beside them."""
-    kind = request.format.kind
-    if kind in ("auto", "json"):
-        files = _without_descriptions(files, request)
-    # Archives and lz4 files are often copies of what lies beside them.
-    loose = [file for file in files if not _is_packed(file)]
-    kinds = {detect.kind_by_name(file.location.url) for file in loose}
-    if kind == "archive":
-        files = list(filter(_is_packed, files))
-    elif (loose and kind == "text") or kind in kinds or kinds - {None, *detect.CRAWLS}:
-        files = loose
-    by_kind: dict[str | None, list[InputFile]] = {}
-    for file in files:
-        by_kind.setdefault(detect.kind_by_name(file.location.url), []).append(file)
-    if kind not in ("auto", "archive"):
-        return (
-            files if kind == "text" else by_kind.get(kind, []) + by_kind.get("archive", []) or files
-        )
-    if not (named := by_kind.keys() - {None}):
-        return (
-            [] if is_folder and kind == "auto" else files
-        )  # A glob's matches are read whatever their names.
-    named = named - {*detect.CRAWLS} or named
-    # Beside other formats, .txt files and CSV files without the text column are taken for notes.
-    if named - {"text", "archive"}:
-        named -= {"text"}
-    if named > {"csv"}:
-        by_kind["csv"] = [file for file in by_kind["csv"] if delimited.has_text(file, request)]
-    return [file for kind in named for file in by_kind[kind]]
-
-
-def _is_packed(file: InputFile) -> bool:
-    url = file.location.url
-    return url.lower().endswith(".lz4") or detect.kind_by_name(url) == "archive"
-
-
-def _without_descriptions(files: list[InputFile], request: Request) -> list[InputFile]:
-    """`files` without the JSON files that describe the others, unless that leaves no data."""
-    others = (f.location.url for f in files if not f.location.url.lower().endswith(".json"))
-    any_name = any(detect.kind_by_name(url) not in (None, "text", "archive") for url in others)
-    data = [file for file in files if not is_description(file, request, any_name)]
-    has_data = request.format.kind == "json" or any(
-        detect.kind_by_name(f.location.url) for f in data
-    )
-    return data if data and has_data else files
 
 
 def _saved_splits(

@@ -1,4 +1,4 @@
-"""Recognises what lies beside data: hidden files, other tools' leftovers, and descriptions."""
+"""Recognises what lies beside data: hidden files, other tools' leftovers, metadata and media."""
 
 import json
 import re
@@ -6,6 +6,7 @@ import re
 from tokenloom.errors import TokenloomError
 from tokenloom.readers.base import Request
 from tokenloom.readers.file import InputFile
+from tokenloom.readers.formats import delimited
 from tokenloom.readers.formats.streams import open_text
 
 # Spark passes over every name that begins with "_", but `_posts` and `__init__.py` are data.
@@ -23,10 +24,28 @@ _LEFTOVER_FILE = re.compile(
 )
 _DESCRIPTION = re.compile(
     r"(.*[-_. ])?(meta(data)?|manifest|info|stat(istic)?s|summary|config|schema|index|croissant"
-    r"|datapackage)\.jsonl?",
+    r"|datapackage)\.(jsonl?|[ct]sv)",
     re.IGNORECASE,
 )
-_LARGEST_DESCRIPTION = 2**22
+_METADATA = re.compile(
+    r"(readme|licen[cs]e)([-_.].*)?\.(txt|md|rst)|licen[cs]e[-_][^.]*"
+    r"|(authors|changelog|citation|contributing|datasheet|manifest|version)(\.(md|rst|bib))?"
+    r"|(authors|changelog|citation|requirements|robots)\.txt"
+    r"|.*\.(ya?ml|toml|ini|cfg|cff|lock|log|torrent|paths(\.gz)?|cdxj?(\.gz)?)",
+    re.IGNORECASE | re.DOTALL,
+)
+_WITHOUT_TEXT = re.compile(
+    r"\.(png|jpe?g|gif|webp|bmp|tiff?|ico|heic|avif|mp[34]|wav|flac|ogg|opus|m4a|mov|avi|mkv|webm"
+    r"|ttf|otf|woff2?|np[yz]|safetensors|onnx|gguf|pyc|so|dll|exe|idx|crc|md5|sha\d+|sig)$"
+    r"|/(md5|sha\d*|check)sums?(\.txt)?$",
+    re.IGNORECASE,
+)
+_CRAWL_COMPANION = re.compile(
+    r".*\.wat(\.\w+)?|(.*/)?(robotstxt|crawldiagnostics)/[^/]*\.warc(\.\w+)?", re.DOTALL
+)
+_PROSE = re.compile(r"\w \w+[,.]? \w|\w[,.] \w+ \w|[^\x00-\x7f]{10}")
+"""Three words in a row, or as much of a script that has no spaces."""
+_LARGEST_DESCRIPTION, _TABLE_SAMPLE = 2**22, 2**16
 
 
 def is_leftover(path: str) -> bool:
@@ -35,13 +54,39 @@ def is_leftover(path: str) -> bool:
     return bool(_LEFTOVER_FILE.fullmatch(name) or any(map(LEFTOVER_FOLDER.fullmatch, folders)))
 
 
+def is_metadata(url: str) -> bool:
+    """Whether a file's name shows that it is about the data beside it, as settings and logs are."""
+    return bool(_METADATA.fullmatch(url.rpartition("/")[2]))
+
+
+def holds_no_text(url: str) -> bool:
+    """Whether a file is named as a picture, a sound, an array or a checksum."""
+    return bool(_WITHOUT_TEXT.search(url))
+
+
+def is_crawl_companion(path: str) -> bool:
+    """Whether a file is one of those that Common Crawl keeps beside its pages, and that hold none."""
+    return bool(_CRAWL_COMPANION.fullmatch(path))
+
+
+def is_side_table(file: InputFile, request: Request) -> bool:
+    """Whether a CSV file lacks the text column, and is named as metadata or has no prose in another."""
+    if delimited.has_text(file, request):
+        return False
+    if _DESCRIPTION.fullmatch(file.location.url.rpartition("/")[2]):
+        return True
+    with open_text(file, file.head(64), request.format) as stream:
+        rows = stream.read(_TABLE_SAMPLE).decode(errors="replace").splitlines()[1:]
+    return not any(map(_PROSE.search, rows))
+
+
 def is_description(file: InputFile, request: Request, any_name: bool = False) -> bool:
     """Whether a file is JSON about the dataset, such as `metadata.json`, and has no text to read.
 
-    With `any_name`, so is every `.json` file that is one object with no list of records in it.
+    With `any_name`, so is every `.json` file that is one object with no records and no prose.
     """
     name = file.location.url.rpartition("/")[2]
-    is_named = bool(_DESCRIPTION.fullmatch(name))
+    is_named = bool(_DESCRIPTION.fullmatch(name)) and ".json" in name.lower()
     is_candidate = is_named or (any_name and name.lower().endswith(".json"))
     if not is_candidate or file.size > _LARGEST_DESCRIPTION:
         return False
@@ -70,4 +115,6 @@ def is_description(file: InputFile, request: Request, any_name: bool = False) ->
     kinds = str if request.text else object
     if any(key in r and isinstance(r[key], kinds) for r in records for key in request.needed):
         return False
-    return is_named or records == [value]
+    return is_named or (
+        records == [value] and not _PROSE.search(json.dumps(value, ensure_ascii=False))
+    )

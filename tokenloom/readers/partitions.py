@@ -30,7 +30,7 @@ class Partitions:
                     is_integer[name] = is_integer.get(name, True) and fits
         return cls(is_integer, root)
 
-    def of(self, url: str) -> dict[str, str | int]:
+    def of(self, url: str) -> dict[str, str | int | None]:
         """The values that a file's folders give to its records."""
         return {
             name: int(value) if self.is_integer[name] else value

@@ -58,7 +58,8 @@ class FileSpan:
     def identity(self) -> Any:
         # A store that gives no version cannot show that a file is unchanged.
         version = self.file.version or uuid.uuid4().hex
-        return *self.key, self.file.size, version
+        identity = *self.key, self.file.size, version
+        return (*identity, self.file.partition) if self.file.partition else identity
 
     def __str__(self) -> str:
         name, whole = one_line(self.name), self.size == self.file.size

@@ -25,4 +25,4 @@ def read(byte_range: Range, request: Request) -> Iterator[Records]:
         page = Page(b"", {}, "html.too_large")
     else:
         page = Page(as_utf8(body, request.format.encoding and "utf-8"), {"content_type": HTML[0]})
-    yield records_of([page], 0, request, "file")
+    yield records_of(byte_range.file, [page], 0, request, "file")

@@ -16,7 +16,15 @@ from tokenloom.readers.file import InputFile
 LARGEST_PAGE = 2**25
 """In bytes. A larger one is counted and left out, so that no worker has to hold it."""
 HTML = ("text/html", "application/xhtml+xml")
-_TEXT = "text"
+RAW = "html"
+"""A second name of the field `text`, by which a job says that it wants the markup."""
+IS_HTML = "is a web page"
+"""A column that is True for each record whose text is HTML. No other format has it."""
+REMEDY = (
+    "For the pages' own text, add the step `extract` (for build, --set 'steps=[extract]'). "
+    f"To keep the markup, give the source `text: {RAW}` (for build, --text {RAW})."
+)
+_TEXTS = ("text", RAW)
 
 
 class Page(NamedTuple):
@@ -26,11 +34,15 @@ class Page(NamedTuple):
     unwanted: str | None = None
     """The reason to drop the record."""
 
+    @property
+    def is_html(self) -> bool:
+        return not self.unwanted and self.columns.get("content_type") in HTML
+
 
 def check_request(file: InputFile, request: Request) -> None:
     needs_extra("crawl", "resiliparse", f"To read {file.location}")
-    if request.text not in (_TEXT, None):
-        raise JobError(f'{file.location} holds web pages, whose text is the field "{_TEXT}".')
+    if request.text not in (*_TEXTS, None):
+        raise JobError(f'{file.location} holds web pages, whose text is the field "text".')
 
 
 def as_utf8(body: bytes, charset: str | None) -> bytes:
@@ -49,19 +61,25 @@ def as_utf8(body: bytes, charset: str | None) -> bytes:
     return bytes_to_str(body, charset, "replace", fallback_encodings=()).encode()
 
 
-def records_of(pages: Sequence[Page], first: int, request: Request, noun: str) -> Records:
+def records_of(
+    file: InputFile, pages: Sequence[Page], first: int, request: Request, noun: str
+) -> Records:
     """`first` is the position of the first page."""
+    if request.refuses_html and any(page.is_html for page in pages):
+        raise JobError(f"{file.location} holds web pages, whose text is HTML. {REMEDY}")
     text = to_strings([page.text for page in pages])
     columns: dict[str, Column] = {
-        name: text if name == _TEXT else [page.columns.get(name) for page in pages]
+        name: text if name in _TEXTS else [page.columns.get(name) for page in pages]
         for name in request.columns
     }
+    if IS_HTML in columns:
+        columns[IS_HTML] = [page.is_html for page in pages]
     return Records(
         text,
         columns,
         np.arange(first, first + len(pages)),
         lines=len(pages),
         noun=noun,
-        fields=lambda row: [_TEXT, *pages[row].columns],
+        fields=lambda row: [*_TEXTS, *pages[row].columns],
         unwanted={row: page.unwanted for row, page in enumerate(pages) if page.unwanted},
     )

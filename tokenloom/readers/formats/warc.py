@@ -2,8 +2,9 @@
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import IO, TYPE_CHECKING, Any
 
 from tokenloom.errors import TokenloomError
@@ -30,6 +31,8 @@ _IS_DECODED = re.compile(rb"(?:[^\r\n]++\r?\n)++\r?\n(?:\xef\xbb\xbf)?\s*+<")
 _IS_HTML = re.compile(rb"(?i)(?:\xef\xbb\xbf)?\s*+<(?:!doctype html|html|head|body|title|div|p)\b")
 """For a response that names no type. Resiliparse's `detect_mime` takes `<html>` for plain text."""
 _LONGEST_HEADERS = 2**15
+_MOST_ENCODINGS = 4
+"""Of one body. Each decoder may hold a window of many megabytes."""
 _RECORD_COST = 256
 """What a record adds to a block besides its text, in bytes."""
 
@@ -40,10 +43,10 @@ def read(byte_range: Range, request: Request) -> Iterator[Records]:
     for page in _pages(byte_range, request):
         pages.append(page)
         if (size := size + len(page.text) + _RECORD_COST) >= request.block_bytes:
-            yield records_of(pages, first, request, "record")
+            yield records_of(byte_range.file, pages, first, request, "record")
             pages, first, size = [], first + len(pages), 0
     if pages:
-        yield records_of(pages, first, request, "record")
+        yield records_of(byte_range.file, pages, first, request, "record")
 
 
 def records_before(byte_range: Range, request: Request) -> int:
@@ -110,7 +113,7 @@ def _content(record: "WarcRecord", kind: str) -> tuple[bytes, str | None, str | 
     try:
         is_decoded = _IS_DECODED.match(record.reader.read(_LONGEST_HEADERS))
         record.reader.seek(0)
-        record.parse_http("none" if is_decoded else "all", quirks_mode=True)
+        record.parse_http("none", quirks_mode=True)
         # What the crawler found in the body is more often right than what the server said.
         identified = record.headers.get("WARC-Identified-Payload-Type")
         media = _media_type(identified or record.http_content_type)
@@ -121,12 +124,35 @@ def _content(record: "WarcRecord", kind: str) -> tuple[bytes, str | None, str | 
             return b"", None, media, f"status_{status // 100}xx"
         if media and media not in HTML:
             return b"", None, media, "not_html"
-        body = read_at_most(record.reader, LARGEST_PAGE + 1)
+        body = read_at_most(record.reader if is_decoded else _decoded(record), LARGEST_PAGE + 1)
     except OSError:
         return b"", None, None, "undecodable"
     media = media or (HTML[0] if _IS_HTML.match(body) else "")
     reason = "not_html" if media not in HTML else "too_large" if len(body) > LARGEST_PAGE else None
     return body, record.http_charset, media, reason
+
+
+def _decoded(record: "WarcRecord") -> Any:
+    """A stream of a response's body. FastWARC's `auto_decode` would inflate all of it at once."""
+    from fastwarc import stream_io
+
+    decoders: dict[str, Callable[[Any], Any]] = {
+        "identity": lambda stream: stream,
+        "chunked": stream_io.ChunkedReader,
+        "gzip": stream_io.GzipReader,
+        "deflate": partial(stream_io.GzipReader, zlib=True),
+        "br": stream_io.BrotliReader,
+        "zstd": stream_io.ZstdReader,
+    }
+    headers = record.http_headers
+    applied = f"{headers.get('Content-Encoding', '')},{headers.get('Transfer-Encoding', '')}"
+    names = applied.lower().replace(",", " ").split()
+    if len(names) > _MOST_ENCODINGS or not decoders.keys() >= set(names):
+        raise OSError("the body's encoding is unknown")
+    stream = record.reader
+    for name in reversed(names):
+        stream = decoders[name](stream)
+    return stream
 
 
 def _media_type(header: str | None) -> str:

@@ -12,9 +12,12 @@ from tokenloom.config.sections import TuningConfig
 from tokenloom.config.source import SourceConfig
 from tokenloom.errors import TokenloomError
 from tokenloom.hashing import mix
+from tokenloom.readers.base import Records, as_list
 from tokenloom.readers.fields import Fields
+from tokenloom.readers.formats.pages import HTML, IS_HTML
 from tokenloom.readers.plan import plan_inputs
 from tokenloom.readers.units import read_strictly
+from tokenloom.steps.builtin.extract import Extract
 from tokenloom.steps.documents import hash_texts
 from tokenloom.storage.location import Location
 from tokenloom.terminal import one_line
@@ -29,19 +32,22 @@ class Examples:
     """The `text`, `file` and `record` of distinct examples, sorted by `key`, a hash of the text."""
     read: int
     """How many records there were."""
+    remarks: list[str]
+    """Sentences about which split was read, and which files were passed over."""
 
 
 def read_examples(paths: Sequence[str], text: str, seed: int, output: Location) -> Examples:
     """The examples with the lowest keys. A record that cannot be read is an error."""
     source = SourceConfig.model_validate({"name": "examples", "path": list(paths), "text": text})
-    fields, tuning = Fields(text, ()), TuningConfig()
+    fields, tuning = Fields(text, (IS_HTML,)), TuningConfig()
     request = fields.request(tuning.block_bytes, source.format)
     inputs = plan_inputs(source, request, tuning, None, output)
     remedy = "Fix the record, or name the field that holds the text with --text."
     tables, read, highest = [], 0, np.uint64(2**64 - 1)
     for block, records in read_strictly(inputs.units, fields, inputs.request, remedy):
         read += len(block)
-        texts = pc.utf8_slice_codeunits(block.records.text, 0, MOST_CHARACTERS)
+        texts = _without_markup(block.records) if "text" in request.needed else block.records.text
+        texts = pc.utf8_slice_codeunits(texts, 0, MOST_CHARACTERS)
         keys = mix(f"examples/{seed}", *hash_texts(texts).T)
         names = pa.array([span.name.encode(errors="backslashreplace") for span in block.unit.spans])
         place = {"file": names.take(block.spans), "record": records}
@@ -54,7 +60,20 @@ def read_examples(paths: Sequence[str], text: str, seed: int, output: Location) 
                 highest = to_numpy(tables[0]["key"])[-1]
     if not sum(map(len, tables)):
         raise TokenloomError(f"{one_line(paths[0])} holds no text.")
-    return Examples(_lowest(tables), read)
+    return Examples(_lowest(tables), read, inputs.listing.remarks)
+
+
+def _without_markup(records: Records) -> pa.Array:
+    """The records' texts, with each web page as the step `extract` leaves it: empty if dropped."""
+    pages = [row for row, is_html in enumerate(as_list(records.columns[IS_HTML])) if is_html]
+    if not pages:
+        return records.text
+    extract, texts = Extract(), records.text.to_pylist()
+    extract.setup()
+    for row in pages:
+        main = extract(texts[row], {"content_type": HTML[0]})
+        texts[row] = main if isinstance(main, str) else ""
+    return pa.array(texts, pa.large_string())
 
 
 def _lowest(tables: list[pa.Table]) -> pa.Table:

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from tokenloom.arrays import Array, one_chunk, rows_of, to_numpy, with_columns
 from tokenloom.errors import JobError, TokenloomError, at_key
+from tokenloom.progress import Reporter
 from tokenloom.steps.classifiers.base import classify
 from tokenloom.steps.classifiers.fasttext import FastText
 from tokenloom.steps.classifiers.fasttext_file import is_fasttext
@@ -50,6 +51,8 @@ def train(like: Sequence[str], unlike: Sequence[str], text: str, seed: int, to: 
     for label, paths in zip(LABELS, (like, unlike), strict=True):
         with at_key(f"--{label}"):
             examples.append(read_examples(paths, text, seed, output))
+        for remark in examples[-1].remarks:
+            Reporter().say(f"--{label}: {remark}")
     shared = np.intersect1d(to_numpy(examples[0].table["key"]), to_numpy(examples[1].table["key"]))
     sides = []
     for label, each in zip(LABELS, examples, strict=True):

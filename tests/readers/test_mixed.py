@@ -1,0 +1,99 @@
+"""Folders that hold several kinds of file."""
+
+import gzip
+import re
+import zipfile
+from pathlib import Path
+
+import pytest
+from support import build, stored, write_jsonl
+
+from tokenloom import JobError, TokenloomError
+
+PROSE = "The weaver rose at dawn."
+
+
+def write(files):
+    for name, content in files.items():
+        Path("in", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("in", name).write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+@pytest.mark.parametrize("path", ["in", "in/*"])
+@pytest.mark.parametrize(
+    "name", ["b.txt", "b.md", "b.html", "b.py", "b.pdf", "part-1", "x/b.txt.gz"]
+)
+def test_a_file_that_may_hold_documents_is_not_passed_over(name, path):
+    write_jsonl("in/a.jsonl", ["a"])
+    write({name: PROSE})
+    with pytest.raises(JobError, match=re.escape(f"in/{name} may be data")):
+        build(path)
+    assert stored(build(path, source={"format": "json"})) == ["a"]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"b.csv": f"id,body\n1,{PROSE}\n"},
+        {"b.csv": "id,body\n1,那台织布机放在老磨坊的窗户旁边\n"},
+        {"b.json": f'{{"body": "{PROSE}"}}'},
+    ],
+)
+def test_prose_under_another_name_is_not_taken_for_metadata(files):
+    write_jsonl("in/a.jsonl", ["a"])
+    write(files)
+    with pytest.raises(TokenloomError, match=r'in/b\..*there is no (column )?"text"'):
+        build("in")
+
+
+def test_the_globs_in_the_refusal_read_every_document():
+    write_jsonl("in/a.jsonl", ["a"])
+    write({f"books/{n}.txt": f"book {n}" for n in range(3)})
+    with zipfile.ZipFile("in/more.zip", "w") as archive:
+        archive.writestr("z.txt", "zipped")
+    with pytest.raises(JobError, match=r"3 files, like in/books/0\.txt") as error:
+        build("in")
+    globs = re.findall(r"^  (\S+):", str(error.value), re.MULTILINE)
+    assert sorted(stored(build(globs))) == ["a", "book 0", "book 1", "book 2", "zipped"]
+
+
+@pytest.mark.parametrize("data", [{"a.jsonl": '{"text": "a"}'}, {"a.txt": "a"}])
+def test_metadata_and_files_without_text_are_passed_over(data):
+    write(data | dict.fromkeys(["job.yaml", "CITATION.cff", "README_zh.md", "run.log"], PROSE))
+    write(dict.fromkeys(["cover.PNG", "vectors.npy", "SHA256SUMS", "md5sum.txt"], b"\0\xff"))
+    write({"metadata.csv": f"file,title\na,{PROSE}\n", "scores.csv": "id, a, b\n1, 2, 3\n"})
+    assert stored(build("in")) == ["a"]
+
+
+def test_among_text_files_a_name_like_metadata_is_a_document():
+    write({"a.txt": "a", "authors.txt": "b", "robots.txt": "c"})
+    assert stored(build("in", shuffle=False)) == ["a", "b", "c"]
+
+
+def test_a_format_also_reads_the_files_that_only_their_content_shows_to_be_of_it():
+    for name in ("a.jsonl", "a.jsonl.1", "part-00002"):
+        write_jsonl(f"in/{name}", [name])
+    write({"notes.md": PROSE, "part-00003.gz": gzip.compress(b'{"text": "packed"}')})
+    read = stored(build("in", source={"format": "json"}, shuffle=False))
+    assert read == ["a.jsonl", "a.jsonl.1", "part-00002", "packed"]
+
+
+def test_a_file_that_the_layout_puts_in_no_split_to_read_is_no_obstacle():
+    write_jsonl("in/data/train-00000-of-00001.jsonl", ["a"])
+    write({"prepare.py": "print()"})
+    assert stored(build("in")) == ["a"]
+
+
+def test_a_file_and_its_compressed_copy_are_not_both_read():
+    content = write_jsonl("in/a.jsonl", ["a"]).read_bytes()
+    write({"a.jsonl.gz": gzip.compress(content)})
+    with pytest.raises(JobError, match=r"a\.jsonl\.gz is a copy of in/a\.jsonl"):
+        build("in")
+    write({"a.jsonl.gz": gzip.compress(b'{"text": "b"}')})
+    assert stored(build("in", shuffle=False)) == ["a", "b"]
+
+
+def test_the_jobs_own_code_is_passed_over():
+    write_jsonl("in/a.jsonl", ["a"])
+    write({"own.py": "def upper(text):\n    return text.upper()\n"})
+    assert stored(build("in", steps=[{"map": "in/own.py:upper"}])) == ["A"]
