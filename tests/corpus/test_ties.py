@@ -4,7 +4,7 @@ import random
 from pathlib import Path
 
 import pytest
-from support import build, cli, counts, write_job, write_jsonl
+from support import build, cli, counts, stored, write_job, write_jsonl
 
 from tokenloom import Document
 
@@ -59,3 +59,10 @@ def test_completions_that_differ_only_in_where_the_prompt_ends_have_one_order(de
 def test_the_count_of_kept_records_is_the_same_when_one_copy_gives_more_documents(keys):
     step = {"map": lambda text, id: [text, text[::-1]][: 1 + id]}
     assert len(in_both_orders(TWINS[:2], source={"steps": [step]}, **keys)) == 1
+
+
+def test_without_a_shuffle_the_first_copy_stays_whatever_is_kept():
+    records = [{"text": page, "id": n} for n, page in enumerate(PAGES + PAGES[::-1])]
+    file, keys = write_jsonl("in.jsonl", records), {"steps": ["dedup"], "shuffle": False}
+    assert stored(build(file, source={"keep": "id"}, **keys)) == PAGES
+    cli("verify", "out", "--sources", "--all")

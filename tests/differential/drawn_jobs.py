@@ -293,5 +293,5 @@ def decontaminate(case):
 @feature(0.15)
 def bad_records(case):
     if "use" not in case.sources[0]:
-        case.job["on_error"] = "skip"
+        case.job["on_error"] = {"max_share": 1}  # It applies to each file.
         case.records[case.sources[0]["name"]].insert(3, {"id": 99, "text": 7})

@@ -164,3 +164,8 @@ def test_a_removal_from_a_stored_dataset_is_safe_to_publish():
     verify("new")
     again = ("--set", f"sources.main.path={SECOND}/cached/records.jsonl")
     cli("verify", "new", "--sources", "--run-code", "stored", *again)
+
+
+def test_a_stored_dataset_whose_ties_were_broken_otherwise_matches_its_sources():
+    shutil.copytree(SECOND / "ties", ".", dirs_exist_ok=True)
+    assert "matches its sources" in cli("verify", "out", "--sources", "--all").stdout

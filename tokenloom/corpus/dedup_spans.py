@@ -66,10 +66,12 @@ def plan_dedup_spans(config: DedupSpansConfig, job: Job, is_top_level: bool) -> 
 @dataclass(frozen=True)
 class DedupSpans(CuttingBarrier):
     length: int
+    mixes_kept: bool = False
+    """Whether the kept columns reorder copies, as they did in the datasets of earlier releases."""
 
     def decide(self, corpus: Corpus, keep_in: Location) -> tuple[Iterable[Producer], Losses]:
         load = table_loader(corpus.job, corpus.catalog, self.columns)
-        load = partial(with_order, np.array(self.protected), load)
+        load = partial(with_order, np.array(self.protected), self.mixes_kept, load)
         slices, scratch = slices_of(corpus, _most_rows), corpus.repartition.scratch / "windows"
         runs = sum(chunk.payload.size for chunk in corpus.catalog.chunks) / _RUN_BYTES
         questions = (partial(_ask_about_runs, each, load) for each in slices)

@@ -17,7 +17,7 @@ from tokenloom.corpus.tables import CONTENT, column
 from tokenloom.corpus.ties import OF_DOCUMENTS
 from tokenloom.executors.repartition import Producer
 from tokenloom.hashing import Hashes, mix
-from tokenloom.parts.part import RECORD_HASHES
+from tokenloom.parts.part import KEPT_HASH, RECORD_HASHES
 
 ORDER = ("order_high", "order_low", *RECORD_HASHES)
 _CHECK = "check"
@@ -25,14 +25,19 @@ _CHECK = "check"
 
 
 def with_order(
-    protected: Array, load: Callable[..., pa.Table], chunks: list[tuple[int, StoredChunk]]
+    protected: Array,
+    mixes_kept: bool,
+    load: Callable[..., pa.Table],
+    chunks: list[tuple[int, StoredChunk]],
 ) -> pa.Table:
     """Each document's `ORDER`: a short form of `TIES`, in which those that stay whole come first."""
     table = load(chunks)
     is_free = ~protected[column(table, "source")]
     high = is_free.astype(np.uint64) << np.uint64(63) | column(table, CONTENT[0]) >> np.uint64(1)
     words = [column(table, name).astype(np.uint64) for name in OF_DOCUMENTS]
-    rest = mix("dedup_spans", *words, np.zeros(len(table), np.uint64))  # Digests include the 0.
+    has_kept = mixes_kept and KEPT_HASH in table.column_names
+    kept = column(table, KEPT_HASH) if has_kept else np.zeros(len(table), np.uint64)
+    rest = mix("dedup_spans", *words, kept)
     low = column(table, "source_rank").astype(np.uint64) << np.uint64(48) | rest >> np.uint64(16)
     others = table.select(["ordinal", *_order_in(table)])
     return with_columns(others, order_high=high, order_low=low)

@@ -3,7 +3,8 @@
 `TIES` begins with all that can decide a document's bytes: its text, its source, and what the job's steps
 read of its record. Records that agree in those are interchangeable. The kept columns and then the
 input's order choose among them, in the same way at every corpus step. So `keep` and the order of the
-input decide only which of such records a document is traced to.
+input decide only which of such records a document is traced to. A job that follows the input's
+order has no hashes of its records.
 """
 
 from collections.abc import Collection

@@ -35,7 +35,8 @@ KEPT = "kept:"
 KEPT_SIZES = ("kept_bytes", "kept_text_bytes")
 """In the document table of a chunk that keeps any: the size of the kept columns, and of the text."""
 
-RECORD_HASHES = ("record_hash", "kept_hash")
+KEPT_HASH = "kept_hash"
+RECORD_HASHES = ("record_hash", KEPT_HASH)
 """In the document table, if records of one text may differ: see `corpus/ties.py`."""
 
 Label = tuple[str | None, str | None]

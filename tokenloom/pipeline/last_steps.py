@@ -21,8 +21,10 @@ from tokenloom.steps.step import Step
 from tokenloom.steps.streams import NameStreams
 
 
-def first_steps(source: SourceConfig, chain: list[Operator]) -> list[Step]:
+def first_steps(source: SourceConfig, chain: list[Operator], job: Job) -> list[Step]:
     """The step that tells apart records of one text, unless they all give the same documents."""
+    if not job.shuffle or source.take == "first":  # Here the input's order is meant to decide.
+        return []
     is_own = source.use is not None  # It may give each record a split and a stream.
     if source.is_plain_text and not is_own and all(map(_treats_copies_alike, chain)):
         return []

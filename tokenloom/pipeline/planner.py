@@ -107,7 +107,7 @@ def make_plan(
             report.warn(f"{source.name}: {warning}")
         listed = following_chats(chain, wanted, chats, has_tokens=bool(job.tokenizer))
         listed = noting_scores(listed, source, shared, is_alone=len(job.sources) == 1)
-        listed = [*first_steps(source, chain), *listed]
+        listed = [*first_steps(source, chain, job), *listed]
         listed = exclusion.around(listed, source, chain)
         stages = fuse([*listed, *markup_checks(source, read, chain), *last], kept, recipe, services)
         read = replace(read, request=replace(read.request, is_large=is_large))

@@ -24,6 +24,7 @@ from tokenloom.progress import Reporter
 from tokenloom.storage.location import Location
 from tokenloom.storage.secrets import redact_all
 from tokenloom.terminal import some
+from tokenloom.tools.verify.earlier_ties import has_earlier_ties, with_earlier_ties
 from tokenloom.tools.verify.user_code import check_allowed, steps_of, use_stored_code
 from tokenloom.usercode.modules import user_imports
 
@@ -58,6 +59,10 @@ def recorded_job(
         )
     keys = {key: recorded[key] for key in _TAKEN if key in recorded}
     keys["sources"] = [_pinned(source, data) for source in keys.get("sources", [])]
+    if not has_earlier_ties(data):
+        keys["shuffle"] = recorded.get(
+            "shuffle", True
+        )  # Without it, the input's order breaks ties.
     reruns_corpus_steps = everything and _may_have_corpus_steps(keys)
     if reruns_corpus_steps and recorded.get("exclude"):  # They never saw what it keeps out.
         keys["exclude"] = recorded["exclude"]
@@ -108,7 +113,7 @@ def replanned(
                 f"An input of {data.path} is gone or cannot be read: {error}\n"
                 f"Run this where the job ran, or say where it is now: --set {at[1]}.path=PATH."
             ) from error.__cause__
-        yield plan
+        yield with_earlier_ties(plan) if has_earlier_ties(data) else plan
 
 
 def _may_have_corpus_steps(keys: dict[str, Any]) -> bool:

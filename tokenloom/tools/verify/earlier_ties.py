@@ -1,0 +1,29 @@
+"""Breaks ties as the releases without work folders did, so that their datasets can be made again."""
+
+from dataclasses import replace
+
+from tokenloom.corpus.dedup_spans import DedupSpans
+from tokenloom.corpus.ties import HashRecords
+from tokenloom.dataset.reader import Dataset
+from tokenloom.pipeline.plan import Plan, Round, Stage
+
+
+def has_earlier_ties(data: Dataset) -> bool:
+    return "work" not in data.manifest
+
+
+def with_earlier_ties(plan: Plan) -> Plan:
+    """The columns that only earlier steps read had no say, and in `dedup_spans` the kept ones had more."""
+    sources = [replace(s, stages=list(map(_by_kept_columns, s.stages))) for s in plan.sources]
+    return replace(plan, sources=sources, rounds=list(map(_mixing_kept_columns, plan.rounds)))
+
+
+def _by_kept_columns(stage: Stage) -> Stage:
+    steps = (replace(s, read=()) if isinstance(s, HashRecords) else s for s in stage.steps)
+    return replace(stage, steps=tuple(steps))
+
+
+def _mixing_kept_columns(each: Round) -> Round:
+    if isinstance(each.barrier, DedupSpans):
+        return Round(each.sources, replace(each.barrier, mixes_kept=True))
+    return each
