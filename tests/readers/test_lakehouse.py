@@ -57,7 +57,9 @@ def test_only_the_live_files_of_a_delta_table_are_read(path, has_prefixes):
     write_table()
     if has_prefixes:
         move_to_prefix_folders()
-    assert read(path) == sorted(DeltaTable("in").to_pyarrow_table()["text"].to_pylist())
+    assert read(path) == sorted(
+        DeltaTable("in").to_pyarrow_table(engine="datafusion")["text"].to_pylist()
+    )
     assert read(glob.glob("in/*/*.parquet")) == ["b", "c", "d"]
 
 
