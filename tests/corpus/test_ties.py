@@ -25,6 +25,17 @@ def test_keep_and_exports_have_no_say_in_which_copy_is_cut():
     assert len({build(file, steps=CUT_AND_CHOOSE, **keys).digest for keys in variants}) == 1
 
 
+def test_the_columns_of_a_chat_have_no_say_where_a_source_of_text_keeps_them():
+    chat = [{"role": "user", "content": "hello"}]
+    records = [
+        twin | {"system": f"{n}", "tools": [{"name": f"{n}"}], "messages": chat}
+        for n, twin in enumerate(TWINS)
+    ]
+    file, steps = write_jsonl("in.jsonl", records), [{"map": str.upper}, *CUT_AND_CHOOSE]
+    kept = [[], "system", "tools", "messages"]
+    assert len({build(file, source={"keep": keep}, steps=steps).digest for keep in kept}) == 1
+
+
 @pytest.mark.parametrize(
     "keys",
     [

@@ -19,7 +19,7 @@ from tokenloom.corpus.tables import CONTENT, ORIGIN, column
 from tokenloom.hashing import fingerprint, hash_each
 from tokenloom.parts.part import RECORD_HASHES
 from tokenloom.parts.values import UnstorableError, hash_any_rows, hash_rows
-from tokenloom.readers.base import NOTES, Column
+from tokenloom.readers.base import Column
 from tokenloom.steps.documents import Documents
 from tokenloom.steps.named_arrays import arrays_hash
 from tokenloom.steps.step import Recipe, Step
@@ -66,15 +66,16 @@ class HashColumns(Step):
 
     read: tuple[str, ...]
     """The columns that the corpus step or a later step reads."""
+    blank: tuple[str, ...]
+    """Those of them that count as null."""
 
     @property
     def recipe(self) -> Recipe:
-        return {"the columns that later steps read": fingerprint(self.read)}
+        return {"the columns that later steps read": fingerprint(self.read, self.blank)}
 
     def __call__(self, documents: Documents) -> Documents:
-        # The notes list the columns that go unused, and a kept column is not among those.
-        present = documents.columns | {NOTES: [None] * len(documents)}
-        columns = [present[name] for name in self.read if name in documents.columns]
+        present = documents.columns | {name: [None] * len(documents) for name in self.blank}
+        columns = [present[name] for name in self.read if name in present]
         try:
             hashes = hash_rows([*columns, *_labels(documents)], len(documents))[:, 0]
         except UnstorableError as error:

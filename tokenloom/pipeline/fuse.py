@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from tokenloom.corpus.ties import HashColumns
 from tokenloom.corpus.verdicts import Barrier
 from tokenloom.errors import JobError
 from tokenloom.hashing import fingerprint
 from tokenloom.pipeline.plan import Stage
+from tokenloom.pipeline.ties import ColumnTies
 from tokenloom.steps.function import FunctionStep
 from tokenloom.steps.step import Recipe, Step
 
@@ -16,7 +16,11 @@ STEP_LIST = "the list of steps"
 
 
 def fuse(
-    operators: Sequence[Step | Barrier], kept: Collection[str], reading: Recipe, shared: Recipe
+    operators: Sequence[Step | Barrier],
+    kept: Collection[str],
+    reading: Recipe,
+    shared: Recipe,
+    ties: ColumnTies,
 ) -> list[Stage]:
     """The stages of one source.
 
@@ -25,6 +29,7 @@ def fuse(
         kept: The columns that the output keeps.
         reading: The recipe of reading its records.
         shared: The fingerprints of the job's `seed`, and of its `tokenizer` if it has one.
+        ties: Gives the step that ends each stage before a corpus step.
     """
     runs: list[list[Step]] = [[]]
     names = Counter[str]()
@@ -44,7 +49,7 @@ def fuse(
         if number < len(barriers):
             later = {name for run in runs[number + 1 :] for step in run for name in step.reads}
             emitted = {name for step in barriers[number].before for name in step.reads}
-            steps.append(HashColumns(tuple(sorted(later | emitted))))
+            steps.append(ties.step(number, later | emitted))
             carried = frozenset([*later, *kept])
             recipe["the columns to keep"] = fingerprint(sorted(kept))
         for what, value in (item for step in steps for item in step.recipe.items()):

@@ -1,42 +1,21 @@
-"""Plans the steps that every job runs before and after those that it lists."""
+"""Plans the steps that every job runs after those that it lists."""
 
 from tokenloom.config.job import Job
 from tokenloom.config.source import SourceConfig
 from tokenloom.corpus.repeat import Repeat, RepeatSignals
-from tokenloom.corpus.ties import HashRecords, HashStreams
-from tokenloom.corpus.verdicts import Barrier
+from tokenloom.corpus.ties import HashStreams
 from tokenloom.hashing import fingerprint
 from tokenloom.parts.blocks import EVERY_ADDED
 from tokenloom.parts.kept import Keep
 from tokenloom.pipeline import operators
-from tokenloom.pipeline.chats import fields_of
 from tokenloom.pipeline.operators import Operator
 from tokenloom.sinks.base import Sink
 from tokenloom.steps.chats import ChatColumns
 from tokenloom.steps.contamination.benchmarks import Benchmark
 from tokenloom.steps.contamination.step import Decontaminate
-from tokenloom.steps.function import FunctionStep
 from tokenloom.steps.prompts import HashPrompts
 from tokenloom.steps.step import Step
 from tokenloom.steps.streams import NameStreams
-
-
-def first_steps(source: SourceConfig, chain: list[Operator], job: Job) -> list[Step]:
-    """The step that tells apart records of one text, unless they all give the same documents."""
-    if not job.shuffle or source.take == "first":  # Here the input's order is meant to decide.
-        return []
-    is_own = source.use is not None  # It may give each record a split and a stream.
-    if source.is_plain_text and not is_own and all(map(_treats_copies_alike, chain)):
-        return []
-    read = fields_of(source.model_copy(update={"keep": []}), chain, []).columns
-    has_barrier = any(isinstance(operator, Barrier) for operator in chain)
-    kept = tuple(sorted(set(source.keep))) if has_barrier else ()
-    return [HashRecords(read, kept)] if read or kept or is_own else []
-
-
-def _treats_copies_alike(operator: Operator) -> bool:
-    """Whether it makes the same of all the documents of one text that it does not drop."""
-    return isinstance(operator, FunctionStep) and (operator.is_filter or not operator.reads)
 
 
 def last_steps(

@@ -17,13 +17,14 @@ from tokenloom.pipeline.columns import check_scores, noting_scores
 from tokenloom.pipeline.exclusion import Exclusion
 from tokenloom.pipeline.fuse import fuse
 from tokenloom.pipeline.inputs import source_inputs
-from tokenloom.pipeline.last_steps import first_steps, last_steps
+from tokenloom.pipeline.last_steps import last_steps
 from tokenloom.pipeline.markup import markup_checks
 from tokenloom.pipeline.operators import Operator
 from tokenloom.pipeline.places import places
 from tokenloom.pipeline.plan import Plan, Round, SourcePlan
 from tokenloom.pipeline.publish import Published
 from tokenloom.pipeline.source_keys import with_own_keys
+from tokenloom.pipeline.ties import ColumnTies, hashing_records
 from tokenloom.pipeline.work import SCRATCH
 from tokenloom.progress import Reporter
 from tokenloom.sinks.base import Sink
@@ -107,9 +108,10 @@ def make_plan(
             report.warn(f"{source.name}: {warning}")
         listed = following_chats(chain, wanted, chats, has_tokens=bool(job.tokenizer))
         listed = noting_scores(listed, source, shared, is_alone=len(job.sources) == 1)
-        listed = [*first_steps(source, chain, job), *listed]
+        listed = [*hashing_records(source, chain, job), *listed]
         listed = exclusion.around(listed, source, chain)
-        stages = fuse([*listed, *markup_checks(source, read, chain), *last], kept, recipe, services)
+        steps = [*listed, *markup_checks(source, read, chain), *last]
+        stages = fuse(steps, kept, recipe, services, ColumnTies.plan(source, chain))
         read = replace(read, request=replace(read.request, is_large=is_large))
         plans.append(SourcePlan(source, wanted, read, stages))
     published = Published(

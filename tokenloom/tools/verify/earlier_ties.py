@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 from tokenloom.corpus.dedup_spans import DedupSpans
-from tokenloom.corpus.ties import HashRecords
+from tokenloom.corpus.ties import HashColumns, HashRecords
 from tokenloom.dataset.reader import Dataset
 from tokenloom.pipeline.plan import Plan, Round, Stage
+from tokenloom.steps.step import Step
 
 
 def has_earlier_ties(data: Dataset) -> bool:
@@ -19,7 +20,14 @@ def with_earlier_ties(plan: Plan) -> Plan:
 
 
 def _by_kept_columns(stage: Stage) -> Stage:
-    steps = (replace(s, read=()) if isinstance(s, HashRecords) else s for s in stage.steps)
+    steps: list[Step] = []
+    for step in stage.steps:
+        if isinstance(step, HashRecords):
+            steps.append(replace(step, read=()))
+        elif isinstance(step, HashColumns):
+            steps.append(replace(step, blank=()))
+        else:
+            steps.append(step)
     return replace(stage, steps=tuple(steps))
 
 
