@@ -7,7 +7,7 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from types import ModuleType
 
-from tokenloom.errors import JobError
+from tokenloom.errors import JobError, TokenloomError
 from tokenloom.readers import detect
 from tokenloom.readers.base import Request
 from tokenloom.readers.file import InputFile
@@ -95,7 +95,7 @@ def check_read_once(files: list[InputFile], request: Request) -> None:
     for file in files:
         url = _uncompressed(file.location.url)
         twin = by_name.setdefault(url, file)
-        if twin is not file and _start(twin, request) == _start(file, request):
+        if twin is not file and _begin_alike(twin, file, request):
             raise JobError(
                 f"{file.location} is a copy of {twin.location}. Delete one, or name the files to "
                 f"read with a glob, such as {_glob_of(twin, files)}."
@@ -180,6 +180,13 @@ def _glob_of(file: InputFile, files: list[InputFile]) -> str:
         folder = folder.rpartition("/")[0]
     pattern = replace(file.location, url=f"{folder}/**/*{_suffix(file)}")
     return f"{pattern}"
+
+
+def _begin_alike(one: InputFile, other: InputFile, request: Request) -> bool:
+    try:
+        return _start(one, request) == _start(other, request)
+    except TokenloomError:  # Reading reports a damaged file, unless it lies past a quota.
+        return False
 
 
 def _start(file: InputFile, request: Request) -> bytes:
