@@ -122,7 +122,7 @@ def test_documents_with_arrays_and_no_text_are_compared_by_their_arrays():
 )
 def test_train_is_all_that_a_map_or_the_hash_sends_there_less_what_is_held_out(rows, shuffle):
     records = [{"text": f"t{text}#{n}", "to": to} for n, (text, to) in enumerate(rows)]
-    steps = [{"map": by_column}, {"map": without_digits}]
+    steps = [{"map": by_column, "missing": "call"}, {"map": without_digits}]
     data = build_both_ways(
         [source("main", records)], steps=steps, splits={"valid": 0.2}, shuffle=shuffle
     )

@@ -19,7 +19,7 @@ KINDS = {
     "completion": {"prompt": "head", "completion": "tail"},
     "pair": {"prompt": "head", "chosen": "tail", "rejected": "language"},
 }
-COLUMNS = ["id", "n", "language", "url", "head", "chat", "source_tag"]
+COLUMNS = ["id", "n", "language", "url", "head", "chat", "rare"]
 """What a job may keep."""
 
 ANY_STEPS = [
@@ -41,7 +41,7 @@ ANY_STEPS = [
     {"filter": "own_code.py:coin"},
     {"filter": "own_code.py:even", "cache": True},
     {"map": "own_code.py:to_stream"},
-    {"map": "own_code.py:to_split"},
+    {"map": "own_code.py:to_split", "missing": "call"},
     {"map": "own_code.py:scored", "cache": True},
     {"use": "own_code.py:FirstOfEachLength"},
     {"use": "own_code.py:Numbered"},
@@ -106,7 +106,7 @@ def drawn_case(seed):
         "\n".join(draw.choices(lines, k=draw.randint(1, 4))) for _ in range(draw.randint(4, 14))
     ]
     records = {
-        name: [_record(draw, number, name, texts) for number in range(draw.randint(12, 30))]
+        name: [_record(draw, number, texts) for number in range(draw.randint(12, 30))]
         for name in names
     }
     sources = [{"name": name, "path": f"in/{name}", **KINDS[kinds[name]]} for name in names]
@@ -121,7 +121,7 @@ def drawn_case(seed):
     return case
 
 
-def _record(draw, number, source, texts):
+def _record(draw, number, texts):
     text = draw.choice(texts)
     cut = draw.choice([4, 9])
     question = {"role": "user", "content": text[:9]}
@@ -132,13 +132,13 @@ def _record(draw, number, source, texts):
     record = {
         "text": text,
         "id": number,
-        "n": draw.choice([0, 1, 2, 2.5, 3, None]),
+        "n": draw.choice([0, 1, 2, 2.5, 3]),
+        "rare": draw.choice([None, None, 1, {"a": [2]}]),
         "language": draw.choice(LANGUAGES),
         "url": f"http://site{draw.randrange(3)}.test/{draw.randrange(4)}",
         "head": text[:cut],
         "tail": text[cut:],
         "chat": [*opening[: draw.randrange(2)], question, answer],
-        "source_tag": source,
     }
     return {key: value for key, value in record.items() if value is not None}
 

@@ -11,12 +11,12 @@ def to_stream(text, language):
     return Document(stream=language)
 
 
-def to_split(text, n):
-    return Document(split="test" if n == 1 else None)
+def to_split(text, rare):
+    return Document(split="test" if rare == 1 else None)
 
 
 def first_lines(text, n):
-    return text.splitlines()[: 1 + int(n or 0)]
+    return text.splitlines()[: 1 + int(n)]
 
 
 def first_line(text):
@@ -33,7 +33,7 @@ def labelled(text, language):
 
 def masked(text, n, tokenizer):
     ids = list(text.encode())
-    mask = [int(place >= (n or 0)) for place in range(len(ids))]
+    mask = [int(place >= n) for place in range(len(ids))]
     return Document(arrays={"input_ids": ids, "loss_mask": mask})
 
 

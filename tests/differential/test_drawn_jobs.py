@@ -20,7 +20,7 @@ import tokenloom
 from tokenloom.cli.main import app
 
 SEEDS = range(*map(int, os.environ.get("TOKENLOOM_TEST_SEEDS", "0:12").split(":")))
-NOTHING_LEFT = re.compile("has no (tokens|documents) for train|no document has a value in")
+NOTHING_LEFT = re.compile("has no (tokens|documents) for train")
 """Why a drawn job may be refused."""
 COMMAND = get_command(app)
 
