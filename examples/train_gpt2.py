@@ -21,8 +21,7 @@ def train(dataset: str, checkpoint: str, steps: int = 60) -> list[float]:
     torch.manual_seed(0)
     size = {"n_positions": SEQ_LEN, "n_embd": 32, "n_layer": 2, "n_head": 2}
     tokens = {"vocab_size": data.vocab_size, "bos_token_id": None, "eos_token_id": None}
-    # Without its cache, the model keeps attention within each document, by the position_ids.
-    model = GPT2LMHeadModel(GPT2Config(**size, **tokens, use_cache=False))
+    model = GPT2LMHeadModel(GPT2Config(**size, **tokens))
     optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3)
     saved = torch.load(checkpoint) if Path(checkpoint).exists() else {}
     if saved:
@@ -34,7 +33,8 @@ def train(dataset: str, checkpoint: str, steps: int = 60) -> list[float]:
     )
     losses = []
     for batch in itertools.islice(DataLoader(loader, batch_size=None, num_workers=1), steps):
-        loss = model(**batch).loss
+        # Without its cache, the model keeps attention within each document, by the position_ids.
+        loss = model(**batch, use_cache=False).loss
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()

@@ -198,7 +198,7 @@ def test_flat_batches_are_those_of_transformers_collator(data, seq_len, batch_si
     def described(batch):
         return {n: (v.dtype, v.tolist()) if torch.is_tensor(v) else v for n, v in batch.items()}
 
-    collate = DataCollatorWithFlattening(return_flash_attn_kwargs=True)
+    collate = DataCollatorWithFlattening(return_flash_attn_kwargs=True, return_seq_idx=True)
     rows, dataset = plain_rows(unmasked(data), seq_len or 64), data["train"].to_torch(seq_len)
     for batch in islice(Loader(data, batch_size=batch_size, seq_len=seq_len, flatten=True), 5):
         padded = [sequence for row in batch.rows for sequence in sequences(rows[row])]

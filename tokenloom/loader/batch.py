@@ -14,11 +14,11 @@ except ImportError:
 
 
 class LoadedBatch(dict[str, Any]):
-    """A batch from a `Loader`: a dict of tensors, ready for `model(**batch)`.
+    """A batch from a `Loader`: a dict of tensors, for `model(**batch, use_cache=False)`.
 
     It has `input_ids`, `labels` and `position_ids`, each int64 and `seq_len` wide, and any other
     arrays that steps set. `labels` are not shifted, and are -100 on padding and masked tokens.
-    With `flatten`, these have one long row, and the keys that FlashAttention takes are added.
+    With `flatten`, these have one long row, and `seq_idx` and FlashAttention's keys are added.
 
     Attributes:
         streams: The name of each row's stream.

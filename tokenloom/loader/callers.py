@@ -12,6 +12,7 @@ from typing import Any
 
 from tokenloom.errors import JobError
 from tokenloom.loader.batch import torch
+from tokenloom.loader.private_names import require_names
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,10 @@ def find_callers() -> Callers:
     """Inspect the stack.
 
     Raises:
-        JobError: If a `DataLoader` would batch the loader's batches, or Accelerate would cut them up.
+        JobError: If a `DataLoader` would batch the loader's batches, or Accelerate would cut them up,
+            or a library no longer has a name that is looked for.
     """
+    require_names()
     frames = _frames()
     if (fetcher := _self(frames, "_IterableDatasetFetcher.__init__")) and fetcher.auto_collation:
         raise batched_again()
@@ -67,7 +70,9 @@ def refuse_distributed_sampler() -> None:
     """Raise `JobError` if a `DistributedSampler` chooses the steps, as it can through a `Subset`."""
     frames = _frames()
     for name in ("_BaseDataLoaderIter.__next__", "_MultiProcessingDataLoaderIter.__init__"):
-        sampler = getattr(_self(frames, name), "_index_sampler", None)
+        if (iterator := _self(frames, name)) is None:
+            continue
+        sampler = iterator._index_sampler
         if isinstance(sampler, torch.utils.data.DistributedSampler) and sampler.num_replicas > 1:
             raise JobError(
                 "A DistributedSampler would share out the batches of a Loader that has shared them "
@@ -105,4 +110,4 @@ def _frames() -> dict[str, Any]:
 
 
 def _self(frames: dict[str, Any], method: str) -> Any:
-    return frames[method].f_locals.get("self") if method in frames else None
+    return frames[method].f_locals["self"] if method in frames else None

@@ -32,4 +32,7 @@ def flattened(
     edges = np.append(starts, flat["labels"].size).astype(np.int32)
     longest = int(np.diff(edges).max())
     bounds = {"cu_seq_lens_q": edges, "cu_seq_lens_k": edges}
+    # Convolutions and recurrent layers, as in LFM2 and Mamba, start afresh where this changes.
+    sequences = np.repeat(np.arange(len(starts), dtype=np.int32), np.diff(edges))
+    flat.setdefault("seq_idx", sequences[None])
     return flat | bounds | {"max_length_q": longest, "max_length_k": longest}

@@ -19,6 +19,7 @@ class Ranks:
     rank: int
     world_size: int
     is_final: bool
+    is_given: bool = False
 
     @classmethod
     def of(cls, rank: int | None, world_size: int | None) -> "Ranks":
@@ -29,10 +30,22 @@ class Ranks:
                 return group
         if rank is None or world_size is None or not 0 <= rank < world_size:
             raise JobError("Give rank and world_size together, with 0 <= rank < world_size.")
-        return cls(rank, world_size, is_given)
+        return cls(rank, world_size, is_final=is_given, is_given=is_given)
 
     def now(self) -> "Ranks":
         return self if self.is_final else self._of_group() or self
+
+    def in_mesh(self, rank: int, world_size: int) -> "Ranks":
+        """The ranks under tensor or context parallelism, where these are the data-parallel ones."""
+        if not self.is_given:
+            return Ranks(rank, world_size, is_final=True)
+        if self.world_size > world_size:
+            raise JobError(
+                f"The Loader has world_size={self.world_size}, but the trainer's device mesh has "
+                f"{world_size} for data, and its other ranks must share a batch. Leave out rank and "
+                "world_size."
+            )
+        return self
 
     @classmethod
     def _of_group(cls) -> "Ranks | None":

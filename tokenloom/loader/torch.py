@@ -46,8 +46,8 @@ class Loader(torch.utils.data.IterableDataset):  # type: ignore[misc]
         epochs: How many times to read every row.
         drop_last: Whether to leave out the last step if it is short.
         flatten: Whether to join a batch's rows into one, without padding, and add `cu_seq_lens_q`,
-            `cu_seq_lens_k`, `max_length_q` and `max_length_k`. FlashAttention needs this to keep
-            attention within each document.
+            `cu_seq_lens_k`, `max_length_q`, `max_length_k` and `seq_idx`. FlashAttention and hybrid
+            models need this to keep documents apart.
         rank: This process's rank. By default from the process group, or else `RANK`.
         world_size: The number of ranks. By default from the process group, or else `WORLD_SIZE`.
         state: A batch's `state`, to resume after that batch. It may be from the dataset that
@@ -175,6 +175,10 @@ class Loader(torch.utils.data.IterableDataset):  # type: ignore[misc]
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
         patch_trainers()
+
+    def _share_by(self, rank: int, world_size: int) -> None:
+        """Take a trainer's data-parallel rank, which other processes have too."""
+        self._ranks = self._ranks.in_mesh(rank, world_size)
 
     def _schedule(self, start: int) -> Schedule:
         stop, ranks = self._stop, self._ranks.now().world_size
