@@ -43,9 +43,8 @@ def test_mosaic_streaming_reads_every_kind_of_sample_and_trains_on_two_ranks(mon
     build(write_jsonl("a.jsonl", ["a"]), "arrays", {"steps": steps}, pack=pack, export="mds")
     wide = padded([[(1, [70_000, FILL]), (3, [9])], [(0, [1, 2, 3, 4, 5, 6])]], 6, 1, 70_001)
     export(wide, "mds", "wide/export/mds")
-    export(wide, "mds", "plain/export/mds", options={"labels": False})
 
-    names = ["chats", "long", "rows", "masked", "arrays", "wide", "plain"]
+    names = ["chats", "long", "rows", "masked", "arrays", "wide"]
     folders = [f"{name}/export/mds/train" for name in names]
     command = [sys.executable, ROOT / "tests/mosaic_reader.py", PACKAGES, settings, *folders]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
@@ -64,7 +63,7 @@ def test_mosaic_streaming_reads_every_kind_of_sample_and_trains_on_two_ranks(mon
     assert all(rank["losses"][-1] < rank["losses"][0] / 2 for rank in output["ranks"])
 
     assert found["long"] == [{"tokens": list(text.encode())} for text in documents]
-    assert found["rows"] == [{"tokens": list(row)} for row in (b"abc", b"def", b"g\0\0")]
+    assert found["rows"] == [{"tokens": list(row)} for row in (b"abc", b"def", b"gab")]
     assert found["masked"] == [
         {"input_ids": list(b"ABc"), "labels": [-100, -100, *b"c"]},
         {"input_ids": list(b"Defg"), "labels": [-100, *b"efg"]},
@@ -78,7 +77,6 @@ def test_mosaic_streaming_reads_every_kind_of_sample_and_trains_on_two_ranks(mon
         "labels": [-100, 70_000, FILL, 9, -100, -100],
         "position_ids": [0, 0, 1, 0, 0, 1],
     }
-    assert found["plain"] == [{"tokens": sample["input_ids"]} for sample in found["wide"]]
     for folder in folders:
         theirs = Path("again", folder, "shard.00000.mds").read_bytes()
         assert Path(folder, "shard.00000.000.mds").read_bytes() == theirs
@@ -94,4 +92,4 @@ def test_the_user_is_told_what_llm_foundry_would_drop(capsys):
     assert "LLM Foundry drops what is over max_seq_len" in capsys.readouterr().err
     build(write_jsonl("in.jsonl", ["abcd"]), pack={"seq_len": 4}, export="mds")
     said = capsys.readouterr().err
-    assert "max_seq_len: 4" in said and "3 are padding with the id 0" in said
+    assert "max_seq_len: 4" in said

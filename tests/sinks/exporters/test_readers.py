@@ -115,10 +115,12 @@ def test_litdata_streams_the_rows_or_blocks_of_the_documents(data, tokens):
         return [b.tolist() for b in litdata.StreamingDataset(folder, item_loader=loader)]
 
     export(data, "litdata", "rows")
-    padded = tokens + [EOS] * (-len(tokens) % WIDTH)
-    assert blocks("rows/train", WIDTH) == np.reshape(padded, (-1, WIDTH)).tolist()
+    filled = tokens + tokens[: -len(tokens) % WIDTH]
+    assert blocks("rows/train", WIDTH) == np.reshape(filled, (-1, WIDTH)).tolist()
     build(write_jsonl("in.jsonl", ["abc", "d"]), shuffle=False, export="litdata")
     assert blocks("out/export/litdata/train", 3) == [[97, 98, 99], [0, 100, 0]]
+    build("in.jsonl", "padded", shuffle=False, pack={"kind": "pad", "seq_len": 6}, export="litdata")
+    assert blocks("padded/export/litdata/train", 6) == [[97, 98, 99, 0, 100, 0]]
 
 
 def test_datatrove_reads_the_tokens_and_their_positions_in_documents(data, documents, tokens):
@@ -182,6 +184,14 @@ def test_trl_trains_on_the_answers_of_packed_chats_with_positions_that_restart(c
     long = trainer.data_collator([trainer.train_dataset[1]])["labels"][0]
     assert long[1033:].tolist() == [*reference_ids(" To the left"), EOS]
     assert trainer.train().training_loss == pytest.approx(math.log(50257), rel=0.05)
+
+
+def test_mindspore_gets_a_mask_for_the_padding_of_plain_text():
+    mind_dataset = reader("mindspore.dataset").MindDataset
+    build(write_jsonl("in.jsonl", ["a"]), pack={"kind": "pad", "seq_len": 4}, export="mindrecord")
+    found = mind_dataset("out/export/mindrecord/train.mindrecord", num_parallel_workers=1)
+    (record,) = found.create_dict_iterator(num_epochs=1, output_numpy=True)
+    assert record["loss_mask"].tolist() == [1, 1, 0, 0]
 
 
 @pytest.mark.parametrize(

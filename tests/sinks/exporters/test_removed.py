@@ -60,26 +60,48 @@ def test_an_export_without_masks_closes_the_gap_unless_it_is_to_keep_offsets(pac
     old, new = datasets(pack)
     documents = [d.tokens.tolist() for d in old["train"].documents if "#" not in TEXTS[d.record]]
     closed = [token for tokens in documents for token in tokens]
-    for name in ("bin", "llmc", "megatron", "nanotron", "npy", "litdata", "mds"):
+    names = ["bin", "llmc", "megatron", "nanotron", "npy", "litdata"]
+    for name in [*names, "mds"] if pack in ("stream", "concat") else names:
         tokens = exported(new, name)
-        assert [token for token in tokens if token != PAD] == closed
-        if pack in ("stream", "concat"):
-            assert tokens[: len(closed)] == closed
-            assert len(tokens) - len(closed) < WIDTH
-        elif name in ("npy", "litdata", "mds"):
-            for row in np.reshape(tokens, (-1, WIDTH)):
-                real = np.flatnonzero(row != PAD)
-                assert 0 < len(real) == real[-1] - real[0] + 1
+        if pack == "concat" and name in ("litdata", "mds"):
+            assert tokens == closed + closed[: -len(closed) % WIDTH]
+        elif name == "npy":
+            assert [token for token in tokens if token != PAD] == closed
+            if pack in ("stream", "concat"):
+                assert tokens[: len(closed)] == closed
+                assert len(tokens) - len(closed) < WIDTH
+            else:
+                for row in np.reshape(tokens, (-1, WIDTH)):
+                    real = np.flatnonzero(row != PAD)
+                    assert 0 < len(real) == real[-1] - real[0] + 1
+        else:
+            assert tokens == closed
         filled = [EOS if token == ord("#") else token for token in exported(old, name)]
         assert exported(new, name, keep_offsets=True) == filled
+
+
+@pytest.mark.parametrize("pack", ["concat", "best_fit", "pad"])
+def test_no_export_has_padding_that_a_trainer_cannot_tell_from_text(pack):
+    old, new = datasets(pack)
+    for number, (data, keeps) in enumerate([(old, False), (new, False), (new, True)]):
+        for name in ("bin", "llmc", "megatron", "nanotron", "litdata"):
+            assert PAD not in exported(data, name, keep_offsets=keeps)
+        if pack == "concat":
+            assert PAD not in exported(data, "mds", keep_offsets=keeps)
+        else:
+            with pytest.raises(tokenloom.JobError, match="padding would be trained on"):
+                exported(data, "mds", keep_offsets=keeps)
+        tokenloom.export(data, "npy", f"rows{number}", options={"keep_offsets": keeps}, quiet=True)
+        tokens, mask = (np.load(f"rows{number}/train{name}.npy") for name in ("", ".loss_mask"))
+        assert mask.tolist() == (tokens != PAD).tolist()
 
 
 @pytest.mark.parametrize("pack", ["stream", "concat", "best_fit"])
 def test_a_stream_that_has_lost_every_document_is_exported_empty(pack):
     _, new = datasets(pack, where="record >= 0")
-    for name in ("bin", "llmc", "megatron", "nanotron", "npy", "mds"):
+    for name in ("bin", "llmc", "megatron", "nanotron", "npy"):
         assert exported(new, name) == []
-    for name in ("litdata", "parquet", "olmo", "documents"):
+    for name in ("litdata", "mds", "parquet", "olmo", "documents"):
         tokenloom.export(new, name, name, quiet=True)
     cli("report", "new")
 

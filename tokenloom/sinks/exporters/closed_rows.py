@@ -53,6 +53,19 @@ class ClosedRows:
         padding = len(rows) * width - len(values)
         return np.pad(values, (0, padding), constant_values=fill).reshape(-1, width)
 
+    def are_tokens(self, rows: range) -> Array:
+        """True for each token of these rows, and False for padding."""
+        start, stop = (self._position(row * self._width) for row in (rows.start, rows.stop))
+        starts, ends = self._shards.bounds(start, stop)
+        if self._shards.end_to_end:
+            places = np.arange(len(rows) * self._width).reshape(-1, self._width)
+            return places < (ends - starts).sum()
+        mask = covered(starts, ends - starts, stop - start).reshape(-1, self._width)
+        starts, ends = self._shards.holes_in(start, stop)
+        if not len(starts):
+            return mask
+        return _moved_up(mask, starts, ends)[mask.any(axis=1)]
+
     def _position(self, closed: int) -> int:
         """The position in the stream of the token that has this one once the gaps are closed."""
         gaps = (self._starts - self._gone[:-1]).searchsorted(closed, "right")

@@ -58,6 +58,21 @@ class Format(Exporter):
         """Whether the export keeps the place of a removed document out of the loss."""
         return LOSS_MASK in data.manifest["arrays"]
 
+    def _writes_rows(self, data: Dataset) -> bool:
+        return self._has_rows and bool(data.manifest["seq_len"])
+
+    def _has_padding(self, data: Dataset) -> bool:
+        """Whether any row may have padding, also where removed documents have left their place."""
+        streams = data.manifest["streams"].values()
+        is_closed = not self.keep_offsets and any(each.get("removed") for each in streams)
+        has_own = any(each["padding"] > each.get("removed", 0) for each in streams)
+        return bool(data.manifest["seq_len"]) and (is_closed or has_own)
+
+    def _lacks_padding_mask(self, data: Dataset) -> bool:
+        """Whether rows as they are stored have padding that no array tells from their tokens."""
+        is_told = data.manifest["arrays"].keys() & {LOSS_MASK, "attention_mask"}
+        return not is_told and self._has_padding(data)
+
     def _walk(self, data: Dataset, stream: str) -> Walk:
         """A walk that keeps the places of removed documents if that is harmless, or asked for."""
         if self._has_masks(data):
@@ -66,7 +81,7 @@ class Format(Exporter):
 
     def _shard_tasks(self, data: Dataset) -> list[tuple[str, int]]:
         """A (stream, shard) task for each shard in which a row or a document of the export starts."""
-        by_rows = self._has_rows and data.manifest["seq_len"]
+        by_rows = self._writes_rows(data)
         tasks = []
         for name, stream in data.manifest["streams"].items():
             walk = self._walk(data, name)

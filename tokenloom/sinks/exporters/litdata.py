@@ -21,9 +21,16 @@ _ONE_ARRAY = json.dumps([1, {"type": None, "context": None, "children_spec": []}
 
 @dataclass
 class Litdata(Format):
-    """Writes a chunk for each shard. Its items are rows, or documents if there are no rows."""
+    """Writes a chunk for each shard. Its items are the rows of `concat`, and otherwise documents.
+
+    The reader has no mask, so it would train on the padding of any other row.
+    """
 
     _has_rows = True
+    layout_version = 1
+
+    def _writes_rows(self, data: Dataset) -> bool:
+        return data.manifest["job"]["pack"]["kind"] == "concat"
 
     def tasks(self, data: Dataset) -> list[tuple[str, int]]:
         return self._shard_tasks(data)
@@ -31,12 +38,12 @@ class Litdata(Format):
     def write_task(self, data: Dataset, task: tuple[str, int], folder: SummedFolder) -> None:
         stream, shard = task
         walk, dtype = self._walk(data, stream), at_least_uint16(data)
-        lengths = _item_lengths(walk, shard)
+        lengths = self._item_lengths(data, walk, shard)
         offsets = _header_bytes(len(lengths)) + offsets_of(lengths) * dtype.itemsize
         if offsets[-1] >= 2**32:
             raise JobError("a chunk holds under 4 GiB. Lower shard_tokens.")
-        if walk.seq_len:
-            batches = (walk.read_rows(rows) for rows in walk.row_batches(walk.rows_of(shard)))
+        if self._writes_rows(data):
+            batches = (walk.full_rows(rows) for rows in walk.row_batches(walk.rows_of(shard)))
         else:
             batches = (batch.tokens for batch in walk.documents(shard))
         with folder.create(f"{self.name(stream)}/{_chunk(shard)}") as file:
@@ -49,7 +56,7 @@ class Litdata(Format):
         for stream in data:
             walk, chunks = self._walk(data, stream), list[dict[str, Any]]()
             for shard in (shard for name, shard in tasks if name == stream):
-                lengths = _item_lengths(walk, shard)
+                lengths = self._item_lengths(data, walk, shard)
                 tokens = int(lengths.sum())
                 size = _header_bytes(len(lengths)) + tokens * dtype.itemsize
                 chunks.append(
@@ -75,6 +82,11 @@ class Litdata(Format):
             }
             folder.write(f"{self.name(stream)}/index.json", json.dumps(index).encode())
 
+    def _item_lengths(self, data: Dataset, walk: Walk, shard: int) -> Ints:
+        if self._writes_rows(data):
+            return np.full(len(walk.rows_of(shard)), walk.seq_len)
+        return next(walk.lengths(shard))
+
 
 def _chunk(shard: int) -> str:
     return f"chunk-0-{shard}.bin"
@@ -82,9 +94,3 @@ def _chunk(shard: int) -> str:
 
 def _header_bytes(items: int) -> int:
     return 4 * (items + 2)
-
-
-def _item_lengths(walk: Walk, shard: int) -> Ints:
-    if walk.seq_len:
-        return np.full(len(walk.rows_of(shard)), walk.seq_len)
-    return next(walk.lengths(shard))

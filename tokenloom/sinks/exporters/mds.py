@@ -43,6 +43,7 @@ class Mds(Format):
     only_tokens = False
     _has_rows = True
     bytes_per_second = 100e6
+    layout_version = 1
 
     def check(self, arrays: Mapping[str, str], streams: Sequence[str]) -> None:
         super().check(arrays, streams)
@@ -53,6 +54,14 @@ class Mds(Format):
         for name in list(arrays)[1:]:
             if name in _MADE_HERE:
                 raise JobError(f"it makes its own {name}. Have the step rename that array.")
+
+    def check_data(self, data: Dataset) -> None:
+        is_packed = data.manifest["job"]["pack"]["kind"] in ("best_fit", "pad")
+        if self.labels is False and is_packed and self._has_padding(data):
+            raise JobError(
+                "labels: without them the rows' padding would be trained on. Remove the option, or "
+                "make the dataset with pack.kind: concat."
+            )
 
     def _has_masks(self, data: Dataset) -> bool:
         return "labels" in self._columns(data)
@@ -105,11 +114,8 @@ class Mds(Format):
             )
         elif "tokens" in columns:
             yield f"LLM Foundry's text loader needs max_seq_len: {width}, and drops what is over it."
-            if padding := sum(data.manifest["streams"][stream]["padding"] for stream in streams):
-                pad = data.manifest["tokenizer"]["pad"]
-                yield f"Of the tokens, {padding:,} are padding with the id {pad}."
         elif LOSS_MASK not in data.manifest["arrays"]:
-            yield "LLM Foundry's text loader needs tokens: for it, set the option labels to false."
+            yield "LLM Foundry's text loader needs tokens: for it, use pack.kind: concat."
 
     def _columns(self, data: Dataset) -> dict[str, _Column]:
         """The columns of a sample, in the order of their names."""
@@ -162,8 +168,9 @@ def _files(walk: Walk, shard: int, columns: Mapping[str, _Column]) -> dict[str, 
 
 def _rows(walk: Walk, shard: int, columns: Mapping[str, _Column]) -> Iterator[Any]:
     """Yield the bytes of each of a shard's rows."""
+    read = walk.read_rows if "labels" in columns else walk.full_rows
     for rows in walk.row_batches(walk.rows_of(shard)):
-        arrays = {name: walk.read_rows(rows, name).ravel() for name in walk.widths}
+        arrays = {name: read(rows, name).ravel() for name in walk.widths}
         size = len(rows) * walk.seq_len
         if "labels" in columns:
             starts, lengths = walk.pieces(rows)

@@ -23,6 +23,7 @@ class Mindrecord(Format):
     only_tokens = False
     _has_rows = True
     bytes_per_second = 20e6
+    layout_version = 1
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -38,6 +39,8 @@ class Mindrecord(Format):
             name: "float32" if name == LOSS_MASK or np.dtype(a["dtype"]).kind == "f" else "int64"
             for name, a in data.manifest["arrays"].items()
         }
+        if self._lacks_padding_mask(data):
+            types[LOSS_MASK] = "float32"
         name = f"{self.name(task)}.mindrecord"
         with tempfile.TemporaryDirectory(prefix="tokenloom-") as temporary:
             # The index holds the file's name, so only its folder may differ from the final one.
@@ -59,7 +62,10 @@ def _batches(walk: Walk, types: dict[str, str]) -> Iterator[list[Iterable[Array]
     """Yield batches of records by column: for each array, its value in each record."""
     if walk.seq_len:
         for rows in walk.row_batches():
-            yield [walk.read_rows(rows, name).astype(dtype) for name, dtype in types.items()]
+            arrays = {name: walk.read_rows(rows, name) for name in walk.widths}
+            if LOSS_MASK in types and LOSS_MASK not in arrays:
+                arrays[LOSS_MASK] = walk.are_tokens(rows)
+            yield [arrays[name].astype(dtype) for name, dtype in types.items()]
     else:
         for batch in walk.documents():
             cuts = np.cumsum(batch.lengths)[:-1]

@@ -2,13 +2,14 @@
 
 import hashlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from tokenloom.dataset.reader import Dataset
+from tokenloom.document import LOSS_MASK
 from tokenloom.errors import JobError, TokenloomError
 from tokenloom.sinks.exporters.format import Format, check_names, check_streams
 from tokenloom.storage.checksums import SummedFolder
@@ -31,6 +32,7 @@ class Npy(Format):
     """The expected MD5 of the tokens' bytes, without a header. By stream, if there are several."""
     only_tokens = False
     _has_rows = True
+    layout_version = 1
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -71,6 +73,8 @@ class Npy(Format):
 
     def tasks(self, data: Dataset) -> list[_File]:
         tokens, *others = data.manifest["arrays"]
+        if self._lacks_padding_mask(data):
+            others.append(LOSS_MASK)
         files = []
         for stream in data:
             name = self.name(stream)
@@ -81,14 +85,26 @@ class Npy(Format):
 
     def write_task(self, data: Dataset, task: _File, folder: SummedFolder) -> None:
         walk = self._walk(data, task.stream)
-        start, stop = task.columns or (0, walk.widths[task.array])
+        if task.array in data.manifest["arrays"]:
+            dtype = np.dtype(data.manifest["arrays"][task.array]["dtype"])
+            width, batches = walk.widths[task.array], walk.values(task.array)
+        else:
+            dtype = np.dtype(np.uint8)
+            width = walk.seq_len
+            batches = (walk.are_tokens(rows).astype(dtype) for rows in walk.row_batches())
+        start, stop = task.columns or (0, width)
         shape = (walk.row_count, stop - start) if walk.seq_len else (walk.token_count,)
-        dtype = np.dtype(data.manifest["arrays"][task.array]["dtype"])
         with folder.create(f"{task.name}.npy") as file:
             header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
             np.lib.format.write_array_header_1_0(file, header)
-            for batch in walk.values(task.array):
+            for batch in batches:
                 file.write(np.ascontiguousarray(batch[:, start:stop] if walk.seq_len else batch))
+
+    def trainer_settings(
+        self, data: Dataset, folder: str, sizes: Mapping[str, int]
+    ) -> Iterator[str]:
+        if LOSS_MASK in data.manifest["arrays"] or self._lacks_padding_mask(data):
+            yield f"npy: leave out of the loss the tokens where STREAM.{LOSS_MASK}.npy is 0."
 
     def _expected_md5s(self, only_stream: str) -> dict[str, str]:
         return {only_stream: self.md5} if isinstance(self.md5, str) else self.md5 or {}

@@ -75,6 +75,7 @@ class Walk:
         self._arrays = list(data.manifest["arrays"])
         self.seq_len = data.manifest["seq_len"] or 0
         self.widths = self._shards.widths
+        self.end_to_end = self._shards.end_to_end
 
     @cached_property
     def _closed(self) -> ClosedRows | None:
@@ -155,6 +156,27 @@ class Walk:
             )
             is_hole = covered(starts, ends - starts, values.size).reshape(values.shape)
             return np.where(is_hole, self.eos, values)
+        return values
+
+    def are_tokens(self, rows: range) -> Array:
+        """True for each token of these rows, and False for padding."""
+        if self._closed:
+            return self._closed.are_tokens(rows)
+        starts, lengths = self.pieces(rows, with_holes=self._holes is Holes.FILLED)
+        return covered(starts, lengths, len(rows) * self.seq_len).reshape(-1, self.seq_len)
+
+    def full_rows(self, rows: range, array: str | None = None) -> Array:
+        """`read_rows` for `concat`, with the stream's first tokens in place of the last row's padding.
+
+        A format without a mask then teaches no padding, loses no token, and has rows of one length.
+        """
+        values = self.read_rows(rows, array)
+        if rows.stop < self.row_count or not self.end_to_end:
+            return values
+        filled = int(self.are_tokens(rows[-1:]).sum())
+        first = self.read_rows(range(1), array)[0, self.are_tokens(range(1))[0]]
+        values = values.copy()
+        values[-1, filled:] = np.resize(first, self.seq_len - filled)
         return values
 
     def pieces(self, rows: range, with_holes: bool = False) -> tuple[Ints, Ints]:
