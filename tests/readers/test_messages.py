@@ -34,7 +34,7 @@ RESULT = {"role": "tool", "content": '{"at": "é"}'}
             SAY | {"content": [{"type": "thinking", "thinking": "Hm."}, {"text": "Nine."}]},
             SAY | {"reasoning_content": "Hm."},
         ),
-        (SAY | {"content": [{"text": "Nine.", "train": False}]}, SAY | {"content.train": False}),
+        (SAY | {"content": [{"text": "Nine.", "train": False}]}, SAY | {"content.train": False, "weight": 0}),
         (json.dumps(SAY), SAY),
         ({"role": "assistant", "tool_calls": [{"type": "function", "function": ENCODED}]}, ONLY_CALL),
         ({"role": "assistant", "tool_calls": json.dumps([ENCODED])}, ONLY_CALL),

@@ -68,7 +68,7 @@ def test_a_system_column_opens_a_chat_and_what_goes_unused_is_counted():
     own = [{"role": "system", "content": "Own"}, *chat()]
     records = [{"messages": chat(), "system": system} for system in ("S", "", None)]
     records += [{"messages": own, "system": system} for system in ("Own", "Other")]
-    records += [{"messages": chat(), "history": [["a", "b"]], "label": False, "images": []}]
+    records += [{"messages": chat(), "history": [], "label": "greeting", "images": []}]
     data = run(records, {"steps": ["dedup"]}, steps=[{"map": lambda text: text}])
     plain = "<user>Q;<assistant>A;"
     assert said(run(records, out="all"))[:5] == [
@@ -77,7 +77,7 @@ def test_a_system_column_opens_a_chat_and_what_goes_unused_is_counted():
     ]
     assert counts(data) == (6, 3, {"duplicate": 3})
     assert notes(tokenloom.open("all")) == {
-        f"unused_column.{name}": 1 for name in ("system", "history", "label")
+        f"unused_column.{name}": 1 for name in ("system", "label")
     }
     assert "main: unused_column.system in 1 document." in cli("info", "all").stdout
     assert said(run(records[:1], system=False)) == [plain]
@@ -198,12 +198,11 @@ def test_a_prompt_and_a_completion_are_strings_messages_or_lists():
     ]
     assert trained(data) == ["A;"] * 9 + ["7;"]
     # Without a key that only chats take, two strings are joined, and no template is involved.
-    records[0] |= {"p": "Q:", "system": "S"}
+    records[0] |= {"p": "Q:"}
     data = run(records, {"tokenizer": SMOL}, prompt="p", completion="c")
     assert said(data)[0] == "Q:A<|im_end|>"
     assert said(data)[1].endswith("user\nQ<|im_end|>\n<|im_start|>assistant\nA<|im_end|>\n")
     assert trained(data) == ["A<|im_end|>"] * 9 + ["7<|im_end|>"]
-    assert notes(data) == {"unused_column.system": 1}
 
 
 @pytest.mark.parametrize(
@@ -223,6 +222,7 @@ def test_chats_in_a_dataset_of_documents_give_a_second_job_the_same_tokens(sourc
         {"chat": chat(), "p": chat()[0], "input": "I"},
     ]
     records = [r | {"instruction": "Q", "output": 1, "q": "Q", "a": "A"} for r in records]
+    source = source | {"ignore_columns": "input"}
     direct = run(records, {"shuffle": True}, **source)
     assert run(records, {"tokenizer": None}, "clean", **source)["train"].documents[0].messages
     second = {"messages": "messages", "template": TEMPLATE}

@@ -129,11 +129,11 @@ def test_the_limit_is_on_the_prompt_with_its_longer_side(capsys):
 
 
 def test_what_is_odd_or_goes_unused_is_counted():
-    records = [pair("a", "b", "b"), pair("a", "ab", "ac"), pair("a", "b", "c", system="Hm")]
+    records = [pair("a", "b", "b"), pair("a", "ab", "ac")]
     assert notes(pairs(records, {"prompt": "prompt"})) == dict.fromkeys(
-        ["prompt_repeated", "same_sides", "unused_column.system"], 1
+        ["prompt_repeated", "same_sides"], 1
     )
-    records = [pair("Coffee?", [ASKED, YES], [ASKED, NO]), pair(ASKED, YES | {"weight": 0}, NO)]
+    records = [pair("Coffee?", [ASKED, YES], [ASKED, NO]), pair(ASKED, YES, NO | {"weight": 0})]
     assert notes(pairs(records, CHATS)) == {"unused_column.prompt": 1, "weights_ignored": 1}
 
 

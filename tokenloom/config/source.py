@@ -164,6 +164,8 @@ class SourceConfig(Config):
     """In place of text: the field that holds the better side of a preference pair."""
     rejected: Annotated[str, Field(pattern="^[^{}]+$")] | None = None
     """The field that holds the worse side of a preference pair."""
+    ignore_columns: Annotated[list[str], BeforeValidator(listed)] = []
+    """Fields beside a chat, such as label, context or images, that have no bearing on its answer."""
     keep: Annotated[list[str], BeforeValidator(listed)] = []
     """Fields to carry into the document table. They are outside the digest."""
     steps: list[Annotated[StepConfig, BeforeValidator(shorthand("use"))]] = []
@@ -229,6 +231,11 @@ class SourceConfig(Config):
 
     def check_kind_of_record(self) -> None:
         """Raise `ValueError` unless the keys describe one kind of record."""
+        if {"system", "tools", "chat_template_kwargs"} & set(self.ignore_columns):
+            raise ValueError(
+                "ignore_columns does not take the columns that a template gets. Write "
+                "`system: false` or `tools: []`, or have a map set chat_template_kwargs"
+            )
         if self.chosen or self.rejected:
             self._check_pairs()
         else:

@@ -40,6 +40,7 @@ from tokenloom.progress import Reporter, Stopwatch
 from tokenloom.sinks.base import Shard, ShardWriter, WrittenShard
 from tokenloom.sinks.order import shuffle
 from tokenloom.sinks.shards import write_shards
+from tokenloom.steps.masks.templated import refuse_templated
 from tokenloom.steps.step import Context
 from tokenloom.storage.checksums import SummedFolder
 from tokenloom.storage.location import Location
@@ -69,6 +70,7 @@ def build(plan: Plan, engines: Engines, output: Output, report: Reporter) -> Bui
         parts = StageRunner(plan, context, repartition, reuse, clock)()
         for line in reuse.lines(is_rerun=output.manifest is not None):
             report.say(f"reuse: {line}")
+        refuse_templated(plan.job, parts.counts)
         note_origins(plan, parts.parts, executor)
         report_unmatched(plan, parts.parts, report)
         public, private = SummedFolder(output.staged), SummedFolder(output.work.staged)

@@ -8,19 +8,27 @@ from tokenloom.corpus.verdicts import Barrier
 from tokenloom.errors import JobError
 from tokenloom.pipeline.columns import steps_in
 from tokenloom.pipeline.operators import Operator
-from tokenloom.readers.chats import (
-    FUNCTIONS,
-    MESSAGES,
-    NOTICED,
-    SYSTEM,
-    TOOLS,
-    ChatFields,
-    ColumnChatFields,
-)
+from tokenloom.readers.chats import FUNCTIONS, MESSAGES, ChatFields, ColumnChatFields
 from tokenloom.readers.completions import CompletionFields
 from tokenloom.readers.fields import Fields
-from tokenloom.readers.pairs import VARIABLES, PairColumns, PairFields
-from tokenloom.steps.chats import AdoptChats, ChatColumns, ExpectChats, GatherChats, RecognizeChats
+from tokenloom.readers.pairs import PairColumns, PairFields
+from tokenloom.readers.side_columns import (
+    HISTORY,
+    INSTRUCTION,
+    SIDE_COLUMNS,
+    SYSTEM,
+    SYSTEM_ALIASES,
+    TOOLS,
+    VARIABLES,
+)
+from tokenloom.steps.chats import (
+    AdoptChats,
+    ChatColumns,
+    ExpectChats,
+    GatherChats,
+    RecognizeChats,
+    RefuseIncomplete,
+)
 from tokenloom.steps.function import FunctionStep
 from tokenloom.steps.masks.call_forms import call_forms
 from tokenloom.steps.masks.chats import Chats
@@ -30,7 +38,8 @@ from tokenloom.steps.step import Step
 
 def fields_of(source: SourceConfig, chain: Sequence[Operator], later: Sequence[Step]) -> Fields:
     """What to read of each record: its text, and the columns that steps take or the output keeps."""
-    taken = _taken_by([*chain, *later]) | set(source.keep)
+    by_steps = _taken_by([*chain, *later])
+    taken = by_steps | set(source.keep)
     fields = _kind_of_record(source, chain)
     if not isinstance(fields, ChatFields):
         return replace(fields, columns=tuple(sorted(taken)))
@@ -38,28 +47,33 @@ def fields_of(source: SourceConfig, chain: Sequence[Operator], later: Sequence[S
     tools = None if isinstance(source.tools, list) else source.tools or TOOLS
     system = source.system or None
     # A column that a chat is made of gets no second use.
-    spoken_for = {name.partition(".")[0] for name in fields.needed if name not in taken - used}
+    spoken_for = {name.partition(".")[0] for name in fields.needed if name not in by_steps - used}
     if source.system is None and SYSTEM not in spoken_for:
         system = SYSTEM
     optional = {TOOLS, FUNCTIONS} if source.tools is None else set()
     optional |= {SYSTEM} if system and not source.system else set()
-    if isinstance(fields, PairFields):
-        optional |= {VARIABLES} if source.prompt else {VARIABLES, fields.pairs.prompt}
-    ignored = {
-        *optional,
-        *taken,
-        *spoken_for,
-        tools,
-        system,
-        SYSTEM if source.system is False else None,
-    }
+    optional.add(VARIABLES)
+    if isinstance(fields, PairFields) and not source.prompt:
+        optional.add(fields.pairs.prompt)
+    # Only a map can put a column to use. To keep it, or to filter by it, changes no document.
+    settled = {*optional, *spoken_for, *_taken_by(_users_maps(chain)), *source.ignore_columns}
+    settled |= {*filter(None, (tools, system))}
+    if source.system is False:
+        settled |= {SYSTEM, *SYSTEM_ALIASES}
+    if source.tools == []:
+        settled.add(TOOLS)
+    if type(fields) is ChatFields:  # Beside a whole chat, it is what the chat was made from.
+        settled.add(INSTRUCTION)
+    side_columns = [name for name in SIDE_COLUMNS if name not in settled]
+    if source.reference:  # Its records only have to match those of other sources.
+        side_columns = [name for name in side_columns if name in (HISTORY, *SYSTEM_ALIASES)]
     return replace(
         fields,
         columns=tuple(sorted(filter(None, {*taken, *used, *optional, tools, system}))),
         tools=tools,
         system=None if system in _taken_by(_users_maps(chain)) else system,
         optional=tuple(sorted(optional | (used if fields.made_from else set()))),
-        unused=tuple(name for name in NOTICED if name not in ignored),
+        side_columns=tuple(side_columns),
     )
 
 
@@ -132,7 +146,23 @@ def following_chats(
     if not columns:
         return list(chain)
     if isinstance(fields, PairFields):
-        return _following_pairs(chain, columns, fields.pairs)
+        operators = _following_pairs(chain, columns, fields.pairs)
+    else:
+        operators = _following_single(chain, columns, has_tokens)
+    if isinstance(fields, ChatFields):
+        # As early as can be, but a step that looks at such a column may be there to drop the record.
+        takers = [n for n, op in enumerate(operators) if op in chain and _takes_side_column(op)]
+        operators.insert(max(takers, default=-1) + 1, RefuseIncomplete())
+    return operators
+
+
+def _takes_side_column(operator: Step | Barrier) -> bool:
+    return not _taken_by([operator]).isdisjoint(SIDE_COLUMNS)
+
+
+def _following_single(
+    chain: Sequence[Operator], columns: ChatColumns, has_tokens: bool
+) -> list[Step | Barrier]:
     is_text = not columns.is_required and not columns.prompt
     maps, makers = _users_maps(chain), [] if columns.prompt else _makers(chain, columns.messages)
     operators: list[Step | Barrier] = [ExpectChats(columns)] if is_text else []

@@ -13,6 +13,7 @@ from tokenloom.sinks.base import Sink
 from tokenloom.steps.chats import ChatColumns
 from tokenloom.steps.contamination.benchmarks import Benchmark
 from tokenloom.steps.contamination.step import Decontaminate
+from tokenloom.steps.masks.templated import NoticeTemplated
 from tokenloom.steps.prompts import HashPrompts
 from tokenloom.steps.step import Step
 from tokenloom.steps.streams import NameStreams
@@ -34,6 +35,8 @@ def last_steps(
     if chats and not source.reference:
         pair_prompt = (source.prompt or "prompt") if source.chosen else None
         last.append(HashPrompts(pair_prompt, source.completion))
+    if job.tokenizer and job.tokenizer.special == "text" and not source.reference:
+        last.append(NoticeTemplated())
     dedup = operators.final_dedup(job)
     last += [*(dedup.preferring if dedup else ()), *sink.steps(source, chats)]
     last += dedup.signals if dedup else []

@@ -18,17 +18,22 @@ from tokenloom.readers.messages import (
     tools_of,
 )
 from tokenloom.readers.patterns import as_text, filled, named_in
+from tokenloom.readers.side_columns import (
+    HISTORY,
+    MARKED_BAD,
+    SYSTEM,
+    SYSTEM_ALIASES,
+    UNUSED,
+    add_history,
+    is_marked_bad,
+    note_on,
+    strings_in,
+)
 from tokenloom.readers.values import values_of
 
-MESSAGES, TOOLS, SYSTEM, FUNCTIONS = "messages", "tools", "system", "functions"
+MESSAGES, FUNCTIONS = "messages", "functions"
 MADE = "text of a made chat"
 """The column that is not null where steps make the chat: its text when they last did, or ""."""
-NOTICED = (
-    *(SYSTEM, "system_prompt", "system_message", "history", "input", "context", "documents", TOOLS),
-    *("reasoning", "reasoning_content", "thinking", "chat_template_kwargs"),
-    *("label", "chosen", "rejected", "image", "images", "videos", "audios"),
-)
-"""Columns that trainers take as part of a chat. A record that has one which goes unused is counted."""
 
 Row = Mapping[str, Any]
 T = TypeVar("T")
@@ -54,8 +59,8 @@ class ChatFields(Fields):
     """The column that opens a chat which has no system message."""
     optional: tuple[str, ...] = ()
     """Those of the `columns` that no record need have."""
-    unused: tuple[str, ...] = ()
-    """Further columns, which are read only to count the records that have them."""
+    side_columns: tuple[str, ...] = ()
+    """Those of `SIDE_COLUMNS` that the job neither names nor ignores, and no map takes."""
     made_from: tuple[str, ...] = ()
     """If a map may make the messages: a template of the text that it gets, and the columns it takes."""
     as_written: tuple[str, ...] = ()
@@ -66,7 +71,7 @@ class ChatFields(Fields):
         return False
 
     def request(self, block_bytes: int, format: FormatConfig) -> Request:
-        columns = top_level([*self.columns, *self.unused, *self.needed])
+        columns = top_level([*self.columns, *self.side_columns, *self.needed])
         return Request(None, columns, block_bytes, format, top_level(self.needed))
 
     @property
@@ -85,26 +90,58 @@ class ChatFields(Fields):
         return [self.text, MADE]
 
     def apply(self, records: Records, request: Request) -> Records:
-        names = {*self.needed, *self.unused, *filter(None, (self.tools, self.system))}
-        names |= {FUNCTIONS} & {*self.optional}
+        names = {*self.needed, *self.side_columns, *filter(None, (self.tools, self.system))}
+        names |= {FUNCTIONS, SYSTEM} & {*self.optional}
         columns = replace(self, columns=(*self.columns, *names)).columns_of(records)
         values = {name: values_of(columns[name]) for name in names}
-        bad, texts, changes = dict(records.bad), [], []
+        # Most files have few of these columns, or none.
+        beside = [n for n in self.side_columns if any(v is not None for v in values[n])]
+        bad, unwanted = dict(records.bad), dict(records.unwanted)
+        texts, changes = [], []
         for number in range(len(records.text)):
             row = {name: column[number] for name, column in values.items()}
             text, changed = "", dict[str, Any]()
             try:
                 if number not in bad:
-                    text, changed = self.read(row)
+                    text, changed = self._read_with(row, beside)
+                    if any(is_marked_bad(name, row[name]) for name in beside):
+                        unwanted[number] = MARKED_BAD
             except ColumnError as error:
                 bad[number] = _bad(error, row[error.column], records, number)
             texts.append(text)
             changes.append(changed)
         columns = {name: columns[name] for name in self.columns}
-        for name in filter(None, [*self.sets, NOTES, self.tools]):
+        system = SYSTEM if any(SYSTEM in changed for changed in changes) else None
+        for name in filter(None, [*self.sets, NOTES, self.tools, system]):
             before = values.get(name, [None] * len(texts))
             columns[name] = [new.get(name, old) for new, old in zip(changes, before, strict=True)]
-        return replace(records, text=pa.array(texts, pa.large_string()), columns=columns, bad=bad)
+        column = pa.array(texts, pa.large_string())
+        return replace(records, text=column, columns=columns, bad=bad, unwanted=unwanted)
+
+    def _read_with(self, row: Row, beside: list[str]) -> tuple[str, dict[str, Any]]:
+        """`read`, with the system prompt under any name, and a note on each column `beside`."""
+        if not beside:
+            return self.read(row)
+        alias = self._system_alias(row, beside)
+        system = {SYSTEM: row[alias]} if alias else {}
+        text, changed = self.read({**row, **system})
+        notes = [note_on(name, row[name], text) for name in beside if name != alias]
+        notes += changed.get(NOTES) or ()
+        return text, changed | system | {NOTES: list(filter(None, notes)) or None}
+
+    def _system_alias(self, row: Row, beside: list[str]) -> str | None:
+        """The column that has the system prompt in place of `system`, unless a message begins with it."""
+        if SYSTEM not in self.optional or says_something(row[SYSTEM]):
+            return None
+        for name in SYSTEM_ALIASES:
+            if name in beside and says_something(row[name]):
+                said = (string for own in self.own for string in strings_in(row[own]))
+                is_copy = any(string.startswith(str(row[name])) for string in said)
+                return None if is_copy else name
+        return None
+
+    def history(self, row: Row) -> Any:
+        return row[HISTORY] if HISTORY in self.side_columns else None
 
     def read(self, row: Row) -> tuple[str, dict[str, Any]]:
         """A record's text, and the new values of its columns."""
@@ -118,8 +155,10 @@ class ChatFields(Fields):
         return in_column(self.text, messages_of, row[self.text], self.as_written)
 
     def besides(self, row: Row, messages: list[Message]) -> dict[str, Any]:
-        """Open `messages` with the record's system prompt, and return its tools and notes."""
-        unused = [name for name in self.unused if says_something(row[name])]
+        """Open `messages` with the record's system prompt and history; return its tools and notes."""
+        if messages and self.history(row):
+            add_history(messages, self.history(row))
+        unused = []
         if self.system and messages and not open_with(messages, row[self.system]):
             unused.append(self.system)
         changed: dict[str, Any] = {NOTES: notes_on(unused)}
@@ -179,12 +218,11 @@ def open_with(messages: list[Message], system: Any) -> bool:
 
 
 def says_something(value: Any) -> bool:
-    """A `label` of true changes nothing, where false says that the answer is a bad one."""
     return not (is_missing(value) or value is True or value in ("", [], {}))
 
 
 def notes_on(unused: list[str]) -> list[str] | None:
-    return [f"unused_column.{name}" for name in unused] or None
+    return [UNUSED + name for name in unused] or None
 
 
 def in_column(name: str, parse: Callable[..., T], *arguments: Any) -> T:

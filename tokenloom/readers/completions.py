@@ -11,12 +11,11 @@ from tokenloom.readers.chats import (
     ChatFields,
     Row,
     in_column,
-    notes_on,
-    says_something,
 )
 from tokenloom.readers.fields import Fields
 from tokenloom.readers.messages import are_messages, plain_text, turns_of
 from tokenloom.readers.patterns import as_text, filled, named_in
+from tokenloom.readers.side_columns import MISSING, SYSTEM, UNUSED, lacks
 
 
 @dataclass(frozen=True)
@@ -46,14 +45,19 @@ class CompletionFields(ChatFields):
         both = zip(is_chat, chats.text.to_pylist(), joined.text.to_pylist(), strict=True)
         text = pa.array([chat if which else plain for which, chat, plain in both], chats.text.type)
         bad = {number: why for number, why in joined.bad.items() if not is_chat[number]}
-        return replace(chats, text=text, bad=bad | chats.bad)
+        bad = {n: why for n, why in (chats.bad | bad).items() if n not in chats.unwanted}
+        return replace(chats, text=text, bad=bad)
 
     def read(self, row: Row) -> tuple[str, dict[str, Any]]:
         prompt, completion = row.get(self.prompt), row[self.completion]
         # After a prompt of text, a string is text even if it is the JSON of a message.
         if not (self.is_chat or are_messages(prompt) or isinstance(completion, list | dict)):
-            others = filter(None, (*self.unused, self.system, self.tools))
-            return "", {NOTES: notes_on([name for name in others if says_something(row[name])])}
+            said = {name: in_column(name, as_text, row[name]) for name in self.own}
+            text = filled(self.text, said)
+            notes = [MISSING + SYSTEM] if self.system and lacks(text, row[self.system]) else []
+            if self.tools and lacks(text, row[self.tools]):
+                notes.append(UNUSED + self.tools)
+            return text, {NOTES: notes or None}
         if self.prompt not in row:
             said = {name: in_column(name, as_text, row[name]) for name in named_in([self.prompt])}
             prompt = filled(self.prompt, said)

@@ -33,8 +33,14 @@ _ROLE_KEYS = ("role", "from", "speaker")
 _CONTENT_KEYS = ("content", "value", "text", "parts")
 _FLAGS_OF_MASKING = ("masked", "mask")
 _FLAGS_OF_LOSS = ("weight", "loss", "loss_weight", "loss_scale", "loss_mask", "step_loss_mask")
-FLAGS = frozenset([*_FLAGS_OF_LOSS, "train", "training", "trainable", *_FLAGS_OF_MASKING])
+_FLAGS_OF_TRAINING = ("train", "training", "trainable", "label")
+FLAGS = frozenset([*_FLAGS_OF_LOSS, *_FLAGS_OF_TRAINING, *_FLAGS_OF_MASKING])
 """The keys by which trainers say whether a turn is trained on."""
+MEDIA = (
+    *("image", "images", "image_url", "image_urls", "image_path"),
+    *("video", "videos", "audio", "audios"),
+)
+"""The keys under which a message or a record has what is not text."""
 _TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
 _CALL_PARTS = ("tool_call", "tool_use", "function_call")
 
@@ -48,7 +54,7 @@ def messages_of(value: Any, as_written: Collection[str] = ()) -> list[Message]:
 
     `as_written` has those of `FLAT_CALLS` and `STRING_ARGUMENTS` that are not to be converted.
     """
-    value = _decoded(value)
+    value = decoded(value)
     if isinstance(value, dict) and value and all(isinstance(v, list) for v in value.values()):
         with suppress(ValueError):  # `datasets` may store a list of objects as an object of lists.
             value = [
@@ -58,7 +64,7 @@ def messages_of(value: Any, as_written: Collection[str] = ()) -> list[Message]:
         raise WrongChatError(f"the messages are {kind_of(value)}, not an array")
     messages: list[Message] = []
     for number, item in enumerate(value, 1):
-        _append(messages, item if isinstance(item, dict) else _decoded(item), f"message {number}")
+        _append(messages, item if isinstance(item, dict) else decoded(item), f"message {number}")
     for message in messages:
         if "tool_calls" in message:
             message["tool_calls"] = [_converted(call, as_written) for call in message["tool_calls"]]
@@ -68,7 +74,7 @@ def messages_of(value: Any, as_written: Collection[str] = ()) -> list[Message]:
 def turns_of(value: Any, role: str, as_written: Collection[str] = ()) -> list[Message]:
     """The messages of a prompt or an answer: a string that `role` says, one message, or a list."""
     if isinstance(value, str):
-        value = _decoded(value) if are_messages(value) else {"role": role, "content": value}
+        value = decoded(value) if are_messages(value) else {"role": role, "content": value}
     is_one = isinstance(value, dict) and not all(isinstance(v, list) for v in value.values())
     return messages_of([value] if is_one else value, as_written)
 
@@ -83,11 +89,11 @@ def are_messages(value: Any) -> bool:
 
 def tools_of(value: Any) -> list[Any] | None:
     """A chat's tool definitions, from a list, one definition, or the JSON of either."""
-    if not value or not (tools := _decoded(value)):
+    if not value or not (tools := decoded(value)):
         return None
     if not isinstance(tools, list | dict):
         raise WrongChatError(f"the tools are {kind_of(tools)}, not an array")
-    return list(map(_decoded, tools)) if isinstance(tools, list) else [tools]
+    return list(map(decoded, tools)) if isinstance(tools, list) else [tools]
 
 
 def plain_text(messages: list[Message]) -> str:
@@ -114,6 +120,21 @@ def is_missing(value: Any) -> bool:
     return value is None or (isinstance(value, float) and math.isnan(value))
 
 
+def has_content(value: Any) -> bool:
+    """Whether a value holds more than nulls, numbers, switches and blanks, also as JSON."""
+    waiting = [parsed(value)]
+    while waiting:
+        item = waiting.pop()
+        if isinstance(item, dict | list | tuple):
+            waiting += item.values() if isinstance(item, dict) else item
+        elif isinstance(item, str | bytes):
+            if item.strip():
+                return True
+        elif not isinstance(item, int | float | None):
+            return True
+    return False
+
+
 def is_message(item: Any) -> bool:
     """Whether an item has the keys of a message, whatever their values are."""
     return _has_role(item) and any(key in item for key in (*_CONTENT_KEYS, "tool_calls"))
@@ -123,16 +144,17 @@ def _has_role(item: Any) -> bool:
     return isinstance(item, dict) and any(key in item for key in _ROLE_KEYS)
 
 
-def _decoded(value: Any) -> Any:
+def decoded(value: Any) -> Any:
     """What a string of JSON holds, or one of Python's literals as pandas writes them to CSV."""
     if not isinstance(value, str):
         return value
-    if (decoded := parsed(value)) is value and value.startswith(("[{'", "{'")):
+    inner = parsed(value)
+    if inner is value and value.startswith(("[{'", "{'", "[['", '[["', "[('", '[("')):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            decoded = ast.literal_eval(value)
-    if ("\\ud" in value or "\\uD" in value) and SURROGATE.search(_json(decoded)):
+            inner = ast.literal_eval(value)
+    if ("\\ud" in value or "\\uD" in value) and SURROGATE.search(_json(inner)):
         raise WrongChatError("JSON inside a string has a lone surrogate")
-    return decoded
+    return inner
 
 
 def _json(value: Any) -> str:
@@ -170,7 +192,11 @@ def _append(messages: list[Message], item: Any, where: str) -> None:
     )
     if name in _CALL_PARTS and not (listed or calls):
         calls, content = _listed(content), ""
+    for key in MEDIA:
+        if key in message and has_content(message[key]):
+            raise WrongChatError(f'{where} has "{key}", which is not text')
     _settle_weight(message, where)
+    _settle_weight_of_parts(message, content, where)
     if content is None and not (listed or calls or reasoning_of(message)):
         content = message.pop("refusal", None)
         if content is None:
@@ -202,7 +228,7 @@ def _from_responses(item: dict[str, Any]) -> Message:
 
 
 def _listed(value: Any) -> list[Any]:
-    value = _decoded(value)
+    value = decoded(value)
     return value if isinstance(value, list) else [value] if value else []
 
 
@@ -214,15 +240,34 @@ def flag_of(value: Any) -> float | None:
 
 def _settle_weight(message: Message, where: str) -> None:
     """Turn each trainer's way to leave a turn out of the loss into `weight`. The lowest counts."""
+    if "weight" in message and flag_of(message["weight"]) is None:
+        kind = kind_of(message["weight"])
+        raise WrongChatError(f"the weight of {where} is {kind}, not a number")
+    if (weight := _weight_of(message)) is not None:
+        message["weight"] = weight
+
+
+def _settle_weight_of_parts(message: Message, content: Any, where: str) -> None:
+    """A turn is trained on whole or not at all, so the flags of its parts must agree."""
+    if message["role"] != "assistant" or message.get("weight") == 0:
+        return
+    parts = content if isinstance(content, list) else [content]
+    are_masked = [_weight_of(part) == 0 for part in parts]
+    # Axolotl gives ranges of characters their own flags.
+    ranges = _listed(message.get("train_detail"))
+    if are_masked and all(are_masked):
+        message["weight"] = 0
+    elif any(are_masked) or any(_weight_of(each) == 0 for each in ranges):
+        raise WrongChatError(f"only a part of {where} is to be trained on, which no mask follows")
+
+
+def _weight_of(item: Any) -> float | None:
+    """The lowest weight that the flags of a message or a part give it. A negative one is 0."""
     weights = []
-    for key in [key for key in message if key in FLAGS]:
-        value = message[key]
-        if (flag := flag_of(value)) is not None:
-            weights.append(int(not flag) if key in _FLAGS_OF_MASKING else flag)
-        elif key == "weight":
-            raise WrongChatError(f"the weight of {where} is {kind_of(value)}, not a number")
-    if weights:
-        message["weight"] = min(weights)
+    for key in item if isinstance(item, dict) else ():
+        if key in FLAGS and (flag := flag_of(item[key])) is not None:
+            weights.append(int(not flag) if key in _FLAGS_OF_MASKING else max(flag, 0))
+    return min(weights, default=None)
 
 
 def _add_content(message: Message, calls: list[Any], content: Any, where: str) -> list[Message]:
@@ -282,14 +327,14 @@ def _result(part: Any) -> Message:
 
 def _call(call: Any, where: str) -> dict[str, Any]:
     """A tool call that was given outside `tool_calls`, or as JSON, in OpenAI's form."""
-    if not (function := _function_of(call := _decoded(call))):
+    if not (function := _function_of(call := decoded(call))):
         raise WrongChatError(f'{where} has a tool call that is not an object with a "name"')
     return _wrapped(call) if function is call else call
 
 
 def _function_of(call: Any) -> dict[str, Any] | None:
     """The object that has a call's name and arguments: its `function`, or the call itself."""
-    function = _decoded(call.get("function") or call) if isinstance(call, dict) else None
+    function = decoded(call.get("function") or call) if isinstance(call, dict) else None
     return (
         function if isinstance(function, dict) and isinstance(function.get("name"), str) else None
     )
@@ -308,9 +353,9 @@ def _converted(call: dict[str, Any], as_written: Collection[str]) -> dict[str, A
     function = dict(given)
     key = next((k for k in ("arguments", "parameters", "input", "args") if k in function), None)
     arguments = function.get("arguments") if key in ("arguments", None) else function.pop(key)
-    decoded = {} if arguments in (None, "") else _decoded(_decoded(arguments))
+    inner = {} if arguments in (None, "") else decoded(decoded(arguments))
     stays = STRING_ARGUMENTS in as_written and isinstance(parsed(arguments), dict)
-    function["arguments"] = decoded if isinstance(decoded, dict) and not stays else arguments
+    function["arguments"] = inner if isinstance(inner, dict) and not stays else arguments
     if given is not call:
         return call | {"function": function}
     return function if FLAT_CALLS in as_written else _wrapped(function)

@@ -14,10 +14,9 @@ from tokenloom.readers.chats import (
 )
 from tokenloom.readers.messages import Message, are_messages, is_missing, plain_text, turns_of
 from tokenloom.readers.patterns import as_text, filled, named_in
+from tokenloom.readers.side_columns import UNUSED, add_history
 
 Part = str | list[Message]
-VARIABLES = "chat_template_kwargs"
-"""The column in which TRL's datasets have variables for the chat template."""
 
 
 class Pair(NamedTuple):
@@ -105,7 +104,7 @@ class PairColumns:
         # The sides are whole chats. A string beside them, as in UltraFeedback, is only a copy.
         pair = self._without_prompt(chosen, rejected)
         if isinstance(prompt, str) and prompt.strip() not in plain_text(pair.prompt):
-            return pair._replace(notes=(f"unused_column.{self.prompt}",))
+            return pair._replace(notes=(UNUSED + self.prompt,))
         return pair
 
     def _without_prompt(self, chosen: Part, rejected: Part) -> Pair:
@@ -148,7 +147,12 @@ class PairFields(ChatFields):
         if self.made_from and is_lacking and (text := self._text_for_maps(row)):
             return text, self.besides(row, []) | {pairs.prompt: row[pairs.prompt], MADE: ""}
         parts = pairs.parts(row)
-        text = pairs.pair(*parts).text
+        pair = pairs.pair(*parts)
+        if pair.is_chat and self.history(row):
+            add_history(pair.prompt, self.history(row))
+            parts = [pair.prompt, pair.chosen, pair.rejected]
+            pair = pairs.pair(*parts)
+        text = pair.text
         return text, self.besides(row, []) | dict(zip(pairs.names, parts, strict=True)) | {
             MADE: text
         }

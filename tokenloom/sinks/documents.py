@@ -23,7 +23,7 @@ from tokenloom.errors import TokenloomError
 from tokenloom.executors.repartition import Producer
 from tokenloom.parts.kept import TYPES, from_text
 from tokenloom.parts.part import KEPT
-from tokenloom.readers.chats import TOOLS
+from tokenloom.readers.side_columns import TOOLS
 from tokenloom.sinks.base import Packed, Shard, ShardWriter, Sink, WrittenShard, table_file
 from tokenloom.sinks.gather import text_of
 from tokenloom.sinks.layout import ArrayLayout

@@ -28,6 +28,7 @@ from tokenloom.readers.messages import (
     tools_of,
     turns_of,
 )
+from tokenloom.readers.side_columns import MISSING, UNUSED, VARIABLES, refusal
 from tokenloom.readers.values import SURROGATE, parsed, values_of
 from tokenloom.steps.documents import Documents, hash_texts
 from tokenloom.steps.step import Recipe, Step
@@ -56,7 +57,8 @@ class ChatColumns:
 
     @property
     def names(self) -> list[str]:
-        return [*filter(None, (self.messages, self.prompt, self.tools, self.system)), MADE, NOTES]
+        own = filter(None, (self.messages, self.prompt, self.tools, self.system))
+        return [*own, VARIABLES, MADE, NOTES]
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,27 @@ class ChatStep(Step):
     @property
     def reads(self) -> list[str]:
         return self.columns.names
+
+
+@dataclass(frozen=True)
+class RefuseIncomplete(Step):
+    """Rejects the records that have a column which their answer may depend on, and their text lacks."""
+
+    @property
+    def recipe(self) -> Recipe:
+        return {"the chat's columns": fingerprint(repr(self))}
+
+    @property
+    def reads(self) -> list[str]:
+        return [NOTES]
+
+    def __call__(self, documents: Documents) -> Documents:
+        bad = {}
+        for row, notes in enumerate(as_list(documents.columns[NOTES])):
+            if missing := [note for note in notes or () if note.startswith(MISSING)]:
+                name, text = missing[0].removeprefix(MISSING), documents.text[row].as_py()
+                bad[int(documents.records[row])] = refusal(name, text)
+        return documents.reject(bad)
 
 
 @dataclass(frozen=True)
@@ -177,6 +200,8 @@ class GatherChats(ChatStep):
                         f'from "{columns.messages}". Have the step change that column.'
                     )
                 chats[row] = self._opened(messages, values, row, documents.added)
+                if self.is_last and self.tells_apart and says_something(values[VARIABLES][row]):
+                    values[NOTES][row] = [*(values[NOTES][row] or ()), UNUSED + VARIABLES]
                 if columns.tools in documents.added:
                     values[columns.tools][row] = tools_of(values[columns.tools][row])
             except WrongChatError as error:
@@ -188,7 +213,9 @@ class GatherChats(ChatStep):
             changed |= {NOTES: values[NOTES]} | ({columns.tools: tools} if columns.tools else {})
         documents = replace(documents, columns=documents.columns | changed)
         if self.tells_apart:
-            hashes = hash_each(map(_identity, chats, tools))[:, 0] * are_chats(documents)
+            hashes = hash_each(map(_identity, chats, tools, values[VARIABLES]))[:, 0] * are_chats(
+                documents
+            )
             documents.signals = documents.signals | {"arrays_hash": hashes}
         return documents.reject(bad) if self.is_last else documents
 
@@ -273,11 +300,12 @@ def _wrongly_set(name: str, error: WrongChatError, value: Any) -> Bad:
     return Bad.of(f'in "{name}" as a step set it, {error}', repr(value), "Fix the step")
 
 
-def _identity(chat: list[Message] | None, tools: Any) -> bytes:
+def _identity(chat: list[Message] | None, tools: Any, variables: Any) -> bytes:
     """What makes two chats of one text copies. Keys that few templates write are left out."""
     said = [
         [m["role"], m.get("content", ""), reasoning_of(m), m.get("tool_calls")]
         + [m.get("weight") != 0] * (m["role"] == "assistant")
         for m in chat or ()
     ]
-    return json.dumps([said, tools], default=str).encode()
+    besides = [tools, variables] if variables else [tools]
+    return json.dumps([said, *besides], default=str).encode()

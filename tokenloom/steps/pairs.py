@@ -11,7 +11,8 @@ from tokenloom.hashing import hash_each
 from tokenloom.readers.base import NOTES, Bad
 from tokenloom.readers.chats import MADE, ColumnError, Row, in_column, open_with, says_something
 from tokenloom.readers.messages import Message, tools_of
-from tokenloom.readers.pairs import VARIABLES, Pair, PairColumns
+from tokenloom.readers.pairs import Pair, PairColumns
+from tokenloom.readers.side_columns import SYSTEM, UNUSED, VARIABLES, lacks, refusal
 from tokenloom.readers.values import values_of
 from tokenloom.steps.chats import CHAT, ChatStep
 from tokenloom.steps.documents import Documents, hash_texts
@@ -26,7 +27,7 @@ class _PairStep(ChatStep):
 
     @property
     def reads(self) -> list[str]:
-        return [*self.columns.names, *self.pairs.names, VARIABLES]
+        return [*self.columns.names, *self.pairs.names]
 
     def _rows(self, documents: Documents) -> list[dict[str, Any]]:
         values = {name: values_of(documents.columns[name]) for name in self.reads}
@@ -81,6 +82,8 @@ class GatherPairs(_PairStep):
                     "Have the step change those columns."
                 )
             pairs[number] = self._completed(pair, row)
+            if fault := self._fault(pair, row):
+                bad[int(documents.records[number])] = fault
         besides = [[row.get(tools or "") or None, row[VARIABLES] or None] for row in rows]
         hashes = hash_each(map(_identity, pairs, besides))[:, 0]
         changed: dict[str, Any] = {CHAT: [pair and _both_ways(pair) for pair in pairs]}
@@ -92,15 +95,25 @@ class GatherPairs(_PairStep):
         documents = replace(documents, columns=documents.columns | changed, signals=signals)
         return documents.reject(bad) if self.is_last else documents
 
+    def _fault(self, pair: Pair, row: Row) -> Bad | None:
+        """Why a trainer would learn from the pair what its record does not say."""
+        if not pair.is_chat:
+            system = self.columns.system
+            return refusal(SYSTEM, pair.text) if system and lacks(pair.text, row[system]) else None
+        if any(m["role"] == "assistant" and m.get("weight") == 0 for m in pair.chosen):
+            cause = f'"{self.pairs.chosen}" has an answer that is not to be trained on, and all of a side is'
+            return Bad.of(cause, pair.text)
+        return None
+
     def _completed(self, pair: Pair, row: Row) -> Pair:
         """The pair with its record's system prompt, and with a note on each column that goes unused."""
         system, unused = self.columns.system, []
         if not pair.is_chat:
-            names = filter(None, (system, self.columns.tools, VARIABLES))
+            names = filter(None, (self.columns.tools, VARIABLES))
             unused = [name for name in names if says_something(row[name])]
         elif system and not (self.columns.is_system_for_maps and str(row[system]) in pair.text):
             unused = [] if open_with(pair.prompt, row[system]) else [system]
-        return pair._replace(notes=(*pair.notes, *(f"unused_column.{name}" for name in unused)))
+        return pair._replace(notes=(*pair.notes, *(UNUSED + name for name in unused)))
 
 
 def _both_ways(pair: Pair) -> list[Message]:

@@ -94,27 +94,34 @@ def test_a_system_prompt_that_moves_to_the_last_question_is_where_the_model_will
     assert marked(run([chat], template)) == ["(Q S a)[b;]", "(Q a)b;(Q S c)[d;]"]
 
 
-def test_what_a_template_leaves_out_is_counted_and_a_whole_turn_is_a_bad_record():
+def test_what_a_template_leaves_out_is_counted_unless_an_answer_needs_it():
     template = PLAIN.replace("in messages", "in messages if m.role not in ('system', 'tool')")
     start = [user("Q"), answer("A")]
     chats = [
-        [{"role": "system", "content": "A"}, *start],
         [user("Q"), answer("A", thinking="Hm")],
-        [user("Q"), answer("A", tool_calls=[CALL]), {"role": "tool", "content": "Q"}, answer("B")],
         [user("Q") | {"name": "Ada"}, answer("A")],
         [{"role": "narrator", "content": "Once"}, *start],
         {"messages": start, "tools": [CALL]},
+        [*start, {"role": "tool", "content": "Late"}],
         [user("Q"), answer("", tool_calls=[CALL])],
+        [{"role": "system", "content": "A"}, *start],
+        [user("Q"), answer("A", tool_calls=[CALL])],
+        [*start, {"role": "tool", "content": "Q"}, answer("B")],
     ]
     data = run(chats, template, {"on_error": "skip"})
-    left_out = ["system_prompt", "reasoning", "tool_calls", "tool_result", "tools"]
+    left_out = ["reasoning", "tool_result", "tools"]
     assert notes(data) == dict.fromkeys(
         [f"{part}_left_out_by_the_template" for part in left_out]
         + ["unused_message_key.name", "unknown_role.narrator"],
         1,
     )
-    assert counts(data) == (7, 6, {"bad_record": 1})
-    assert skipped()[0]["cause"] == "the chat template leaves out message 2, which is a tool call"
+    assert counts(data) == (9, 5, {"bad_record": 4})
+    assert [each["cause"].removeprefix("the chat template leaves out ") for each in skipped()] == [
+        "message 2, which is a tool call",
+        'message 1, whose role is "system", and the answer may depend on it',
+        "a tool call of message 2",
+        'message 3, whose role is "tool", and the answer may depend on it',
+    ]
 
 
 def test_marks_after_the_loop_go_with_the_last_answer():

@@ -1,20 +1,22 @@
 """The step that renders and tokenizes a chat, and masks all but the assistant's turns."""
 
+import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from tokenloom.config.sections import TokenizerConfig
 from tokenloom.config.source import SourceConfig
 from tokenloom.errors import JobError, TokenloomError
 from tokenloom.hashing import fingerprint
-from tokenloom.readers.chats import TOOLS
-from tokenloom.readers.messages import WrongChatError
+from tokenloom.readers.base import kind_of
+from tokenloom.readers.messages import WrongChatError, decoded, is_missing
+from tokenloom.readers.side_columns import TOOLS, VARIABLES
 from tokenloom.steps.chats import CHAT
 from tokenloom.steps.masks.base import SECONDS_PER_BYTE, Masker, Rendered
-from tokenloom.steps.masks.controls import spelled_out, written_controls
+from tokenloom.steps.masks.controls import Defuser, spelled_out, written_controls
 from tokenloom.steps.masks.renderer import ChatRenderer
 from tokenloom.steps.masks.template import PROBE, UnmaskableError
 from tokenloom.steps.step import Context, Recipe, Step, Transform
@@ -25,6 +27,9 @@ from tokenloom.tokenizers.resolve import named_tokens
 from tokenloom.tokenizers.spec import TokenizerSpec
 from tokenloom.tokenizers.templates import DEFAULT, TOOL_USE, chat_templates
 from tokenloom.tokenizers.tokenizer import DocumentTokenizer, reference_for
+
+Renderers = Callable[[Any], ChatRenderer]
+"""Gives the renderer for a record's own template variables."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +88,7 @@ class Chats(Step):
 
     @property
     def reads(self) -> list[str]:
-        return [self.tools] if isinstance(self.tools, str) else []
+        return [self.tools, VARIABLES] if isinstance(self.tools, str) else [VARIABLES]
 
     def seconds_per_byte(self, context: Context) -> float:
         return SECONDS_PER_BYTE
@@ -91,12 +96,20 @@ class Chats(Step):
     def start(self, context: Context) -> Transform:
         spec = context.spec
         assert spec, "a chat is rendered only in a job with a tokenizer"
-        render = partial(self._render, self.renderer(spec))
+        render = partial(self._render, self.renderers(spec))
         return Masker(self.tokenizer(context), render, self.bos, None)
 
     def renderer(self, spec: TokenizerSpec) -> ChatRenderer:
         special = self.controls if spec.special == "text" else ()
         return ChatRenderer(self.templates, self.variables, self.controls, special)
+
+    def renderers(self, spec: TokenizerSpec) -> Renderers:
+        @lru_cache(maxsize=16)
+        def compiled(variables: str) -> ChatRenderer:
+            own = Defuser(self.controls)(json.loads(variables))
+            return replace(self, variables=self.variables | own).renderer(spec)
+
+        return lambda variables: compiled(_as_json(variables))
 
     def tokenizer(self, context: Context) -> DocumentTokenizer:
         """The job's tokenizer, made to give a control token for each that a template writes."""
@@ -107,11 +120,21 @@ class Chats(Step):
         return tokenizer
 
     def _render(
-        self, renderer: ChatRenderer, text: str, columns: Mapping[str, Any]
+        self, renderers: Renderers, text: str, columns: Mapping[str, Any]
     ) -> list[Rendered]:
         messages = columns[CHAT]
         tools = (columns[self.tools] if isinstance(self.tools, str) else self.tools) or None
-        return renderer.documents(messages, tools, self.only_last)
+        return renderers(columns[VARIABLES]).documents(messages, tools, self.only_last)
+
+
+def _as_json(variables: Any) -> str:
+    """A record's template variables, without the nulls that Arrow adds for other records' keys."""
+    if is_missing(variables) or not (variables := decoded(variables)):
+        return "{}"
+    if not isinstance(variables, dict):
+        raise WrongChatError(f'"{VARIABLES}" is {kind_of(variables)}, not an object')
+    given = {name: value for name, value in variables.items() if value is not None}
+    return json.dumps(given, default=str)
 
 
 def _templates_of(source: SourceConfig, spec: TokenizerSpec) -> dict[str, str]:

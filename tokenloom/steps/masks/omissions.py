@@ -48,7 +48,7 @@ class Omissions:
     ) -> set[str]:
         """The notes on a chat that `Template.render` made into `excerpts`.
 
-        Raises `WrongChatError` if a turn of the assistant is left out altogether.
+        Raises `WrongChatError` if it leaves out a turn of the assistant, or what an answer follows.
         """
         outline = tuple(
             (m["role"], _has(m, "content"), _has(m, REASONING), len(m.get("tool_calls") or ()))
@@ -56,12 +56,15 @@ class Omissions:
         )
         missing, first = self._in_outline(outline, bool(tools), tuple(turns)), 0
         notes: set[str] = set()
+        last = max(turns, default=len(messages))
         for excerpt in excerpts:
             text = _Text(excerpt.text)
             for index in range(first, excerpt.length):
                 message = messages[index]
                 if lost := _lost(message, index, missing, text):
                     _require_turn(message, index, lost, turns)
+                    if index <= last:
+                        _require_context(message, index, lost)
                     notes.update(_note(message, piece) for piece in lost)
                 if len(message) > 2 or message["role"] not in _KNOWN_ROLES:
                     notes.update(self._unknown(message, text))
@@ -171,6 +174,17 @@ def _require_turn(message: Message, index: int, lost: list[str | int], turns: li
     if not is_only_reasoning or index in turns:
         what = "a tool call" if 0 in said else "reasoning" if is_only_reasoning else "an answer"
         raise WrongChatError(f"the chat template leaves out message {index + 1}, which is {what}")
+
+
+def _require_context(message: Message, index: int, lost: list[str | int]) -> None:
+    """Raise if an answer would be learnt without a message or a tool call that leads to it."""
+    if any(isinstance(piece, int) for piece in lost):
+        raise WrongChatError(f"the chat template leaves out a tool call of message {index + 1}")
+    if "content" in lost and message["role"] != "assistant":
+        raise WrongChatError(
+            f"the chat template leaves out message {index + 1}, whose role is "
+            f'"{message["role"]:.40}", and the answer may depend on it'
+        )
 
 
 def _note(message: Message, piece: str | int) -> str:

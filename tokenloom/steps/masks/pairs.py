@@ -1,9 +1,8 @@
 """The step that gives a preference pair the tokens that TRL's `DPOTrainer` would."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,15 +15,14 @@ from tokenloom.config.source import SourceConfig
 from tokenloom.document import PAIR_PART
 from tokenloom.errors import JobError
 from tokenloom.hashing import fingerprint
-from tokenloom.readers.base import NOTES, Bad, as_list, kind_of
+from tokenloom.readers.base import NOTES, Bad, as_list
 from tokenloom.readers.messages import WrongChatError
-from tokenloom.readers.pairs import VARIABLES, Pair
-from tokenloom.readers.values import parsed
+from tokenloom.readers.pairs import Pair
+from tokenloom.readers.side_columns import VARIABLES
 from tokenloom.steps.documents import Documents
 from tokenloom.steps.masks.base import NOTHING_TO_TRAIN_ON, SECONDS_PER_BYTE, TOO_LONG
-from tokenloom.steps.masks.chats import Chats
-from tokenloom.steps.masks.controls import Defuser
-from tokenloom.steps.masks.renderer import SPECIAL_AS_TEXT, ChatRenderer
+from tokenloom.steps.masks.chats import Chats, Renderers
+from tokenloom.steps.masks.renderer import SPECIAL_AS_TEXT
 from tokenloom.steps.pairs import PAIR
 from tokenloom.steps.step import Context, Recipe, Step, Transform
 from tokenloom.steps.tokenize import reject_untokenizable, rows_to_check
@@ -72,7 +70,6 @@ class _PairTokenizer:
     def __init__(self, step: Pairs, context: Context) -> None:
         assert context.spec, "a pair is tokenized only in a job with a tokenizer"
         self._step, self._context, self._spec = step, context, context.spec
-        self._renderer = lru_cache(maxsize=16)(self._renderer_with)
 
     def __call__(self, documents: Documents) -> Documents:
         if documents.arrays:
@@ -133,10 +130,7 @@ class _PairTokenizer:
         return eos, special if spec.special == "text" else []
 
     def _of_chat(self, pair: Pair, tools: Any, variables: Any) -> tuple[list[str], set[str]]:
-        if not isinstance(variables := parsed(variables) or {}, dict):
-            raise WrongChatError(f'"{VARIABLES}" is {kind_of(variables)}, not an object')
-        given = {name: value for name, value in variables.items() if value is not None}
-        renderer = self._renderer(json.dumps(given, default=str))
+        renderer = self._renderers(variables)
         (prompt, *sides), tools, notes = renderer.prepared(pair[:3], tools)
         texts = [renderer.template_for(tools).text(prompt, tools, prompt=True)]
         for name, side in zip(("chosen", "rejected"), sides, strict=True):
@@ -150,12 +144,9 @@ class _PairTokenizer:
                 notes.add("weights_ignored")
         return texts, notes
 
-    def _renderer_with(self, variables: str) -> ChatRenderer:
-        """A renderer that also has a record's own variables, given as JSON."""
-        chats = self._chats
-        if given := json.loads(variables):
-            chats = replace(chats, variables=chats.variables | Defuser(chats.controls)(given))
-        return chats.renderer(self._spec)
+    @cached_property
+    def _renderers(self) -> Renderers:
+        return self._chats.renderers(self._spec)
 
     def _tokens(self, documents: Documents, texts: list[str]) -> list[Array]:
         """The tokens of each text, with any BOS and EOS."""

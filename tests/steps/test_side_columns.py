@@ -1,0 +1,167 @@
+"""What a record says beside its chat, completion or pair is used, or the record is not trained on."""
+
+import json
+
+import pytest
+from support import build, counts, skipped, write_jsonl
+
+from tokenloom import Document, JobError, TokenloomError
+
+TEMPLATE = (
+    "{{ mode }}{% for m in messages %}<{{ m.role }}>{{ m.content }};{% endfor %}"
+    "{% if add_generation_prompt %}<assistant>{% endif %}"
+)
+ASKED, ANSWER = {"role": "user", "content": "Q"}, {"role": "assistant", "content": "A"}
+EARLIER = [{"role": "user", "content": "q"}, {"role": "assistant", "content": "a"}]
+ALPACA = [
+    {"role": "user", "content": "{instruction}\n\n{input}"},
+    {"role": "assistant", "content": "{output}"},
+]
+TEMPLATED = {
+    "chat": ({"messages": "messages"}, {"messages": [ASKED, ANSWER]}),
+    "alpaca": ({"messages": ALPACA}, {"instruction": "Q", "input": "", "output": "A"}),
+    "completion": ({"prompt": "p", "completion": "c"}, {"p": "Q", "c": "A"}),
+    "pair": ({"chosen": "c", "rejected": "r"}, {"prompt": "Q", "c": "A", "r": "B"}),
+}
+KINDS = {name: (keys | {"template": TEMPLATE}, one) for name, (keys, one) in TEMPLATED.items()}
+KINDS |= {f"plain {name}": TEMPLATED[name] for name in ("completion", "pair")}
+
+
+def run(kind, columns, job=(), **source):
+    keys, record = KINDS[kind]
+    path = write_jsonl("in.jsonl", [record | each for each in columns])
+    return build(path, source=keys | source, **{"shuffle": False} | dict(job))
+
+
+def said(data):
+    """Each document's text. Of a pair, that is the prompt and the chosen side."""
+    arrays = (document.arrays for document in data["train"].documents)
+    names = ("input_ids", "prompt_ids", "chosen_ids")
+    return ["".join(data.decode(each[n]) for n in names if n in each) for each in arrays]
+
+
+def trained(data):
+    documents = data["train"].documents
+    return [data.decode(each.tokens[each.arrays["loss_mask"] == 1]) for each in documents]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_record_that_is_marked_bad_is_dropped_whatever_is_kept(kind):
+    good = [{}, {"label": True}, {"label": "spam"}, {"weight": 0.5}, {"label": 2}]
+    bad = [{"label": False}, {"label": "False"}, {"kto_tag": False}, {"weight": -1}, {"weight": 0}]
+    data = run(kind, good + bad)
+    assert counts(data) == (10, 5, {"marked_bad": 5})
+    assert [document.record for document in data["train"].documents] == [0, 1, 2, 3, 4]
+    assert counts(run(kind, bad[:1] + good[:2], keep="label"))[2] == {"marked_bad": 1}
+    assert counts(run(kind, good + bad, ignore_columns=["label", "kto_tag", "weight"]))[1] == 10
+
+
+@pytest.mark.parametrize("kind", TEMPLATED)
+def test_history_a_system_prompt_and_template_variables_reach_the_tokens(kind):
+    histories = [["q", "a"]], EARLIER, json.dumps([["q", "a"]]), "[['q', 'a']]"
+    columns = [{"history": history, "system_prompt": "S"} for history in histories]
+    columns += [{"system_message": "S", "history": [], "chat_template_kwargs": {"mode": "M"}}]
+    data = run(kind, columns)
+    whole = "<system>S;<user>q;<assistant>a;<user>Q;<assistant>A;"
+    assert said(data) == [whole] * 4 + ["M<system>S;<user>Q;<assistant>A;"]
+    assert data.info()["sources"]["main"]["notes"] == {}
+    digest = data.digest
+    assert run(kind, columns, keep=["history", "system_prompt"]).digest == digest
+    if kind != "pair":
+        assert trained(run(kind, columns[:1])) == ["A;" if kind == "completion" else "a;A;"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_record_whose_answer_may_depend_on_what_it_loses_is_bad(kind):
+    needed = {
+        "images": ["cat.jpg"],
+        "audio": {"path": "a.wav"},
+        "context": "The mill is shut.",
+        "documents": [{"text": "It is shut."}],
+        "history": "Has had a cough.",
+        "label": 0,
+    }
+    if kind.startswith("plain"):
+        needed |= {"history": [["q", "a"]], "system": "S"}
+    harmless = [{"images": []}, {"images": "[]"}, {"image": {"path": None}}, {"context": " Q "}] * 3
+    columns = harmless + [{name: value} for name, value in needed.items()]
+    data = run(kind, columns, {"on_error": "skip"})
+    assert counts(data) == (len(columns), 12, {"bad_record": len(needed)})
+    assert all(f'"{name}"' in e["cause"] for name, e in zip(needed, skipped(), strict=True))
+    with pytest.raises(TokenloomError, match=r"(?s)line 13: .*`ignore_columns: \[images\]`"):
+        run(kind, columns[:13], keep="images")
+    assert counts(run(kind, columns[:13], ignore_columns="images"))[1] == 13
+
+
+def test_an_instruction_that_the_prompt_leaves_out_makes_a_bad_record():
+    with pytest.raises(TokenloomError, match=r"Name \{instruction\} in the source's `prompt`"):
+        run("plain completion", [{"instruction": "Translate."}])
+    assert said(run("plain completion", [{"instruction": "I"}], prompt="{instruction} {p}")) == [
+        "I QA\0"
+    ]
+
+
+@pytest.mark.parametrize("kind", ["plain completion", "plain pair"])
+def test_plain_strings_with_a_system_prompt_are_told_the_ways_out(kind):
+    with pytest.raises(TokenloomError, match=r"`system: COLUMN`.*`system: false`"):
+        run(kind, [{"system_prompt": "S"}])
+    assert said(run(kind, [{"system_prompt": "S"}], system=False)) == ["QA\0"]
+    with pytest.raises(JobError, match="system: false"):
+        run(kind, [{}], ignore_columns="system")
+
+
+def test_what_a_chat_has_already_is_not_added_again():
+    merged = [{"role": "user", "content": "Be brief. Q"}, ANSWER]
+    columns = [
+        {"messages": [*EARLIER, ASKED, ANSWER], "history": [["q", "a"]]},
+        {"messages": merged, "system_prompt": "Be brief."},
+    ]
+    assert said(run("chat", columns)) == [
+        "<user>q;<assistant>a;<user>Q;<assistant>A;",
+        "<user>Be brief. Q;<assistant>A;",
+    ]
+
+
+def test_a_filter_may_drop_such_a_record_and_only_a_map_can_use_its_column():
+    def describe(text, images):
+        return Document(columns={"messages": [ASKED | {"content": images[0]}, ANSWER]})
+
+    columns = [{"images": ["cat"]}, {"images": ["cat", "dog"]}]
+    steps = ["dedup", {"filter": lambda text, images: "seen" if images else None}]
+    assert counts(run("chat", [{"images": ["cat"]}], steps=steps))[1] == 0
+    with pytest.raises(TokenloomError, match=r'line 1: .*"images"'):
+        run("chat", columns, steps=[{"filter": lambda text, images: len(images) < 2}])
+    assert said(run("chat", columns[:1], steps=[{"map": describe}])) == ["<user>cat;<assistant>A;"]
+
+
+@pytest.mark.parametrize(
+    "flag",
+    [
+        {"weight": -1},
+        {"label": False},
+        {"loss_scale": "-0.5"},
+        {"content": [{"type": "text", "text": "a", "train": False}]},
+    ],
+)
+def test_a_turn_that_is_marked_bad_is_not_trained_on(flag):
+    marked = EARLIER[1] | flag
+    data = run(
+        "chat", [{"messages": [ASKED, marked, ASKED, ANSWER]}, {"messages": [ASKED, marked]}]
+    )
+    assert (trained(data), counts(data)[2]) == (["A;"], {"nothing_to_train_on": 1})
+    assert counts(run("completion", [{"c": marked}]))[2] == {"nothing_to_train_on": 1}
+    with pytest.raises(TokenloomError, match='"c" has an answer that is not to be trained on'):
+        run("pair", [{"c": marked}])
+
+
+@pytest.mark.parametrize(
+    ("messages", "cause"),
+    [
+        ([ASKED | {"images": ["cat.jpg"]}, ANSWER], 'message 1 has "images"'),
+        ([ASKED, ANSWER | {"content": [{"text": "a", "weight": 0}, {"text": "b"}]}], "only a part"),
+        ([ASKED, ANSWER | {"train_detail": [{"begin_offset": 0, "train": False}]}], "only a part"),
+    ],
+)
+def test_a_message_that_tokens_and_a_mask_cannot_hold_makes_a_bad_record(messages, cause):
+    with pytest.raises(TokenloomError, match=cause):
+        run("chat", [{"messages": messages}])

@@ -1,0 +1,155 @@
+"""The columns that trainers read beside a chat, a completion or a pair, and what each means.
+
+An answer must not be trained on without what it was written for, or against its record's verdict.
+So each such column is used, or is found in the text already, or makes the record a bad one.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from tokenloom.readers.base import Bad
+from tokenloom.readers.messages import (
+    MEDIA,
+    Message,
+    WrongChatError,
+    are_messages,
+    decoded,
+    flag_of,
+    has_content,
+    messages_of,
+    plain_text,
+)
+
+SYSTEM, TOOLS, HISTORY = "system", "tools", "history"
+VARIABLES = "chat_template_kwargs"
+"""The column in which TRL's datasets have variables for the chat template."""
+SYSTEM_ALIASES = ("system_prompt", "system_message")
+INSTRUCTION = "instruction"
+_CONTEXTS = (INSTRUCTION, "input", "context", "documents")
+_LABELS = ("label", "kto_tag")
+_WEIGHTS = ("weight", "loss_weight", "loss_scale", "sample_weight")
+_HARMLESS = (SYSTEM, TOOLS, "reasoning", "reasoning_content", "thinking", "chosen", "rejected")
+SIDE_COLUMNS = (HISTORY, *SYSTEM_ALIASES, *_CONTEXTS, *MEDIA, *_LABELS, *_WEIGHTS, *_HARMLESS)
+
+MARKED_BAD = "marked_bad"
+"""The drop reason of a record whose label or weight says not to train on it."""
+UNUSED, MISSING = "unused_column.", "missing_column."
+"""The starts of two notes. A record with the second is refused, unless a step drops it first."""
+
+
+def is_marked_bad(name: str, value: Any) -> bool:
+    """Whether a column says that the record's answer is not to be learnt."""
+    if name in _LABELS:
+        return str(value).lower() == "false"
+    return name in _WEIGHTS and _is_not_positive(value)
+
+
+def note_on(name: str, value: Any, text: str) -> str | None:
+    """The note on a column of a record whose chat, completion or pair has this text."""
+    if name in _LABELS and _is_not_positive(value):
+        return MISSING + name
+    if name in (*_LABELS, *_WEIGHTS):
+        return None if flag_of(value) == 1 or value in (None, "") else UNUSED + name
+    if not has_content(value):
+        return None
+    if name in MEDIA:
+        return MISSING + name
+    if is_in(text, value):
+        return None
+    return MISSING + name if name in (HISTORY, *_CONTEXTS) else UNUSED + name
+
+
+def lacks(text: str, value: Any) -> bool:
+    """Whether a value says anything that the text does not."""
+    return has_content(value) and not is_in(text, value)
+
+
+def is_in(text: str, value: Any) -> bool:
+    """Whether a text has all that a value says, whatever the white space."""
+    if isinstance(value, str) and value in text:
+        return True
+    history = history_of(value)
+    said = [plain_text([message]) for message in history] if history else strings_in(value)
+    words = " ".join(text.split())
+    return all(" ".join(string.split()) in words for string in said)
+
+
+def strings_in(value: Any) -> Iterator[str]:
+    """The strings in a value, which may be nested or be JSON."""
+    waiting = [_decoded_if_sound(value)]
+    while waiting:
+        item = waiting.pop()
+        if isinstance(item, str | bytes):
+            yield item if isinstance(item, str) else item.decode(errors="replace")
+        elif isinstance(item, dict | list | tuple):
+            waiting += item.values() if isinstance(item, dict) else item
+
+
+def history_of(value: Any) -> list[Message]:
+    """The messages in a list of them, or of [question, answer] pairs. Any other value has none."""
+    turns = _decoded_if_sound(value)
+    if isinstance(turns, list) and all(_is_exchange(turn) for turn in turns):
+        return [
+            {"role": role, "content": content}
+            for turn in turns
+            for role, content in zip(("user", "assistant"), turn, strict=True)
+        ]
+    try:
+        return messages_of(turns) if are_messages(turns) else []
+    except WrongChatError:
+        return []
+
+
+def add_history(messages: list[Message], value: Any) -> None:
+    """Put earlier turns after a chat's system prompt, unless the chat has them already."""
+    history = history_of(value)
+    start = _opening_length(messages)
+    opening, turns = history[: _opening_length(history)], history[_opening_length(history) :]
+    present = messages[start : start + len(turns)]
+    if plain_text(present) != plain_text(turns):
+        messages[start:start] = turns
+    if not start:
+        messages[:0] = opening
+
+
+def refusal(name: str, text: str) -> Bad:
+    """Why a record cannot do without its column `name`, and the ways out."""
+    ignore = f"`ignore_columns: [{name}]`"
+    if name in _LABELS:
+        cause = f'"{name}" is not positive, which may mark a bad answer or only name a class'
+        remedy = f"Drop bad answers with the step `condition`, give a source of classes {ignore}"
+    elif name in MEDIA:
+        cause = f'the answer may depend on "{name}", which tokens of text cannot hold'
+        remedy = f"If the text is complete without it, give the source {ignore}"
+    elif name == SYSTEM:
+        cause = f'the record has a "{name}" prompt, for which plain strings have no place'
+        remedy = "Give the source `system: COLUMN` to make chats, `system: false` to leave it out"
+    else:
+        cause = f'the answer may depend on "{name}", which is not in the prompt'
+        remedy = f"Name {{{name}}} in the source's `prompt` or `messages`, give the source {ignore}"
+    return Bad.of(cause, text, remedy)
+
+
+def _is_not_positive(value: Any) -> bool:
+    flag = flag_of(value)
+    return flag is not None and flag <= 0
+
+
+def _is_exchange(turn: Any) -> bool:
+    is_two = isinstance(turn, list | tuple) and len(turn) == 2
+    return is_two and all(isinstance(said, str) for said in turn)
+
+
+def _opening_length(messages: list[Message]) -> int:
+    """How many messages at the start are system prompts."""
+    others = (n for n, m in enumerate(messages) if m["role"] not in (SYSTEM, "developer"))
+    return next(others, len(messages))
+
+
+def _decoded_if_sound(value: Any) -> Any:
+    """What a string holds if it is a list or an object. Otherwise the value itself."""
+    try:
+        inner = decoded(value)
+    except WrongChatError:
+        return value
+    return inner if isinstance(inner, list | dict) else value

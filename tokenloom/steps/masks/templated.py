@@ -1,0 +1,83 @@
+"""Notices text that has been through a chat template, whose special tokens would be spelled out.
+
+One document cannot tell: a corpus of code has prompt files, and a web page may quote a chat. So
+each is only counted, and the source is judged by its share of them.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from tokenloom.config.job import Job
+from tokenloom.errors import JobError
+from tokenloom.steps.documents import Documents
+from tokenloom.steps.step import Context, Recipe, Step, Transform
+from tokenloom.terminal import plural
+from tokenloom.tokenizers.tokenizer import reference_for
+
+TEMPLATED = "chat_template_as_text"
+_MOST_BY_CHANCE = 0.2
+"""The largest share of a source that may only be quoting chats."""
+_OPENING = r"^\s*(<[|｜][^<>\s]+>|<(s|bos|BOS_TOKEN|\w+_of_\w+)>|\[(INST|gMASK|SYSTEM_PROMPT)\])"
+_ANSWER = re.compile(
+    r">\s?(assistant|model)\b|<[^<>\s]{0,20}(assistant|chatbot)[^<>\s]{0,20}>|\[/INST\]", re.I
+)
+
+
+@dataclass(frozen=True)
+class NoticeTemplated(Step):
+    """Notes the texts that open with a control token, have an answer's header, and spell a special token."""
+
+    @property
+    def recipe(self) -> Recipe:
+        return {"the check for chat templates": TEMPLATED}
+
+    def start(self, context: Context) -> Transform:
+        return partial(_noticed, _SpecialStrings(context))
+
+
+class _SpecialStrings:
+    """Loads the tokenizer only once a text looks like a chat, which in most jobs none does."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    def are_in(self, text: str) -> bool:
+        return any(string in text for string in self._strings)
+
+    @cached_property
+    def _strings(self) -> list[str]:
+        assert self._context.spec
+        return [each for each in reference_for(self._context.spec).special_tokens() if each[1:]]
+
+
+def _noticed(special: _SpecialStrings, documents: Documents) -> Documents:
+    opens = pc.match_substring_regex(documents.text, _OPENING)
+    if not opens.true_count:
+        return documents
+    are_templated = np.zeros(len(documents), bool)
+    for row in np.flatnonzero(np.array(opens.to_pylist()) & ~documents.have_arrays()):
+        text = documents.text[row].as_py()
+        are_templated[row] = bool(_ANSWER.search(text)) and special.are_in(text)
+    return replace(documents, notes=documents.notes | {TEMPLATED: are_templated})
+
+
+def refuse_templated(job: Job, sources: Mapping[str, Mapping[str, Any]]) -> None:
+    """Raise `JobError` if a source's counts show more such texts than chance explains."""
+    if job.tokenizer and "special" in job.tokenizer.model_fields_set:
+        return  # The job says what special tokens are to become.
+    for name, counts in sources.items():
+        templated = counts["notes"].get(TEMPLATED, 0)
+        if templated > _MOST_BY_CHANCE * counts["kept"]:
+            raise JobError(
+                f"{name}: a chat template has been applied to {plural(templated, 'document')} "
+                "already, whose special tokens would be spelled out as ordinary text.\n"
+                "To train on the answers alone, give the source the `messages` that the text was "
+                "made of. To take the text as it is, pass --set tokenizer.special=parse. "
+                "If it only quotes chats, pass --set tokenizer.special=text."
+            )
