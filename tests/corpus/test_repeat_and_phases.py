@@ -1,5 +1,6 @@
 """`repeat`, `phases`, and streams by split and by column."""
 
+import tracemalloc
 from collections import Counter
 from pathlib import Path
 
@@ -202,3 +203,20 @@ def test_another_job_and_the_exports_lose_nothing_of_the_phases(capsys):
     assert sorted(stored(again)) == sorted(texts["train/b/web"] + texts["train/b/own"])
     build("web.jsonl", "tokens", phases=[phase("a", 99), phase("b", 99)], export="bin")
     assert "phases a, b" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_many_phases_take_no_more_memory_for_each_document_than_two():
+    file = write_jsonl("in.jsonl", map(str, range(40_000)))
+
+    def peak(count):
+        phases = [phase(f"p{n}", f"{120_000 // count} tokens") for n in range(count)]
+        tracemalloc.start()
+        try:
+            build(file, phases=phases)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    peak(1)  # The first run also imports.
+    assert peak(50) < 2 * peak(2)
