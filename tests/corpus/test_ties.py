@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from support import build, cli, counts, stored, write_job, write_jsonl
 
-from tokenloom import Document
+from tokenloom import Document, TokenloomError
 
 DRAW = random.Random(0)
 PAGES = [" ".join(str(DRAW.random()) for _ in range(9)) for _ in range(10)]
@@ -77,3 +77,14 @@ def test_without_a_shuffle_the_first_copy_stays_whatever_is_kept():
     file, keys = write_jsonl("in.jsonl", records), {"steps": ["dedup"], "shuffle": False}
     assert stored(build(file, source={"keep": "id"}, **keys)) == PAGES
     cli("verify", "out", "--sources", "--all")
+
+
+@pytest.mark.parametrize("column", ["system", "tools"])
+def test_keep_cannot_add_to_a_chat_that_a_map_makes_of_a_text(column):
+    def to_chat(text):
+        turns = [{"role": role, "content": text} for role in ("user", "assistant")]
+        return Document(columns={"messages": turns})
+
+    file = write_jsonl("in.jsonl", [{"text": "a", "system": "Be brief.", "tools": [{"name": "f"}]}])
+    with pytest.raises(TokenloomError, match=f'line 1: keep names "{column}"'):
+        build(file, source={"keep": column}, steps=[{"map": to_chat}], tokenizer=None)

@@ -116,7 +116,10 @@ def chat_columns(
         # Messages that the job keeps beside a text are not meant to take its place.
         if MESSAGES in source.keep or not _users_maps(chain):
             return None
-        return ChatColumns(MESSAGES, None, TOOLS, SYSTEM, False, is_system_for_maps=True)
+        only_kept = {TOOLS, SYSTEM, VARIABLES}.intersection(source.keep) - _taken_by(chain)
+        return ChatColumns(
+            MESSAGES, None, TOOLS, SYSTEM, False, True, only_kept=tuple(sorted(only_kept))
+        )
     is_for_maps = SYSTEM in fields.optional if source.system is None else bool(source.system)
     is_for_maps &= not fields.system
     system = source.system or SYSTEM if is_for_maps else fields.system

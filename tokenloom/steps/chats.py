@@ -54,6 +54,8 @@ class ChatColumns:
     """Whether a map takes the system column, so that it is added only if the maps have not."""
     as_written: tuple[str, ...] = ()
     """The forms of tool calls that the chat template takes as they are."""
+    only_kept: tuple[str, ...] = ()
+    """In a source of text, the columns of a chat that are read only because the job keeps them."""
 
     @property
     def names(self) -> list[str]:
@@ -191,6 +193,13 @@ class GatherChats(ChatStep):
         for row, made in enumerate(values[MADE]):
             if not made and not columns.is_required:
                 continue
+            for name in columns.only_kept:
+                if name not in documents.added and says_something(values[name][row]):
+                    raise TokenloomError(
+                        f'{documents.place(row)}: keep names "{name}", which would put it in the chat '
+                        'that a map has made. If it belongs there, give the source "messages: messages". '
+                        "If not, leave it out of keep."
+                    )
             try:
                 messages = self._messages(values, row, documents.added)
                 is_kept = is_as_read[row] or documents.text[row].as_py() == plain_text(messages)
