@@ -128,7 +128,9 @@ def _reducer(definition: Definition) -> Work:
 
     Each key ends with the only list of its own that is not full.
     """
-    step = started(definition.make, definition.name)
+    watcher = definition.watcher()
+    with watcher.watching():
+        step = started(definition.make, definition.name)
 
     def reduce(keys: Iterable[_Key]) -> Iterator[list[bytes]]:
         for key, values in keys:
@@ -137,7 +139,7 @@ def _reducer(definition: Definition) -> Work:
                 yield (some := list(itertools.islice(results, _BATCH_VALUES)))
                 is_full = len(some) == _BATCH_VALUES
 
-    return reduce
+    return lambda keys: watcher.each(reduce(keys))
 
 
 def _isolated(

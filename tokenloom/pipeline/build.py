@@ -110,6 +110,7 @@ def build(plan: Plan, engines: Engines, output: Output, report: Reporter) -> Bui
         "backend": "fast" if context.fast else "reference",
         **reuse.describe(),
         "fingerprint": plan.fingerprint,
+        "opened": plan.opened(),
         "places": places_of(plan),
         "hub": {key: found for each in plan.inputs for key, found in each.listing.hub.items()},
     }

@@ -28,6 +28,7 @@ from tokenloom.corpus.tables import TableStep
 from tokenloom.corpus.verdicts import Barrier
 from tokenloom.corpus.weights import Weights
 from tokenloom.errors import JobError, at_key
+from tokenloom.pipeline.watched import watched_step
 from tokenloom.sinks.base import Sink
 from tokenloom.steps.function import FunctionStep
 from tokenloom.steps.load import load_step, split_options
@@ -70,6 +71,7 @@ def listed_steps(job: Job, source: SourceConfig | None) -> tuple[list[Operator],
                 described.append(StepConfig(use=config.use, batch=config.batch, **given))
                 continue
             definition, instance = load_step(config, CORPUS_STEPS)
+            definition = watched_step(definition, job)
             if not isinstance(instance, CorpusStep):
                 operators.append(FunctionStep.plan(definition, instance, config.kind))
             elif config.kind == "use":

@@ -111,7 +111,10 @@ class Output:
         has_timed_out = any("timed_out" in source for source in manifest["sources"].values())
         if has_timed_out and steps_of(self._jobs[0]) != steps_of(self._jobs[1]):
             return False  # With other timeouts, those records get another try.
-        if self.run.get("fingerprint") == plan.fingerprint:
+        if (
+            self.run.get("fingerprint") == plan.fingerprint
+            and self.run.get("opened") == plan.opened()
+        ):
             return True
         # A copy of the project or an upgrade changes the fingerprint, but not an expected digest.
         is_elsewhere = self.run.get("places") != places_of(plan)

@@ -21,6 +21,7 @@ from tokenloom.steps.function import FunctionStep
 from tokenloom.steps.step import Recipe, Step
 from tokenloom.storage.location import Location
 from tokenloom.tokenizers.spec import TokenizerSpec
+from tokenloom.usercode.watch import Watch
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,19 @@ class Plan:
         """Equal for two runs only if they would make the same dataset."""
         made = [[source.stages[-1].recipe, source.versions] for source in self.sources]
         return fingerprint(meaning(self.description), self.tokenizer and self.tokenizer.pad, made)
+
+    @property
+    def watches(self) -> list[Watch]:
+        """One for each of the user's own steps and sources."""
+        found = [step.definition.watch for source in self.sources for step in source.functions]
+        found += [source.inputs.custom.watch for source in self.sources if source.inputs.custom]
+        return list({id(watch): watch for watch in found if watch}.values())
+
+    def opened(self) -> str | None:
+        """A hash of the files that the user's code is by now known to read. It changes if the store,
+        which alone knows them, is lost."""
+        states = [watch.state() for watch in self.watches]
+        return fingerprint(states) if any(states) else None
 
     @property
     def inputs(self) -> list[Inputs]:

@@ -25,6 +25,7 @@ from tokenloom.pipeline.plan import Plan, Round, SourcePlan
 from tokenloom.pipeline.publish import Published
 from tokenloom.pipeline.source_keys import with_own_keys
 from tokenloom.pipeline.ties import ColumnTies, hashing_records
+from tokenloom.pipeline.watched import watched_source
 from tokenloom.pipeline.work import SCRATCH
 from tokenloom.progress import Reporter
 from tokenloom.sinks.base import Sink
@@ -103,6 +104,7 @@ def make_plan(
             "the columns or format to read": fingerprint(
                 reading, read.request.partitions.is_integer
             ),
+            **watched_source(read, job),
         }
         for warning in (warning for step in last for warning in step.warnings):
             report.warn(f"{source.name}: {warning}")

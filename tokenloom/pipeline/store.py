@@ -61,7 +61,8 @@ def locked(store: Location, report: Reporter) -> Iterator[Confirm]:
 
 @contextmanager
 def in_use(plan: Plan, report: Reporter) -> Iterator[None]:
-    """Keep `prune` from removing anything that this run may read or write."""
+    """Keep `prune` from removing anything that this run may read or write, and have
+    the files that the user's code opens noted in the store."""
     stages = (stage for source in plan.sources for stage in source.stages)
     uses = sorted({*part_stems(plan), *(cache_folder(step) for s in stages for step in s.cached)})
     name = f"{RUNS}/{fingerprint(uses)}"
@@ -69,4 +70,6 @@ def in_use(plan: Plan, report: Reporter) -> Iterator[None]:
         with locked(plan.store, report):
             stack.enter_context(lock(plan.store / f"{name}-{uuid.uuid4().hex}", report.say))
             (plan.store / f"{name}{USES}").write(json.dumps(uses).encode())
+        for watch in plan.watches:
+            watch.begin()
         yield

@@ -25,6 +25,9 @@ from tokenloom.storage.secrets import redact
 from tokenloom.terminal import one_line
 from tokenloom.usercode.code import Code, failure
 from tokenloom.usercode.construct import construct, parameters_fingerprint
+from tokenloom.usercode.file_versions import Paths
+from tokenloom.usercode.opened import Opened
+from tokenloom.usercode.watch import Watch, Watcher
 
 _STEP_ONLY_FIELDS = {
     "arrays": "Set them in a map",
@@ -37,16 +40,23 @@ _STEP_ONLY_FIELDS = {
 class CustomSource:
     """A user's source and its parameters. Each process constructs its own instance."""
 
-    def __init__(self, code: Code, parameters: dict[str, Any]) -> None:
-        self.code, self._parameters = code, parameters
+    def __init__(self, code: Code, parameters: dict[str, Any], watch: Watch | None = None) -> None:
+        self.code, self.parameters = code, parameters
+        self.watch = watch
+        self.opened: set[str] = set()
+        """The files that its constructor read."""
+        self.declared: list[str] | None = None
+        """Once `spans` was called, the files of all its units, or None if it declares none."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return CustomSource, (self.code, self._parameters)
+        return CustomSource, (self.code, self.parameters, self.watch)
 
     @cached_property
     def instance(self) -> Source:
         target = self.code.load()
-        source = construct(target, self._parameters) if isinstance(target, type) else target
+        with Opened() as opened:
+            source = construct(target, self.parameters) if isinstance(target, type) else target
+        self.opened = opened.read - opened.written.keys()
         if not isinstance(source, Source):
             raise JobError(f"{type(source).__name__} is not a subclass of tokenloom.Source.")
         return source
@@ -61,7 +71,9 @@ class CustomSource:
             unit_files = [files_of(json.loads(unit)) if files_of else None for unit in units]
         except Exception as error:
             raise JobError(f"{type(source).__name__}.units failed: {failure(error)}") from error
-        code_version = self.code.fingerprint, parameters_fingerprint(self._parameters)
+        code_version = self.code.fingerprint, parameters_fingerprint(self.parameters)
+        if lists := [files for files in (shared_files, *unit_files) if files is not None]:
+            self.declared = [url for files in lists for url in _urls_of(files)]
         version = fingerprint(*code_version, versions_of(shared_files or ()))
         unknown = uuid.uuid4().hex
         spans = []
@@ -70,6 +82,16 @@ class CustomSource:
             inputs = unknown if shared_files is None and files is None else versions_of(files or ())
             spans.append(CustomSpan(self, unit, fingerprint(version, inputs)))
         return spans
+
+    def read(self, unit: Any) -> Iterator[Any]:
+        """A unit's items. What the source opens for them is noted, unless it declares that."""
+        source, declared = self.instance, []
+        if self.watch:
+            declared = [*_urls_of(source.files or ()), *_urls_of(source.files_of(unit) or ())]
+        watcher = Watcher(self.watch, self.code, Paths(declared))
+        with watcher.watching():
+            items = iter(source.read(unit))
+        return watcher.each(items)
 
 
 @dataclass(frozen=True)
@@ -119,7 +141,7 @@ class CustomSpan:
         """Yield what the user's `read` yields, adding the record number to any error."""
         source, count = self.source.instance, 0
         try:
-            for item in source.read(json.loads(self.unit)):
+            for item in self.source.read(json.loads(self.unit)):
                 yield item
                 count += 1
         except (Exception, SystemExit) as error:
@@ -131,9 +153,16 @@ class CustomSpan:
 
 def versions_of(paths: Sequence[str | os.PathLike[str]]) -> list[tuple[str, int, str]]:
     """The URL, size and version of each file in these files, folders or globs."""
-    patterns: Iterable[Any] = [paths] if isinstance(paths, str | os.PathLike) else paths
-    files = [file for path in patterns for file in expand(Location.of(path))[0]]
+    files = [file for path in _listed(paths) for file in expand(Location.of(path))[0]]
     return sorted((f.location.url, f.size, f.version or uuid.uuid4().hex) for f in files)
+
+
+def _urls_of(paths: Sequence[str | os.PathLike[str]]) -> list[str]:
+    return [Location.of(path).url for path in _listed(paths)]
+
+
+def _listed(paths: Any) -> Iterable[Any]:
+    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
 
 
 def _records(items: list[Any], first: int, request: Request) -> Records:

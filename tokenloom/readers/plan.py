@@ -7,7 +7,7 @@ from tokenloom.config.sections import TuningConfig
 from tokenloom.config.source import SourceConfig
 from tokenloom.readers.base import Request, Span
 from tokenloom.readers.compressed import cut_by_records, is_worth_sharing
-from tokenloom.readers.custom import CustomSource
+from tokenloom.readers.custom import CustomSource, CustomSpan
 from tokenloom.readers.file import InputFile
 from tokenloom.readers.layout import Wanted
 from tokenloom.readers.listing import Listing, list_files
@@ -26,6 +26,12 @@ class Inputs:
     units: list[Unit]
     listing: Listing = field(default_factory=Listing)
     code: Code | None = None
+
+    @property
+    def custom(self) -> CustomSource | None:
+        """The user's own source, if it is one."""
+        span = self.units[0].spans[0] if self.units else None
+        return span.source if isinstance(span, CustomSpan) else None
 
     @property
     def files(self) -> list[InputFile]:

@@ -18,6 +18,7 @@ class BuiltInCode:
     """The code of a built-in filter or map, which loads like a user's."""
 
     name: str
+    opened = ()
 
     def load(self) -> Any:
         module = importlib.import_module(f"{builtin.__name__}.{self.name}")

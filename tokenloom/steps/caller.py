@@ -161,7 +161,10 @@ class _Function:
     """A step's code, set up in the process that calls it."""
 
     def __init__(self, step: "FunctionStep", context: Context) -> None:
-        self._step, self._function = step, started(step.function, step.name)
+        self._step = step
+        self._watcher = step.definition.watcher()
+        with self._watcher.watching():
+            self._function = started(step.function, step.name)
         self._salt = xxhash.xxh3_128_intdigest(f"{context.seed}/{step.name}".encode())
         self._tokenizer = context.tokenizer if "tokenizer" in step.arguments else None
 
@@ -170,8 +173,9 @@ class _Function:
         count = len(documents)
         if self._step.definition.batch:
             cuts = (np.arange(row, min(row + size, count)) for row in range(first, count, size))
-            return (self._on_batch(documents.take(rows), rows[0]) for rows in cuts)
-        return self._on_each(documents.take(np.arange(first, count)))
+            made = (self._on_batch(documents.take(rows), rows[0]) for rows in cuts)
+            return self._watcher.each(made)
+        return self._watcher.each(self._on_each(documents.take(np.arange(first, count))))
 
     def _on_batch(self, documents: Documents, first: int) -> Batch:
         given = {

@@ -6,6 +6,7 @@ import inspect
 import os
 import re
 from collections.abc import Collection, Set
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -21,6 +22,8 @@ from tokenloom.steps.builtin import STEPS
 from tokenloom.steps.builtin_code import BuiltInCode
 from tokenloom.usercode.code import Code, code_of, failure
 from tokenloom.usercode.construct import check_parameters, construct, parameters_fingerprint
+from tokenloom.usercode.opened import Opened
+from tokenloom.usercode.watch import Watch, Watcher
 
 SERVICES = ("rng", "draw", "tokenizer", "columns")
 """Arguments that a step is given by name, and that are not columns."""
@@ -64,6 +67,15 @@ class Definition:
     uses_torch: bool
     revised_beyond: int | None
     """The characters of a text beyond which results that were cached under its plain key are wrong."""
+    declared: tuple[str, ...]
+    """The files and models that it declares."""
+    opened: Collection[str]
+    """The files that its constructor read on the driver."""
+    watch: Watch | None = None
+
+    def watcher(self) -> Watcher:
+        """What a process sets the step up and calls it under."""
+        return Watcher(self.watch, self.code)
 
     @property
     def expects_missing(self) -> bool:
@@ -110,9 +122,12 @@ def load_step(config: StepConfig, others: Collection[str] = ()) -> tuple[Definit
     if not callable(target) and not isinstance(target, UserStep):
         raise JobError(f"{config.kind}: needs a function, a class, or file.py:name.")
     parameters, options = split_options(target, config.model_extra or {})
-    step = _instantiate(target, parameters)
+    opened = None if is_built_in else Opened()
+    with opened or nullcontext():
+        step = _instantiate(target, parameters)
     declaring = step if isinstance(step, UserStep) else UserStep()
     batch, models = bool(config.batch or _declared(step, "batch")), _declared(step, "models") or ()
+    files = list(_declared(step, "files") or ())
     versions = [_model_version(name, model) for model in models]
     commits = {
         model: version
@@ -122,7 +137,7 @@ def load_step(config: StepConfig, others: Collection[str] = ()) -> tuple[Definit
     made_of = {
         "code": [code.fingerprint, batch],
         "parameters": parameters_fingerprint(parameters),
-        "files": [_hash_path(name, path) for path in _declared(step, "files") or ()],
+        "files": [_hash_path(name, path) for path in files],
         "models": versions,
         "libraries": [_library_version(name, each) for each in _names(declaring, "libraries")],
         "version": str(_declared(declaring, "version")),
@@ -154,6 +169,8 @@ def load_step(config: StepConfig, others: Collection[str] = ()) -> tuple[Definit
         is_forgiving=bool(own("patience", None)),
         masks=own("masks", False),
         is_slow=is_cached and not (own("is_quick", False) or own("rate", None)),
+        declared=tuple(map(os.fspath, [*files, *models])),
+        opened=opened.read - opened.written.keys() if opened else (),
         pinned=own("pinned", {}),
         commits=commits,
         uses_torch="torch" in _names(declaring, "libraries"),

@@ -5,6 +5,7 @@ import inspect
 import pickle
 import traceback
 import uuid
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -58,6 +59,10 @@ class FileCode:
     def files(self) -> dict[Path, bytes]:
         return {m.path: m.source for m in self.modules.values() if m.source is not None}
 
+    @property
+    def opened(self) -> Collection[str]:
+        return modules.opened_by(self.modules)
+
 
 class ObjectCode:
     """`Code` given as a Python object. It is pickled by value, with the user code that it uses."""
@@ -65,6 +70,7 @@ class ObjectCode:
     def __init__(self, value: Any) -> None:
         self._value = value
         self.files: dict[Path, bytes] = {}
+        self.opened: Collection[str] = ()
         try:
             pickled = pickling.stable_dumps(value)
             self.fingerprint = fingerprint(hashlib.sha256(pickled).hexdigest(), _imported_by(value))
@@ -89,6 +95,7 @@ class _Pickled:
     """What an `ObjectCode` becomes on a worker."""
 
     data: bytes
+    opened = ()
 
     def load(self) -> Any:
         return pickle.loads(self.data)
@@ -103,6 +110,10 @@ class Code(Protocol):
     @property
     def files(self) -> dict[Path, bytes]:
         """The source files to copy into the output, with their content."""
+
+    @property
+    def opened(self) -> Collection[str]:
+        """The other files that its modules read as this process imported them."""
 
     def load(self) -> Any: ...
 

@@ -23,6 +23,7 @@ from types import ModuleType
 
 from tokenloom.errors import JobError
 from tokenloom.storage.working_directory import working_directory
+from tokenloom.usercode.opened import OPENED_BY, Opened
 from tokenloom.usercode.stdout import diverted_stdout
 
 _INSTALLED = (
@@ -121,6 +122,8 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
     def __init__(self) -> None:
         self.modules: Modules = {}
+        self.opened: dict[str, set[str]] = {}
+        """The files that each module read when it was last imported."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if (module := self.modules.get(name)) is None:
@@ -138,7 +141,10 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def exec_module(self, module: ModuleType) -> None:
         if source := self.modules[module.__name__].source:
             linecache.checkcache(module.__file__)
-            exec(compile(source, str(module.__file__), "exec", dont_inherit=True), vars(module))
+            code = compile(source, str(module.__file__), "exec", dont_inherit=True)
+            with Opened() as opened:
+                exec(code, vars(module))
+            self.opened[module.__name__] = opened.read - opened.written.keys()
 
 
 def _on_disk(path: Path, source: bytes) -> Path:
@@ -170,6 +176,11 @@ def load(name: str, modules: Modules) -> ModuleType:
     return importlib.import_module(name)
 
 
+def opened_by(modules: Modules) -> set[str]:
+    """The files that these modules read as `load` imported them."""
+    return set().union(*(_IMPORTER.opened.get(name, ()) for name in modules))
+
+
 def has_loaded() -> bool:
     """Whether any of a user's files has been imported."""
     return bool(_IMPORTER.modules)
@@ -191,3 +202,5 @@ def user_imports() -> Iterator[None]:
             if name in before:
                 sys.modules[name] = before[name]
         _IMPORTER.modules.clear()
+        _IMPORTER.opened.clear()
+        OPENED_BY.clear()
