@@ -129,3 +129,11 @@ def test_urls_to_exclude_need_their_column_in_every_source():
         tokenloom.run(job | {"exclude": [{"urls": "urls.txt"}]}, output="out")
     exclude = [{"urls": "urls.txt", "missing": "keep"}]
     assert len(stored(tokenloom.run(job | {"exclude": exclude}, output="out"))) == 20
+
+
+def test_the_job_stops_without_reading_the_rest_of_its_input():
+    for number in range(20):
+        write_jsonl(f"in/{number:02}.jsonl", [f"Page {number} " * 30])
+    with pytest.raises(JobError, match=r"in/00\.jsonl"):
+        build("in", steps=[BLOCK], tuning={"unit_bytes": 400}, parts="parts")
+    assert len(list(Path("parts").glob("*.part"))) == 1

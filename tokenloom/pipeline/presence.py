@@ -18,11 +18,12 @@ _Files = dict[tuple[str, str], set[str]]
 """The files, by their keys, for a step's label and a column."""
 
 
-def check_files(source: SourcePlan, stage: Stage, summaries: Sequence[Summary]) -> None:
+def check_files(source: SourcePlan, stage: Stage, summaries: Sequence[Summary | None]) -> None:
     """Raise if documents reached a step from a file that has no value in a column that it requires.
 
     A file's units are taken together, so that `tuning` has no say. The whole source is taken
     together if only its start is read, and for a column that steps set and no record has.
+    A unit that is not done yet has no summary. Then only what it cannot change is judged.
     """
     if not any(step.requires for step in stage.steps):
         return
@@ -31,7 +32,11 @@ def check_files(source: SourcePlan, stage: Stage, summaries: Sequence[Summary]) 
     reached: _Files = defaultdict(set)
     filled: _Files = defaultdict(set)
     spans: dict[str, Span] = {}
+    undecided = set[str]()
     for unit, summary in zip(units, summaries, strict=True):
+        if summary is None:
+            undecided.update(["", *(span.key[0] for span in unit.spans)])
+            continue
         for label, column, number, has_value in summary.presence:
             span = unit.spans[max(number, 0)]
             is_pooled = is_cut_short or number == WHOLE_FILES or source.config.use is not None
@@ -43,14 +48,21 @@ def check_files(source: SourcePlan, stage: Stage, summaries: Sequence[Summary]) 
         for choice in (each for each in step.requires if optional.isdisjoint(each)):
             as_read = set().union(*(filled[AS_READ, column] for column in choice))
             at_step = set().union(*(filled[step.label, column] for column in choice))
-            lacking = reached[step.label, choice[0]] - as_read - at_step
-            if lacking and (as_read or not at_step):
+            lacking = reached[step.label, choice[0]] - as_read - at_step - undecided
+            is_set_by_steps = at_step or (undecided and _may_set(source, choice))
+            if lacking and (as_read or not is_set_by_steps):
                 span = spans[min(lacking)]
                 place = one_line(span.name) if min(lacking) else f"the source {source.config.name}"
                 if len(lacking) > 1:
                     place += f" and {plural(len(lacking) - 1, 'more file')}"
-                known = {name for each in summaries for name in each.filled} - {*choice}
+                known = {name for each in summaries if each for name in each.filled} - {*choice}
                 raise _error(step, choice, place, [*known, *_fields_of(span, source)])
+
+
+def _may_set(source: SourcePlan, columns: tuple[str, ...]) -> bool:
+    steps = (step for stage in source.stages for step in stage.steps)
+    is_known = any(not step.sets.keys().isdisjoint(columns) for step in steps)
+    return is_known or any(step.is_users_map for step in source.functions)
 
 
 def _error(step: Step, choice: tuple[str, ...], place: str, known: list[str]) -> JobError:

@@ -62,7 +62,7 @@ class _SourceRun:
     def next_wave(self) -> dict[int, Task]:
         """The task of each unit that is to be read now."""
         source, wave = self.source, self._waves.next()
-        self._wave, self._outcomes = wave, dict[int, Outcome]()
+        self._wave, self.outcomes = wave, dict[int, Outcome]()
         if not wave:
             return {}
         cached = cache_files(self._plan.store, source.stages[self.stage], source.inputs.units)
@@ -80,17 +80,17 @@ class _SourceRun:
         return tasks
 
     def add(self, unit: int, outcome: Outcome) -> None:
-        self._outcomes[unit] = outcome
+        self.outcomes[unit] = outcome
         # Under a quota, a unit's bad records count only once `end_wave` has accepted it.
         if outcome.summary and not self._wave[unit]:
             self._check(unit, outcome.summary)
 
     def end_wave(self) -> Iterator[tuple[int, Outcome]]:
         """Yield the units that count. The others lie past a quota, or are in the next wave."""
-        made = {unit: outcome.summary for unit, outcome in self._outcomes.items()}
+        made = {unit: outcome.summary for unit, outcome in self.outcomes.items()}
         for unit in self._waves.accept(self._wave, made):
             self._summaries[unit] = made[unit] or Summary()
-            yield unit, self._outcomes[unit]
+            yield unit, self.outcomes[unit]
             if self._wave[unit]:
                 self._check(unit, self._summaries[unit])
 
@@ -164,6 +164,13 @@ class StageRunner:
             check_files(*each)
         check_needed(each[1:] for each in stages)
 
+    def check_so_far(self, run: _SourceRun) -> None:
+        """Spare the user the rest of a stage that is bound to be refused. It looks ever more rarely."""
+        if len(run.outcomes).bit_count() == 1 and run.source.config.take != "first":
+            done = {unit: outcome.summary for unit, outcome in run.outcomes.items()}
+            summaries = list(map(done.get, range(len(run.source.inputs.units))))
+            check_files(run.source, run.source.stages[run.stage], summaries)
+
     def _decide(self, barrier: Barrier, runs: list[_SourceRun], name: str) -> Losses:
         places = [(run, unit) for run in runs for unit in range(len(run.parts))]
         folder = self.plan.scratch / name
@@ -192,6 +199,7 @@ class StageRunner:
                         "the argument rng or draw."
                     )
                 run.add(unit, outcome)
+                self.check_so_far(run)
             for run in runs:
                 for unit, outcome in run.end_wave():
                     self.reuse.count_part(run.stage, tasks[run, unit], outcome)

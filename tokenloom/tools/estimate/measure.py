@@ -72,6 +72,9 @@ class _SampleRunner(StageRunner):
     def check(self, stages: object) -> None:
         """A column may be too rare to be in a sample. There is still the warning that none has it."""
 
+    def check_so_far(self, run: object) -> None:
+        """Likewise."""
+
     def corpus(
         self, barrier: Barrier, parts: list[StoredPart], repartition: Repartitioner
     ) -> Corpus:
