@@ -270,10 +270,13 @@ def typed(text, length):
     texts=st.lists(st.text("ab ", min_size=1, max_size=9), min_size=1, max_size=15),
     chain=st.sampled_from(
         [
-            [{"map": each}, {"map": lambda text, length: f"{text} {length!r}"}],
+            [{"map": each}, {"map": lambda text, length: f"{text} {length!r}", "missing": "call"}],
             [{"map": whole, "batch": True}, {"map": typed, "batch": True}],
             [{"filter": lambda text: "b" if "bb" in text else len(text) > 1}],
-            [{"map": arrays}, {"filter": lambda text, input_ids: len(input_ids or "") != 3}],
+            [
+                {"map": arrays},
+                {"filter": lambda text, input_ids: len(input_ids or "") != 3, "missing": "call"},
+            ],
         ]
     ),
     seen=st.lists(st.integers(1, 9), max_size=2),

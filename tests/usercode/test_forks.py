@@ -33,7 +33,7 @@ def caught_working(**keys):
     with open("said", "w") as said:
         driver, workers = psutil.Popen(command, stderr=said), []
     try:
-        wait_for(lambda: any(Path("out").rglob("*.part")))
+        wait_for(lambda: any(Path("out.work").rglob("*.part")))
         workers = [each for each in driver.children() if "-I" not in each.cmdline()]
         for worker in workers:
             worker.suspend()

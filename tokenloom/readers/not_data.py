@@ -19,7 +19,7 @@ _LEFTOVER_FILE = re.compile(
     r"\..*|(readme|licen[cs]e|copying|notice)(\.(txt|md|rst))?|thumbs\.db|desktop\.ini|~\$.*"
     r"|_success|_(common_)?metadata|_(committed|started)_(vacuum)?\d+|.*(\._copying_|_\$folder\$)"
     r"|(dataset_infos?|dataset_dict|state)\.json|cache-[0-9a-f]{16}.*\.arrow"
-    r"|[0-9a-f-]{32,}\.(part|cache|uses|tokenizer|origins)|tokenloom-parts",
+    r"|[0-9a-f-]{32,}\.(part|cache|uses|note|tokenizer|origins)|tokenloom-parts",
     re.IGNORECASE | re.DOTALL,
 )
 _DESCRIPTION = re.compile(
