@@ -131,6 +131,8 @@ def test_columns_give_the_dataset_that_their_messages_would():
     assert build("in.parquet", source=source, **SPLIT).digest == digest
     with pytest.raises(TokenloomError, match='line 1: there is no "output"'):
         run([{"instruction": "Q"}], messages=ALPACA)
+    with pytest.raises(TokenloomError, match='line 1: there is no "instruction"'):
+        run([{"question": "Q", "input": "", "output": "A"}], messages=ALPACA)
     with pytest.raises(JobError, match=r"sources\.main\.messages: no message names a column"):
         run(records, messages=chat())
 

@@ -195,8 +195,10 @@ class ColumnChatFields(ChatFields):
             if names := named_in([pattern.get("content")]):
                 if message["role"] == SYSTEM and not message["content"]:
                     continue
-                if all(is_missing(row[name]) for name in names) and not message.get("tool_calls"):
-                    raise ColumnError(names[0], "the value is null")
+                missing = [name for name in names if is_missing(row[name])]
+                is_empty = not any(said[name] for name in names) and not message.get("tool_calls")
+                if missing and is_empty:
+                    raise ColumnError(missing[0], "the value is null")
             made.append({k: v for k, v in message.items() if v != "" or k == "content"})
         return in_column(needed[0], messages_of, made)
 
