@@ -19,7 +19,7 @@ from typer.main import get_command
 import tokenloom
 from tokenloom.cli.main import app
 
-SEEDS = range(*map(int, os.environ.get("TOKENLOOM_TEST_SEEDS", "0:12").split(":")))
+SEEDS = range(*map(int, os.environ.get("TOKENLOOM_TEST_SEEDS", "35:47").split(":")))
 NOTHING_LEFT = re.compile("has no (tokens|documents) for train")
 """Why a drawn job may be refused."""
 COMMAND = get_command(app)
