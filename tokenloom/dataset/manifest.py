@@ -183,6 +183,8 @@ class WorkEntry(TypedDict):
 
     code: str | None
     """A hash of the copies of the job's own code that are kept there, if it has any."""
+    upgraded: NotRequired[bool]
+    """Only if `remove` made it of a dataset that had no work folder, whose rules it still follows."""
 
 
 class Manifest(TypedDict):

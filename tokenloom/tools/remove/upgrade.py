@@ -39,7 +39,7 @@ def upgrade(manifest: Manifest, work: Work, staged: Location) -> tuple[Manifest,
     files |= folder.sums
 
     manifest = published.manifest(manifest)
-    manifest["work"] = {"code": code_hash(work.record["files"])}
+    manifest["work"] = {"code": code_hash(work.record["files"]), "upgraded": True}
     record = work.record.copy()
     record["roots"] = dict(published.roots.prefixes)
     record["withheld"] = dict(published.roots.withheld)

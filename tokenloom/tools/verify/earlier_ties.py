@@ -10,7 +10,7 @@ from tokenloom.steps.step import Step
 
 
 def has_earlier_ties(data: Dataset) -> bool:
-    return "work" not in data.manifest
+    return "work" not in data.manifest or "upgraded" in data.manifest["work"]
 
 
 def with_earlier_ties(plan: Plan) -> Plan:
