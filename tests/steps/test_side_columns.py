@@ -25,6 +25,11 @@ TEMPLATED = {
 }
 KINDS = {name: (keys | {"template": TEMPLATE}, one) for name, (keys, one) in TEMPLATED.items()}
 KINDS |= {f"plain {name}": TEMPLATED[name] for name in ("completion", "pair")}
+KINDS["kto"] = {"prompt": "prompt", "completion": "completion"}, {"prompt": "Q", "completion": "A"}
+KINDS["columns"] = (
+    {"messages": [ASKED, ANSWER | {"content": "{c}"}], "template": TEMPLATE},
+    {"c": "A"},
+)
 
 
 def run(kind, columns, job=(), **source):
@@ -45,7 +50,7 @@ def trained(data):
     return [data.decode(each.tokens[each.arrays["loss_mask"] == 1]) for each in documents]
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", ["chat", "alpaca", "kto"])
 def test_a_record_that_is_marked_bad_is_dropped_whatever_is_kept(kind):
     good = [{}, {"label": True}, {"label": "spam"}, {"weight": 0.5}, {"label": 2}]
     bad = [{"label": False}, {"label": "False"}, {"kto_tag": False}, {"weight": -1}, {"weight": 0}]
@@ -54,6 +59,26 @@ def test_a_record_that_is_marked_bad_is_dropped_whatever_is_kept(kind):
     assert [document.record for document in data["train"].documents] == [0, 1, 2, 3, 4]
     assert counts(run(kind, bad[:1] + good[:2], keep="label"))[2] == {"marked_bad": 1}
     assert counts(run(kind, good + bad, ignore_columns=["label", "kto_tag", "weight"]))[1] == 10
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "good", "other"),
+    [
+        ("plain completion", "label", True, False),
+        ("plain completion", "weight", 2.5, 0),
+        ("columns", "label", True, False),
+        ("pair", "label", True, False),
+        ("kto", "label", 1, 0),
+        ("chat", "label", "good", "Undesirable"),
+    ],
+)
+def test_what_may_be_a_class_stops_a_job_that_skips_and_both_ways_out_work(kind, name, good, other):
+    columns = [{name: good}, {name: other}]
+    with pytest.raises(TokenloomError, match=rf"(?s)line 2: .*`condition`.*columns: \[{name}\]`"):
+        run(kind, columns, {"on_error": "skip"})
+    assert counts(run(kind, columns, ignore_columns=name))[1] == 2
+    condition = {"use": "condition", "keep": f"{name} == {good!r}"}
+    assert counts(run(kind, columns, steps=[condition]))[1] == 1
 
 
 @pytest.mark.parametrize("kind", TEMPLATED)
@@ -79,9 +104,8 @@ def test_a_record_whose_answer_may_depend_on_what_it_loses_is_bad(kind):
         "context": "The mill is shut.",
         "documents": [{"text": "It is shut."}],
         "history": "Has had a cough.",
-        "label": 0,
     }
-    if kind.startswith("plain"):
+    if "template" not in KINDS[kind][0]:
         needed |= {"history": [["q", "a"]], "system": "S"}
     harmless = [{"images": []}, {"images": "[]"}, {"image": {"path": None}}, {"context": " Q "}] * 3
     columns = harmless + [{name: value} for name, value in needed.items()]

@@ -25,6 +25,7 @@ from tokenloom.readers.side_columns import (
     SYSTEM_ALIASES,
     UNUSED,
     add_history,
+    are_kto_columns,
     is_marked_bad,
     note_on,
     strings_in,
@@ -104,7 +105,7 @@ class ChatFields(Fields):
             try:
                 if number not in bad:
                     text, changed = self._read_with(row, beside)
-                    if any(is_marked_bad(name, row[name]) for name in beside):
+                    if any(is_marked_bad(n, row[n], self.has_kto_layout(row)) for n in beside):
                         unwanted[number] = MARKED_BAD
             except ColumnError as error:
                 bad[number] = _bad(error, row[error.column], records, number)
@@ -139,6 +140,12 @@ class ChatFields(Fields):
                 is_copy = any(string.startswith(str(row[name])) for string in said)
                 return None if is_copy else name
         return None
+
+    def has_kto_layout(self, row: Row) -> bool:
+        """Whether the record is laid out as KTO's are, so that a false `label` is a verdict."""
+        if type(self) is not ChatFields:
+            return are_kto_columns(self.own)
+        return row[self.text] is not None
 
     def history(self, row: Row) -> Any:
         return row[HISTORY] if HISTORY in self.side_columns else None

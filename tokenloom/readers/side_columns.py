@@ -4,7 +4,7 @@ An answer must not be trained on without what it was written for, or against its
 So each such column is used, or is found in the text already, or makes the record a bad one.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tokenloom.readers.base import Bad
@@ -28,6 +28,10 @@ INSTRUCTION = "instruction"
 _CONTEXTS = (INSTRUCTION, "input", "context", "documents")
 _LABELS = ("label", "kto_tag")
 _WEIGHTS = ("weight", "loss_weight", "loss_scale", "sample_weight")
+_VAGUE = ("label", "weight")
+"""The names that a set of classes or of measurements may have too."""
+_BAD_WORDS = ("bad", "rejected", "undesirable")
+_KTO_LAYOUTS = ({"prompt", "completion"}, {INSTRUCTION, "input", "output", SYSTEM, HISTORY})
 _HARMLESS = (SYSTEM, TOOLS, "reasoning", "reasoning_content", "thinking", "chosen", "rejected")
 SIDE_COLUMNS = (HISTORY, *SYSTEM_ALIASES, *_CONTEXTS, *MEDIA, *_LABELS, *_WEIGHTS, *_HARMLESS)
 
@@ -35,10 +39,20 @@ MARKED_BAD = "marked_bad"
 """The drop reason of a record whose label or weight says not to train on it."""
 UNUSED, MISSING = "unused_column.", "missing_column."
 """The starts of two notes. A record with the second is refused, unless a step drops it first."""
+UNCLEAR = "unclear_column."
+"""The start of the note on what may be a verdict or a class. It stops the job in the same way."""
 
 
-def is_marked_bad(name: str, value: Any) -> bool:
-    """Whether a column says that the record's answer is not to be learnt."""
+def are_kto_columns(names: Iterable[str]) -> bool:
+    """Whether these are the columns that KTO's trainers make a prompt and an answer of."""
+    last_parts = {name.rpartition(".")[2] for name in names}
+    return any(last_parts <= layout for layout in _KTO_LAYOUTS)
+
+
+def is_marked_bad(name: str, value: Any, has_kto_layout: bool) -> bool:
+    """Whether a column clearly says that the record's answer is not to be learnt."""
+    if name in _VAGUE and not has_kto_layout:
+        return False
     if name in _LABELS:
         return str(value).lower() == "false"
     return name in _WEIGHTS and _is_not_positive(value)
@@ -46,9 +60,9 @@ def is_marked_bad(name: str, value: Any) -> bool:
 
 def note_on(name: str, value: Any, text: str) -> str | None:
     """The note on a column of a record whose chat, completion or pair has this text."""
-    if name in _LABELS and _is_not_positive(value):
-        return MISSING + name
     if name in (*_LABELS, *_WEIGHTS):
+        if _is_not_positive(value) or str(value).strip().lower() in _BAD_WORDS:
+            return UNCLEAR + name
         return None if flag_of(value) == 1 or value in (None, "") else UNUSED + name
     if not has_content(value):
         return None
@@ -115,10 +129,7 @@ def add_history(messages: list[Message], value: Any) -> None:
 def refusal(name: str, text: str) -> Bad:
     """Why a record cannot do without its column `name`, and the ways out."""
     ignore = f"`ignore_columns: [{name}]`"
-    if name in _LABELS:
-        cause = f'"{name}" is not positive, which may mark a bad answer or only name a class'
-        remedy = f"Drop bad answers with the step `condition`, give a source of classes {ignore}"
-    elif name in MEDIA:
+    if name in MEDIA:
         cause = f'the answer may depend on "{name}", which tokens of text cannot hold'
         remedy = f"If the text is complete without it, give the source {ignore}"
     elif name == SYSTEM:
@@ -128,6 +139,15 @@ def refusal(name: str, text: str) -> Bad:
         cause = f'the answer may depend on "{name}", which is not in the prompt'
         remedy = f"Name {{{name}}} in the source's `prompt` or `messages`, give the source {ignore}"
     return Bad.of(cause, text, remedy)
+
+
+def unclear_verdict(name: str) -> str:
+    """Why a job stops at a column that may mark bad answers. To skip them could lose a whole class."""
+    return (
+        f'"{name}" may mark this answer as bad, or may only be a class or a measurement.\n'
+        f'If it marks bad answers, drop them with the step `condition` or a filter on "{name}". '
+        f"If not, give the source `ignore_columns: [{name}]`."
+    )
 
 
 def _is_not_positive(value: Any) -> bool:

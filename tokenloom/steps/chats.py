@@ -28,7 +28,14 @@ from tokenloom.readers.messages import (
     tools_of,
     turns_of,
 )
-from tokenloom.readers.side_columns import MISSING, UNUSED, VARIABLES, refusal
+from tokenloom.readers.side_columns import (
+    MISSING,
+    UNCLEAR,
+    UNUSED,
+    VARIABLES,
+    refusal,
+    unclear_verdict,
+)
 from tokenloom.readers.values import SURROGATE, parsed, values_of
 from tokenloom.steps.documents import Documents, hash_texts
 from tokenloom.steps.step import Recipe, Step
@@ -93,6 +100,9 @@ class RefuseIncomplete(Step):
     def __call__(self, documents: Documents) -> Documents:
         bad = {}
         for row, notes in enumerate(as_list(documents.columns[NOTES])):
+            if unclear := [note for note in notes or () if note.startswith(UNCLEAR)]:
+                name = unclear[0].removeprefix(UNCLEAR)
+                raise TokenloomError(f"{documents.place(row)}: {unclear_verdict(name)}")
             if missing := [note for note in notes or () if note.startswith(MISSING)]:
                 name, text = missing[0].removeprefix(MISSING), documents.text[row].as_py()
                 bad[int(documents.records[row])] = refusal(name, text)
