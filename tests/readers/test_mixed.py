@@ -1,6 +1,7 @@
 """Folders that hold several kinds of file."""
 
 import gzip
+import json
 import re
 import zipfile
 from pathlib import Path
@@ -8,7 +9,9 @@ from pathlib import Path
 import pytest
 from support import build, stored, write_jsonl
 
+import tokenloom
 from tokenloom import JobError, TokenloomError
+from tokenloom.tools.report.page import page
 
 PROSE = "The weaver rose at dawn."
 
@@ -20,9 +23,7 @@ def write(files):
 
 
 @pytest.mark.parametrize("path", ["in", "in/*"])
-@pytest.mark.parametrize(
-    "name", ["b.txt", "b.md", "b.html", "b.py", "b.pdf", "part-1", "x/b.txt.gz"]
-)
+@pytest.mark.parametrize("name", ["b.txt", "b.md", "b.html", "b.docx", "part-1", "x/b.txt.gz"])
 def test_a_file_that_may_hold_documents_is_not_passed_over(name, path):
     write_jsonl("in/a.jsonl", ["a"])
     write({name: PROSE})
@@ -97,3 +98,60 @@ def test_the_jobs_own_code_is_passed_over():
     write_jsonl("in/a.jsonl", ["a"])
     write({"own.py": "def upper(text):\n    return text.upper()\n"})
     assert stored(build("in", steps=[{"map": "in/own.py:upper"}])) == ["A"]
+
+
+@pytest.mark.parametrize("name", ["books/{}.txt", "more/{}.jsonl"])
+def test_a_shards_name_does_not_hide_the_bulk_of_a_folder(name):
+    write_jsonl("in/data/train-00000-of-00001.jsonl", ["a"])
+    write({name.format(n): json.dumps({"text": PROSE}) for n in range(9)})
+    with pytest.raises(JobError, match=name.format(0)):
+        build("in")
+    assert stored(build("in", source={"hub_split": "train"})) == ["a"]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"news_summary.jsonl": f'{{"content": "{PROSE}"}}\n' * 9},
+        {"news_summary.csv": "article,id\n" + f"{PROSE},1\n" * 9},
+        {"b.csv": "body\n" + "Good morning\n" * 9},
+        {f"{n}.json": json.dumps({"content": "これは本文です。"}) for n in range(5)},
+        {f"irc/{n}.log": PROSE for n in range(9)},
+        {"irc.log": PROSE * 600},
+        {f"{n}.py": "print()" * 9 for n in range(9)},
+        {f"{n}.pdf": "%PDF" * 9 for n in range(9)},
+    ],
+)
+def test_what_looks_like_metadata_is_passed_over_only_if_it_is_small_beside_the_data(files):
+    write(files)
+    write_jsonl("in/a.jsonl", [PROSE] * 2)
+    with pytest.raises(TokenloomError, match=re.escape(min(files))):
+        build("in")
+    write_jsonl("in/a.jsonl", [PROSE * 3000])
+    assert stored(build("in")) == [PROSE * 3000]
+
+
+def test_a_few_scripts_and_papers_beside_records_are_passed_over():
+    write_jsonl("in/data/a.jsonl", ["a"])
+    names = ["my_ds.py", "paper.pdf", "download.sh", "Makefile", "explore.ipynb", "NOTES.md"]
+    write(dict.fromkeys(names, PROSE * 1000))
+    assert stored(build("in")) == ["a"]
+
+
+def test_the_refusal_offers_no_format_for_what_must_be_converted():
+    write({"a.txt": "a", "b.pdf": "%PDF"})
+    with pytest.raises(JobError, match="must be converted") as error:
+        build("in")
+    assert "format" not in str(error.value)
+
+
+def test_a_report_and_an_export_beside_the_data_are_not_read():
+    write_jsonl("in/a.jsonl", ["a"])
+    data = build("in")
+    write({"out-report.html": page(data)})
+    tokenloom.export(data.path, "parquet", "in/tokens", engine="inline")
+    assert stored(build("in")) == ["a"]
+    write({"texts/export.json": '{"format": "tokenloom-export", "exporter": "documents"}'})
+    write_jsonl("in/texts/00000.jsonl", ["a"])
+    with pytest.raises(JobError, match="is an export"):
+        build("in")

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from tokenloom.errors import JobError
 from tokenloom.readers import detect
 from tokenloom.readers.base import Request
+from tokenloom.readers.bulk import documents_by_size, is_bulk
 from tokenloom.readers.card_configs import CARD, find_config
 from tokenloom.readers.file import InputFile
 from tokenloom.readers.hub import ALL, choose_split, describe_choice
@@ -63,11 +64,14 @@ def narrow_to_split(
     paths, splits = list(files), Splits()
     card = path / CARD
     has_card = base == path.url and any(file.location.url == card.url for file in found)
-    if has_card and (config := find_config(card, wanted.config, paths)):
+    config = find_config(card, wanted.config, paths) if has_card else None
+    if config:
         paths, splits = config.files(paths), config.splits(paths)
     if is_whole:
         return [files[name] for name in paths], None
     splits = splits or _by_shards(paths, folder, wanted)
+    if splits and not config and not wanted.hub_split:
+        _check_few_strays(files, splits, path)
     are_guessed = not splits
     splits = splits or by_keywords(paths, reads_partitions="split" not in request.columns)
     if wanted.hub_split:
@@ -109,6 +113,19 @@ def _by_shards(paths: list[str], folder: str, wanted: Wanted) -> Splits:
     """Shards such as `data/en-00000-of-00002` are splits only if some name or the job says so."""
     splits = by_shard_names(paths, folder)
     return splits if wanted.hub_split in splits or any(map(named_in, splits)) else {}
+
+
+def _check_few_strays(files: dict[str, InputFile], splits: Splits, path: Location) -> None:
+    """Without a card, the shards' names are all that speaks against the files beside them."""
+    shards = {name for names in splits.values() for name in names}
+    strays = [file for name, file in files.items() if name not in shards]
+    if is_bulk(strays, documents_by_size(strays), (files[name] for name in shards)):
+        names = some([name for name in files if name not in shards])
+        raise JobError(
+            f"{path} has shards that are named for splits, and much else ({names}). For the shards "
+            "alone, give the source `hub_split: train` (for build, --set "
+            "sources.main.hub_split=train). Otherwise name the files to read in its path."
+        )
 
 
 def _is_layout(splits: Splits, paths: list[str], path: Location, request: Request) -> bool:

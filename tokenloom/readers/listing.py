@@ -16,6 +16,7 @@ from tokenloom.readers.layout import Wanted, narrow_to_split
 from tokenloom.readers.mixed import Sorted, check_read_once, mixed_error, sort_files
 from tokenloom.readers.not_data import is_description, is_leftover
 from tokenloom.readers.outputs import narrow_outputs
+from tokenloom.readers.products import check_no_exported_copy, without_products
 from tokenloom.readers.walk import expand
 from tokenloom.storage.location import Location
 from tokenloom.terminal import some
@@ -123,6 +124,7 @@ class _Search:
             for file in self.tables.live_files(in_split, path, base)
             if file.size and not is_leftover(file.location.url[len(base) :])
         ]
+        files = without_products(files)
         kinds = sort_files(files, base, self.request, is_folder=base == path.url)
         if self.wanted.is_benchmark:
             kinds = Sorted(_benchmark_files(files, self.request) or kinds.data, [])
@@ -138,6 +140,8 @@ class _Search:
             raise mixed_error(path, base, Sorted(data, doubtful))
         if is_split_open:
             rest, choice = narrow_to_split(listed, rest, path, base, self.request, self.wanted)
+        if not self.wanted.is_benchmark and not self.wanted.is_reference:
+            check_no_exported_copy(files, rest)
         return listed, shards + rest, choice
 
     def _is_in_split(

@@ -10,13 +10,17 @@ from types import ModuleType
 from tokenloom.errors import JobError, TokenloomError
 from tokenloom.readers import detect
 from tokenloom.readers.base import Request
+from tokenloom.readers.bulk import SHARE, UNNAMED_SHARE, documents_by_size, is_bulk
 from tokenloom.readers.file import InputFile
 from tokenloom.readers.formats import streams
 from tokenloom.readers.not_data import (
+    count_texts,
     holds_no_text,
     is_crawl_companion,
     is_description,
     is_metadata,
+    is_named_as_description,
+    is_script_or_paper,
     is_side_table,
 )
 from tokenloom.storage.location import Location
@@ -27,6 +31,7 @@ _FAMILIES = (_RECORDS, {"text"}, {"archive"}, {"warc", "html"})
 """The formats that are read together. Beside another family, a file may be a note or a copy."""
 _CRAWL_SUFFIX = re.compile(r"(\.warc)?(\.wet)?$", re.IGNORECASE)
 _CRAWL_FOLDER = re.compile(r"/(warc|wet)/[^/]*$")
+_TO_CONVERT = re.compile(r"\.(pdf|docx?|xlsx?|pptx?|od[tsp]|rtf|epub|mobi)$", re.IGNORECASE)
 _COMPARED_BYTES, _MOST_SHOWN = 2**16, 5
 
 
@@ -54,7 +59,8 @@ def sort_files(files: list[InputFile], base: str, request: Request, is_folder: b
     if not named:  # A glob's matches are read whatever their names.
         return Sorted([] if is_folder else files, [])
     if len(named) > 1:
-        files = [f for f in files if _kind(f) != "csv" or not is_side_table(f, request)]
+        tables = [file for file in files if _kind(file) == "csv" and is_side_table(file, request)]
+        files = _without_tables(files, tables, request)
     kinds = {_kind(file) for file in files if not is_metadata(file.location.url)}
     family = next((family for family in _FAMILIES if family & kinds), None)
     if not family:  # Only side tables and metadata have a format, so they are the best candidates.
@@ -62,9 +68,44 @@ def sort_files(files: list[InputFile], base: str, request: Request, is_folder: b
     else:
         data = [file for file in files if _kind(file) in family]
     read = {file.location.url for file in data}
-    others = (file for file in files if file.location.url not in read)
-    doubtful = [file for file in others if not is_metadata(file.location.url)]
-    return Sorted(data, _without_own_code(doubtful))
+    others = _without_own_code([file for file in files if file.location.url not in read])
+    return Sorted(data, _doubtful(others, data))
+
+
+def _doubtful(others: list[InputFile], data: list[InputFile]) -> list[InputFile]:
+    """Those of `others` that no name shows to be leftovers, or that are too many to be."""
+    has_records = any(_kind(file) not in ("text", "html") for file in data)
+    doubtful, leftovers = [], defaultdict[str, list[InputFile]](list)
+    for file in others:
+        url = file.location.url
+        if is_metadata(url) or (has_records and is_script_or_paper(url)):
+            leftovers[_suffix(file).lower()].append(file)
+        else:
+            doubtful.append(file)
+    for suffix, alike in leftovers.items():
+        documents = documents_by_size(alike) if suffix == ".log" else len(alike)
+        if is_bulk(alike, documents, data):
+            doubtful += alike
+    return doubtful
+
+
+def _without_tables(
+    files: list[InputFile], tables: list[InputFile], request: Request
+) -> list[InputFile]:
+    """`files` without `tables`, which lack the text column, unless those have much text in another.
+
+    Reading such a table then reports the columns that it has.
+    """
+    urls = {file.location.url for file in tables}
+    rest = [file for file in files if file.location.url not in urls]
+    read = [file for file in rest if _kind(file)]
+    for is_named, share in ((True, SHARE), (False, UNNAMED_SHARE)):
+        alike = [file for file in tables if is_named_as_description(file.location.url) == is_named]
+        counts = {file.location.url: count_texts(file, request) for file in alike}
+        with_text = [file for file in alike if counts[file.location.url]]
+        if read and is_bulk(with_text, sum(counts.values()), read, share):
+            urls -= {file.location.url for file in with_text}
+    return [file for file in files if file.location.url not in urls]
 
 
 def mixed_error(path: Location, base: str, files: Sorted) -> JobError:
@@ -77,14 +118,24 @@ def mixed_error(path: Location, base: str, files: Sorted) -> JobError:
     for suffix, alike in largest:
         pattern = replace(path, url=f"{base}/**/*{suffix}") if suffix else "no extension"
         needs = "" if _kind(alike[0]) else ", which need a `format`, such as text or json"
+        if _TO_CONVERT.search(suffix):
+            pattern, needs = f"{suffix} files", ", which must be converted to text first"
         lines.append(f"  {pattern}: {plural(len(alike), 'file')}, like {alike[0].location}{needs}")
     example = _kind(files.data[0])
-    effect = "reads every file as text" if example == "text" else "reads those alone"
+    remedy = (
+        f"Or give it `format: {example}` (for build, --set sources.main.format={example}), "
+        "which reads those alone."
+    )
+    if example == "text":
+        remedy = "Only if every file is plain text to train on, as in a tree of code, give it `format: text`."
+    if example == "text" and any(map(_TO_CONVERT.search, by_suffix)):
+        remedy = ""
     return JobError(
         f"{path} holds several kinds of file, and {files.doubtful[0].location} may be data, a note "
-        "or a copy.\n" + "\n".join(lines) + "\nGive the globs of those to read as the source's "
-        f"path. Or give it `format: {example}` (for build, --set "
-        f"sources.main.format={example}), which {effect}."
+        "or a copy.\n"
+        + "\n".join(lines)
+        + "\nGive the globs of those to read as the source's "
+        + f"path. {remedy}".rstrip()
     )
 
 
@@ -148,7 +199,8 @@ def _without_descriptions(files: list[InputFile], request: Request) -> list[Inpu
     """`files` without the JSON files that describe the others, unless that leaves no data."""
     others = (f.location.url for f in files if not f.location.url.lower().endswith(".json"))
     any_name = any(detect.kind_by_name(url) not in (None, "text", "archive") for url in others)
-    data = [file for file in files if not is_description(file, request, any_name)]
+    descriptions = [file for file in files if is_description(file, request, any_name)]
+    data = _without_tables(files, descriptions, request)
     has_data = request.format.kind == "json" or any(map(_kind, data))
     return data if data and has_data else files
 

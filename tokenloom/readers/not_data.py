@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 
 from tokenloom.errors import TokenloomError
 from tokenloom.readers.base import Request
@@ -31,9 +32,11 @@ _METADATA = re.compile(
     r"(readme|licen[cs]e)([-_.].*)?\.(txt|md|rst)|licen[cs]e[-_][^.]*"
     r"|(authors|changelog|citation|contributing|datasheet|manifest|version)(\.(md|rst|bib))?"
     r"|(authors|changelog|citation|requirements|robots)\.txt"
+    r"|(notes|todo)\.md|makefile|dockerfile|justfile|.*\.(sh|bash|bat|ps1|sbatch)"
     r"|.*\.(ya?ml|toml|ini|cfg|cff|lock|log|torrent|paths(\.gz)?|cdxj?(\.gz)?)",
     re.IGNORECASE | re.DOTALL,
 )
+_SCRIPT_OR_PAPER = re.compile(r"\.(py|ipynb|r|pl|rb|js|sql|pdf|bib)$", re.IGNORECASE)
 _WITHOUT_TEXT = re.compile(
     r"\.(png|jpe?g|gif|webp|bmp|tiff?|ico|heic|avif|mp[34]|wav|flac|ogg|opus|m4a|mov|avi|mkv|webm"
     r"|ttf|otf|woff2?|np[yz]|safetensors|onnx|gguf|pyc|so|dll|exe|idx|crc|md5|sha\d+|sig)$"
@@ -45,6 +48,10 @@ _CRAWL_COMPANION = re.compile(
 )
 _PROSE = re.compile(r"\w \w+[,.]? \w|\w[,.] \w+ \w|[^\x00-\x7f]{10}")
 """Three words in a row, or as much of a script that has no spaces."""
+_WORDS = re.compile(r"[^\W\d_][,.]? [^\W\d_]|[^\x00-\x7f]{3}")
+"""Two words in a row: a short text, or a label."""
+_JSON_FIELD = re.compile(r'"(\w+)":\s*(?:\[\s*)?"((?:[^"\\]|\\.)*)')
+_ESCAPE = re.compile(r"\\u[0-9a-fA-F]{4}")
 _LARGEST_DESCRIPTION, _TABLE_SAMPLE = 2**22, 2**16
 
 
@@ -57,6 +64,31 @@ def is_leftover(path: str) -> bool:
 def is_metadata(url: str) -> bool:
     """Whether a file's name shows that it is about the data beside it, as settings and logs are."""
     return bool(_METADATA.fullmatch(url.rpartition("/")[2]))
+
+
+def is_script_or_paper(url: str) -> bool:
+    """Whether a file is named like the code or the paper that often comes with a dataset."""
+    return bool(_SCRIPT_OR_PAPER.search(url))
+
+
+def is_named_as_description(url: str) -> bool:
+    return bool(_DESCRIPTION.fullmatch(url.rpartition("/")[2]))
+
+
+def count_texts(file: InputFile, request: Request) -> int:
+    """About how many records at the start of a JSON or CSV file have words in some field."""
+    sample = _sample(file, request)
+    if ".json" not in file.location.url.rpartition("/")[2].lower():
+        return sum(bool(_WORDS.search(row)) for row in sample.splitlines()[1:])
+    fields = _JSON_FIELD.findall(_ESCAPE.sub("é", sample))
+    counts = Counter(name for name, value in fields if _WORDS.search(value))
+    # A text that fills the sample may be followed by any number of others.
+    return max(counts.values(), default=0) * (1 + file.size // _TABLE_SAMPLE)
+
+
+def _sample(file: InputFile, request: Request) -> str:
+    with open_text(file, file.head(64), request.format) as stream:
+        return stream.read(_TABLE_SAMPLE).decode(errors="replace")
 
 
 def holds_no_text(url: str) -> bool:
@@ -73,11 +105,9 @@ def is_side_table(file: InputFile, request: Request) -> bool:
     """Whether a CSV file lacks the text column, and is named as metadata or has no prose in another."""
     if delimited.has_text(file, request):
         return False
-    if _DESCRIPTION.fullmatch(file.location.url.rpartition("/")[2]):
+    if is_named_as_description(file.location.url):
         return True
-    with open_text(file, file.head(64), request.format) as stream:
-        rows = stream.read(_TABLE_SAMPLE).decode(errors="replace").splitlines()[1:]
-    return not any(map(_PROSE.search, rows))
+    return not any(map(_PROSE.search, _sample(file, request).splitlines()[1:]))
 
 
 def is_description(file: InputFile, request: Request, any_name: bool = False) -> bool:
