@@ -69,6 +69,14 @@ def test_a_partition_of_a_table_and_a_link_to_it_give_its_live_rows():
     assert read("in/topic=07") == read("link") == ["b"]
 
 
+def test_links_to_a_tables_files_give_its_live_rows():
+    write_table()
+    Path("links").mkdir()
+    for number, file in enumerate(Path("in").rglob("part-*.parquet")):
+        Path(f"links/{number}.parquet").symlink_to(file.resolve())
+    assert read("links") == read(glob.glob("links/*")) == ["b", "c", "d"]
+
+
 @pytest.mark.parametrize("below", ["", "/*/*.parquet", "/x*"])
 def test_a_table_in_a_store_is_read_through_the_sources_own_client(below, tmp_path):
     write_table()

@@ -34,8 +34,11 @@ class Tables:
         urls = {file.location.url for file in found}
         marked = {url[: match.start()] for url in urls if (match := _MARKER.search(url))}
         spellings = {folder: _spellings(folder, path) for folder in set(map(_parent, urls))}
+        targets = _link_targets(urls) if path.is_local else {}
+        spellings |= {folder: [folder] for folder in set(map(_parent, targets.values()))}
+        suspects = _suspects(urls | set(targets.values()), spellings, path, base)
         tables = {}
-        for folder in sorted(marked | _suspects(urls, spellings, path, base)):
+        for folder in sorted(marked | suspects):
             if folder not in self._live:
                 self._live[folder] = _table_at(replace(path, url=folder), folder in marked)
             if (live := self._live[folder]) is not None:
@@ -48,10 +51,13 @@ class Tables:
         kept = []
         for file in found:
             folder, _, name = file.location.url.rpartition("/")
+            names = [f"{spelling}/{name}" for spelling in spellings[folder]]
+            if file.location.url in targets:
+                names.append(targets[file.location.url])
             places = [
-                (table, f"{spelling}/{name}".removeprefix(f"{table}/"))
-                for spelling in spellings[folder]
-                for table in _upwards(spelling)
+                (table, url.removeprefix(f"{table}/"))
+                for url in names
+                for table in _upwards(_parent(url))
                 if table in tables
             ]
             if not places:
@@ -89,6 +95,12 @@ def _parent(url: str) -> str:
 def _spellings(folder: str, path: Location) -> list[str]:
     """A link may lead into the middle of a table."""
     return [folder, os.path.realpath(folder)] if path.is_local else [folder]
+
+
+def _link_targets(urls: set[str]) -> dict[str, str]:
+    """Where those of these local Parquet files that are links lead."""
+    rows = (url for url in urls if detect.kind_by_name(url) == "parquet")
+    return {url: os.path.realpath(url) for url in rows if os.path.islink(url)}
 
 
 def _upwards(folder: str) -> Iterator[str]:
