@@ -6,6 +6,8 @@ import re
 import zipfile
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from support import build, stored, write_jsonl
 
@@ -92,6 +94,16 @@ def test_a_file_and_its_compressed_copy_are_not_both_read():
         build("in")
     write({"a.jsonl.gz": gzip.compress(b'{"text": "b"}')})
     assert stored(build("in", shuffle=False)) == ["a", "b"]
+
+
+@pytest.mark.parametrize("path", ["in", ["in/a.jsonl", "in/a.parquet"]])
+def test_the_same_records_in_two_formats_are_not_both_read(path):
+    write_jsonl("in/a.jsonl", ["a", "b"])
+    pq.write_table(pa.table({"text": ["a", "b"]}), "in/a.parquet")
+    with pytest.raises(JobError, match=r"a\.parquet is a copy of in/a\.jsonl"):
+        build(path)
+    pq.write_table(pa.table({"text": ["c"]}), "in/a.parquet")
+    assert stored(build(path, shuffle=False)) == ["a", "b", "c"]
 
 
 def test_the_jobs_own_code_is_passed_over():

@@ -151,6 +151,7 @@ def _read_archive(byte_range: Range, request: Request) -> Iterator[Records]:
     """Yield the records of an archive's members, numbered through the whole archive."""
     location, given = byte_range.file.location, request.format.kind
     count, examples = 0, dict[str, str]()
+    crawls: dict[str, str] = {}
     for name, member in archive.members(byte_range, request.format):
         kind = named = kind_by_name(name)
         if given not in ("auto", "archive"):
@@ -164,6 +165,13 @@ def _read_archive(byte_range: Range, request: Request) -> Iterator[Records]:
             continue
         if member and kind == "json" and is_description(member, request):
             continue
+        if named == "warc":
+            twin = crawls.setdefault(warc.crawl_stem(name), name)
+            if warc.is_wet(twin) != warc.is_wet(name):
+                raise TokenloomError(
+                    f"{location} holds {one_line(twin)} and {one_line(name)}, so their pages would "
+                    "be read twice. Unpack it, and read either the WARC files or the WET files."
+                )
         if member and kind in _IN_ARCHIVES:
             examples.setdefault(_IN_ARCHIVES[kind], name)
             if len(examples) > 1:  # One of the two may be notes.

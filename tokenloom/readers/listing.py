@@ -10,10 +10,11 @@ from typing import Any
 from tokenloom.errors import JobError, TokenloomError
 from tokenloom.readers import detect, hub
 from tokenloom.readers.base import Request
+from tokenloom.readers.copies import check_read_once
 from tokenloom.readers.file import InputFile
 from tokenloom.readers.lakehouse import Tables
 from tokenloom.readers.layout import Wanted, narrow_to_split
-from tokenloom.readers.mixed import Sorted, check_read_once, mixed_error, sort_files
+from tokenloom.readers.mixed import Sorted, mixed_error, sort_files
 from tokenloom.readers.not_data import is_description, is_leftover
 from tokenloom.readers.outputs import narrow_outputs
 from tokenloom.readers.products import check_no_exported_copy, without_products
@@ -97,7 +98,7 @@ def list_files(
         listing.skipped += _sorted_names(others)
     listing.files = _deduplicate([chosen[url] for url in sorted(chosen)])
     if not wanted.is_benchmark and not wanted.is_reference:
-        check_read_once([file for file in listing.files if file.location.url in searched], request)
+        check_read_once(listing.files, searched, request)
     return listing
 
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from types import ModuleType
 
-from tokenloom.errors import JobError, TokenloomError
+from tokenloom.errors import JobError
 from tokenloom.readers import detect
 from tokenloom.readers.base import Request
 from tokenloom.readers.bulk import SHARE, UNNAMED_SHARE, documents_by_size, is_bulk
@@ -26,13 +26,11 @@ from tokenloom.readers.not_data import (
 from tokenloom.storage.location import Location
 from tokenloom.terminal import plural
 
-_RECORDS = {"json", "parquet", "arrow", "csv"}
-_FAMILIES = (_RECORDS, {"text"}, {"archive"}, {"warc", "html"})
+RECORDS = {"json", "parquet", "arrow", "csv"}
+_FAMILIES = (RECORDS, {"text"}, {"archive"}, {"warc", "html"})
 """The formats that are read together. Beside another family, a file may be a note or a copy."""
-_CRAWL_SUFFIX = re.compile(r"(\.warc)?(\.wet)?$", re.IGNORECASE)
-_CRAWL_FOLDER = re.compile(r"/(warc|wet)/[^/]*$")
 _TO_CONVERT = re.compile(r"\.(pdf|docx?|xlsx?|pptx?|od[tsp]|rtf|epub|mobi)$", re.IGNORECASE)
-_COMPARED_BYTES, _MOST_SHOWN = 2**16, 5
+_MOST_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -79,7 +77,7 @@ def _doubtful(others: list[InputFile], data: list[InputFile]) -> list[InputFile]
     for file in others:
         url = file.location.url
         if is_metadata(url) or (has_records and is_script_or_paper(url)):
-            leftovers[_suffix(file).lower()].append(file)
+            leftovers[suffix_of(file).lower()].append(file)
         else:
             doubtful.append(file)
     for suffix, alike in leftovers.items():
@@ -112,7 +110,7 @@ def mixed_error(path: Location, base: str, files: Sorted) -> JobError:
     """The refusal of a folder with doubtful files, with a glob for each kind of file in it."""
     by_suffix = defaultdict[str, list[InputFile]](list)
     for file in (*files.data, *files.doubtful):
-        by_suffix[_suffix(file)].append(file)
+        by_suffix[suffix_of(file)].append(file)
     largest = sorted(by_suffix.items(), key=lambda item: -len(item[1]))[:_MOST_SHOWN]
     lines = []
     for suffix, alike in largest:
@@ -137,33 +135,6 @@ def mixed_error(path: Location, base: str, files: Sorted) -> JobError:
         + "\nGive the globs of those to read as the source's "
         + f"path. {remedy}".rstrip()
     )
-
-
-def check_read_once(files: list[InputFile], request: Request) -> None:
-    """Raise if `files` have the same documents twice: compressed and not, or as WARC and as WET."""
-    by_name: dict[str, InputFile] = {}
-    crawls: dict[str, dict[bool, InputFile]] = defaultdict(dict)
-    for file in files:
-        url = _uncompressed(file.location.url)
-        twin = by_name.setdefault(url, file)
-        if twin is not file and _begin_alike(twin, file, request):
-            raise JobError(
-                f"{file.location} is a copy of {twin.location}. Delete one, or name the files to "
-                f"read with a glob, such as {_glob_of(twin, files)}."
-            )
-        if detect.kind_by_name(url) != "warc":
-            continue
-        stem = _CRAWL_SUFFIX.sub("", url.rpartition("/")[2])
-        for key in (stem, _CRAWL_FOLDER.sub("/", url)):
-            forms = crawls[key]
-            forms.setdefault(url.lower().endswith(".wet"), file)
-            if len(forms) > 1:
-                pages, texts = forms[False], forms[True]
-                raise JobError(
-                    f"{texts.location} has the text of the pages in {pages.location}, so they "
-                    "would be read twice. Give a glob as the source's path: "
-                    f"{_glob_of(pages, files)} with the step `extract`, or {_glob_of(texts, files)}."
-                )
 
 
 def _kind(file: InputFile) -> str | None:
@@ -214,33 +185,12 @@ def _without_own_code(files: list[InputFile]) -> list[InputFile]:
     return [file for file in files if os.path.realpath(file.location.url) not in loaded]
 
 
-def _uncompressed(url: str) -> str:
+def uncompressed(url: str) -> str:
     return url.rpartition(".")[0] if url.lower().endswith(streams.SUFFIXES) else url
 
 
-def _suffix(file: InputFile) -> str:
+def suffix_of(file: InputFile) -> str:
     """A file's extension with its compression's, such as `.jsonl.gz`."""
     name = file.location.url.rpartition("/")[2]
-    stem, dot, _ = _uncompressed(name).rpartition(".")
-    return name[len(stem) :] if dot else name.removeprefix(_uncompressed(name))
-
-
-def _glob_of(file: InputFile, files: list[InputFile]) -> str:
-    """A pattern for those of `files` that are like `file`."""
-    folder = file.location.url.rpartition("/")[0]
-    while "/" in folder and not all(f.location.url.startswith(f"{folder}/") for f in files):
-        folder = folder.rpartition("/")[0]
-    pattern = replace(file.location, url=f"{folder}/**/*{_suffix(file)}")
-    return f"{pattern}"
-
-
-def _begin_alike(one: InputFile, other: InputFile, request: Request) -> bool:
-    try:
-        return _start(one, request) == _start(other, request)
-    except TokenloomError:  # Reading reports a damaged file, unless it lies past a quota.
-        return False
-
-
-def _start(file: InputFile, request: Request) -> bytes:
-    with streams.open_bytes(file, file.head(64), request.format) as stream:
-        return stream.read(_COMPARED_BYTES)
+    stem, dot, _ = uncompressed(name).rpartition(".")
+    return name[len(stem) :] if dot else name.removeprefix(uncompressed(name))

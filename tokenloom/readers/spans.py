@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,6 +19,7 @@ UNIT_BYTES = 2**25
 _MAX_UNIT_BYTES, _UNITS_PER_FILE = 2**28, 16
 _EXPANSION = 4
 """The assumed compression ratio of a compressed file."""
+_PEEK_BYTES = 2**16
 _FILE_COST = 2**14
 """Opening a file is counted as reading this many bytes."""
 
@@ -98,6 +100,17 @@ def cut(file: InputFile, unit_bytes: int | None, root: str) -> list[FileSpan]:
         count = min(-(-file.size * _expansion(file) // target), file.size)
     cuts = [file.size * n // count for n in range(count + 1)]
     return [FileSpan(file, cuts[n], cuts[n + 1], root) for n in range(count)]
+
+
+def first_records(file: InputFile, request: Request) -> Records | None:
+    """A few records from a file's start. None if it has none, or a fault that reading will report."""
+    request = replace(request, block_bytes=_PEEK_BYTES)
+    with suppress(TokenloomError):
+        batches = detect.read(Range(file, 0, file.size, file.head(detect.HEAD_BYTES)), request)
+        return next(
+            (records for records in batches if len(records.text) > len(records.unwanted)), None
+        )
+    return None
 
 
 def _expansion(file: InputFile) -> int:

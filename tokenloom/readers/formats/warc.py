@@ -22,6 +22,8 @@ from tokenloom.readers.formats.streams import open_bytes, read_at_most
 from tokenloom.readers.formats.warc_entries import entries_around
 from tokenloom.storage.remote import RangedFile
 
+_SUFFIX = re.compile(r"(\.warc|\.wet)+(\.\w+)?$", re.IGNORECASE)
+_WET = re.compile(r"\.wet(\.\w+)?$", re.IGNORECASE)
 if TYPE_CHECKING:
     from fastwarc.warc import WarcRecord
 
@@ -35,6 +37,15 @@ _MOST_ENCODINGS = 4
 """Of one body. Each decoder may hold a window of many megabytes."""
 _RECORD_COST = 256
 """What a record adds to a block besides its text, in bytes."""
+
+
+def crawl_stem(path: str) -> str:
+    """What the names of a WARC file and of its WET file have in common."""
+    return _SUFFIX.sub("", path.rpartition("/")[2])
+
+
+def is_wet(path: str) -> bool:
+    return bool(_WET.search(path))
 
 
 def read(byte_range: Range, request: Request) -> Iterator[Records]:
