@@ -221,6 +221,15 @@ def strip(text):
 
 def lower(text):
     return text.lower()
+
+def chunks(text):
+    return [text[start : start + 7] for start in range(0, len(text), 7)]
+
+def titled(text):
+    return "Document: " + text
+
+def unescaped(text):
+    return strip(text).replace("&lt;", "<")
 """
 
 
@@ -247,6 +256,25 @@ def test_a_users_map_may_extract_the_text_but_not_leave_it_html():
     assert stored(read("in.warc", steps=[{"map": "own.py:lower"}])) == [page(ARTICLE).lower()]
 
 
+@pytest.mark.parametrize("path", ["in.html", "in.zip"])
+@pytest.mark.parametrize("name", ["lower", "chunks", "titled"])
+def test_html_is_noticed_however_a_map_cuts_it_or_begins_it(path, name):
+    Path("own.py").write_text(OWN_MAPS)
+    Path("in.html").write_text('<meta charset="utf-8">' + page(ARTICLE))
+    with zipfile.ZipFile("in.zip", "w") as archive:
+        archive.write("in.html")
+    with pytest.raises(JobError, match="after its steps, the text is HTML"):
+        build(path, steps=[{"map": f"own.py:{name}"}])
+
+
+@pytest.mark.parametrize("tuning", [{}, {"unit_bytes": 64, "block_bytes": 64}])
+def test_extracted_pages_may_quote_html(tuning):
+    Path("own.py").write_text(OWN_MAPS)
+    texts = ["&lt;html>&lt;b>x&lt;/b>&lt;/html>", f"&lt;p> opens a paragraph. {ARTICLE}", ARTICLE]
+    write_warc("in.warc", [response(page(text)) for text in texts])
+    assert len(stored(build("in.warc", steps=[{"map": "own.py:unescaped"}], tuning=tuning))) == 3
+
+
 def write_segment():
     text = record("conversion", b"From WET.", content_type="text/plain")
     write_warc("crawl/0/warc/CC-00000.warc.gz", [response(page(ARTICLE))])
@@ -264,6 +292,17 @@ def test_a_segment_is_not_read_twice_and_the_globs_in_the_refusal_read_it_once(p
         build(path, source={"format": format}, steps=["extract"])
     globs = [word.rstrip(".") for word in str(error.value).split() if "*" in word]
     assert [stored(build(glob, steps=["extract"])) for glob in globs] == [[ARTICLE], ["From WET."]]
+
+
+def test_a_segment_is_not_read_twice_from_a_list_of_files_or_an_archive():
+    write_segment()
+    files = ["crawl/0/warc/CC-00000.warc.gz", "crawl/0/wet/CC-00000.warc.wet.gz"]
+    with zipfile.ZipFile("in.zip", "w") as archive:
+        for name in files:
+            archive.write(name)
+    for path in (files, "in.zip"):
+        with pytest.raises(TokenloomError, match="read twice"):
+            build(path, steps=["extract"])
 
 
 def test_what_a_crawl_keeps_beside_its_pages_is_read_only_if_it_is_asked_for():

@@ -99,6 +99,13 @@ def test_a_crawl_teaches_what_its_pages_text_does_and_not_its_markup():
         assert Path(to).read_bytes() == Path("m.bin").read_bytes()
 
 
+def test_html_in_records_is_extracted_too():
+    trained()
+    write_jsonl("pages.jsonl", [page(text) for text in UNLIKE])
+    train(["like.jsonl"], ["pages.jsonl"], "text", 0, "pages.bin")
+    assert Path("pages.bin").read_bytes() == Path("m.bin").read_bytes()
+
+
 def test_it_says_which_split_of_a_folder_it_read(capsys):
     write_jsonl("like/train.jsonl", LIKE[:100])
     write_jsonl("like/test.jsonl", LIKE[100:])

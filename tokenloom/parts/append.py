@@ -71,6 +71,7 @@ def _count(documents: Documents, part: PartWriter) -> None:
     summary.presence |= ledger.presence
     summary.exclusions |= ledger.exclusions
     summary.timed_out += ledger.timed_out
+    summary.html += ledger.html
     for step, cuts in ledger.cuts.items():
         count, size = summary.cuts.get(step, (0, 0))
         summary.cuts[step] = count + cuts.documents, size + cuts.bytes

@@ -86,6 +86,7 @@ class Summary(msgspec.Struct):
     """The entries of the job's `exclude` that matched a document, by their numbers."""
     repaired: int = 0
     timed_out: int = 0
+    html: int = 0
     lines: int = 0
     spans: dict[int, Tally] = {}
     """The tally of each span, by its position in the unit."""

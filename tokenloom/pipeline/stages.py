@@ -17,6 +17,7 @@ from tokenloom.executors.repartition import Repartitioner
 from tokenloom.parts.part import Summary
 from tokenloom.pipeline.cache_index import cache_files
 from tokenloom.pipeline.columns import check_needed, never_filled
+from tokenloom.pipeline.markup import check_extracted
 from tokenloom.pipeline.plan import Plan, SourcePlan, Stage
 from tokenloom.pipeline.pools import run_tasks
 from tokenloom.pipeline.presence import check_files
@@ -160,8 +161,9 @@ class StageRunner:
         return Corpus.load(self.plan.job, catalog, repartition, {}, barrier.columns)
 
     def check(self, stages: list[tuple[SourcePlan, Stage, list[Summary]]]) -> None:
-        for each in stages:
-            check_files(*each)
+        for source, stage, summaries in stages:
+            check_files(source, stage, summaries)
+            check_extracted(source.config.name, summaries)
         check_needed(each[1:] for each in stages)
 
     def check_so_far(self, run: _SourceRun) -> None:

@@ -50,6 +50,8 @@ class Ledger:
     """For each record, hashes of the columns that steps read and of those kept, which break ties."""
     timed_out: int = 0
     """How many documents a step dropped for taking too long, without making their records bad."""
+    html: int = 0
+    """How many web pages the user's steps have left as HTML."""
     cuts: dict[str, Cuts] = field(default_factory=dict)
     """What each step that removes repeated text has cut out."""
     verdicts: pa.Table | None = None

@@ -1,20 +1,22 @@
 """Reads one side's examples. Which are used depends on their texts and the seed, not on their order."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from tokenloom.arrays import firsts_of, rows_of, sorted_by, table_of, to_numpy
 from tokenloom.config.sections import TuningConfig
 from tokenloom.config.source import SourceConfig
 from tokenloom.errors import TokenloomError
 from tokenloom.hashing import mix
-from tokenloom.readers.base import Records, as_list
+from tokenloom.readers.base import as_list
 from tokenloom.readers.fields import Fields
-from tokenloom.readers.formats.pages import HTML, IS_HTML
+from tokenloom.readers.formats.markup import are_html
+from tokenloom.readers.formats.pages import HTML, IS_HTML, RAW
 from tokenloom.readers.plan import plan_inputs
 from tokenloom.readers.units import read_strictly
 from tokenloom.steps.builtin.extract import Extract
@@ -24,6 +26,8 @@ from tokenloom.terminal import one_line
 
 MOST_EXAMPLES, MOST_CHARACTERS = 25_000, 5000
 """How many texts of a side are used, and how much of the start of each."""
+_HTML_SHARE = 0.05
+"""With more HTML than this among a side's texts, a model would learn the markup."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,18 @@ class Examples:
 
 def read_examples(paths: Sequence[str], text: str, seed: int, output: Location) -> Examples:
     """The examples with the lowest keys. A record that cannot be read is an error."""
+    examples = _read(paths, text, seed, output, finds_html=False)
+    if text == RAW or are_html(examples.table["text"].combine_chunks()).mean() <= _HTML_SHARE:
+        return examples
+    examples = _read(paths, text, seed, output, finds_html=True)
+    remark = "some of its texts are HTML, so what `extract` leaves of those is used"
+    return replace(examples, remarks=[*examples.remarks, remark])
+
+
+def _read(
+    paths: Sequence[str], text: str, seed: int, output: Location, finds_html: bool
+) -> Examples:
+    """With `finds_html`, a text that looks like HTML is a web page, whatever its file's format."""
     source = SourceConfig.model_validate({"name": "examples", "path": list(paths), "text": text})
     fields, tuning = Fields(text, (IS_HTML,)), TuningConfig()
     request = fields.request(tuning.block_bytes, source.format)
@@ -46,7 +62,10 @@ def read_examples(paths: Sequence[str], text: str, seed: int, output: Location) 
     tables, read, highest = [], 0, np.uint64(2**64 - 1)
     for block, records in read_strictly(inputs.units, fields, inputs.request, remedy):
         read += len(block)
-        texts = _without_markup(block.records) if "text" in request.needed else block.records.text
+        texts = block.records.text
+        if finds_html or "text" in request.needed:
+            pages = np.array(as_list(block.records.columns[IS_HTML]), bool)
+            texts = _without_markup(texts, pages | are_html(texts) if finds_html else pages)
         texts = pc.utf8_slice_codeunits(texts, 0, MOST_CHARACTERS)
         keys = mix(f"examples/{seed}", *hash_texts(texts).T)
         names = pa.array([span.name.encode(errors="backslashreplace") for span in block.unit.spans])
@@ -63,14 +82,13 @@ def read_examples(paths: Sequence[str], text: str, seed: int, output: Location) 
     return Examples(_lowest(tables), read, inputs.listing.remarks)
 
 
-def _without_markup(records: Records) -> pa.Array:
-    """The records' texts, with each web page as the step `extract` leaves it: empty if dropped."""
-    pages = [row for row, is_html in enumerate(as_list(records.columns[IS_HTML])) if is_html]
-    if not pages:
-        return records.text
-    extract, texts = Extract(), records.text.to_pylist()
+def _without_markup(given: pa.Array, are_pages: NDArray[np.bool_]) -> pa.Array:
+    """The texts, with each web page as the step `extract` leaves it: empty if dropped."""
+    if not are_pages.any():
+        return given
+    extract, texts = Extract(), given.to_pylist()
     extract.setup()
-    for row in pages:
+    for row in np.flatnonzero(are_pages):
         main = extract(texts[row], {"content_type": HTML[0]})
         texts[row] = main if isinstance(main, str) else ""
     return pa.array(texts, pa.large_string())
