@@ -143,6 +143,14 @@ def test_what_looks_like_metadata_is_passed_over_only_if_it_is_small_beside_the_
     assert stored(build("in")) == [PROSE * 3000]
 
 
+def test_the_bulk_of_an_archive_is_not_taken_for_metadata():
+    with zipfile.ZipFile("in.zip", "w") as archive:
+        archive.writestr("a.jsonl", '{"text": "a"}')
+        archive.writestr("news_summary.jsonl", f'{{"content": "{PROSE}"}}\n' * 9)
+    with pytest.raises(TokenloomError, match="too much text to be metadata"):
+        build("in.zip")
+
+
 def test_a_few_scripts_and_papers_beside_records_are_passed_over():
     write_jsonl("in/data/a.jsonl", ["a"])
     names = ["my_ds.py", "paper.pdf", "download.sh", "Makefile", "explore.ipynb", "NOTES.md"]

@@ -10,6 +10,7 @@ import pyarrow as pa
 from tokenloom.config.source import FormatConfig
 from tokenloom.errors import TokenloomError
 from tokenloom.readers.base import Bad, Column, Records, Request
+from tokenloom.readers.bulk import is_bulk, text_bytes
 from tokenloom.readers.file import InputFile, Range
 from tokenloom.readers.formats import (
     archive,
@@ -24,7 +25,7 @@ from tokenloom.readers.formats import (
     warc,
     warc_entries,
 )
-from tokenloom.readers.not_data import is_description, is_leftover
+from tokenloom.readers.not_data import count_texts, is_description, is_leftover
 from tokenloom.terminal import one_line
 
 HEAD_BYTES = 1024
@@ -152,6 +153,7 @@ def _read_archive(byte_range: Range, request: Request) -> Iterator[Records]:
     location, given = byte_range.file.location, request.format.kind
     count, examples = 0, dict[str, str]()
     crawls: dict[str, str] = {}
+    passed, passed_texts, passed_bytes, read_bytes = "", 0, 0, 0
     for name, member in archive.members(byte_range, request.format):
         kind = named = kind_by_name(name)
         if given not in ("auto", "archive"):
@@ -164,6 +166,10 @@ def _read_archive(byte_range: Range, request: Request) -> Iterator[Records]:
         ):
             continue
         if member and kind == "json" and is_description(member, request):
+            if texts := count_texts(member, request):
+                passed = name
+                passed_texts += texts
+                passed_bytes += text_bytes([member])
             continue
         if named == "warc":
             twin = crawls.setdefault(warc.crawl_stem(name), name)
@@ -181,6 +187,7 @@ def _read_archive(byte_range: Range, request: Request) -> Iterator[Records]:
                 raise TokenloomError(
                     f"{location} holds both {' and '.join(both)}. Choose with the source's `format`."
                 )
+            read_bytes += text_bytes([member])
             whole = Range(member, 0, member.size, member.head(HEAD_BYTES))
             batches = _READERS[kind](whole, request)
         else:
@@ -195,6 +202,11 @@ def _read_archive(byte_range: Range, request: Request) -> Iterator[Records]:
                 records.bad[row] = replace(bad, cause=f"in {name}{place}, {bad.cause}")
             positions = np.arange(count, count := count + len(records.text))
             yield replace(records, positions=positions, lines=0, noun="record")
+    if read_bytes and is_bulk(passed_texts, passed_bytes, read_bytes):
+        raise TokenloomError(
+            f"{location}: {one_line(passed)} lacks the text's field, and has too much text to be "
+            "metadata. Unpack the archive, and name the files to read."
+        )
     if not count and not examples:
         raise TokenloomError(
             f"{location}: found no data in the archive. Check the source's `format`."

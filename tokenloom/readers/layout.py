@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from tokenloom.errors import JobError
 from tokenloom.readers import detect
 from tokenloom.readers.base import Request
-from tokenloom.readers.bulk import documents_by_size, is_bulk
+from tokenloom.readers.bulk import documents_by_size, is_bulk, text_bytes
 from tokenloom.readers.card_configs import CARD, find_config
 from tokenloom.readers.file import InputFile
 from tokenloom.readers.hub import ALL, choose_split, describe_choice
@@ -119,7 +119,8 @@ def _check_few_strays(files: dict[str, InputFile], splits: Splits, path: Locatio
     """Without a card, the shards' names are all that speaks against the files beside them."""
     shards = {name for names in splits.values() for name in names}
     strays = [file for name, file in files.items() if name not in shards]
-    if is_bulk(strays, documents_by_size(strays), (files[name] for name in shards)):
+    shard_bytes = text_bytes(files[name] for name in shards)
+    if is_bulk(documents_by_size(strays), text_bytes(strays), shard_bytes):
         names = some([name for name in files if name not in shards])
         raise JobError(
             f"{path} has shards that are named for splits, and much else ({names}). For the shards "

@@ -10,7 +10,7 @@ from types import ModuleType
 from tokenloom.errors import JobError
 from tokenloom.readers import detect
 from tokenloom.readers.base import Request
-from tokenloom.readers.bulk import SHARE, UNNAMED_SHARE, documents_by_size, is_bulk
+from tokenloom.readers.bulk import SHARE, UNNAMED_SHARE, documents_by_size, is_bulk, text_bytes
 from tokenloom.readers.file import InputFile
 from tokenloom.readers.formats import streams
 from tokenloom.readers.not_data import (
@@ -80,9 +80,10 @@ def _doubtful(others: list[InputFile], data: list[InputFile]) -> list[InputFile]
             leftovers[suffix_of(file).lower()].append(file)
         else:
             doubtful.append(file)
+    read_bytes = text_bytes(data)
     for suffix, alike in leftovers.items():
         documents = documents_by_size(alike) if suffix == ".log" else len(alike)
-        if is_bulk(alike, documents, data):
+        if is_bulk(documents, text_bytes(alike), read_bytes):
             doubtful += alike
     return doubtful
 
@@ -101,7 +102,7 @@ def _without_tables(
         alike = [file for file in tables if is_named_as_description(file.location.url) == is_named]
         counts = {file.location.url: count_texts(file, request) for file in alike}
         with_text = [file for file in alike if counts[file.location.url]]
-        if read and is_bulk(with_text, sum(counts.values()), read, share):
+        if read and is_bulk(sum(counts.values()), text_bytes(with_text), text_bytes(read), share):
             urls -= {file.location.url for file in with_text}
     return [file for file in files if file.location.url not in urls]
 

@@ -28,6 +28,8 @@ _DESCRIPTION = re.compile(
     r"|datapackage)\.(jsonl?|[ct]sv)",
     re.IGNORECASE,
 )
+_SPECIFICATION = re.compile(r"(croissant|datapackage|schema|config)\.json$", re.IGNORECASE)
+"""Such a file has a sentence for each of the data's fields."""
 _METADATA = re.compile(
     r"(readme|licen[cs]e)([-_.].*)?\.(txt|md|rst)|licen[cs]e[-_][^.]*"
     r"|(authors|changelog|citation|contributing|datasheet|manifest|version)(\.(md|rst|bib))?"
@@ -77,6 +79,8 @@ def is_named_as_description(url: str) -> bool:
 
 def count_texts(file: InputFile, request: Request) -> int:
     """About how many records at the start of a JSON or CSV file have words in some field."""
+    if _SPECIFICATION.search(file.location.url):
+        return 0
     sample = _sample(file, request)
     if ".json" not in file.location.url.rpartition("/")[2].lower():
         return sum(bool(_WORDS.search(row)) for row in sample.splitlines()[1:])
