@@ -7,9 +7,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from published import leaks
-from support import cli, run_record, stored, write_jsonl
+from support import build, cli, run_record, stored, write_jsonl
 
 import tokenloom
+from tokenloom.usercode import watch
 
 TEXTS = ["warp", "weft", "loom", "yarn"]
 LIST = Path("lists/private-words.txt")
@@ -202,3 +203,68 @@ def test_pruning_forgets_no_file(run):
     cli("prune", "out", "--older-than", "1d")
     LIST.write_text("weft")
     assert run(WAYS["in a call"], step) == ["weft"]
+
+
+UNSEEN = [
+    "WORDS = read('words.parquet')\ndef step(text): return text not in WORDS",
+    "FILE = 'words.parquet'\nWORDS = read(FILE)\ndef step(text): return text not in WORDS",
+    "FILE = Path('words.parquet')\ndef step(text): return text not in read(FILE)",
+    "def step(text, path='words.parquet'): return text not in read(path)",
+    "def step(text): return all(text not in read(file) for file in glob.glob('*.parquet'))",
+    "def step(text, files): return all(text not in read(file) for file in glob.glob(files))",
+]
+
+
+@pytest.mark.parametrize("code", UNSEEN)
+def test_a_file_that_only_compiled_code_reads_is_watched_by_its_name(code):
+    Path("own.py").write_text(
+        f"{HEAD}def read(path): return pq.read_table(path)[0].to_pylist()\n{code}"
+    )
+    step = {"filter": "own.py:step", "cache": True}
+    if "files" in code:
+        step["files"] = "w*.parquet"
+    for word in ("warp", "weft"):
+        pq.write_table(pa.table({"word": [word]}), "words.parquet")
+        assert {*TEXTS} - {*stored(build("in", steps=[step]))} == {word}
+
+
+def test_a_file_that_appears_under_a_name_in_the_code_is_noticed(run):
+    code = "def step(text): return not os.path.exists('more') or text != open('more').read()"
+    assert run(code, {"filter": "own.py:step"}) == []
+    Path("more").write_text("yarn")
+    assert run(code, {"filter": "own.py:step"}) == ["yarn"]
+
+
+def test_a_list_that_is_opened_to_append_but_only_read_is_watched(run):
+    code = """
+def step(text):
+    with LIST.open("a+") as file:
+        file.seek(0)
+        return text != file.read()
+"""
+    check_edits(run, code, {"filter": "own.py:step"})
+
+
+def test_names_of_logs_and_strings_that_happen_to_be_paths_change_nothing(run):
+    code = """
+import pyarrow as pa
+LOG = open("import.log", "a", buffering=1)
+def step(text):
+    print(text, file=LOG)
+    with open("calls.log", "a+") as file:
+        file.write(text)
+    pq.write_table(pa.table({"at": [os.urandom(8)]}), "last.parquet")
+    return text not in (".", "/", "..", "/tmp", "*", "/*", "**/*", "*.md", "in", "/proc/uptime")
+"""
+    run(code, {"filter": "own.py:step"})
+    Path("notes.md").write_text("New")
+    run(code, {"filter": "own.py:step"})
+    assert run.was_current
+
+
+def test_a_file_that_each_call_opens_is_not_looked_at_each_time(run, monkeypatch):
+    looks = []
+    monkeypatch.setattr(watch, "version_of", lambda name, own: looks.append(name) or "same")
+    write_jsonl("in/0.jsonl", map(str, range(500)))
+    run(WAYS["in a call"], {"filter": "own.py:step"}, tuning={})
+    assert 0 < len(looks) < 30

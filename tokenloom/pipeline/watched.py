@@ -15,8 +15,9 @@ from tokenloom.storage.location import Location
 from tokenloom.usercode.code import Code
 from tokenloom.usercode.construct import parameters_fingerprint
 from tokenloom.usercode.file_versions import Paths
+from tokenloom.usercode.named import named_by
 from tokenloom.usercode.opened import GLOB
-from tokenloom.usercode.watch import Watch, named_by
+from tokenloom.usercode.watch import Watch
 
 
 def watched_step(definition: Definition, job: Job) -> Definition:
@@ -59,7 +60,7 @@ def _watch(
 ) -> Watch:
     own = [place.url for place in places(job) if place.is_local]
     inputs = [Location.of(path).url for source in job.sources for path in source.path]
-    named = named_by(parameters, Paths([*own, *inputs]))
+    named = named_by(parameters, code, Paths([*own, *inputs]))
     if named and read_by_units:
         named = [n for n in named if n not in read_by_units and not read_by_units.lie_in(n)]
     ignored = Paths([*code.files, *declared])

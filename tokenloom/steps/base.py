@@ -15,8 +15,8 @@ class UserStep:
     """Whether the step is called with Arrow arrays of many documents."""
 
     files: Sequence[str | os.PathLike[str]] = ()
-    """Files and folders that it reads through compiled code. Those that Python opens, and those
-    that a parameter names, are noticed anyway. When one changes, its work is done again."""
+    """Files and folders that it reads through compiled code. Those that Python opens, and those that
+    a parameter or its code names, are noticed anyway. When one changes, its work is done again."""
 
     models: Sequence[str] = ()
     """The Hugging Face models that it loads, as `name` or `name@revision`. It is then cached."""

@@ -17,7 +17,7 @@ from tokenloom.usercode.opened import GLOB
 
 ABSENT = "absent"
 _QUICK_HASH: Any = xxhash.xxh3_128
-_MOST_BYTES, _MOST_FILES = 2**28, 1000
+_MOST_BYTES, MOST_FILES = 2**28, 1000
 """A larger file, or the files of a fuller folder, are known by their sizes and times."""
 
 
@@ -49,7 +49,7 @@ def version_of(name: str, hidden: Paths) -> str:
         return _file_version(name, by_content=True)
     files = glob.glob("**", root_dir=name, recursive=True)
     files = [file for file in files if "__pycache__" not in file]
-    by_content = len(files) <= _MOST_FILES
+    by_content = len(files) <= MOST_FILES
     return fingerprint({file: _file_version(name + file, by_content) for file in files})
 
 

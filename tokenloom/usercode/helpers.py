@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -11,7 +12,12 @@ from tokenloom.usercode.modules import is_users
 
 def functions_used_by(step: Any) -> set[CodeType]:
     """`step` is a function, a class or an instance."""
-    found: set[CodeType] = set()
+    functions = (value for value in values_used_by(step) if isinstance(value, FunctionType))
+    return {each.__code__ for each in functions if is_users(each.__code__.co_filename)}
+
+
+def values_used_by(step: Any) -> list[Any]:
+    """The step, and all that it and the user's functions among these refer to."""
     seen: dict[int, Any] = {}
     waiting = [step]
     while waiting:
@@ -23,33 +29,36 @@ def functions_used_by(step: Any) -> set[CodeType]:
             waiting.append(wrapped)
         if isinstance(value, FunctionType):
             if is_users(value.__code__.co_filename):
-                found.add(value.__code__)
                 waiting += _referred_to(value)
         elif isinstance(value, type):
             waiting += [each for base in value.__mro__[:-1] for each in vars(base).values()]
         elif isinstance(value, partial):
-            waiting.append(value.func)
+            waiting += [value.func, *value.args, *value.keywords.values()]
         elif isinstance(value, staticmethod | classmethod):
             waiting.append(value.__func__)
         elif isinstance(value, property):
             waiting.append(value.fget)
         elif value is step:
-            waiting.append(type(value))
-    return found
+            waiting += [type(value), *getattr(value, "__dict__", {}).values()]
+    return list(seen.values())
 
 
 def _referred_to(function: FunctionType) -> Iterator[Any]:
-    names = set(_names_in(function.__code__))
+    yield from function.__defaults__ or ()
+    yield from (function.__kwdefaults__ or {}).values()
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # The variable has no value yet.
+            yield cell.cell_contents
+    names = set(names_in(function.__code__))
     for name in names & function.__globals__.keys():
         value = function.__globals__[name]
+        yield value
         if isinstance(value, ModuleType):
             yield from (vars(value)[each] for each in names & vars(value).keys())
-        else:
-            yield value
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
+def names_in(code: CodeType) -> Iterator[str]:
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names_in(constant)
+            yield from names_in(constant)

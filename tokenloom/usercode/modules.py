@@ -23,7 +23,7 @@ from types import ModuleType
 
 from tokenloom.errors import JobError
 from tokenloom.storage.working_directory import working_directory
-from tokenloom.usercode.opened import OPENED_BY, Opened
+from tokenloom.usercode.opened import OPENED_BY, WRITTEN, Opened
 from tokenloom.usercode.stdout import diverted_stdout
 
 _INSTALLED = (
@@ -204,3 +204,4 @@ def user_imports() -> Iterator[None]:
         _IMPORTER.modules.clear()
         _IMPORTER.opened.clear()
         OPENED_BY.clear()
+        WRITTEN.clear()

@@ -9,7 +9,6 @@ import sysconfig
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from types import CodeType, FrameType
 from typing import Any, Self
 from urllib.parse import unquote, urlsplit
@@ -21,6 +20,8 @@ GLOB = "glob:"
 OPENED_BY: dict[CodeType, set[str]] = defaultdict(set)
 """What each of a user's helper functions has read. One that keeps its result opens a file for only
 the first of the steps that call it."""
+WRITTEN: set[str] = set()
+"""The files that users' code has written to in this process, such as a log that it opens on import."""
 _MOST_KEPT = 1000
 """A helper that reads more files than this reads one for each document."""
 
@@ -52,6 +53,7 @@ class Opened:
         self._root = working_directory()
         self._older_threads = {thread.ident for thread in threading.enumerate()}
         self._thread = 0
+        self._repeats: dict[tuple[Any, ...], int] = {}
         _add_hook()
 
     def __enter__(self) -> Self:
@@ -61,6 +63,24 @@ class Opened:
 
     def __exit__(self, *error: object) -> None:
         _active.remove(self)
+
+    def start_over(self) -> Counter[str]:
+        """Return `written`, and begin to count and to report each file anew."""
+        written = self.written
+        self.written = Counter()
+        self._repeats = {}
+        return written
+
+    def _is_known(self, event: str, arguments: tuple[Any, ...], caller: FrameType) -> bool:
+        """Whether the same code has made this call twice, after which there is nothing to learn."""
+        while caller.f_back and _origin(caller) == "python":
+            caller = caller.f_back
+        path = arguments[0]
+        if hasattr(path, "__fspath__"):
+            path = os.fspath(path)
+        call = event, path, arguments[1:], id(caller.f_code)
+        repeats = self._repeats[call] = self._repeats.get(call, 0) + 1
+        return repeats > 2
 
     def _note(self, event: str, arguments: tuple[Any, ...], caller: FrameType) -> None:
         if event in _LISTINGS:
@@ -76,12 +96,14 @@ class Opened:
         path = os.path.abspath(given)
         if path.endswith(".pyc") and "/__pycache__/" in path:
             path = importlib.util.source_from_cache(path)
-        if _is_installed(path) or (_is_machines(path, self._root) and not _is_users_call(caller)):
+        if is_installed(path) or (is_machines(path, self._root) and not _is_users_call(caller)):
             return
         is_absolute = os.path.isabs(given)
         name = name_of(path, self._root) if is_absolute else os.path.relpath(path, self._root)
-        if event == "os.rename" or (event == "open" and arguments[2] & _WRITING):
+        if event == "os.rename" or (event == "open" and _is_writing(arguments[2], caller)):
             self.written[name] += 1
+            if len(WRITTEN) < _MOST_KEPT:
+                WRITTEN.add(path)
         else:
             self._note_read(name, caller)
 
@@ -108,22 +130,33 @@ def _hook(event: str, arguments: tuple[Any, ...]) -> None:
         return
     _in_hook.add(thread)
     try:
-        # An argument that is no path is for the function that was called to refuse.
-        with suppress(ValueError, TypeError, OSError):
-            caller = sys._getframe(1)
-            if collector := _collector_for(thread, caller):
-                collector._note(event, arguments, caller)
+        caller = sys._getframe(1)
+        collector = _collector_for(thread, caller)
+        if collector and not collector._is_known(event, arguments, caller):
+            collector._note(event, arguments, caller)
+    except (ValueError, TypeError, OSError):
+        pass  # An argument that is no path is for the function that was called to refuse.
     finally:
         _in_hook.discard(thread)
 
 
 def _collector_for(thread: int, caller: FrameType) -> Opened | None:
     active = _active[::-1]
-    if own := [each for each in active if each._thread == thread]:
-        return own[0]
+    for each in active:
+        if each._thread == thread:
+            return each
     if any(_origin(frame) == "tokenloom" for frame in _frames(caller)):
         return None
     return next((each for each in active if thread not in each._older_threads), None)
+
+
+def _is_writing(flags: int, caller: FrameType) -> bool:
+    """The mode "a+" also serves to read a file that may not exist yet, which takes a `seek`."""
+    if flags & os.O_APPEND and flags & os.O_RDWR:
+        own = (frame.f_code for frame in _stack(caller) if _origin(frame) == "user")
+        names = next((code.co_names for code in own), ())
+        return "seek" not in names or not {"write", "writelines", "dump"}.isdisjoint(names)
+    return bool(flags & _WRITING)
 
 
 def _pattern(event: str, arguments: tuple[Any, ...], root: str) -> str:
@@ -137,11 +170,11 @@ def _pattern(event: str, arguments: tuple[Any, ...], root: str) -> str:
     return os.path.join(glob.escape(name_of(os.fsdecode(folder or "."), root)), pattern)
 
 
-def _is_installed(path: str) -> bool:
+def is_installed(path: str) -> bool:
     return path.startswith(_NEVER) or any(folder in path for folder in _INSTALLED)
 
 
-def _is_machines(path: str, root: str) -> bool:
+def is_machines(path: str, root: str) -> bool:
     """Whether a path is where libraries keep settings, credentials and caches of their own."""
     caches = (os.environ[name] + os.sep for name in _CACHES if os.environ.get(name))
     places = (*_MACHINE, os.path.join(os.path.expanduser("~"), "."), *caches)
@@ -180,7 +213,11 @@ def _stack(caller: FrameType) -> Iterator[FrameType]:
 
 
 def _origin(frame: FrameType) -> str:
-    file = frame.f_code.co_filename
+    return _origin_of(frame.f_code.co_filename)
+
+
+@functools.cache
+def _origin_of(file: str) -> str:
     if file.startswith(_TOKENLOOM):
         return "tokenloom"
     if any(folder in file for folder in _INSTALLED):

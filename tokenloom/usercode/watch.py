@@ -9,23 +9,22 @@ Notes are only added, so runs may share them, and a file that is changed back fi
 
 import os
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import CodeType
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 
 from tokenloom.errors import TokenloomError
 from tokenloom.hashing import fingerprint
 from tokenloom.storage.location import Location
-from tokenloom.storage.working_directory import working_directory
 from tokenloom.usercode.code import Code
 from tokenloom.usercode.file_versions import ABSENT, Paths, version_of
 from tokenloom.usercode.helpers import functions_used_by
-from tokenloom.usercode.opened import GLOB, OPENED_BY, Opened, name_of
+from tokenloom.usercode.opened import GLOB, OPENED_BY, Opened
 
 T = TypeVar("T")
 _FOLDER = "opened"
@@ -38,7 +37,7 @@ class _Note(msgspec.Struct):
     read: list[tuple[bytes, str]]
     """The name and the version of each file that the code opened. A name may not be UTF-8."""
     named: list[tuple[bytes, str]] | None = None
-    """Likewise of all that its parameters name. Only the driver knows these."""
+    """Likewise of all that its parameters and constants name. Only the driver knows these."""
     written: list[tuple[bytes, int]] = []
     """The files that it wrote to, and how often."""
 
@@ -56,7 +55,7 @@ class Watch:
     opened: Collection[str]
     """What the code read as it was imported and constructed."""
     named: Collection[str] | None
-    """What its parameters name, or None if they could name nothing."""
+    """What its parameters and constants name, or None if they could name nothing."""
     key: str = field(init=False)
     has_begun: bool = field(default=False, init=False)
 
@@ -221,39 +220,13 @@ class Watcher:
     def _newly_written(self) -> list[tuple[bytes, int]]:
         """The files that are still there, and have now been written once, or more than once."""
         assert self._opened
-        counts, self._opened.written = self._opened.written, Counter()
+        counts = self._opened.start_over()
         found = []
         for name in sorted(filter(os.path.exists, counts)):
             if self._written[name] < 2:
                 self._written[name] += counts[name]
                 found.append((os.fsencode(name), min(self._written[name], 2)))
         return found
-
-
-def named_by(parameters: Mapping[str, Any], inputs: Paths) -> list[str] | None:
-    """The files and folders among the parameters' values, or None if no value could be a path.
-
-    A word may happen to be a folder's name, so one that holds the project or `inputs` is left out.
-    """
-    values = list(_strings_in(parameters))
-    root = working_directory()
-    others = Paths([*inputs.all, root])
-    names = []
-    for path in map(os.path.expanduser, filter(None, values)):
-        if os.path.isfile(path):
-            names.append(name_of(path, root))
-        elif os.path.isdir(path) and not others.lie_in(path) and path not in inputs:
-            names.append(os.path.join(name_of(path, root), ""))
-    return names if values else None
-
-
-def _strings_in(value: Any) -> Iterator[str]:
-    if isinstance(value, str | os.PathLike):
-        if "\0" not in (path := os.fsdecode(value)):
-            yield path
-    elif isinstance(value, Mapping | list | tuple | set | frozenset):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _strings_in(item)
 
 
 def _written(notes: list[_Note], times: int) -> Paths:
