@@ -41,6 +41,10 @@ UNUSABLE = [
     "notbad.example/*/a",
     "notbad.example,other.example",
     "https://notbad.example/a https://other.example/a",
+    "http://notbad.example/a\tspam",
+    "http://notbad.example/a,2024,spam",
+    "www.notbad.example/a spam",
+    "notbad.example\uff0cother.example",
 ]
 
 
@@ -75,7 +79,7 @@ def test_a_line_that_cannot_be_applied_is_refused_unless_the_job_skips_such_line
         with pytest.raises(JobError, match=r"line 2: .*unusable: skip"):
             blocked(file, f"||bad.example^\n{line}")
     lines = "\n".join([*UNUSABLE, "||bad.example^"])
-    with pytest.raises(JobError, match=r"line 1: .* and 7 more lines"):
+    with pytest.raises(JobError, match=r"line 1: .* and 11 more lines"):
         blocked(file, lines)
     assert blocked(file, lines, unusable="skip") == URLS[:4]
 
@@ -105,3 +109,20 @@ def test_exclude_takes_comments_and_refuses_an_entry_for_many_pages():
         Path("urls.txt").write_text(lines)
         with pytest.raises(JobError, match=r"urls\.txt, line \d: .*block_domains"):
             outcome(RECORDS, exclude=exclude)
+
+
+def test_a_urls_own_commas_and_spaces_can_be_listed():
+    urls = ["http://a.example/b,1,c.html", "http://a.example/b,c", "http://a.example/b c"]
+    records = [{"text": url, "url": url} for url in [*urls, "http://a.example/b"]]
+    lines = "a.example/b,1,c.html\na.example/b%2Cc\na.example/b%20c"
+    assert blocked("lists/urls", lines, records) == urls
+
+
+def test_a_misnamed_list_is_refused_and_notes_beside_the_lists_are_not():
+    Path("lists").mkdir()
+    for name in ("README.md", "usage", "urls.bak"):
+        Path("lists", name).write_text("Notes")
+    assert blocked("lists/urls", "bad.example") == URLS[:1]
+    Path("lists/domain.txt").write_text("notbad.example")
+    with pytest.raises(JobError, match=r"domain\.txt would not be read.* domains"):
+        blocked("lists/urls", "bad.example")

@@ -3,6 +3,7 @@
 import itertools
 import os
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
@@ -32,6 +33,10 @@ _URL = re.compile(
     rf"(?P<host>{_LABEL}(?:\.{_LABEL})*\.?|\[[\da-f:.]+\])(?::\d+)?(?P<rest>[/?#].*)?",
     re.IGNORECASE,
 )
+_MORE_FIELDS = re.compile(r"\s|[,;\uff0c\uff1b](?![^,;]*(?:[/=]|\.[a-z]+$))[^,;]*$", re.IGNORECASE)
+"""What follows a URL in a table's row. A comma within a path, as in `/a,1.html`, is not that."""
+_IN_NAMES = "-_.\u3002\uff0e\uff61\u00b7\u30fb"
+"""The punctuation that IDNA allows in a host, or takes for a dot."""
 _NAME = r"[a-z0-9_-]+(\.[a-z0-9_-]+)+"
 _USUAL_FORMS = (("", ""), ("0.0.0.0 ", ""), ("127.0.0.1 ", ""), ("||", "^"), ("*.", ""))
 """What stands before and after a domain on nearly every line of the large lists."""
@@ -75,6 +80,13 @@ def _entry(text: str, is_wide: bool) -> Entry:
     if not (url := _URL.fullmatch(text)) or re.search(r"\s\S*://", text):
         raise NoUrlError("is not a domain or a URL")
     host, rest = canonical_host(url["host"]), url["rest"] or ""
+    if not host.startswith("[") and any(map(_separates, url["host"])):
+        raise NoUrlError("is not a domain or a URL")
+    if _MORE_FIELDS.search(rest):
+        raise ValueError(
+            "has more than a URL. In a URL itself, write a space as %20, a comma as %2C and a "
+            "semicolon as %3B"
+        )
     if rest.endswith("/*"):
         rest = rest.removesuffix("*")
         is_wide = True
@@ -83,6 +95,10 @@ def _entry(text: str, is_wide: bool) -> Entry:
     page = page_of(text[url.start("host") : url.start("rest")] + rest) if rest else ""
     has_path = bool(set(page) & set("/?#"))
     return Entry(host, page if has_path else "", is_wide or bool(url["wildcard"]))
+
+
+def _separates(character: str) -> bool:
+    return character not in _IN_NAMES and unicodedata.category(character).startswith(("P", "Sm"))
 
 
 def lines_of(file: str | os.PathLike[str]) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Drops documents by their URL, with lists such as those of RefinedWeb (Penedo et al. 2023)."""
 
+import difflib
 import re
 from pathlib import Path
 from urllib.parse import unquote
@@ -32,11 +33,13 @@ class BlockUrls(Filter):
 
     def __post_init__(self) -> None:
         self.columns = (self.column,)
+        self.url_columns = self.columns
         names = [*_ADDRESSES, *_WORDS]
         paths = (Path(self.lists, name + suffix) for name in names for suffix in ("", ".txt"))
         files = [path for path in paths if path.is_file()]
         if not files:
             raise ValueError(f"lists: {self.lists} is no folder with any of {', '.join(names)}")
+        _check_names(Path(self.lists), unread=[n for n in names if all(f.stem != n for f in files)])
         self.files = files
         self._addresses: list[tuple[str, Blocklist]] = []
         words: dict[str, set[str]] = {name: set() for name in _WORDS}
@@ -83,3 +86,15 @@ class BlockUrls(Filter):
         if not words:
             raise ValueError(f"{file} has no entry, so it would block nothing")
         return words
+
+
+def _check_names(folder: Path, unread: list[str]) -> None:
+    """Refuse a file that seems meant as one of the lists that were not found. Others are notes."""
+    for file in sorted(filter(Path.is_file, folder.iterdir())):
+        stem = file.name.lower().partition(".")[0]
+        meant = difflib.get_close_matches(stem, [*_ADDRESSES, *_WORDS], 1, 0.75)
+        meant += [name for name in _ADDRESSES if name.removesuffix("s") in stem]
+        if meant and meant[0] in unread:
+            raise ValueError(
+                f"{file} would not be read. Make it a text file named {meant[0]}, or move it away"
+            )
