@@ -17,6 +17,9 @@ from pydantic import (
 )
 
 _RESERVED = ("tokenizer", "code", "export", "duplicates", "sha256sums")
+_LONGEST_NAME = 200
+_JOINERS = "\u200c\u200d"
+"""Sinhala and Persian words are spelt with these. Some disks ignore them."""
 
 
 def check_name(name: str) -> str:
@@ -24,20 +27,23 @@ def check_name(name: str) -> str:
     if not isinstance(name, str):
         raise ValueError(f"{name!r} is not a string")
     is_spelt_right = name[:1].isalnum() and all(map(_is_allowed, name))
-    if not is_spelt_right or len(name.encode()) > 200:
+    if not is_spelt_right:
         raise ValueError(
             f"{name!r} cannot be a name: start with a letter or digit, then also use . _ + -"
         )
+    if len(name.encode()) > _LONGEST_NAME:
+        raise ValueError(f"{name[:40]!r}... cannot be a name: shorten it to {_LONGEST_NAME} bytes")
     return name
 
 
 def _is_allowed(character: str) -> bool:
     is_mark = unicodedata.category(character).startswith("M")
-    return character.isalnum() or is_mark or character in "._+-"
+    return character.isalnum() or is_mark or character in "._+-" + _JOINERS
 
 
 def folded(name: str) -> str:
     """A form in which names are equal if any common disk takes them for one."""
+    name = name.translate(dict.fromkeys(map(ord, _JOINERS)))
     return unicodedata.normalize("NFD", unicodedata.normalize("NFD", name).casefold())
 
 
