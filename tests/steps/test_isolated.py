@@ -17,12 +17,15 @@ TEXTS = ["one", "two", "bad", "four"]
 STEPS = """
 import ctypes, os, signal, time, tokenloom
 
+def is_set(switch):
+    return os.path.exists(switch.lower())  # A file that the code named would be watched.
+
 def look(text):
     with open("calls", "a") as log:
         print(text, file=log)
-    if text == "bad" and os.path.exists("crash"):
+    if text == "bad" and is_set("CRASH"):
         os.kill(os.getpid(), signal.SIGKILL)
-    while text == "bad" and os.path.exists("hang"):
+    while text == "bad" and is_set("HANG"):
         try:
             ctypes.PyDLL(None).sleep(600)  # Holds the interpreter's lock.
         except BaseException:
