@@ -57,7 +57,7 @@ def mixed():
 )
 def test_a_file_without_a_steps_column_stops_the_job_until_it_is_told(mixed, step, told, tuning):
     with pytest.raises(
-        JobError, match=rf'b\.jsonl\. Did you mean "metadata\.\w+".*missing: {told}'
+        JobError, match=rf'b\.jsonl(, line 1)?\. Did you mean "metadata\.\w+".*missing: {told}'
     ):
         build("in", steps=[step], tuning=tuning, parts="parts")
     data = build("in", steps=[step | {"missing": told}], tuning=tuning, parts="parts")
@@ -137,3 +137,56 @@ def test_the_job_stops_without_reading_the_rest_of_its_input():
     with pytest.raises(JobError, match=r"in/00\.jsonl"):
         build("in", steps=[BLOCK], tuning={"unit_bytes": 400}, parts="parts")
     assert len(list(Path("parts").glob("*.part"))) == 1
+
+
+@pytest.mark.parametrize("tuning", [{}, TINY])
+def test_empty_strings_are_no_urls_but_are_values_to_other_steps(tuning):
+    write_jsonl("in/a.jsonl", pages("a"))
+    Path("b.csv").write_text("text,url\nb,\nc,\n")
+    write_jsonl("in/b.jsonl", [{"text": "b", "url": ""}])
+    for path in ("in", "b.csv"):
+        with pytest.raises(JobError, match=r'no document has a value in "url", in .*b\.'):
+            build(path, steps=[BLOCK], tuning=tuning)
+    assert "b" in stored(build("in", steps=[{"filter": by_url}], tuning=tuning))
+
+
+@pytest.mark.parametrize("tuning", [{}, TINY])
+@pytest.mark.parametrize("before", [[], ["dedup"]])
+def test_a_record_with_its_url_in_another_place_stops_the_job(tuning, before):
+    def lifted(text, url, metadata):
+        return tokenloom.Document(columns={"url": url or (metadata or {}).get("url")})
+
+    stray = {"text": "b", "metadata": {"url": "http://bad.example"}}
+    file = write_jsonl("in.jsonl", [*pages("a"), "No URL", stray])
+    with pytest.raises(JobError, match=r'line 22\. Did you mean "metadata\.url"'):
+        build(file, steps=[*before, BLOCK], tuning=tuning)
+    assert counts(build(file, steps=[{"map": lifted}, *before, BLOCK], tuning=tuning))[1] == 11
+
+
+def test_an_argument_with_an_empty_default_may_not_hide_a_column():
+    def step(text, url=None, score=5):
+        return "bad" not in (url or "")
+
+    file = write_jsonl("in.jsonl", pages("a"))
+    with pytest.raises(JobError, match='argument "url" has a default'):
+        build(file, steps=[{"filter": step}])
+    assert counts(build(file, steps=[{"filter": step, "url": None}]))[1] == 20
+
+
+@pytest.mark.parametrize("tuning", [{}, TINY])
+def test_a_file_whose_column_is_all_null_still_has_it(tuning):
+    write_jsonl("in/a.jsonl", [{"text": f"a {n}", "nsfw": None} for n in range(30)])
+    write_jsonl("in/b.jsonl", [{"text": "b", "nsfw": True}])
+    steps = [{"filter": lambda text, nsfw: not nsfw}]
+    assert counts(build("in", steps=steps, tuning=tuning))[1] == 30
+
+
+def test_a_file_needs_only_one_column_of_an_or():
+    write_jsonl("in/a.jsonl", [{"text": "a", "stars": 5}])
+    write_jsonl("in/b.jsonl", [{"text": "b", "likes": 5}])
+    assert (
+        counts(build("in", steps=[{"use": "condition", "keep": "stars > 1 or likes > 1"}]))[1] == 2
+    )
+    for keep in ("stars > 1 and likes > 1", "stars > 1 or likes > 1 or lkes > 1"):
+        with pytest.raises(JobError, match="no document has a value"):
+            build("in", steps=[{"use": "condition", "keep": keep}])

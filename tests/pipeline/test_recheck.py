@@ -5,6 +5,7 @@ import random
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pytest
 from step_support import run
 from support import build, stored, texts, write_jsonl
@@ -38,7 +39,7 @@ def varying_steps():
     return [
         ("once", {"filter": once}),
         ("lambda", {"map": lambda text: f"{next(numbers)}"}),
-        ("lambda", {"map": lambda text: Document(columns={"x": next(numbers)})}),
+        ("lambda", {"map": lambda text: Document(stream=f"s{next(numbers)}")}),
         ("lambda", {"map": lambda text: [f"{len(text)}"] * len(text), "batch": True}),
         ("Pick", {"use": Pick}),
     ]
@@ -94,3 +95,29 @@ def test_the_second_call_cannot_change_a_column_or_trip_over_what_cannot_be_comp
     shows = {"map": lambda text, tags, opaque: "".join(tags)}
     assert stored(run([{"text": "a", "tags": ["t"]}] * 2, {"map": appends}, shows)) == ["tx"] * 2
     assert warnings(capsys) == []
+
+
+@pytest.mark.parametrize("module", [random, np.random])
+def test_a_global_generator_is_refused_unless_the_results_repeat(module):
+    def seeded(text):
+        module.seed(int(text))
+        return module.random() < 0.98
+
+    numbers = list(map(str, range(200)))
+    module.seed(1)
+    with pytest.raises(TokenloomError, match=WARNING):
+        run(numbers, {"filter": lambda text: module.random() < 0.98})
+    run(numbers, {"filter": seeded}, {"filter": lambda text: module.random() < 2})
+
+
+def test_a_column_may_vary_if_nothing_reads_or_keeps_it(corpus):
+    numbers = itertools.count()
+    stamp = {"map": lambda text: Document(columns={"at": next(numbers)})}
+    build("in", steps=[stamp])
+    for keys in (
+        {"steps": [stamp], "source": {"keep": ["at"]}},
+        {"steps": [stamp], "export": ["documents"]},
+        {"steps": [stamp, "dedup", {"use": "condition", "keep": "at > 5"}]},
+    ):
+        with pytest.raises(TokenloomError, match=WARNING):
+            build("in", **keys)

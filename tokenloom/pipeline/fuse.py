@@ -7,6 +7,8 @@ from dataclasses import replace
 from tokenloom.corpus.verdicts import Barrier
 from tokenloom.errors import JobError
 from tokenloom.hashing import fingerprint
+from tokenloom.parts.blocks import EVERY_ADDED
+from tokenloom.pipeline.columns import steps_in
 from tokenloom.pipeline.plan import Stage
 from tokenloom.pipeline.ties import ColumnTies
 from tokenloom.steps.function import FunctionStep
@@ -31,6 +33,12 @@ def fuse(
         shared: The fingerprints of the job's `seed`, and of its `tokenizer` if it has one.
         ties: Gives the step that ends each stage before a corpus step.
     """
+    used = frozenset([*kept, *(n for each in operators for s in steps_in(each) for n in s.reads)])
+    if EVERY_ADDED not in kept:
+        operators = [
+            replace(each, used_columns=used) if isinstance(each, FunctionStep) else each
+            for each in operators
+        ]
     runs: list[list[Step]] = [[]]
     names = Counter[str]()
     for operator in operators:

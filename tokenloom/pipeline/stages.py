@@ -20,7 +20,7 @@ from tokenloom.pipeline.columns import check_needed, never_filled
 from tokenloom.pipeline.markup import check_extracted
 from tokenloom.pipeline.plan import Plan, SourcePlan, Stage
 from tokenloom.pipeline.pools import run_tasks
-from tokenloom.pipeline.presence import check_files
+from tokenloom.pipeline.presence import check_files, check_unset
 from tokenloom.pipeline.reuse import Reuse
 from tokenloom.pipeline.skipped import Ceiling
 from tokenloom.pipeline.worker import Outcome, StageWorker, Task
@@ -132,6 +132,8 @@ class StageRunner:
 
     def __call__(self) -> Parts:
         plan, duplicates, scored = self.plan, Losses(), list[tuple[StoredPart, int]]()
+        for source in plan.sources:
+            check_unset(source)
         runs = [_SourceRun(plan, number) for number in range(len(plan.sources))]
         for number, each in enumerate(plan.rounds):
             taking_part = [runs[source] for source in each.sources]

@@ -19,7 +19,7 @@ from tokenloom.steps.blame import blaming, started
 from tokenloom.steps.documents import BAD_RECORD, Documents
 from tokenloom.steps.isolated import CRASHES, CrashedError, Isolated, TimedOutError
 from tokenloom.steps.load import SERVICES
-from tokenloom.steps.presence import are_filled
+from tokenloom.steps.presence import are_filled, have_text
 from tokenloom.steps.signs import LAST_TRY, raise_if_stopped
 from tokenloom.steps.step import Context
 
@@ -64,7 +64,8 @@ class Caller:
         given = documents.columns | documents.arrays
         is_whole = np.ones(len(documents), bool)
         for name in self._step.wanted:
-            is_whole &= are_filled(given[name])
+            is_url = name in self._step.url_columns
+            is_whole &= have_text(given[name]) if is_url else are_filled(given[name])
         whole, lacking = np.flatnonzero(is_whole), np.flatnonzero(~is_whole)
         reason = "missing" if self._step.definition.missing == "drop" else None
         batches = [Batch(rows=lacking, drop=[reason] * len(lacking))]

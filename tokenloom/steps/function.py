@@ -28,6 +28,9 @@ class FunctionStep(Step):
     shared: Recipe = field(default_factory=dict)
     """The fingerprints of the job's `seed` and `tokenizer`, which count only if it takes them."""
 
+    used_columns: frozenset[str] | None = None
+    """The columns that any step of the source reads or the output keeps. None if all are kept."""
+
     @classmethod
     def plan(cls, definition: Definition, instance: Any, kind: str) -> Self:
         """`kind` is the key that the job gives it under: `use`, `filter` or `map`."""
@@ -80,7 +83,22 @@ class FunctionStep(Step):
 
     @property
     def requires(self) -> list[tuple[str, ...]]:
-        return [] if self.definition.expects_missing else [(name,) for name in self.wanted]
+        if self.definition.expects_missing:
+            return []
+        choices: dict[str, tuple[str, ...]] = {name: (name,) for name in self.wanted}
+        for group in self.definition.alternatives:
+            choice = tuple(name for name in self.wanted if name in group)
+            choices |= dict.fromkeys(choice, choice)
+        return list(dict.fromkeys(choices.values()))
+
+    @property
+    def needs(self) -> list[tuple[str, ...]]:
+        """A column that a file may do without is still misspelt if no file has it."""
+        return [(name,) for choice in self.requires if len(choice) > 1 for name in choice]
+
+    @property
+    def url_columns(self) -> tuple[str, ...]:
+        return self.definition.url_columns
 
     @property
     def if_missing(self) -> str:

@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib.metadata
+import importlib.util
 import inspect
 import os
 import re
@@ -22,11 +23,13 @@ from tokenloom.steps.builtin import STEPS
 from tokenloom.steps.builtin_code import BuiltInCode
 from tokenloom.usercode.code import Code, code_of, failure
 from tokenloom.usercode.construct import check_parameters, construct, parameters_fingerprint
+from tokenloom.usercode.helpers import packages_used_by
 from tokenloom.usercode.opened import Opened
 from tokenloom.usercode.watch import Watch, Watcher
 
 SERVICES = ("rng", "draw", "tokenizer", "columns")
 """Arguments that a step is given by name, and that are not columns."""
+_ON_TORCH = ("torch", "transformers", "sentence_transformers")
 _QUICK_HASH: Any = xxhash.xxh3_128
 """For a step's files. Every run reads them, and a model may have gigabytes."""
 
@@ -71,6 +74,12 @@ class Definition:
     """The files and models that it declares."""
     opened: Collection[str]
     """The files that its constructor read on the driver."""
+    url_columns: tuple[str, ...]
+    """The columns that a built-in step takes URLs from."""
+    alternatives: list[set[str]]
+    """Groups of a built-in step's columns, of each of which a file needs only one."""
+    unset: tuple[str, ...]
+    """The arguments that are left at an empty default, such as `url=None`."""
     watch: Watch | None = None
 
     def watcher(self) -> Watcher:
@@ -173,8 +182,12 @@ def load_step(config: StepConfig, others: Collection[str] = ()) -> tuple[Definit
         opened=opened.read - opened.written.keys() if opened else (),
         pinned=own("pinned", {}),
         commits=commits,
-        uses_torch="torch" in _names(declaring, "libraries"),
+        uses_torch="torch" in _names(declaring, "libraries")
+        or bool(gpus and not is_built_in and _refers_to_torch(target)),
         revised_beyond=own("revised_beyond", None),
+        url_columns=own("url_columns", ()),
+        alternatives=own("alternatives", []),
+        unset=() if is_built_in else _unset_arguments(step),
     )
     return definition, step
 
@@ -210,6 +223,17 @@ def arguments_of(function: Any, definition: Definition, given: int = 1) -> tuple
         p.name
         for p in named
         if p.default is p.empty or (p.name in SERVICES and p.name not in bound)
+    )
+
+
+def _unset_arguments(step: Any) -> tuple[str, ...]:
+    given = step.keywords if isinstance(step, partial) else {}
+    return tuple(
+        parameter.name
+        for parameter in _signature(step)[1:]
+        if parameter.name not in (*SERVICES, *given)
+        and isinstance(parameter.default, str | int | float | tuple | list | dict | None)
+        and not parameter.default
     )
 
 
@@ -262,6 +286,11 @@ def _hash_path(step: str, path: str | os.PathLike[str]) -> str:
                     data, _QUICK_HASH
                 ).hexdigest()
     return fingerprint(sums)
+
+
+def _refers_to_torch(target: Any) -> bool:
+    is_used = not packages_used_by(target).isdisjoint(_ON_TORCH)
+    return is_used and importlib.util.find_spec("torch") is not None
 
 
 def _check_cuda(gpus: float) -> None:

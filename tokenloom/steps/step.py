@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from tokenloom.steps.documents import Documents
 from tokenloom.steps.presence import note_documents, note_records
+from tokenloom.steps.strays import StrayUrls
 from tokenloom.tokenizers.spec import TokenizerSpec
 from tokenloom.tokenizers.tokenizer import DocumentTokenizer
 
@@ -71,6 +72,11 @@ class Step:
         return ()
 
     @property
+    def url_columns(self) -> Collection[str]:
+        """The columns that it takes URLs from, in which an empty string is no value."""
+        return ()
+
+    @property
     def if_missing(self) -> str:
         """How a job tells the step to take such a file, after which it `requires` nothing."""
         return "give the step missing: keep"
@@ -111,11 +117,19 @@ class Chain:
 
     def __init__(self, steps: Sequence[Step], context: Context) -> None:
         self._transforms = [(step, step.start(context)) for step in steps]
+        self._strays = StrayUrls()
 
     def __call__(self, documents: Documents) -> Documents:
         note_records(documents)
         for step, transform in self._transforms:
             if len(documents):
-                note_documents(documents, step.label, step.reads if step.label else ())
+                note_documents(
+                    documents, step.label, step.reads if step.label else (), step.url_columns
+                )
+                for column in step.url_columns:
+                    if (column,) in step.requires:
+                        self._strays.check(
+                            documents, column, getattr(step, "name", ""), step.if_missing
+                        )
                 documents = transform(documents)
         return documents

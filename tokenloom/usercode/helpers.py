@@ -16,6 +16,18 @@ def functions_used_by(step: Any) -> set[CodeType]:
     return {each.__code__ for each in functions if is_users(each.__code__.co_filename)}
 
 
+def packages_used_by(step: Any) -> set[str]:
+    """The top-level packages of what a step refers to, among the other names in its functions."""
+    names = {name for code in functions_used_by(step) for name in names_in(code)}
+    for value in values_used_by(step):
+        if isinstance(value, ModuleType):
+            names.add(value.__name__)
+        else:
+            has_own = isinstance(value, type | FunctionType)
+            names.add(str((value if has_own else type(value)).__module__))
+    return {name.partition(".")[0] for name in names}
+
+
 def values_used_by(step: Any) -> list[Any]:
     """The step, and all that it and the user's functions among these refer to."""
     seen: dict[int, Any] = {}

@@ -168,6 +168,13 @@ def test_a_step_for_gpus_stops_where_torch_has_none():
     assert columns(TEXTS, model="model", label="up", gpus=0)
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a PyTorch without CUDA")
+def test_a_function_for_gpus_that_uses_torch_stops_likewise():
+    step = {"filter": lambda text: bool(torch.ones(1)), "gpus": 1}
+    with pytest.raises(TokenloomError, match="no CUDA"):
+        run(TEXTS, step)
+
+
 @pytest.fixture
 def hub(monkeypatch):
     """The Hub's cache of owner/quality, whose main is at the commit of a's."""

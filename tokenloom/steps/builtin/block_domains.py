@@ -33,6 +33,7 @@ class BlockDomains(Filter):
 
     def __post_init__(self) -> None:
         self.columns = (self.column,)
+        self.url_columns = self.columns
         self.files = () if self.file is None else (self.file,)
         self._lists = [Blocklist(lines_of(file), str(file), self.unusable) for file in self.files]
         if self.domains:

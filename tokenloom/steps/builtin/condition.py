@@ -30,6 +30,7 @@ class Condition(Filter):
         self._expression = Expression(self.keep)
         self.columns = sorted(self._expression.names - {"text"})
         self.optional_columns = sorted(self._expression.tested_for_null - {"text"})
+        self.alternatives = self._expression.alternatives
 
     def __call__(self, text: pa.LargeStringArray, columns: dict[str, Column]) -> list[str | None]:
         if "text" in self._expression.names:

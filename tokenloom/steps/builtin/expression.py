@@ -36,6 +36,8 @@ class Expression:
         self.names: set[str] = set()
         self.tested_for_null: set[str] = set()
         """Those of the names for which the condition itself says what a null means."""
+        self.alternatives: list[set[str]] = []
+        """The names in each `or`, the innermost first. Any one of them may decide it."""
         try:
             # In brackets, so that it may be indented and span lines.
             self._evaluate = self._compile(ast.parse(f"({source}\n)", mode="eval").body, 0)
@@ -63,7 +65,13 @@ class Expression:
             return lambda values: _as_json(values[name])
         match node:
             case ast.BoolOp(op, operands):
-                return _and_or(list(map(inner, operands)), decisive=isinstance(op, ast.Or))
+                outside = self.names
+                self.names = set()
+                compiled = list(map(inner, operands))
+                if isinstance(op, ast.Or):
+                    self.alternatives.append(self.names)
+                self.names = self.names | outside
+                return _and_or(compiled, decisive=isinstance(op, ast.Or))
             case ast.UnaryOp(ast.Not(), operand):
                 return _negated(inner(operand))
             case ast.Compare(left, ops, rights):

@@ -52,6 +52,10 @@ class Exclude(Step):
             [(column,) for column in self.required if column in self.reads] if self.is_last else []
         )
 
+    @property
+    def url_columns(self) -> list[str]:
+        return [column for (column,) in self.requires]
+
     def seconds_per_byte(self, context: Context) -> float:
         reads_text = self.lists.passages or not all(each.is_bare for each in self.lists.removed)
         return _SECONDS_PER_BYTE if reads_text else 0
