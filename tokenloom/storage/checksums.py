@@ -111,7 +111,8 @@ class SummedFolder:
 
 def is_inside(name: str) -> bool:
     """Whether a relative name stays in its folder, and fits on a line of SHA256SUMS."""
-    plain = name.isprintable() and "\\" not in name
+    without_joiners = name.replace("\u200c", "").replace("\u200d", "")
+    plain = without_joiners.isprintable() and "\\" not in name
     return plain and not {"", ".", ".."} & set(name.split("/"))
 
 
