@@ -18,7 +18,7 @@ def never(text):
 
 
 def test_a_name_may_have_the_marks_of_its_script():
-    names = ["हिन्दी", "தமிழ்", "ภาษาไทยที่", "עִבְרִית", ACCENTED[1]]
+    names = ["हिन्दी", "தமிழ்", "ภาษาไทยที่", "עִבְרִית", ACCENTED[1], "\u0dc1\u0dca\u200d\u0dbb\u0dd3"]
     file = write_jsonl("in.jsonl", [{"text": name, "language": name} for name in names])
     data = build(file, source={"name": names[0], "stream": "{language}"})
     assert [stored(data, f"train/{name}") for name in names] == [[name] for name in names]

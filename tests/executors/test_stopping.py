@@ -27,7 +27,7 @@ STEP = """
 import os, re
 
 def stalls(text):
-    if text.startswith("250 ") and os.path.exists("stall"):
+    if text.startswith("250 ") and os.path.exists("STALL".lower()):  # A named file is watched.
         open("stalled", "w").close()
         re.match("(a*)*b", "a" * 99)  # Never ends, and lets no other thread run.
 """

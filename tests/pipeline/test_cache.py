@@ -28,7 +28,7 @@ class Score(tokenloom.Map):
         open("setups", "a").close()
 
     def __call__(self, text, n):
-        if os.path.exists("fail") and n == 35:
+        if os.path.exists("FAIL".lower()) and n == 35:  # A file that it named would be watched.
             raise ValueError
         with open("calls", "a") as log:
             log.write(f"{n}\\n")

@@ -1,6 +1,7 @@
 """The base of all config models, their shared field types, and shorthand expansion."""
 
 import os
+import re
 import unicodedata
 from collections.abc import Callable, Container
 from functools import partial
@@ -18,15 +19,15 @@ from pydantic import (
 
 _RESERVED = ("tokenizer", "code", "export", "duplicates", "sha256sums")
 _LONGEST_NAME = 200
-_JOINERS = "\u200c\u200d"
-"""Sinhala and Persian words are spelt with these. Some disks ignore them."""
+_JOINER = re.compile(r"(?<=[^\x00-\x7f])[\u200c\u200d]")
+"""Sinhala and Persian words are spelt with zero-width joiners, which some disks ignore."""
 
 
 def check_name(name: str) -> str:
     """Return `name`, or raise `ValueError` if it is not safe as a folder name."""
     if not isinstance(name, str):
         raise ValueError(f"{name!r} is not a string")
-    is_spelt_right = name[:1].isalnum() and all(map(_is_allowed, name))
+    is_spelt_right = name[:1].isalnum() and all(map(_is_allowed, _JOINER.sub("", name)))
     if not is_spelt_right:
         raise ValueError(
             f"{name!r} cannot be a name: start with a letter or digit, then also use . _ + -"
@@ -38,12 +39,12 @@ def check_name(name: str) -> str:
 
 def _is_allowed(character: str) -> bool:
     is_mark = unicodedata.category(character).startswith("M")
-    return character.isalnum() or is_mark or character in "._+-" + _JOINERS
+    return character.isalnum() or is_mark or character in "._+-"
 
 
 def folded(name: str) -> str:
     """A form in which names are equal if any common disk takes them for one."""
-    name = name.translate(dict.fromkeys(map(ord, _JOINERS)))
+    name = _JOINER.sub("", name)
     return unicodedata.normalize("NFD", unicodedata.normalize("NFD", name).casefold())
 
 

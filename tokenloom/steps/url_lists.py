@@ -82,8 +82,10 @@ def _entry(text: str, is_wide: bool) -> Entry:
     host, rest = canonical_host(url["host"]), url["rest"] or ""
     if not host.startswith("[") and any(map(_separates, url["host"])):
         raise NoUrlError("is not a domain or a URL")
+    if "\t" in rest:
+        raise ValueError("has more than a URL")
     if _MORE_FIELDS.search(rest):
-        raise ValueError(
+        raise NoUrlError(
             "has more than a URL. In a URL itself, write a space as %20, a comma as %2C and a "
             "semicolon as %3B"
         )
