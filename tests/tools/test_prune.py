@@ -32,7 +32,7 @@ def files(folder="store"):
     return {
         file
         for file in Path(folder).rglob("*")
-        if file.is_file() and file.name != "tokenloom-parts"
+        if file.is_file() and file.name != "tokenloom-parts" and file.suffix != ".note"
     }
 
 
