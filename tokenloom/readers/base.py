@@ -1,6 +1,7 @@
 """The types that all readers share: the request, the records it yields, and the span protocol."""
 
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeAlias
 
@@ -45,6 +46,13 @@ class Request:
     """Whether the input is large enough to be worth loading a compiled kernel. Affects only speed."""
     refuses_html: bool = False
     """Whether a web page is an error, since nothing would extract its text."""
+    also: str | None = None
+    """A regular expression. Any field in whose name it is found is read as a column too."""
+
+    def including(self, names: Iterable[str]) -> "Request":
+        """The request for records that have these fields, with those that `also` matches."""
+        found = {name for name in names if self.also and re.search(self.also, name)}
+        return replace(self, columns=(*self.columns, *sorted(found - {*self.columns})))
 
     @property
     def wanted(self) -> tuple[str, ...]:

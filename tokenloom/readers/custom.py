@@ -167,6 +167,11 @@ def _listed(paths: Any) -> Iterable[Any]:
 
 def _records(items: list[Any], first: int, request: Request) -> Records:
     """Convert a source's items into `Records`. `first` is the position of the first item."""
+    if request.also:
+        found = (_fields(item, None) for item in items)
+        request = request.including(
+            str(n) for row in found if not isinstance(row, Bad) for n in row
+        )
     rows, bad, repaired = [], {}, []
     labels: dict[str, list[Any]] = {"split": [], "stream": []}
     for number, item in enumerate(items):

@@ -61,6 +61,9 @@ def read(byte_range: Range, request: Request) -> Iterator[Records]:
             )
             indices = _column_indices(cells, request.wanted, byte_range.file)
             header = replace(header, cells=cells, indices=indices)
+        others = {c: n for n, c in enumerate(header.cells) if n not in header.indices.values()}
+        request = request.including(others)
+        header.indices.update({name: others[name] for name in request.columns if name in others})
         check = None
         if header.delimiter == "\t" and request.format.quoted is None:
             below = check = QuoteCheck(below, len(header.cells), [*header.indices.values()])

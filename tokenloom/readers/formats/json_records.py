@@ -49,6 +49,8 @@ def parse(items: list[bytes], first: int, request: Request, noun: str) -> Record
 
     Blank lines are left out. An item that the fast decoder rejects gets a lenient second try.
     """
+    if request.also:
+        request = request.including({name for item in items for name in _fields(item)})
     names = request.wanted
     row_type, decoder = _decoder(names, request.text)
     decode = decoder.decode if decoder else _always_fail
@@ -93,7 +95,9 @@ def _columns(rows: list[Any], request: Request, names: tuple[str, ...]) -> dict[
 
 def _fields(item: bytes) -> list[str]:
     with suppress(ValueError, RecursionError):
-        return list(json.loads(item))
+        return list(msgspec.json.decode(item, type=dict[str, msgspec.Raw]))
+    with suppress(ValueError, RecursionError, AttributeError):
+        return list(json.loads(item).keys())
     return []
 
 

@@ -43,6 +43,7 @@ def explaining(file: InputFile, kind: str) -> Iterator[None]:
 
 def check_schema(file: InputFile, schema: pa.Schema, request: Request) -> list[str]:
     """The requested columns that the file has. Raises if the text column is unusable."""
+    request = request.including(schema.names)
     text = request.text
     if duplicates := [name for name in request.wanted if schema.names.count(name) > 1]:
         problem = f'several columns are named "{duplicates[0]}"'
@@ -64,6 +65,7 @@ def records_of(
 
     Cutting comes before decoding, so a dictionary-encoded column is never expanded all at once.
     """
+    request = request.including(names)
     for name in batch.schema.names:
         column = batch[name]
         # The text's UTF-8 is validated later, row by row, so that only the bad records fail.
