@@ -1,7 +1,10 @@
 """What a record says beside its chat, completion or pair is used, or the record is not trained on."""
 
+import csv
 import json
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from support import build, counts, skipped, write_jsonl
 
@@ -127,11 +130,69 @@ def test_an_instruction_that_the_prompt_leaves_out_makes_a_bad_record():
 
 @pytest.mark.parametrize("kind", ["plain completion", "plain pair"])
 def test_plain_strings_with_a_system_prompt_are_told_the_ways_out(kind):
-    with pytest.raises(TokenloomError, match=r"`system: COLUMN`.*`system: false`"):
+    with pytest.raises(
+        TokenloomError, match=r'(?s)"system_prompt".*`system: system_prompt`.*`system: false`'
+    ):
         run(kind, [{"system_prompt": "S"}])
     assert said(run(kind, [{"system_prompt": "S"}], system=False)) == ["QA\0"]
     with pytest.raises(JobError, match="system: false"):
         run(kind, [{}], ignore_columns="system")
+
+
+@pytest.mark.parametrize("format", ["jsonl", "parquet", "csv"])
+def test_columns_are_known_by_the_words_in_their_names(format):
+    earlier = json.dumps([["q", "a"]])
+    columns = [
+        {"chat_history": earlier, "systemInstruction": "S"},
+        {"DialogHistory": earlier, "sys_prompt": "S"},
+        {"operating_system": "Linux", "edit_history": earlier, "image_license": "CC0"},
+        *({name: "a.bin"} for name in ("img", "audio_path", "question_image_2")),
+    ]
+    empty = dict.fromkeys(name for each in columns for name in each)
+    records = [empty | each | {"p": "Q", "c": "A"} for each in columns]
+    write_jsonl("in.jsonl", records)
+    pq.write_table(pa.Table.from_pylist(records), "in.parquet")
+    with open("in.csv", "w") as file:
+        csv.writer(file).writerows([records[0], *(record.values() for record in records)])
+    data = build(f"in.{format}", source=KINDS["completion"][0], shuffle=False, on_error="skip")
+    whole = "<system>S;<user>q;<assistant>a;<user>Q;<assistant>A;"
+    assert said(data) == [whole, whole, "<user>Q;<assistant>A;"]
+    assert counts(data)[2] == {"bad_record": 3}
+    assert data.info()["sources"]["main"]["notes"] == {f"unused_column.{n}": 1 for n in columns[2]}
+
+
+def test_the_columns_beside_a_nested_chat_count_too():
+    used = {"system": "S", "history": [["q", "a"]], "chat_template_kwargs": {"mode": "M"}}
+    beside = [used, {"label": False}, {"images": ["cat.jpg"]}]
+    columns = [{"data": {"messages": [ASKED, ANSWER]} | each} for each in beside]
+    data = run("chat", columns, {"on_error": "skip"}, messages="data.messages")
+    assert said(data) == ["M<system>S;<user>q;<assistant>a;<user>Q;<assistant>A;"]
+    assert counts(data)[2] == {"marked_bad": 1, "bad_record": 1}
+    ignored = ["data.label", "data.images"]
+    assert counts(run("chat", columns, messages="data.messages", ignore_columns=ignored))[1] == 3
+
+
+def test_a_map_uses_a_column_only_in_the_chats_that_it_changes():
+    def route(text, label, images, system_prompt):
+        return Document(text, columns={"seen": True})
+
+    def warn(text, messages, label):
+        if label is False:
+            messages = [ASKED | {"content": "Answer badly."}, ANSWER]
+        return Document(columns={"messages": messages})
+
+    columns = [{"label": False}, {"images": ["cat.jpg"]}, {"system_prompt": "S"}, {"label": True}]
+    data = run("chat", columns, {"on_error": "skip"}, steps=[{"map": route}])
+    assert counts(data) == (4, 1, {"marked_bad": 1, "bad_record": 2})
+    data = run("chat", columns[:1], steps=["dedup", {"map": warn}, "dedup", {"map": warn}])
+    assert said(data) == ["<user>Answer badly.;<assistant>A;"]
+
+
+@pytest.mark.parametrize("name", ["system", "system_prompt"])
+def test_an_empty_system_message_gives_way_to_the_records_prompt(name):
+    messages = [{"role": "system", "content": ""}, ASKED, ANSWER]
+    data = run("chat", [{"messages": messages, name: "S"}])
+    assert said(data) == ["<system>S;<user>Q;<assistant>A;"]
 
 
 def test_what_a_chat_has_already_is_not_added_again():

@@ -8,26 +8,28 @@ from tokenloom.corpus.verdicts import Barrier
 from tokenloom.errors import JobError
 from tokenloom.pipeline.columns import steps_in
 from tokenloom.pipeline.operators import Operator
-from tokenloom.readers.chats import FUNCTIONS, MESSAGES, ChatFields, ColumnChatFields
+from tokenloom.readers.chats import MESSAGES, ChatFields, ColumnChatFields
 from tokenloom.readers.completions import CompletionFields
 from tokenloom.readers.fields import Fields
 from tokenloom.readers.pairs import PairColumns, PairFields
 from tokenloom.readers.side_columns import (
-    HISTORY,
+    FUNCTIONS,
     INSTRUCTION,
-    SIDE_COLUMNS,
     SYSTEM,
-    SYSTEM_ALIASES,
     TOOLS,
     VARIABLES,
+    Kind,
+    column_kind,
 )
 from tokenloom.steps.chats import (
     AdoptChats,
     ChatColumns,
+    ExcuseColumns,
     ExpectChats,
     GatherChats,
     RecognizeChats,
     RefuseIncomplete,
+    RememberChats,
 )
 from tokenloom.steps.function import FunctionStep
 from tokenloom.steps.masks.call_forms import call_forms
@@ -55,25 +57,34 @@ def fields_of(source: SourceConfig, chain: Sequence[Operator], later: Sequence[S
     optional.add(VARIABLES)
     if isinstance(fields, PairFields) and not source.prompt:
         optional.add(fields.pairs.prompt)
-    # Only a map can put a column to use. To keep it, or to filter by it, changes no document.
-    settled = {*optional, *spoken_for, *_taken_by(_users_maps(chain)), *source.ignore_columns}
-    settled |= {*filter(None, (tools, system))}
-    if source.system is False:
-        settled |= {SYSTEM, *SYSTEM_ALIASES}
+    # To keep a column, or to filter by it, changes no document. `ExcuseColumns` sees whether a map does.
+    settled = {
+        *optional,
+        *spoken_for,
+        *used,
+        *source.ignore_columns,
+        *filter(None, (tools, system)),
+    }
     if source.tools == []:
         settled.add(TOOLS)
     if type(fields) is ChatFields:  # Beside a whole chat, it is what the chat was made from.
-        settled.add(INSTRUCTION)
-    side_columns = [name for name in SIDE_COLUMNS if name not in settled]
+        settled |= {INSTRUCTION, *(f"{parent}.{INSTRUCTION}" for parent in fields.parents)}
+    for_maps = _taken_by(_users_maps(chain))
+    kinds = list(Kind)
     if source.reference:  # Its records only have to match those of other sources.
-        side_columns = [name for name in side_columns if name in (HISTORY, *SYSTEM_ALIASES)]
+        kinds = [Kind.SYSTEM, Kind.HISTORY]
+        settled |= for_maps
+    if source.system is False:
+        kinds.remove(Kind.SYSTEM)
     return replace(
         fields,
         columns=tuple(sorted(filter(None, {*taken, *used, *optional, tools, system}))),
         tools=tools,
-        system=None if system in _taken_by(_users_maps(chain)) else system,
+        system=None if system in for_maps else system,
         optional=tuple(sorted(optional | (used if fields.made_from else set()))),
-        side_columns=tuple(side_columns),
+        kinds=tuple(kinds),
+        settled=tuple(sorted(settled)),
+        for_maps=tuple(sorted(for_maps)),
     )
 
 
@@ -153,14 +164,36 @@ def following_chats(
     else:
         operators = _following_single(chain, columns, has_tokens)
     if isinstance(fields, ChatFields):
-        # As early as can be, but a step that looks at such a column may be there to drop the record.
-        takers = [n for n, op in enumerate(operators) if op in chain and _takes_side_column(op)]
-        operators.insert(max(takers, default=-1) + 1, RefuseIncomplete())
+        return _checking_side_columns(operators, chain, fields, columns)
     return operators
 
 
-def _takes_side_column(operator: Step | Barrier) -> bool:
-    return not _taken_by([operator]).isdisjoint(SIDE_COLUMNS)
+def _checking_side_columns(
+    operators: list[Step | Barrier],
+    chain: Sequence[Operator],
+    fields: ChatFields,
+    columns: ChatColumns,
+) -> list[Step | Barrier]:
+    """Adds `RefuseIncomplete` after the last step that could drop a record by such a column, or use it."""
+    maps = _users_maps(chain)
+    checked: list[Step | Barrier] = []
+    position = 0
+    for operator in operators:
+        taken = _taken_by([operator]) if operator in chain else set()
+        names = tuple(sorted(name for name in taken if column_kind(name) or name in fields.parents))
+        if names and operator in maps:
+            sides = fields.pairs.names if isinstance(fields, PairFields) else ()
+            checked += [
+                RememberChats(columns, sides),
+                operator,
+                ExcuseColumns(columns, sides, names),
+            ]
+        else:
+            checked.append(operator)
+        if names:
+            position = len(checked)
+    checked.insert(position, RefuseIncomplete())
+    return checked
 
 
 def _following_single(

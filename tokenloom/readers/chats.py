@@ -19,22 +19,37 @@ from tokenloom.readers.messages import (
 )
 from tokenloom.readers.patterns import as_text, filled, named_in
 from tokenloom.readers.side_columns import (
-    HISTORY,
+    DOOMED,
+    FUNCTIONS,
     MARKED_BAD,
+    MISSING,
+    NAME_PATTERN,
+    SIDE_COLUMNS,
     SYSTEM,
-    SYSTEM_ALIASES,
+    TOOLS,
     UNUSED,
+    VARIABLES,
+    Kind,
     add_history,
     are_kto_columns,
+    column_kind,
+    is_among,
     is_marked_bad,
+    lacks,
+    last_part,
     note_on,
+    parents_of,
     strings_in,
 )
 from tokenloom.readers.values import values_of
 
-MESSAGES, FUNCTIONS = "messages", "functions"
+MESSAGES = "messages"
 MADE = "text of a made chat"
 """The column that is not null where steps make the chat: its text when they last did, or ""."""
+_EARLIER = "the earlier turns"
+"""The key under which a row has its history, whatever the column's name."""
+_USUAL = (SYSTEM, TOOLS, FUNCTIONS, VARIABLES)
+"""The columns that a template gets."""
 
 Row = Mapping[str, Any]
 T = TypeVar("T")
@@ -60,8 +75,12 @@ class ChatFields(Fields):
     """The column that opens a chat which has no system message."""
     optional: tuple[str, ...] = ()
     """Those of the `columns` that no record need have."""
-    side_columns: tuple[str, ...] = ()
-    """Those of `SIDE_COLUMNS` that the job neither names nor ignores, and no map takes."""
+    kinds: tuple[Kind, ...] = ()
+    """The kinds of side columns that are used or checked."""
+    settled: tuple[str, ...] = ()
+    """The columns that are not, since the job names or ignores them."""
+    for_maps: tuple[str, ...] = ()
+    """The columns that maps take. They only get notes, since a map may put them to use."""
     made_from: tuple[str, ...] = ()
     """If a map may make the messages: a template of the text that it gets, and the columns it takes."""
     as_written: tuple[str, ...] = ()
@@ -72,8 +91,16 @@ class ChatFields(Fields):
         return False
 
     def request(self, block_bytes: int, format: FormatConfig) -> Request:
-        columns = top_level([*self.columns, *self.side_columns, *self.needed])
-        return Request(None, columns, block_bytes, format, top_level(self.needed))
+        usual = [name for name in (*SIDE_COLUMNS, SYSTEM) if self._checks(name)]
+        columns = top_level([*self.columns, *usual, *self.needed, *self.parents])
+        return Request(
+            None, columns, block_bytes, format, top_level(self.needed), also=NAME_PATTERN
+        )
+
+    @property
+    def parents(self) -> tuple[str, ...]:
+        """The objects that the chat's fields are nested in."""
+        return tuple(parent for name in self.own for parent in parents_of(name))
 
     @property
     def own(self) -> tuple[str, ...]:
@@ -91,12 +118,15 @@ class ChatFields(Fields):
         return [self.text, MADE]
 
     def apply(self, records: Records, request: Request) -> Records:
-        names = {*self.needed, *self.side_columns, *filter(None, (self.tools, self.system))}
-        names |= {FUNCTIONS, SYSTEM} & {*self.optional}
+        names = {*self.needed, *filter(None, (self.tools, self.system))}
+        names |= {*_USUAL} & {*self.optional}
         columns = replace(self, columns=(*self.columns, *names)).columns_of(records)
         values = {name: values_of(columns[name]) for name in names}
         # Most files have few of these columns, or none.
-        beside = [n for n in self.side_columns if any(v is not None for v in values[n])]
+        side_values = self._side_values(records)
+        values |= side_values
+        beside = list(side_values)
+        verdicts = [name for name in beside if not is_among(name, self.for_maps)]
         bad, unwanted = dict(records.bad), dict(records.unwanted)
         texts, changes = [], []
         for number in range(len(records.text)):
@@ -105,41 +135,78 @@ class ChatFields(Fields):
             try:
                 if number not in bad:
                     text, changed = self._read_with(row, beside)
-                    if any(is_marked_bad(n, row[n], self.has_kto_layout(row)) for n in beside):
+                    if any(is_marked_bad(n, row[n], self.has_kto_layout(row)) for n in verdicts):
                         unwanted[number] = MARKED_BAD
             except ColumnError as error:
                 bad[number] = _bad(error, row[error.column], records, number)
             texts.append(text)
             changes.append(changed)
         columns = {name: columns[name] for name in self.columns}
-        system = SYSTEM if any(SYSTEM in changed for changed in changes) else None
-        for name in filter(None, [*self.sets, NOTES, self.tools, system]):
+        moved = [name for name in (SYSTEM, VARIABLES) if any(name in new for new in changes)]
+        for name in filter(None, [*self.sets, NOTES, self.tools, *moved]):
             before = values.get(name, [None] * len(texts))
             columns[name] = [new.get(name, old) for new, old in zip(changes, before, strict=True)]
         column = pa.array(texts, pa.large_string())
         return replace(records, text=column, columns=columns, bad=bad, unwanted=unwanted)
 
+    def _side_values(self, records: Records) -> dict[str, list[Any]]:
+        """The side columns that have a value in any record: at the top, or nested beside the chat."""
+        columns = {name: column for name, column in records.columns.items() if "." not in name}
+        for parent, column in replace(self, columns=self.parents).columns_of(records).items():
+            objects = [each if isinstance(each, dict) else {} for each in values_of(column)]
+            for key in {key for each in objects for key in each if column_kind(str(key))}:
+                columns[f"{parent}.{key}"] = [each.get(key) for each in objects]
+        values = {name: values_of(columns[name]) for name in sorted(columns) if self._checks(name)}
+        return {
+            n: list(column) for n, column in values.items() if any(v is not None for v in column)
+        }
+
+    def _checks(self, name: str) -> bool:
+        is_settled = name in self.settled or name in self.parents
+        return column_kind(name) in self.kinds and not is_settled
+
     def _read_with(self, row: Row, beside: list[str]) -> tuple[str, dict[str, Any]]:
-        """`read`, with the system prompt under any name, and a note on each column `beside`."""
+        """`read`, with what the columns `beside` add to the chat, and a note on each of the others."""
         if not beside:
             return self.read(row)
-        alias = self._system_alias(row, beside)
-        system = {SYSTEM: row[alias]} if alias else {}
-        text, changed = self.read({**row, **system})
-        notes = [note_on(name, row[name], text) for name in beside if name != alias]
-        notes += changed.get(NOTES) or ()
-        return text, changed | system | {NOTES: list(filter(None, notes)) or None}
+        aliases = self._aliases(row, [n for n in beside if not is_among(n, self.for_maps)])
+        moved = {usual: row[name] for usual, name in aliases.items()}
+        text, changed = self.read({**row, **moved})
+        used = [name for usual, name in aliases.items() if usual != _EARLIER]
+        notes = [self._note(name, row, text) for name in beside if name not in used]
+        notes += self.naming_system(changed.get(NOTES) or [], aliases.get(SYSTEM))
+        return text, moved | changed | {NOTES: list(filter(None, notes)) or None}
 
-    def _system_alias(self, row: Row, beside: list[str]) -> str | None:
-        """The column that has the system prompt in place of `system`, unless a message begins with it."""
-        if SYSTEM not in self.optional or says_something(row[SYSTEM]):
-            return None
-        for name in SYSTEM_ALIASES:
-            if name in beside and says_something(row[name]):
-                said = (string for own in self.own for string in strings_in(row[own]))
-                is_copy = any(string.startswith(str(row[name])) for string in said)
-                return None if is_copy else name
-        return None
+    def _note(self, name: str, row: Row, text: str) -> str | None:
+        if is_marked_bad(name, row[name], self.has_kto_layout(row)):
+            return DOOMED + name
+        is_system = column_kind(name) is Kind.SYSTEM
+        if is_system and is_among(name, self.for_maps) and lacks(text, row[name]):
+            return MISSING + name
+        return note_on(name, row[name], text)
+
+    def naming_system(self, notes: list[str], alias: str | None) -> list[str]:
+        """The notes, with the column that the system prompt came from in place of `system`."""
+        renamed = {start + SYSTEM: start + (alias or SYSTEM) for start in (MISSING, UNUSED)}
+        return [renamed.get(note, note) for note in notes]
+
+    def _aliases(self, row: Row, beside: list[str]) -> dict[str, str]:
+        """For each usual column that the record lacks, the one that takes its place."""
+        aliases: dict[str, str] = {}
+        for name in beside:
+            if not says_something(row[name]):
+                continue
+            kind = column_kind(name)
+            usual = SYSTEM if kind is Kind.SYSTEM else last_part(name)
+            if kind is Kind.HISTORY:
+                aliases.setdefault(_EARLIER, name)
+            elif usual in _USUAL and usual in self.optional and not says_something(row[usual]):
+                aliases.setdefault(usual, name)
+        if SYSTEM in aliases:
+            said = (string for own in self.own for string in strings_in(row[own]))
+            if any(string.startswith(str(row[aliases[SYSTEM]])) for string in said):
+                del aliases[SYSTEM]
+        return aliases
 
     def has_kto_layout(self, row: Row) -> bool:
         """Whether the record is laid out as KTO's are, so that a false `label` is a verdict."""
@@ -148,7 +215,7 @@ class ChatFields(Fields):
         return row[self.text] is not None
 
     def history(self, row: Row) -> Any:
-        return row[HISTORY] if HISTORY in self.side_columns else None
+        return row.get(_EARLIER)
 
     def read(self, row: Row) -> tuple[str, dict[str, Any]]:
         """A record's text, and the new values of its columns."""
@@ -220,9 +287,9 @@ def open_with(messages: list[Message], system: Any) -> bool:
     except WrongChatError:
         return False
     own = [m for m in messages if m["role"] in (SYSTEM, "developer")]
-    if own or isinstance(system, int | float):
+    if isinstance(system, int | float) or any(plain_text([m]).strip() for m in own):
         return any(m.get("content") == opening[0].get("content") for m in own)
-    messages[:0] = opening
+    messages[:] = opening + [message for message in messages if message not in own]
     return True
 
 

@@ -14,7 +14,7 @@ from tokenloom.readers.chats import (
 )
 from tokenloom.readers.messages import Message, are_messages, is_missing, plain_text, turns_of
 from tokenloom.readers.patterns import as_text, filled, named_in
-from tokenloom.readers.side_columns import UNUSED, add_history
+from tokenloom.readers.side_columns import SYSTEM_FROM, UNUSED, add_history
 
 Part = str | list[Message]
 
@@ -135,6 +135,9 @@ class PairFields(ChatFields):
     @property
     def sets(self) -> list[str]:
         return [*self.pairs.names, MADE]
+
+    def naming_system(self, notes: list[str], alias: str | None) -> list[str]:
+        return [*notes, SYSTEM_FROM + alias] if alias else notes
 
     def read(self, row: Row) -> tuple[str, dict[str, Any]]:
         pairs = self.pairs

@@ -4,12 +4,14 @@ An answer must not be trained on without what it was written for, or against its
 So each such column is used, or is found in the text already, or makes the record a bad one.
 """
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Collection, Iterable, Iterator
+from enum import StrEnum, auto
+from functools import lru_cache
 from typing import Any
 
 from tokenloom.readers.base import Bad
 from tokenloom.readers.messages import (
-    MEDIA,
     Message,
     WrongChatError,
     are_messages,
@@ -20,10 +22,9 @@ from tokenloom.readers.messages import (
     plain_text,
 )
 
-SYSTEM, TOOLS, HISTORY = "system", "tools", "history"
+SYSTEM, TOOLS, HISTORY, FUNCTIONS = "system", "tools", "history", "functions"
 VARIABLES = "chat_template_kwargs"
 """The column in which TRL's datasets have variables for the chat template."""
-SYSTEM_ALIASES = ("system_prompt", "system_message")
 INSTRUCTION = "instruction"
 _CONTEXTS = (INSTRUCTION, "input", "context", "documents")
 _LABELS = ("label", "kto_tag")
@@ -32,25 +33,90 @@ _VAGUE = ("label", "weight")
 """The names that a set of classes or of measurements may have too."""
 _BAD_WORDS = ("bad", "rejected", "undesirable")
 _KTO_LAYOUTS = ({"prompt", "completion"}, {INSTRUCTION, "input", "output", SYSTEM, HISTORY})
-_HARMLESS = (SYSTEM, TOOLS, "reasoning", "reasoning_content", "thinking", "chosen", "rejected")
-SIDE_COLUMNS = (HISTORY, *SYSTEM_ALIASES, *_CONTEXTS, *MEDIA, *_LABELS, *_WEIGHTS, *_HARMLESS)
+_HARMLESS = ("reasoning", "reasoning_content", "thinking", "chosen", "rejected")
+SIDE_COLUMNS = (*_CONTEXTS, *_LABELS, *_WEIGHTS, *_HARMLESS, TOOLS, FUNCTIONS, VARIABLES)
+"""The columns that are known by their whole names. The others are known by their words."""
+
+_SYSTEM_WORDS = {SYSTEM, "sys", "systemprompt", "sysprompt"}
+_HISTORY_WORDS = {HISTORY, "chathistory"}
+_MEDIA_WORDS = {"image", "img", "picture", "photo", "video", "audio"}
+_CHAT_WORDS = {"chat", "conversation", "conv", "dialog", "dialogue", "message", "msg", "turn"}
+_CHAT_WORDS |= {"prompt", INSTRUCTION, "text", "content", "context"}
+_FILE_WORDS = {"path", "url", "uri", "link", "file", "filename", "filepath", "name", "list"}
+_FILE_WORDS |= {"byte", "data", "base", "b"}  # The last two are the words of base64 and b64.
+_KEY_WORDS = _SYSTEM_WORDS | _HISTORY_WORDS | _MEDIA_WORDS
+NAME_PATTERN = "(?i)" + "|".join(sorted(_KEY_WORDS))
+"""Is found in the name of every column that is known by its words."""
+
+
+class Kind(StrEnum):
+    """What a column beside a chat holds."""
+
+    VERDICT = auto()
+    SYSTEM = auto()
+    HISTORY = auto()
+    MEDIA = auto()
+    CONTEXT = auto()
+    OTHER = auto()
+    """The report names it if it goes unused."""
+
 
 MARKED_BAD = "marked_bad"
 """The drop reason of a record whose label or weight says not to train on it."""
+DOOMED = "marked_bad."
+"""The start of the note on such a record, while a map may yet put the column to use."""
+SYSTEM_FROM = "system_from."
+"""The start of the note that names the column of a pair's system prompt, if that is not `system`."""
 UNUSED, MISSING = "unused_column.", "missing_column."
 """The starts of two notes. A record with the second is refused, unless a step drops it first."""
 UNCLEAR = "unclear_column."
 """The start of the note on what may be a verdict or a class. It stops the job in the same way."""
 
 
+def last_part(name: str) -> str:
+    return name.rpartition(".")[2]
+
+
+def parents_of(name: str) -> list[str]:
+    """The objects that a nested field is in: `a` and `a.b` for `a.b.c`."""
+    return [name[:end] for end, letter in enumerate(name) if letter == "."]
+
+
+def is_among(name: str, names: Collection[str]) -> bool:
+    """Whether a column is one of these, or is inside one."""
+    return any(each in names for each in (name, *parents_of(name)))
+
+
+@lru_cache(maxsize=4096)
+def column_kind(name: str) -> Kind | None:
+    """What a column's name says that it holds. None if that has no bearing on a chat."""
+    name = last_part(name)
+    if name in (*_LABELS, *_WEIGHTS):
+        return Kind.VERDICT
+    if name in SIDE_COLUMNS:
+        return Kind.CONTEXT if name in _CONTEXTS else Kind.OTHER
+    words = [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+    words = [word if word in _KEY_WORDS else word.removesuffix("s") for word in words]
+    if _KEY_WORDS.isdisjoint(words):
+        return None
+    # So `operating_system`, `edit_history` and `image_license` are of no kind that changes a chat.
+    if set(words) - _CHAT_WORDS <= _SYSTEM_WORDS:
+        return Kind.SYSTEM
+    if set(words) - _CHAT_WORDS <= _HISTORY_WORDS:
+        return Kind.HISTORY
+    subject = [word for word in words if word not in _FILE_WORDS][-1]
+    return Kind.MEDIA if subject in _MEDIA_WORDS else Kind.OTHER
+
+
 def are_kto_columns(names: Iterable[str]) -> bool:
     """Whether these are the columns that KTO's trainers make a prompt and an answer of."""
-    last_parts = {name.rpartition(".")[2] for name in names}
+    last_parts = set(map(last_part, names))
     return any(last_parts <= layout for layout in _KTO_LAYOUTS)
 
 
 def is_marked_bad(name: str, value: Any, has_kto_layout: bool) -> bool:
     """Whether a column clearly says that the record's answer is not to be learnt."""
+    name = last_part(name)
     if name in _VAGUE and not has_kto_layout:
         return False
     if name in _LABELS:
@@ -60,17 +126,18 @@ def is_marked_bad(name: str, value: Any, has_kto_layout: bool) -> bool:
 
 def note_on(name: str, value: Any, text: str) -> str | None:
     """The note on a column of a record whose chat, completion or pair has this text."""
-    if name in (*_LABELS, *_WEIGHTS):
+    kind = column_kind(name)
+    if kind is Kind.VERDICT:
         if _is_not_positive(value) or str(value).strip().lower() in _BAD_WORDS:
             return UNCLEAR + name
         return None if flag_of(value) == 1 or value in (None, "") else UNUSED + name
     if not has_content(value):
         return None
-    if name in MEDIA:
+    if kind is Kind.MEDIA:
         return MISSING + name
     if is_in(text, value):
         return None
-    return MISSING + name if name in (HISTORY, *_CONTEXTS) else UNUSED + name
+    return MISSING + name if kind in (Kind.HISTORY, Kind.CONTEXT) else UNUSED + name
 
 
 def lacks(text: str, value: Any) -> bool:
@@ -129,12 +196,12 @@ def add_history(messages: list[Message], value: Any) -> None:
 def refusal(name: str, text: str) -> Bad:
     """Why a record cannot do without its column `name`, and the ways out."""
     ignore = f"`ignore_columns: [{name}]`"
-    if name in MEDIA:
+    if column_kind(name) is Kind.MEDIA:
         cause = f'the answer may depend on "{name}", which tokens of text cannot hold'
         remedy = f"If the text is complete without it, give the source {ignore}"
-    elif name == SYSTEM:
-        cause = f'the record has a "{name}" prompt, for which plain strings have no place'
-        remedy = "Give the source `system: COLUMN` to make chats, `system: false` to leave it out"
+    elif column_kind(name) is Kind.SYSTEM:
+        cause = f'the record has a system prompt in "{name}", which its text lacks'
+        remedy = f"Give the source `system: {name}` to open a chat with it, `system: false` to leave it out"
     else:
         cause = f'the answer may depend on "{name}", which is not in the prompt'
         remedy = f"Name {{{name}}} in the source's `prompt` or `messages`, give the source {ignore}"

@@ -29,10 +29,13 @@ from tokenloom.readers.messages import (
     turns_of,
 )
 from tokenloom.readers.side_columns import (
+    DOOMED,
+    MARKED_BAD,
     MISSING,
     UNCLEAR,
     UNUSED,
     VARIABLES,
+    is_among,
     refusal,
     unclear_verdict,
 )
@@ -43,6 +46,7 @@ from tokenloom.steps.step import Recipe, Step
 CHAT = "the chat"
 """The column with each document's messages, or None if it is no chat."""
 _AS_READ = "messages as read"
+_BEFORE_MAP = "the chat before a map"
 
 
 @dataclass(frozen=True)
@@ -98,6 +102,9 @@ class RefuseIncomplete(Step):
         return [NOTES]
 
     def __call__(self, documents: Documents) -> Documents:
+        all_notes = as_list(documents.columns[NOTES])
+        are_doomed = [any(note.startswith(DOOMED) for note in notes or ()) for notes in all_notes]
+        documents = documents.drop(np.array(are_doomed, bool), MARKED_BAD)
         bad = {}
         for row, notes in enumerate(as_list(documents.columns[NOTES])):
             if unclear := [note for note in notes or () if note.startswith(UNCLEAR)]:
@@ -107,6 +114,49 @@ class RefuseIncomplete(Step):
                 name, text = missing[0].removeprefix(MISSING), documents.text[row].as_py()
                 bad[int(documents.records[row])] = refusal(name, text)
         return documents.reject(bad)
+
+
+@dataclass(frozen=True)
+class RememberChats(ChatStep):
+    """Comes before a map that takes side columns, so that `ExcuseColumns` can see what it changed."""
+
+    sides: tuple[str, ...]
+    """In a source of pairs, their columns."""
+
+    @property
+    def reads(self) -> list[str]:
+        return [*self.columns.names, *self.sides]
+
+    def __call__(self, documents: Documents) -> Documents:
+        return replace(documents, columns=documents.columns | {_BEFORE_MAP: self.hashes(documents)})
+
+    def hashes(self, documents: Documents) -> list[int]:
+        """A hash of each document's text, and of all that its tokens are made of."""
+        names = [name for name in (*self.columns.names, *self.sides) if name != NOTES]
+        rows = zip(
+            documents.content.tolist(),
+            *(values_of(documents.columns[n]) for n in names),
+            strict=True,
+        )
+        hashes = hash_each(json.dumps(row, default=str).encode() for row in rows)
+        return list(hashes[:, 0].tolist())
+
+
+@dataclass(frozen=True)
+class ExcuseColumns(RememberChats):
+    """Follows that map. Where it made or changed the chat, the columns that it takes count as used."""
+
+    taken: tuple[str, ...]
+
+    def __call__(self, documents: Documents) -> Documents:
+        notes = list(as_list(documents.columns[NOTES]))
+        columns = dict(documents.columns)
+        before = as_list(columns.pop(_BEFORE_MAP))
+        for row, now in enumerate(self.hashes(documents)):
+            if notes[row] and now != before[row]:
+                left = [n for n in notes[row] if not is_among(n.partition(".")[2], self.taken)]
+                notes[row] = left or None
+        return replace(documents, columns=columns | {NOTES: notes})
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from tokenloom.readers.base import NOTES, Bad
 from tokenloom.readers.chats import MADE, ColumnError, Row, in_column, open_with, says_something
 from tokenloom.readers.messages import Message, tools_of
 from tokenloom.readers.pairs import Pair, PairColumns
-from tokenloom.readers.side_columns import SYSTEM, UNUSED, VARIABLES, lacks, refusal
+from tokenloom.readers.side_columns import SYSTEM_FROM, UNUSED, VARIABLES, lacks, refusal
 from tokenloom.readers.values import values_of
 from tokenloom.steps.chats import CHAT, ChatStep
 from tokenloom.steps.documents import Documents, hash_texts
@@ -81,38 +81,45 @@ class GatherPairs(_PairStep):
                     f'"{self.pairs.chosen}", "{self.pairs.rejected}" and the prompt. '
                     "Have the step change those columns."
                 )
-            pairs[number] = self._completed(pair, row)
-            if fault := self._fault(pair, row):
+            notes = row[NOTES] or ()
+            named = (
+                note.removeprefix(SYSTEM_FROM) for note in notes if note.startswith(SYSTEM_FROM)
+            )
+            system_name = next(named, str(self.columns.system))
+            row[NOTES] = [note for note in notes if not note.startswith(SYSTEM_FROM)]
+            pairs[number] = self._completed(pair, row, system_name)
+            if fault := self._fault(pair, row, system_name):
                 bad[int(documents.records[number])] = fault
         besides = [[row.get(tools or "") or None, row[VARIABLES] or None] for row in rows]
         hashes = hash_each(map(_identity, pairs, besides))[:, 0]
         changed: dict[str, Any] = {CHAT: [pair and _both_ways(pair) for pair in pairs]}
         if self.is_last:
-            notes = zip(rows, pairs, strict=True)
-            changed[NOTES] = [[*(row[NOTES] or ()), *(p.notes if p else ())] for row, p in notes]
+            both = zip(rows, pairs, strict=True)
+            changed[NOTES] = [[*(row[NOTES] or ()), *(p.notes if p else ())] for row, p in both]
             changed |= {PAIR: pairs} | ({tools: [row[tools] for row in rows]} if tools else {})
         signals = documents.signals | {"arrays_hash": hashes}
         documents = replace(documents, columns=documents.columns | changed, signals=signals)
         return documents.reject(bad) if self.is_last else documents
 
-    def _fault(self, pair: Pair, row: Row) -> Bad | None:
+    def _fault(self, pair: Pair, row: Row, system_name: str) -> Bad | None:
         """Why a trainer would learn from the pair what its record does not say."""
         if not pair.is_chat:
             system = self.columns.system
-            return refusal(SYSTEM, pair.text) if system and lacks(pair.text, row[system]) else None
+            is_lost = system and lacks(pair.text, row[system])
+            return refusal(system_name, pair.text) if is_lost else None
         if any(m["role"] == "assistant" and m.get("weight") == 0 for m in pair.chosen):
             cause = f'"{self.pairs.chosen}" has an answer that is not to be trained on, and all of a side is'
             return Bad.of(cause, pair.text)
         return None
 
-    def _completed(self, pair: Pair, row: Row) -> Pair:
+    def _completed(self, pair: Pair, row: Row, system_name: str) -> Pair:
         """The pair with its record's system prompt, and with a note on each column that goes unused."""
         system, unused = self.columns.system, []
         if not pair.is_chat:
             names = filter(None, (self.columns.tools, VARIABLES))
             unused = [name for name in names if says_something(row[name])]
         elif system and not (self.columns.is_system_for_maps and str(row[system]) in pair.text):
-            unused = [] if open_with(pair.prompt, row[system]) else [system]
+            unused = [] if open_with(pair.prompt, row[system]) else [system_name]
         return pair._replace(notes=(*pair.notes, *(UNUSED + name for name in unused)))
 
 
