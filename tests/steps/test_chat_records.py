@@ -187,7 +187,21 @@ def test_in_a_source_of_text_only_the_messages_that_a_map_makes_are_chats():
     assert said(data)[0].endswith("user\nQ<|im_end|>\n<|im_start|>assistant\nA<|im_end|>\n")
     data = run(records, job, text="text", steps=[*steps, {"map": written_out}])
     assert said(data) == ["2<|im_end|>"] * 2
-    assert said(run(records, job, text="text", steps=steps, keep="messages"))[0] == "Q<|im_end|>"
+
+
+def test_keeping_messages_changes_no_result_and_is_refused_where_a_map_makes_chats():
+    def setting(name):
+        return [{"map": lambda text: Document(columns={name: chat(text, "A")})}]
+
+    records, job = [{"text": "Q", "messages": chat()}], {"tokenizer": SMOL}
+    with pytest.raises(TokenloomError, match=r"(?s)line 1: .*`messages: messages`.*another name"):
+        run(records, job, text="text", steps=setting("messages"), keep="messages")
+    data = run(records, job, text="text", steps=setting("turns"), keep=["messages", "turns"])
+    assert said(data) == ["Q<|im_end|>"]
+    data = run(
+        [{"text": "Q"}], job, messages="messages", steps=setting("messages"), keep="messages"
+    )
+    assert trained(data) == ["A<|im_end|>"]
 
 
 def test_a_prompt_and_a_completion_are_strings_messages_or_lists():

@@ -124,12 +124,12 @@ def chat_columns(
 ) -> ChatColumns | None:
     """Where the steps will find a source's chats. None if it cannot have any."""
     if not isinstance(fields, ChatFields):
-        # Messages that the job keeps beside a text are not meant to take its place.
-        if MESSAGES in source.keep or not _users_maps(chain):
+        if not _users_maps(chain):
             return None
         only_kept = {TOOLS, SYSTEM, VARIABLES}.intersection(source.keep) - _taken_by(chain)
-        return ChatColumns(
-            MESSAGES, None, TOOLS, SYSTEM, False, True, only_kept=tuple(sorted(only_kept))
+        columns = ChatColumns(MESSAGES, None, TOOLS, SYSTEM, False, True)
+        return replace(
+            columns, only_kept=tuple(sorted(only_kept)), are_messages_kept=MESSAGES in source.keep
         )
     is_for_maps = SYSTEM in fields.optional if source.system is None else bool(source.system)
     is_for_maps &= not fields.system

@@ -67,6 +67,8 @@ class ChatColumns:
     """The forms of tool calls that the chat template takes as they are."""
     only_kept: tuple[str, ...] = ()
     """In a source of text, the columns of a chat that are read only because the job keeps them."""
+    are_messages_kept: bool = False
+    """Whether a source of text keeps `messages`, which suggests that they are not to replace the text."""
 
     @property
     def names(self) -> list[str]:
@@ -184,11 +186,25 @@ class RecognizeChats(ChatStep):
             return documents
         may_be = ~documents.have_arrays() & (_are_as_read(documents) | (not self.are_taken))
         now, before = (values_of(documents.columns[n]) for n in (self.columns.messages, _AS_READ))
+        if self.columns.are_messages_kept:
+            self._refuse_chats(documents, now, may_be)
         made = [
             "" if may and value != read and _is_chat(parsed(value)) else None
             for may, value, read in zip(may_be, now, before, strict=True)
         ]
         return replace(documents, columns=documents.columns | {MADE: made})
+
+    def _refuse_chats(
+        self, documents: Documents, values: list[Any], may_be: NDArray[np.bool_]
+    ) -> None:
+        name = self.columns.messages
+        for row in np.flatnonzero(may_be).tolist():
+            if _is_chat(parsed(values[row])):
+                raise TokenloomError(
+                    f'{documents.place(row)}: a map sets "{name}" and keep names it, so either the chat '
+                    f"or the text may be meant.\nTo train on the chats, give the source `messages: {name}`. "
+                    "To train on the texts, have the map set a column of another name, and keep that."
+                )
 
 
 @dataclass(frozen=True)
