@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from tokenloom.arrays import to_arrow
 from tokenloom.parts.part import read_blocks
+from tokenloom.parts.repeats import with_repeats, without_repeats
 from tokenloom.parts.samples import Sampler
 from tokenloom.parts.values import UnstorableError, decode, encode
 from tokenloom.readers.base import Bad, Records, Request
@@ -25,9 +26,14 @@ def dump_block(documents: Documents, carried: Collection[str]) -> bytes:
     records = block.records
     names = {*carried, *(documents.added if EVERY_ADDED in carried else ())}
     columns = {}
+    rows_back = {}
     for name in filter(names.__contains__, documents.columns):
+        # A later step may change a list or an object in place, so each piece gets its own.
+        values, back = without_repeats(documents.columns[name], documents.records, (str, bytes))
+        if back.any():
+            rows_back[name] = back
         try:
-            columns[name] = encode(documents.columns[name])
+            columns[name] = encode(values)
         except UnstorableError as error:
             raise UnstorableError(
                 f'{block.unit}: the column "{name}" is needed after a corpus step, but {error}.'
@@ -50,6 +56,7 @@ def dump_block(documents: Documents, carried: Collection[str]) -> bytes:
             "text": documents.text,
             "documents": [documents.content, documents.records],
             "columns": columns,
+            "rows back": rows_back,
             "rest": [documents.arrays, documents.labels, documents.notes, documents.added],
         }
     )
@@ -76,6 +83,8 @@ def load_block(data: memoryview, unit: Unit, request: Request, skip: bool) -> Do
     ledger.exclusions = set(stored.get("exclusions", ()))
     ledger.cuts = {step: Cuts(*cuts) for step, cuts in stored["cuts"].items()}
     columns = {name: decode(column) for name, column in stored["columns"].items()}
+    for name, back in stored.get("rows back", {}).items():
+        columns[name] = with_repeats(columns[name], back)
     return Documents(ledger, text, content, owners, columns, *stored["rest"])
 
 

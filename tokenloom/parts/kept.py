@@ -5,17 +5,18 @@ the types that were met, and get their type when the shards are written.
 """
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.arrays import Ints, from_strings, to_numpy
+from tokenloom.arrays import Ints, from_strings, to_arrow, to_numpy
 from tokenloom.dataset.manifest import FINAL_TEXT
 from tokenloom.hashing import fingerprint
-from tokenloom.parts.part import KEPT, KEPT_SIZES, Summary
+from tokenloom.parts.part import KEPT, KEPT_SIZES, ROWS_BACK, Summary
+from tokenloom.parts.repeats import without_repeats
 from tokenloom.readers.base import Column, as_list
 from tokenloom.readers.values import room_to_recurse
 from tokenloom.steps.documents import Documents
@@ -40,10 +41,22 @@ class Keep(Step):
 
     def __call__(self, documents: Documents) -> Documents:
         names = [*self.names, *(sorted(documents.added) if self.added else ())]
-        columns = {name: documents.columns[name] for name in names}
-        for name, column in (columns | ({FINAL_TEXT: documents.text} if self.text else {})).items():
-            keep_column(documents, name, column)
+        for name in names:
+            values, back = without_repeats(
+                documents.columns[name], documents.records, (str, bytes, list, dict)
+            )
+            keep_column(documents, name, values)
+            if back.any():
+                documents.ledger.payload[ROWS_BACK + KEPT + name] = to_arrow(back)
+        if self.text:
+            keep_column(documents, FINAL_TEXT, documents.text)
         return documents
+
+
+def rows_with_values(payload: Mapping[str, Any], name: str, rows: Ints) -> Ints:
+    """The rows of the payload's column `name` in which the documents in `rows` have their values."""
+    back = payload.get(ROWS_BACK + name)
+    return rows if back is None else rows - to_numpy(back)[rows]
 
 
 def keep_column(documents: Documents, name: str, column: Column) -> None:
@@ -56,7 +69,8 @@ def kept_sizes(documents: Documents) -> dict[str, Ints]:
     sizes = np.zeros((2, len(documents)), np.int64)
     for name, column in kept.items():
         lengths = np.diff(from_strings(column)[1]) * to_numpy(column.is_valid().cast(pa.uint8()))
-        sizes[int(name == KEPT + FINAL_TEXT)] += lengths
+        rows = rows_with_values(documents.ledger.payload, name, np.arange(len(documents)))
+        sizes[int(name == KEPT + FINAL_TEXT)] += lengths[rows]
     return dict(zip(KEPT_SIZES, sizes, strict=True)) if kept else {}
 
 

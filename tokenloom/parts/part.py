@@ -31,6 +31,8 @@ LENGTH = "length:"
 """Of every array in the payload, and of all but the first in the document table."""
 KEPT = "kept:"
 """In the payload: a column that the output keeps."""
+ROWS_BACK = "rows back:"
+"""In the payload, for a kept column that has a value once for several rows: how far back it is."""
 
 KEPT_SIZES = ("kept_bytes", "kept_text_bytes")
 """In the document table of a chunk that keeps any: the size of the kept columns, and of the text."""

@@ -22,6 +22,7 @@ from tokenloom.arrays import (
 from tokenloom.corpus.catalog import StoredChunk
 from tokenloom.corpus.tables import ADDRESS, CONTENT
 from tokenloom.dataset.manifest import FINAL_TEXT, LENGTH_OF
+from tokenloom.parts.kept import rows_with_values
 from tokenloom.parts.part import KEPT, LENGTH, START
 from tokenloom.sinks.layout import ArrayLayout
 
@@ -125,6 +126,7 @@ def _details(
     columns = {name: to_numpy(payload[name])[rows] for name in CONTENT}
     columns["file"] = to_numpy(payload["file"])[rows] + np.int32(chunk.first_file)
     columns["record"] = to_numpy(payload["record"])[rows] + chunk.first_record
+    stored = dict(zip(payload.column_names, payload.columns, strict=True))
     for name in (KEPT + name for name in kept):
         if name not in payload.column_names:  # Another source keeps it.
             columns[name] = pa.nulls(len(rows), pa.large_string())
@@ -134,6 +136,8 @@ def _details(
         # Only a document's first piece has its text.
         once = name == KEPT + FINAL_TEXT
         columns[name] = payload[name].take(
-            pa.array(rows, mask=skip > 0) if once else to_arrow(rows)
+            pa.array(rows, mask=skip > 0)
+            if once
+            else to_arrow(rows_with_values(stored, name, rows))
         )
     return table_of(columns)
