@@ -89,6 +89,37 @@ def test_the_manuals_first_loop_keeps_documents_apart(model):
     assert leak(partial(run, block, model, checkpoint={})) < 1e-5
 
 
+def tiny(name):
+    torch.manual_seed(0)
+    size = {"vocab_size": 256, "hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
+    size |= {"num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 8}
+    ids = {"pad_token_id": 0, "bos_token_id": 0, "eos_token_id": 0}
+    layers = {"attention_types": [[["global"], 1]], "num_layers": 1} if name == "gpt_neo" else {}
+    config = transformers.AutoConfig.for_model(name, **size, **ids, **layers)
+    return transformers.AutoModelForCausalLM.from_config(config).eval()
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "name", ["qwen3", "gemma3_text", "phi3", "olmo2", "gpt_neo", "gpt_neox", "gpt_bigcode", "opt"]
+)
+def test_the_models_that_the_manual_names_keep_documents_apart(name):
+    batch = tokenloom.Loader("out", batch_size=2)[0]
+    assert leak(lambda: tiny(name)(**batch, use_cache=False)) < 1e-5
+
+
+@pytest.mark.slow
+def test_bloom_keeps_documents_apart_only_in_rows_of_their_own():
+    model = tiny("bloom")
+    packed = tokenloom.Loader("out", batch_size=2)[0]
+    assert leak(lambda: model(**packed, use_cache=False)) > 1e-5
+    build("in.jsonl", out="padded", pack={"kind": "pad", "seq_len": 64})
+    batch = tokenloom.Loader("padded", batch_size=2)[0]
+    alone = model(batch["input_ids"][:1, :21]).logits[0]
+    assert torch.allclose(model(**batch, use_cache=False).logits[0, :21], alone, atol=1e-5)
+
+
 def test_the_example_keeps_documents_apart():
     train = runpy.run_path(f"{ROOT}/examples/train_gpt2.py")["train"]
     assert leak(partial(train, "out", "checkpoint.pt")) < 1e-5
