@@ -61,7 +61,7 @@ def check_files(source: SourcePlan, stage: Stage, summaries: Sequence[Summary | 
                 place = one_line(span.name) if min(lacking) else f"the source {source.config.name}"
                 if len(lacking) > 1:
                     place += f" and {plural(len(lacking) - 1, 'more file')}"
-                known = {name for each in summaries if each for name in each.filled} - {*choice}
+                known = {name for each in summaries if each for name in each.filled}
                 raise _error(step, choice, place, [*known, *_fields_of(span, source)])
 
 
@@ -126,6 +126,7 @@ def _may_set(source: SourcePlan, columns: tuple[str, ...]) -> bool:
 
 
 def _error(step: Step, choice: tuple[str, ...], place: str, known: list[str]) -> JobError:
+    known = [name for name in known if name not in choice]
     wanted = " or ".join(f'"{name}"' for name in choice)
     nested = sorted(name for name in known if name.rpartition(".")[2] in choice)
     advice = f'Did you mean "{nested[0]}"?' if nested else suggest(choice[0], sorted(known))

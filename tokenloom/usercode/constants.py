@@ -40,7 +40,7 @@ def constants_of(code: Code) -> set[str]:
                 node.attr for node in ast.walk(statement) if isinstance(node, ast.Attribute)
             )
         for call in ast.walk(tree):
-            if isinstance(call, ast.Call) and _WRITES.search(_name_of(call.func)):
+            if isinstance(call, ast.Call) and _writes(call):
                 for argument in [*call.args, *(keyword.value for keyword in call.keywords)]:
                     if isinstance(argument, ast.Constant | ast.Name):
                         written.update(_strings_below(argument, variables))
@@ -94,5 +94,10 @@ def _strings_below(parent: ast.AST, variables: dict[str, Any]) -> Iterator[str]:
             yield from _strings_of(variables.get(node.id))
 
 
-def _name_of(function: ast.expr) -> str:
-    return getattr(function, "attr", None) or getattr(function, "id", "")
+def _writes(call: ast.Call) -> bool:
+    """A run that is killed cannot note what it wrote, so the code has to show it."""
+    name = getattr(call.func, "attr", None) or getattr(call.func, "id", "")
+    if name != "open":
+        return bool(_WRITES.search(name))
+    modes = [*call.args[1:2], *(each.value for each in call.keywords if each.arg == "mode")]
+    return any(isinstance(mode, ast.Constant) and {*str(mode.value)} & {*"wax"} for mode in modes)
