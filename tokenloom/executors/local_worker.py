@@ -25,15 +25,18 @@ def serve(descriptor: int) -> None:
     """
     channel = connect(descriptor)
     workers: Workers = {}
+    makers: dict[int | None, bytes] = {}  # Each is sent once, and is needed again if it failed.
     with suppress(EOFError, ConnectionError):
         while True:
             pool, make_worker, item, is_last_try = channel.recv()
             if item is None:
                 workers.pop(pool, None)
+                makers.pop(pool, None)
                 gc.collect()
                 continue
+            makers.setdefault(pool, make_worker)
             try:
-                work = partial(_work, workers, pool, make_worker, item)
+                work = partial(_work, workers, pool, makers[pool], item)
                 answer = cloudpickle.dumps(call(work, is_last_try))
             except Exception as error:
                 answer = cloudpickle.dumps(call(partial(_unexpected, error)))
