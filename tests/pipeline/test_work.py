@@ -154,3 +154,8 @@ def test_a_damaged_record_is_replaced_and_the_users_files_in_the_folder_stay():
     own = write_jsonl("out.work/data/0.jsonl", ["a secret", "three"])
     assert len(build(own, steps=STEPS).dropped()) == 1
     assert own.exists()
+
+
+def test_an_estimate_leaves_nothing_in_its_place():
+    cli("estimate", write_job(job_for("in", steps=STEPS, output="out")))
+    assert not list(Path().glob("out*"))

@@ -71,5 +71,6 @@ def in_use(plan: Plan, report: Reporter) -> Iterator[None]:
             stack.enter_context(lock(plan.store / f"{name}-{uuid.uuid4().hex}", report.say))
             (plan.store / f"{name}{USES}").write(json.dumps(uses).encode())
         for watch in plan.watches:
-            watch.begin()
+            if watch.store == plan.store:  # An estimate stores elsewhere, and leaves no trace.
+                watch.begin()
         yield
