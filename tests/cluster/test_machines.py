@@ -128,7 +128,7 @@ def test_a_job_that_loses_a_node_and_then_its_driver_gives_the_laptops_digest(s3
     s3.put("in", "bucket/in", recursive=True)
 
     def stored(suffix):
-        return sum(name.endswith(suffix) for name in s3.find("bucket/out"))
+        return sum(name.endswith(suffix) for name in s3.find("bucket/out.work"))
 
     with Machine(2) as head, Machine(3) as one, Machine(4) as other:
         head.start_ray("--head", "--num-cpus=0", "--port=6379", "--include-dashboard=false")

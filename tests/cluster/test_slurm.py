@@ -116,7 +116,9 @@ def test_a_requeued_job_resumes_and_spares_another_on_the_same_nodes(cluster):
     )
     job, other = slurm(*submit), slurm(*submit, "-o", "other")
 
-    wait_for(lambda: len(list(Path("out").rglob("*.cache"))) >= 4 or state(job) == "FAILED", 400)
+    wait_for(
+        lambda: len(list(Path("out.work").rglob("*.cache"))) >= 4 or state(job) == "FAILED", 400
+    )
     assert len(rays(cluster)) == 4
     slurm("scontrol", "requeue", job)
     wait_for(lambda: state(job) == "PENDING")
