@@ -47,6 +47,8 @@ def _other_places(span: Span, block: Block, column: str) -> Iterator[tuple[int, 
     request = replace(block.request, columns=top_level([*block.request.columns, *fields.columns]))
     first = 0
     for records in span.read(request):
+        if not records.columns.keys() >= set(request.columns):
+            return  # An estimate's sample has only the columns that the job reads.
         for name, values in fields.columns_of(records).items():
             for row in np.flatnonzero(have_text(values)).tolist():
                 yield first + row, name

@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -5,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from step_support import arrow, outcome, run
+from support import cli, job_for, write_job, write_jsonl
 
 from tokenloom import JobError
 from tokenloom.steps.builtin.block_domains import BlockDomains
@@ -44,3 +46,10 @@ def test_a_line_that_is_no_domain_is_named():
     Path("list.txt").write_text("a.test\nb.test, c.test\n")
     with pytest.raises(JobError, match=r"list\.txt, line 2: 'b\.test, c\.test' is not a domain"):
         run(["a"], {"use": "block_domains", "file": "list.txt"})
+
+
+def test_an_estimate_works_where_some_records_have_no_url():
+    write_jsonl("in.jsonl", [{"text": "a", "url": "http://bad.example/"}, {"text": "b"}])
+    steps = [{"use": "block_domains", "domains": ["bad.example"]}]
+    said = cli("estimate", write_job(job_for("in.jsonl", steps=steps)), "--json").stdout
+    assert json.loads(said)["sources"]["main"]["kept"] == 1
