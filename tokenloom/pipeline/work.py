@@ -25,6 +25,8 @@ PARTS = "parts"
 SCRATCH = "scratch"
 DATA = ".data"
 """Where a run keeps the `data` of its sources while it lasts."""
+_OLD_SCRATCH = ("scratch/", "data/")
+"""The same two folders, in the store that earlier releases kept in the output."""
 
 
 class WorkFolder:
@@ -68,7 +70,7 @@ class WorkFolder:
         names = [
             name
             for name in old.files()
-            if not name.startswith((f"{SCRATCH}/", f"{DATA}/")) and not TEMPORARY.search(name)
+            if not name.startswith(_OLD_SCRATCH) and not TEMPORARY.search(name)
         ]
         self._staging.confirm()
         old.move(names, self.folder / PARTS)
