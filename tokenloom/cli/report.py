@@ -15,8 +15,6 @@ if TYPE_CHECKING:
     from tokenloom.dataset.reader import Dataset
     from tokenloom.storage.location import Location
 
-_SIGNATURE = b'<meta name="generator" content="tokenloom">'
-
 
 def report(
     out: Out,
@@ -55,6 +53,7 @@ def _destination(data: "Dataset", output: str | None) -> "Location":
     With no `output`, it may not replace anything but an earlier report.
     """
     from tokenloom.dataset.manifest import MANIFEST, RUN
+    from tokenloom.readers.products import REPORT_SIGNATURE
     from tokenloom.storage.checksums import SUMS
     from tokenloom.storage.location import Location
     from tokenloom.tools.report.page import name_of
@@ -68,7 +67,7 @@ def _destination(data: "Dataset", output: str | None) -> "Location":
         raise JobError(f"{file} is one of the dataset's own files. Give -o another name.")
     if output is None and inside:
         raise JobError("The report would be written inside the dataset. Say where, with -o FILE.")
-    if output is None and file.exists() and _SIGNATURE not in file.read(0, 1000):
+    if output is None and file.exists() and REPORT_SIGNATURE not in file.read(0, 1000):
         raise JobError(f"{file} is in the way, and is not a report. Move it, or pass -o FILE.")
     # Writing renames a temporary file into place, which would replace a symlink itself.
     return Location.of(real) if file.is_local and os.path.islink(file.url) else file

@@ -39,14 +39,15 @@ class Exclusion:
         Records are checked as they are read, so that no step sees or stores their text. If a step may
         change them, the documents are checked again at the end.
         """
-        if not self._step or source.reference:
+        if not (steps := self.steps_for(source)):
             return listed
+        [exclude] = steps
         if all(isinstance(step, FunctionStep) and step.is_filter for step in chain):
-            return [self._step, *listed]
+            return [exclude, *listed]
         # A content hash does not know its near-copies, so its document must stay to beat them in dedup.
         has_barrier = any(isinstance(operator, Barrier) for operator in chain)
-        first = replace(self._step, spares_bare=has_barrier, is_last=False)
-        return [first, *listed, replace(self._step, is_first=False)]
+        first = replace(exclude, spares_bare=has_barrier, is_last=False)
+        return [first, *listed, replace(exclude, is_first=False)]
 
 
 def report_unmatched(plan: Plan, parts: Sequence[StoredPart], report: Reporter) -> None:

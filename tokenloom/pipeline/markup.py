@@ -12,10 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenloom.config.source import SourceConfig
-from tokenloom.corpus.custom import CustomBarrier
 from tokenloom.errors import JobError
 from tokenloom.parts.part import Summary
-from tokenloom.pipeline.operators import Operator
+from tokenloom.pipeline.operators import Operator, has_users_map
 from tokenloom.readers.base import Request, as_list
 from tokenloom.readers.detect import CRAWLS, kind_by_name
 from tokenloom.readers.formats.markup import are_html
@@ -54,12 +53,12 @@ def check_extracted(source: str, summaries: Sequence[Summary]) -> None:
 
 def leaves_html(request: Request, chain: Sequence[Operator]) -> bool:
     """Whether a page would certainly come out of these steps as HTML, without being asked for."""
-    return _lacks_extract(request, chain) and not any(map(_may_extract, chain))
+    return _lacks_extract(request, chain) and not has_users_map(chain)
 
 
 def markup_checks(source: SourceConfig, inputs: Inputs, chain: Sequence[Operator]) -> list[Step]:
     """The step that follows a chain in which only the user's code can extract the pages' text."""
-    if not _lacks_extract(inputs.request, chain) or not any(map(_may_extract, chain)):
+    if not _lacks_extract(inputs.request, chain) or not has_users_map(chain):
         return []
     return [_CountMarkup()] if source.is_plain_text and _has_pages(inputs) else []
 
@@ -80,7 +79,3 @@ def _has_pages(inputs: Inputs) -> bool:
 def _lacks_extract(request: Request, chain: Sequence[Operator]) -> bool:
     built_in = (s.name for s in chain if isinstance(s, FunctionStep) and not s.is_users)
     return "text" in request.needed and "extract" not in built_in
-
-
-def _may_extract(step: Operator) -> bool:
-    return isinstance(step, CustomBarrier) or (isinstance(step, FunctionStep) and step.is_users_map)

@@ -154,14 +154,14 @@ def _may_hold_out(job: Job, written: Sequence[SourceChain]) -> bool:
     """Whether the job may have several splits. A user's code can name any."""
     splits = set[str]()
     for source, chain in written:
-        if source.use is not None or _has_users_map(chain):
+        if source.use is not None or has_users_map(chain):
             return True
         splits.update([source.split] if source.split else splits_of(job, source))
     return len(splits) > 1
 
 
 def _may_have_prompts(source: SourceConfig, chain: Sequence[Operator]) -> bool:
-    return not source.is_plain_text or _has_users_map(chain)
+    return not source.is_plain_text or has_users_map(chain)
 
 
 def _may_share_texts(job: Job, written: Sequence[SourceChain]) -> bool:
@@ -177,7 +177,8 @@ def _may_share_texts(job: Job, written: Sequence[SourceChain]) -> bool:
     )
 
 
-def _has_users_map(chain: Sequence[Operator]) -> bool:
+def has_users_map(chain: Sequence[Operator]) -> bool:
+    """Whether the user's own code may change a document."""
     return any(
         isinstance(step, CustomBarrier) or (isinstance(step, FunctionStep) and step.is_users_map)
         for step in chain

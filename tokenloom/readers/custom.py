@@ -56,7 +56,7 @@ class CustomSource:
         target = self.code.load()
         with Opened() as opened:
             source = construct(target, self.parameters) if isinstance(target, type) else target
-        self.opened = opened.read - opened.written.keys()
+        self.opened = opened.only_read
         if not isinstance(source, Source):
             raise JobError(f"{type(source).__name__} is not a subclass of tokenloom.Source.")
         return source

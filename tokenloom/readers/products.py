@@ -5,7 +5,7 @@ import re
 from tokenloom.errors import JobError
 from tokenloom.readers.file import InputFile
 
-_REPORT = b'<meta name="generator" content="tokenloom">'
+REPORT_SIGNATURE = b'<meta name="generator" content="tokenloom">'
 _EXPORT_RECORD = "export.json"
 _EXPORTER = re.compile(rb'\{\s*"format":\s*"tokenloom-export".*?"exporter":\s*"([^"]*)', re.DOTALL)
 _HEAD_BYTES, _FEW_PAGES = 1000, 20
@@ -16,7 +16,7 @@ def _without_reports(files: list[InputFile]) -> list[InputFile]:
     pages = [file for file in files if file.location.url.endswith(".html")]
     if len(pages) > _FEW_PAGES:
         pages = [file for file in pages if file.location.url.endswith("report.html")]
-    reports = {file.location.url for file in pages if _REPORT in file.head(_HEAD_BYTES)}
+    reports = {file.location.url for file in pages if REPORT_SIGNATURE in file.head(_HEAD_BYTES)}
     return [file for file in files if file.location.url not in reports]
 
 

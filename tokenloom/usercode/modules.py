@@ -144,7 +144,7 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             code = compile(source, str(module.__file__), "exec", dont_inherit=True)
             with Opened() as opened:
                 exec(code, vars(module))
-            self.opened[module.__name__] = opened.read - opened.written.keys()
+            self.opened[module.__name__] = opened.only_read
 
 
 def _on_disk(path: Path, source: bytes) -> Path:

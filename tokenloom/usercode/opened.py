@@ -64,6 +64,11 @@ class Opened:
     def __exit__(self, *error: object) -> None:
         _active.remove(self)
 
+    @property
+    def only_read(self) -> set[str]:
+        """The files that were read and never written."""
+        return self.read - self.written.keys()
+
     def start_over(self) -> Counter[str]:
         """Return `written`, and begin to count and to report each file anew."""
         written = self.written

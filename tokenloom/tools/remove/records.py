@@ -63,8 +63,8 @@ def copy_records(old: Dataset, new: Dataset) -> None:
     """Give the new dataset's work folder the old one's records, for a later removal from it."""
     source, target = records_folder(old._folder), records_folder(new._folder)
     if new._work and source and target and source.url != target.url:
-        for name in source.files():
-            (target / name).write((source / name).read())
+        for name, size in source.files().items():
+            (source / name).copy(target / name, size)
 
 
 def _losers(data: Dataset, survivors: dict[Place, bytes]) -> dict[Place, Place]:
