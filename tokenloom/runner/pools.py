@@ -1,7 +1,8 @@
 """Runs a stage that has steps for GPUs as a chain of pools, so that no GPU waits for a CPU's work.
 
 Each such step gets a pool of its own, and so does each run of other steps. A unit's documents go from
-one pool to the next as a *parcel*. Only the last pool writes.
+one pool to the next as a *parcel*. Only the last pool writes. With `take: first`, or a column that
+cannot be pickled, the GPU's worker runs the whole stage instead.
 """
 
 import hashlib

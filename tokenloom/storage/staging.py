@@ -4,6 +4,11 @@ Every file is first written to the run's own staging folder. The run then checks
 the file into place. Whoever takes the lock next deletes all staging folders before it looks at
 anything else. So a run that stalls before the check fails it, and one that stalls after it has
 nothing left to move.
+
+Two gaps remain. Only S3 deletes on a condition, so on another store a run that stalls after its check
+can still delete a newer dataset's file. And a move can find its source again after two stalls: the
+driver's amid its moves, and that of a worker whose task was given to another, which stages the file
+again. A stalled run may also leave hidden files, or make a run that is in progress fail.
 """
 
 import errno
