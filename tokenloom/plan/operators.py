@@ -34,6 +34,7 @@ from tokenloom.sinks.pack import Overflow
 from tokenloom.steps.asking import AskingStep
 from tokenloom.steps.function import FunctionStep
 from tokenloom.steps.load import load_step, split_options
+from tokenloom.steps.rearranging import RearrangingStep
 from tokenloom.steps.step import Step
 from tokenloom.steps.streams import NameStreams
 from tokenloom.usercode.code import construct
@@ -178,6 +179,8 @@ def _plan_code(config: StepConfig, job: Job) -> tuple[FunctionStep | CorpusOpera
     recorded = recorded_step(config, parameters, options)
     if definition.endpoint:
         return AskingStep.plan(definition, instance, config.kind), recorded
+    if definition.rearranges:
+        return RearrangingStep.plan(definition, instance, config.kind), recorded
     if not isinstance(instance, CorpusStep):
         return FunctionStep.plan(definition, instance, config.kind), recorded
     if config.kind != "use":

@@ -24,6 +24,7 @@ from tokenloom.plan.operators import Barrier, Chains, Operator, after_sink, befo
 from tokenloom.plan.places import SCRATCH, places
 from tokenloom.plan.plan import Plan, SourcePlan
 from tokenloom.plan.publish import Published
+from tokenloom.plan.rearranging import check_rearranging
 from tokenloom.plan.watched import watched_source
 from tokenloom.plan.weights import with_weights_read
 from tokenloom.progress import Reporter
@@ -87,6 +88,7 @@ def make_plan(
     with at_key("decontaminate"):
         benchmarks = [Benchmark.plan(config, output) for config in job.decontaminate]
     tokenizer = resolve(job.tokenizer) if job.tokenizer else None
+    check_rearranging(job.sources, chains.of_sources, tokenizer)
     sink = _sink(job, tokenizer)
     operators = [*first_operators, *sink.operators, *last_operators]
 

@@ -51,6 +51,7 @@ _TRAITS: tuple[str, ...] = (
     "endpoint",
     "asking",
     "makes_chats",
+    "rearranges",
 )
 """The fields of a `Definition` that a built-in step may declare, as attributes of these names."""
 
@@ -112,6 +113,8 @@ class Definition:
     """The columns that must hold numbers."""
     only_labels: bool = False
     """Whether the step only sorts documents into groups, which sources not trained on can do without."""
+    rearranges: bool = False
+    """Whether the step lays texts out for fill-in-the-middle."""
 
     endpoint: Endpoint | None = None
     """The server that the step asks about each document."""

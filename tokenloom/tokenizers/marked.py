@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tokenloom.tokenizers.spec import TokenizerSpec
 
 MARK = b"\xff"
+FIM_TOKENS = ("<fim_prefix>", "<fim_middle>", "<fim_suffix>")
 _MOVES = b"\xfe"
 """Begins the string of each of the three tokens around the parts of a rearranged text."""
 _MARKED_MOVES = MARK + _MOVES

@@ -7,6 +7,7 @@ STEPS = {
     "classify": "Classify",
     "condition": "Condition",
     "extract": "Extract",
+    "fim": "Fim",
     "fineweb": "FineWeb",
     "fineweb2": "FineWeb2",
     "generate": "Generate",
