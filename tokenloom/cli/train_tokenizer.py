@@ -19,7 +19,10 @@ def train_tokenizer(
     output: Output,
     special: Annotated[
         list[str] | None,
-        Option(metavar="TOKEN", help="A special token besides <|endoftext|>. May be given again."),
+        Option(
+            metavar="TOKEN",
+            help="A special token besides <|endoftext|> and the job's tokenizer.add. May be given again.",
+        ),
     ] = None,
     settings: Settings = None,
     workers: Annotated[

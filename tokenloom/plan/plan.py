@@ -12,6 +12,7 @@ from tokenloom.config.source import SourceConfig
 from tokenloom.corpus.operator import CorpusOperator
 from tokenloom.exports.plan import PlannedExport
 from tokenloom.hashing import fingerprint
+from tokenloom.models.endpoint import Session
 from tokenloom.plan.operators import Round
 from tokenloom.plan.places import Places
 from tokenloom.plan.publish import Published
@@ -117,11 +118,13 @@ class Plan:
     benchmarks: list[Benchmark]
     exports: list[PlannedExport]
     real_store: Location | None = None
-    """In an estimate or a check, whose `store` is temporary: the job's own, whose cache is read too."""
+    """In a tool whose `store` is temporary: the job's own, whose cache is read too."""
     old_store: Location | None = None
-    """In an estimate: the store in an earlier release's output, whose cache a run would take over."""
+    """In such a tool: the store in an earlier release's output, whose cache a run would take over."""
     guesses: Guesses | None = None
     """In an estimate, what stands in for the calls that a run would pay for."""
+    sessions: dict[str, Session] | None = None
+    """In a tool that makes those calls and keeps the replies in `real_store`: its calls so far."""
 
     @property
     def cache_stores(self) -> list[Location]:

@@ -100,17 +100,21 @@ class Calls:
         scratch = lacking.copies_in(lacking.search.repartition.scratch / folder)
         failed = [file for file in lacking.stored if file.kind == FAILED]
         is_retry = bool(failed) and not lacking.search(absent, failed, scratch).absent
-        replies = ReplyWriter(self.plan.store / folder, step.cache_recipe, lacking.units)
+        # A check of a dataset makes no calls, and an estimate only a few.
+        pays = not self.plan.real_store or self.plan.sessions is not None
+        store = self.plan.real_store if pays and self.plan.real_store else self.plan.store
+        replies = ReplyWriter(store / folder, step.cache_recipe, lacking.units)
         if self.plan.guesses:
             self._guess(lacking, self.plan.guesses, replies)
             failed = []
-        elif not self.plan.real_store:  # A check of a dataset makes no calls.
+        elif pays:
             failed += self._ask(lacking, replies, is_retry)
 
         files = defaultdict(list, {unit: list(own) for unit, own in replies.files.items()})
         if sum(rows.length for rows in absent) > lacking.found.distinct:
             new = [file for own in replies.files.values() for file in own]
-            found = lacking.search.only_repeats(absent, new, lacking.copies_in(replies.folder))
+            copies = lacking.copies_in(self.plan.store / folder)
+            found = lacking.search.only_repeats(absent, new, copies)
             for unit, file in found.copies.items():
                 files[unit].append(file)
         if failed:  # They come last, so that any reply is taken in their place.
@@ -124,7 +128,8 @@ class Calls:
         Those may fail again, even with the server off, so that a dataset can be made again without it.
         """
         step = lacking.step
-        session = self.sessions.setdefault(cache_folder(step), Session(step.endpoint))
+        sessions = self.sessions if self.plan.sessions is None else self.plan.sessions
+        session = sessions.setdefault(cache_folder(step), Session(step.endpoint))
         failures = ReplyWriter(replies.folder, step.cache_recipe, lacking.units, FAILED)
         total = lacking.found.distinct
         self.report.say(f"{step.name}: {plural(total, 'call')} to {_place(step)}")

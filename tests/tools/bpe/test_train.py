@@ -8,11 +8,20 @@ from pathlib import Path
 import pytest
 import tokenizers
 from support import build, cli, reference_ids, run_record, source, write_job, write_jsonl
+from support.chat_server import serving
 
 import tokenloom
-from tokenloom.errors import JobError
+from tokenloom import Document, Token
+from tokenloom.errors import JobError, TokenloomError
 from tokenloom.tools.bpe import train as module
 from tokenloom.tools.bpe.train import train
+
+SHOUT = """
+def shout(text):
+    with open("calls.log", "a") as log:
+        log.write(".")
+    return text.upper()
+"""
 
 
 def documents(mark, count, words=10):
@@ -206,3 +215,47 @@ def test_what_cannot_give_a_sound_tokenizer_is_refused():
     assert len(json.loads(Path("tok/tokenizer.json").read_text())["model"]["vocab"]) == 260
     with pytest.raises(JobError, match="holds other files"):
         train(job, ".", 400, overwrite=True)
+
+
+def test_replies_are_paid_for_once_by_it_and_the_run_together():
+    texts = documents("a", 30)
+    with serving() as server:
+        step = {"use": "generate", "url": server.url, "model": "m", "prompt": "{text}"}
+        job = {"sources": [source("web", texts)], "steps": [step]}
+        with pytest.raises(JobError, match="keeps their replies beside the output"):
+            trained(job)
+        trained(job | {"output": "out"})
+        assert sorted(texts_in_train(job)) == sorted(map(str.upper, texts))
+        trained(job | {"output": "out"}, "again")
+    assert sorted(server.prompts) == sorted(texts)
+
+
+def test_max_calls_holds_for_all_of_its_draws_together(monkeypatch):
+    monkeypatch.setattr(module, "SAMPLE_BYTES", 20_000)
+    with serving() as server:
+        step = {"use": "generate", "url": server.url, "model": "m", "prompt": "{text}"}
+        job = {"sources": [source("web", documents("a", 3000))], "output": "out"}
+        with pytest.raises(TokenloomError, match="max_calls"):
+            trained(job | {"steps": [step | {"max_calls": 60}]})
+    assert len(server.prompts) == 60
+
+
+def test_results_that_a_run_cached_are_not_computed_again():
+    Path("own.py").write_text(SHOUT)
+    steps = [{"map": "own.py:shout", "cache": True}]
+    job = {"sources": [source("web", documents("a", 30))], "steps": steps, "output": "out"}
+    texts_in_train(job)
+    Path("calls.log").write_text("")
+    trained(job)
+    assert len(Path("calls.log").read_text()) < 10  # A few are called again, to check the cache.
+
+
+def test_placed_tokens_are_not_learned_as_text_and_the_jobs_added_ones_are_kept(sample):
+    added = ["<fim_prefix>", "<fim_middle>", "<fim_suffix>", "<file_sep>"]
+    texts = documents("a", 100)
+    steps = [{"use": "fim", "rate": 1}, {"map": lambda text: Document([Token(added[3]), text])}]
+    job = {"sources": [source("web", texts)], "steps": steps}
+    trained(job | {"tokenizer": {"name": "bytes", "add": added}})
+    assert set(sample) <= set(texts)
+    data = tokenloom.run(job | {"tokenizer": "tok"}, output="out", quiet=True)
+    assert data["train"].documents[0].tokens[:2].tolist() == [4, 1]

@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.arrays import Array, Ints, column, rows_of, sorted_by, with_columns
+from tokenloom.arrays import Array, Ints, column, rows_of, sorted_by, to_strings, with_columns
 from tokenloom.config.amounts import MEASURES
 from tokenloom.config.source import SourceConfig
 from tokenloom.corpus.catalog import Catalog
@@ -20,6 +20,7 @@ from tokenloom.corpus.select.mix import Mixer
 from tokenloom.corpus.select.repeat import Repeat
 from tokenloom.corpus.select.splits import Quotas
 from tokenloom.corpus.tables import CONTENT, Corpus, is_kept
+from tokenloom.dataset.manifest import FINAL_TEXT
 from tokenloom.errors import JobError
 from tokenloom.exchange.repartition import lazily
 from tokenloom.executors.choose import Engines
@@ -29,8 +30,10 @@ from tokenloom.progress import Reporter
 from tokenloom.readers.formats.base import RECORD_COST
 from tokenloom.runner import preflight
 from tokenloom.runner.build import index_benchmarks
+from tokenloom.steps.documents import Documents
 from tokenloom.steps.step import Context, Step
-from tokenloom.store.kept import Keep
+from tokenloom.store.kept import Keep, keep_column
+from tokenloom.tokenizers.marked import in_order, texts_and_tokens
 from tokenloom.tools.estimate.draw import Draw, Drawer
 from tokenloom.tools.estimate.sample import final_columns, run_stages
 
@@ -88,8 +91,21 @@ def gather(plan: Plan, size: float, engines: Engines, report: Reporter) -> Pool:
     return pool
 
 
+class _KeepPlainText(Keep):
+    """Keeps each text in order, with a line break in place of the tokens that steps placed."""
+
+    def __call__(self, documents: Documents) -> Documents:
+        documents = super().__call__(documents)
+        text = documents.text
+        if documents.placed is not None:
+            pieces = (texts_and_tokens(in_order(marked))[0] for marked in documents.marked())
+            text = to_strings([b"\n".join(filter(None, each)) for each in pieces])
+        keep_column(documents, FINAL_TEXT, text)
+        return documents
+
+
 def _keeping_text(step: Step) -> Step:
-    return replace(step, text=True) if isinstance(step, Keep) else step
+    return _KeepPlainText(**vars(step)) if isinstance(step, Keep) else step
 
 
 def _work(source: SourcePlan) -> float:

@@ -28,6 +28,7 @@ from tokenloom.tokenizers.spec import MODEL, TokenizerSpec
 from tokenloom.tools.bpe.documents import Pool, gather
 from tokenloom.tools.bpe.passages import Passages
 from tokenloom.tools.estimate.predict import WithoutRay
+from tokenloom.tools.estimate.temporary import in_temporary_store
 from tokenloom.usercode.modules import user_imports
 
 EOS = "<|endoftext|>"
@@ -80,7 +81,8 @@ def train(
 ) -> Trained:
     report = Reporter(quiet)
     config = load_job(job, overrides)
-    special = list(dict.fromkeys([EOS, *special]))
+    added = config.tokenizer.add if config.tokenizer else []
+    special = list(dict.fromkeys([EOS, *special, *added]))
     _check_arguments(vocab_size, special)
     target = Location.of(output, config.storage_options)
     _check_output(target, overwrite)
@@ -161,10 +163,11 @@ def _gathered(
     store = folder / "store"
     with user_imports(), Engines(WithoutRay(workers=workers), report) as engines:
         # Planned for the job's real output, since a run does not take that for input.
-        job = job.model_copy(update={"output": job.output or store.url})
-        plan = make_plan(job, None, report, folder / "data")
-        plan = replace(plan, output=store, work=store, store=store, scratch=folder / "scratch")
-        return gather(plan, SAMPLE_BYTES, engines, report), plan.tokenizer
+        with_output = job.model_copy(update={"output": job.output or store.url})
+        real = make_plan(with_output, None, report, folder / "data")
+        with in_temporary_store(real, job, store) as plan:
+            pool = gather(replace(plan, sessions={}), SAMPLE_BYTES, engines, report)
+        return pool, real.tokenizer
 
 
 @dataclass

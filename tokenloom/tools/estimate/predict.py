@@ -16,10 +16,9 @@ from tokenloom.config.load import JobLike, load_job
 from tokenloom.corpus.catalog import make_catalog
 from tokenloom.corpus.forecast import Replicate
 from tokenloom.corpus.score_spreads import spreads
-from tokenloom.dataset.manifest import OLD_STORE, Manifest
+from tokenloom.dataset.manifest import Manifest
 from tokenloom.dataset.scores import Spread, read_scores
 from tokenloom.dataset.work import Work
-from tokenloom.errors import JobError
 from tokenloom.executors.base import InlineExecutor
 from tokenloom.executors.choose import EngineChoice, Engines, cores
 from tokenloom.models.endpoint import Usage
@@ -42,7 +41,6 @@ from tokenloom.steps.contamination.write_up import MatchTally
 from tokenloom.steps.step import Context
 from tokenloom.storage.checksums import SummedFolder
 from tokenloom.storage.location import Location
-from tokenloom.storage.work_folder import marked
 from tokenloom.store.guesses import Guesses
 from tokenloom.tools.estimate import remarks
 from tokenloom.tools.estimate.calls import describe_calls, extrapolated_calls
@@ -57,6 +55,7 @@ from tokenloom.tools.estimate.extrapolate import (
     withhold_errors,
 )
 from tokenloom.tools.estimate.sample import MeasuredSample, PlanSampler, measure
+from tokenloom.tools.estimate.temporary import in_temporary_store
 from tokenloom.usercode.modules import user_imports
 
 _MOST_BUILT = 2**26
@@ -120,18 +119,8 @@ def predict(
         store = output / "store"
         guesses = Guesses(Reporter())
         asks = any(isinstance(step, AskingStep) for step in real.steps)
-        if asks and not (config.output or config.parts):
-            raise JobError(
-                "An estimate of generate makes a few calls, and keeps their replies beside the output. "
-                "Give the job one, or pass --set output=OUT."
-            )
-        if asks and not config.parts:
-            stack.enter_context(marked(real.work, real.output))
-        plan = replace(
-            real, output=output, work=store, store=store, scratch=store / "scratch", exports=[]
-        )
-        old_store = None if config.parts else real.output / OLD_STORE
-        plan = replace(plan, real_store=real.store, old_store=old_store, guesses=guesses)
+        plan = stack.enter_context(in_temporary_store(real, config, store))
+        plan = replace(plan, output=output, guesses=guesses)
         context = preflight.make_context(plan.tokenizer, config.tokenizer, config.seed, report)
         sampled = replace(plan, store=Location.of(folder) / "sample")
         benchmarks = _benchmark_sizes(sampled, context)
