@@ -51,7 +51,9 @@ def test_every_example_is_understood(page):
 
 
 def test_the_public_names_are_those_that_the_manual_lists():
-    table = (ROOT / "docs/python.md").read_text().split("| Name | Is |")[1].split("\n\n")[0]
+    table = (
+        (ROOT / "docs/reference/python.md").read_text().split("| Name | Is |")[1].split("\n\n")[0]
+    )
     listed = re.findall(r"`(\w+)`", "".join(row.split("|")[1] for row in table.splitlines()[1:]))
     assert sorted(listed) == dir(tokenloom)
 
@@ -85,10 +87,10 @@ def test_the_readme_runs_as_written(own_text):
 
 def test_the_job_and_the_program_in_the_manual_run_as_written(own_text):
     shutil.copytree(ROOT / "udfs", "udfs", ignore=shutil.ignore_patterns("__pycache__"))
-    Path("job.yaml").write_text(blocks(ROOT / "docs/job.md", "yaml")[0])
+    Path("job.yaml").write_text(blocks(ROOT / "docs/reference/job.md", "yaml")[0])
     assert tokenloom.run("job.yaml").info()["sources"]["web"]["kept"] == 300
     assert Path("out/web/export/bin/train.bin").exists()
-    exec(blocks(ROOT / "docs/python.md", "python")[0], names := {})
+    exec(blocks(ROOT / "docs/reference/python.md", "python")[0], names := {})
     assert names["document"].file == "corpus/a.jsonl"
 
 

@@ -62,7 +62,7 @@ def texts_of(data, stream="train"):
 
 
 def plain_digest(data):
-    """As docs/format.md specifies it, given the documents of each shard."""
+    """As docs/reference/format.md specifies it, given the documents of each shard."""
 
     def canonical(value):
         return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()

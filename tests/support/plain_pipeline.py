@@ -1,4 +1,4 @@
-"""docs/format.md, done the slow and obvious way, with none of tokenloom."""
+"""docs/reference/format.md, done the slow and obvious way, with none of tokenloom."""
 
 import hashlib
 import io

@@ -52,7 +52,7 @@ def masked_by_case(texts, out="out", **keys):
 
 
 def padded(rows, width, rows_per_shard=2, vocab_size=1000):
-    """A dataset written as docs/format.md says. A row is a list of (column, tokens)."""
+    """A dataset written as docs/reference/format.md says. A row is a list of (column, tokens)."""
     folder = Path(f"padded-{len(os.listdir())}")
     (folder / "train").mkdir(parents=True)
     dtype, shards, files = np.min_scalar_type(vocab_size - 1), [], {}

@@ -5,6 +5,7 @@ import gc
 import os
 import sys
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Annotated
 
@@ -20,6 +21,7 @@ from tokenloom.cli.show import info, report, show, trace
 from tokenloom.cli.signals import STOPPED, Stopped
 from tokenloom.cli.train_classifier import train_classifier
 from tokenloom.cli.train_tokenizer import train_tokenizer
+from tokenloom.cli.usage import Command
 from tokenloom.cli.verify import diff, verify
 from tokenloom.errors import JobError, TokenloomError
 from tokenloom.storage.secrets import redact
@@ -50,26 +52,30 @@ def _tokenloom(
     """Turn raw text into shuffled, checksummed token arrays: the same bytes every time."""
 
 
-for _command in (
-    init,
-    estimate,
-    build,
-    run,
-    info,
-    show,
-    report,
-    search,
-    index,
-    trace,
-    remove,
-    verify,
-    diff,
-    export,
-    prune,
-    train_classifier,
-    train_tokenizer,
-):
-    app.command(short_help=(_command.__doc__ or "").partition("\n")[0])(_command)
+_EXAMPLES: dict[Callable[..., None], str] = {
+    init: "tokenloom init my-data --recipe web",
+    estimate: "tokenloom estimate job.yaml --workers 64",
+    build: "tokenloom build corpus/ -o out --tokenizer gpt2 --valid 0.01 --seq-len 2048",
+    run: "tokenloom run job.yaml --set sources.web.path=crawl/ --limit 1000",
+    info: "tokenloom info out --by source",
+    show: "tokenloom show out --stream valid --count 5",
+    report: "tokenloom report out -o report.html",
+    search: "tokenloom search out 'to be or not to be' --loose",
+    index: "tokenloom index out",
+    trace: "tokenloom trace out --step 12 --batch-size 8",
+    remove: "tokenloom remove out -o cleaned --containing 'Jane Doe'",
+    verify: "tokenloom verify out --sources",
+    diff: "tokenloom diff out cleaned",
+    export: "tokenloom export out --format bin -o data --set names.valid=val",
+    prune: "tokenloom prune out --keep job.yaml --dry-run",
+    train_classifier: "tokenloom train-classifier --data labelled/ --label grade -o grade.bin",
+    train_tokenizer: "tokenloom train-tokenizer job.yaml --vocab-size 32000 -o tokenizer",
+}
+"""The commands, in the order that `--help` lists them, each with an example."""
+
+for _command, _example in _EXAMPLES.items():
+    _summary = (_command.__doc__ or "").partition("\n")[0]
+    app.command(cls=Command, short_help=_summary, epilog=_example)(_command)
 
 
 def main() -> None:

@@ -30,7 +30,10 @@ Workers = Annotated[
 ]
 Engine = Annotated[
     EngineName,
-    Option(help="auto is local (all cores), inline for a tiny job, and ray for a cluster or GPUs."),
+    Option(
+        metavar="|".join(EngineName),
+        help="auto is local (all cores), inline for a tiny job, and ray for a cluster or GPUs.",
+    ),
 ]
 Address = Annotated[
     str | None, Option(metavar="HOST:PORT", help="Join this Ray cluster, or `auto`.")

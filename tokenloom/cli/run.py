@@ -48,7 +48,7 @@ def build(
         list[str],
         Argument(
             metavar="INPUT",
-            help="Files, folders, globs or URLs of JSON, Parquet, Arrow, CSV or text.",
+            help="Files, folders, globs or URLs of JSON, Parquet, Arrow, CSV, text or WARC.",
         ),
     ],
     output: options.Output,

@@ -44,7 +44,8 @@ def info(
 def show(
     out: options.Out,
     stream: Annotated[
-        str | None, Option(metavar="NAME", help="[default: train, or the first]")
+        str | None,
+        Option(metavar="NAME", help="The stream to show. [default: train, or the first]"),
     ] = None,
     count: Annotated[int, options.how_many("How many samples.", least=1)] = 3,
     start: Annotated[int, options.number("The first row or document to show.")] = 0,

@@ -44,8 +44,9 @@ def verify(
     run_code: Annotated[
         Copy | None,
         Option(
+            metavar="|".join(Copy),
             help="Let the job's custom steps and sources run, from their files here or from the "
-            "copies in the work folder. Only for a dataset that you trust."
+            "copies in the work folder. Only for a dataset that you trust.",
         ),
     ] = None,
     settings: Annotated[

@@ -1,4 +1,4 @@
-"""The model of a job, and the rules between its keys. `docs/job.md` is the manual."""
+"""The model of a job, and the rules between its keys. The reference is generated from them."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -43,62 +43,64 @@ class Job(Config):
     """
 
     vars: dict[str, Any] = Field({}, repr=False)
-    """Values for ${vars.NAME}. Change one with --set vars.NAME=VALUE."""
+    """Values for `${vars.NAME}`."""
     output: Path | None = None
     """The folder or URL to write."""
     work: Path | None = None
-    """The folder for all that must not be published. By default, OUT.work beside the output."""
+    """The folder for all that must not be published. By default `OUT.work`."""
     parts: Path | None = None
-    """A store for parts and cached results, which is kept and which several jobs may share."""
+    """A store for parts and cached results, which is kept and which jobs may share."""
     storage_options: dict[str, Any] = Field({}, repr=False)
-    """fsspec's options for the store, such as an endpoint or credentials. Never recorded."""
+    """fsspec's options, such as an endpoint or credentials. Never recorded."""
     seed: int = 0
-    """Seeds the shuffle and any step that draws random numbers. It does not affect the splits."""
+    """Seeds the shuffle and the steps that use randomness, but not the splits."""
     tokenizer: Annotated[TokenizerConfig, shorthand("name")] | None = None
-    """A Hugging Face name or folder, a tokenizer.json, tiktoken:NAME or bytes.
-    With none, the result is documents."""
+    """The tokenizer. Without one, the result is documents in Parquet."""
     sources: Annotated[list[SourceConfig], Field(min_length=1)]
-    """Where the records come from, and the steps that they go through."""
+    """Where the records come from."""
     steps: list[Annotated[StepConfig, shorthand("use")]] = []
-    """Steps for every source, which run after each source's own."""
+    """Steps for every source, which run after the source's own."""
     budget: Annotated[Amount | None, IN_TOKENS] = None
-    """The total tokens in train, divided among the cells by weight, as in 12B tokens."""
+    """The size of train, as in `12B tokens`."""
     mix: MixConfig | None = None
-    """How train is shared among sources, or among the values of columns such as topic and grade."""
+    """How train is shared among sources, or among the values of columns."""
     scale: Annotated[float, Field(gt=0, le=1)] = 1
-    """Makes train this share of its size, with the same shares and epochs, as in 0.01."""
+    """Shrinks train to this share of its size, with the same mix and epochs."""
     phases: list[PhaseConfig] = []
-    """Stretches of training, each with its own budget and weights, in place of those two keys."""
+    """Stretches of training, in place of `budget` and the sources' weights."""
     dedup: Annotated[DedupConfig, shorthand("kind")] = DedupConfig(kind="none")
-    """Which duplicates to drop: none, exact or near."""
+    """Drops duplicates after all steps. By default none are dropped."""
     decontaminate: Annotated[
         list[Annotated[BenchmarkConfig, shorthand("path")]], BeforeValidator(listed_or_none)
     ] = []
     """Benchmarks whose text must not be in train."""
     exclude: Annotated[list[ExcludeEntry], BeforeValidator(listed_or_none)] = []
-    """What to keep out: the removed.txt of tokenloom remove, {passages: FILE} or {urls: FILE}."""
+    """What to keep out: the `removed.txt` of `tokenloom remove`, `{passages: FILE}` or `{urls: FILE}`."""
     splits: dict[Split, Annotated[float, Field(ge=0, lt=1)]] = {}
-    """The share of records for each split, as in {valid: 0.01}. The rest is train."""
+    """Each split's share of the records, as in `{valid: 0.01}`, drawn by a hash of the text. The
+    rest is train."""
     on_error: Annotated[OnErrorConfig, shorthand("kind")] = OnErrorConfig()
-    """Whether a bad record stops the run (fail), or is counted and listed (skip)."""
+    """What happens to a bad record."""
     shuffle: bool = True
-    """With false, the order is source, sorted file name, record."""
+    """`false` keeps the order of sources, sorted file names and records."""
     streams: Layout | dict[Split, Layout] = "merged"
-    """With per_source, each source has a folder in each split. Or by split, as {valid: per_source}."""
+    """`per_source` gives each source a folder in each split. It may be set by split, as in `{valid:
+    per_source}`."""
     pack: Annotated[PackConfig, shorthand("kind")] = PackConfig()
-    """How documents are laid out: one long stream, or rows of seq_len tokens."""
+    """How documents become rows."""
     shard_tokens: Count = 2**26
-    """The tokens in a shard, rounded down to whole rows. With no tokenizer, bytes of text."""
+    """The tokens in a shard, which a worker holds in memory. Without a tokenizer, bytes of text."""
     keep_dropped: bool = True
-    """Whether samples of the dropped records are saved in the work folder. With exclude, by default not."""
+    """Saves samples of dropped records and of scores in the work folder. With `exclude`, the
+    default is false."""
     export: Annotated[
         list[Annotated[ExportConfig, shorthand("format")]], BeforeValidator(listed)
     ] = []
-    """Trainers' formats to write as well, in OUT/export."""
+    """Trainers' formats to write to `OUT/export`."""
     expect: ExpectConfig = ExpectConfig()
-    """Checks that the result must pass for the run to succeed."""
+    """Checks that the result must pass."""
     tuning: TuningConfig = TuningConfig()
-    """Task and block sizes. They never change the result."""
+    """Sizes of tasks and blocks, which never change the result."""
 
     @model_validator(mode="before")
     @classmethod

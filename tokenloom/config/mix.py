@@ -55,14 +55,15 @@ class MixConfig(Config):
     """The `mix` section: the cells of train, and each one's share."""
 
     by: Annotated[list[ColumnName], BeforeValidator(listed), Field(min_length=1)] | None = None
-    """The columns whose values make a cell, named as science/high. By default each source is one."""
+    """The columns whose values make a cell, which is named like `science/high`. By default each
+    source is a cell."""
     weights: Weights = {}
-    """The share of each cell, or of a pattern such as sport/*. Others give nothing. Or a CSV file
-    with the columns of by, and weight."""
+    """Maps cells, or patterns such as `sport/*`, to weights. Other cells give nothing. Or a CSV
+    file with the columns of `by`, and `weight`."""
     temperature: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
-    """In place of weights: each cell weighs its size to the power of 1 / temperature."""
+    """In place of `weights`, weighs each cell by its size to the power 1 / temperature."""
     max_epochs: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
-    """The most times that a cell comes. What it cannot give goes to the other cells."""
+    """The most epochs of a cell. Other cells make up the rest."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -79,11 +80,11 @@ class PhaseConfig(Config):
     """An entry of `phases`: one stretch of training, with its own size and mix."""
 
     name: Name
-    """The phase is written as the stream train/NAME."""
+    """The phase is written as the stream `train/NAME`."""
     budget: Annotated[Amount, IN_TOKENS]
-    """The tokens in this phase, as in 9B tokens."""
+    """The phase's size, as in `9B tokens`."""
     weights: Weights = {}
-    """The cells' shares in this phase, written as those of mix, which are the default."""
+    """The phase's weights. By default those of `mix`."""
 
 
 def in_phase(stream: str, phase: str) -> str:

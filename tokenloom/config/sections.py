@@ -1,4 +1,4 @@
-"""The models of a job's top-level sections, other than its sources. `docs/job.md` is the manual."""
+"""The models of a job's top-level sections, other than its sources. The reference is generated from them."""
 
 import os
 from functools import partial
@@ -34,21 +34,21 @@ class TokenizerConfig(Config):
     """The `tokenizer` section: which tokenizer to use, and its special tokens."""
 
     name: Path
-    """A Hugging Face name or folder, a tokenizer.json, tiktoken:NAME or bytes."""
+    """A Hugging Face name or folder, a `tokenizer.json`, `tiktoken:NAME` or `bytes`."""
     revision: str | None = None
     """A branch, tag or commit on the Hub."""
     bos: Token = None
-    """Begins each document: a token, an id or false. By default, what the tokenizer adds."""
+    """Begins each document: a token, an id or `false`. By default what the tokenizer adds."""
     eos: Token = None
-    """Ends each document: a token, an id or false. By default EOS, or an encoder's [SEP]."""
+    """Ends each document, written likewise. By default the tokenizer's EOS, or an encoder's `[SEP]`."""
     pad: Token = None
     """The padding token, or its id. By default EOS, or an encoder's own."""
     special: Literal["text", "parse"] = "text"
-    """With parse, a special token's string in a document becomes that token."""
+    """`parse` turns a special token's string in a document into that token."""
     add: Annotated[list[Annotated[str, Field(min_length=2)]], BeforeValidator(listed)] = []
-    """Special tokens for steps to place, which get the next ids. In a document they stay text."""
+    """New special tokens for steps to place. In a document they stay text."""
     backend: Literal["auto", "fast", "reference"] = "auto"
-    """Which implementation encodes. reference avoids the fast path, and fast requires it."""
+    """`reference` avoids the fast path, and `fast` requires it."""
 
     @model_validator(mode="after")
     def _adds_each_once(self) -> Self:
@@ -62,7 +62,7 @@ class OnErrorConfig(Config):
     """The `on_error` section: what to do with records that cannot be processed."""
 
     kind: Literal["fail", "skip"] = "fail"
-    """Whether a bad record stops the run, or is counted and listed."""
+    """`skip` counts a bad record and lists it in `OUT.work/skipped.jsonl`."""
     max_share: Annotated[float, Field(ge=0, le=1)] = 0.5
     """The run still fails if more than this share of a file or a source is bad."""
 
@@ -76,20 +76,20 @@ class DedupConfig(Config):
     """The `dedup` section: how duplicates are found, and which copy is kept."""
 
     kind: Literal["none", "exact", "near"] = "exact"
-    """exact drops equal texts, and near drops similar ones too."""
+    """`exact` drops equal texts, and `near` similar ones too."""
     scope: Literal["all", "source", "held_out"] = "all"
-    """With source, documents match only within their source, or with a reference. With held_out,
-    only the documents of train that match one of another split, or a reference, are dropped."""
+    """`source` matches within each source. `held_out` drops only train's copies of other splits.
+    References match in every scope."""
     priority: list[str] = []
-    """Names of sources, whose copies are preferred in this order."""
+    """Sources whose copies are kept, the best first."""
     threshold: Annotated[float, Field(ge=0.2, le=0.99)] = 0.75
     """The Jaccard similarity from which texts are near-duplicates."""
     shingle: Annotated[int, Field(ge=1, le=100)] = 5
-    """The number of words in each n-gram that texts are compared by."""
+    """The words in each n-gram that texts are compared by."""
     verify: bool = True
-    """With false, texts that MinHash matches are merged without a comparison, as in FineWeb."""
+    """`false` merges MinHash's matches without comparing them, as FineWeb does."""
     prefer: Annotated[str, Field(min_length=1)] | None = None
-    """A column. The copy with the highest value in it is kept, such as the newest or the best scored."""
+    """A column. The copy with the highest value is kept."""
 
     @model_validator(mode="before")
     @classmethod
@@ -125,36 +125,37 @@ class BenchmarkConfig(Config):
     path: Annotated[list[Path], BeforeValidator(listed), Field(min_length=1)]
     """A file, folder, glob or fsspec URL, or a list of them."""
     name: Name | None = None
-    """The benchmark's name in the counts."""
+    """The benchmark's name in the counts. By default each file is a benchmark."""
     text: Annotated[str, Field(min_length=1)] = "text"
-    """The field that holds the text, a nested one (meta.body), or a template of several."""
+    """The field with an item, or a template of several."""
     format: Annotated[FormatConfig, shorthand("kind")] = FormatConfig()
     """How to read the files, if their names do not say."""
     config: str | None = None
     """The configuration of a dataset on the Hugging Face Hub."""
     hub_split: str | None = None
-    """The split to read of a dataset that has several. By default all of them."""
+    """The split to read. By default all."""
     storage_options: dict[str, Any] = Field({}, repr=False)
-    """fsspec's options for the store, such as an endpoint or credentials. Never recorded."""
+    """fsspec's options, such as an endpoint or credentials. Never recorded."""
     mode: Literal["drop", "report"] = "drop"
-    """Whether a document that holds an item is dropped, or only reported."""
+    """`report` lists the matches and drops nothing."""
     words: Annotated[int, Field(ge=1, le=1000)] = 13
-    """The n-gram length: how many consecutive words make a match."""
+    """How many words in a row make a match."""
     min_words: Annotated[int, Field(ge=1)] | None = None
-    """A short item is looked for if it has this many words. By default, unless it is a common phrase."""
+    """A shorter item is looked for if it has this many words. By default all are, but for common
+    phrases."""
     max_items: Count | None = None
-    """An n-gram that occurs in more items than this is not looked for."""
+    """Ignores n-grams that more items than this share."""
     ignore: Annotated[list[str], BeforeValidator(listed)] = []
-    """Boilerplate that is not to count as a match."""
+    """Boilerplate that does not count as a match."""
 
 
 class ExportConfig(Config):
     """An entry of `export`: a format, with its options beside it or under `options`."""
 
     format: Any
-    """A built-in format, as `tokenloom export --help` lists them, or file.py:Name."""
+    """A built-in format, or an exporter as `file.py:Name`."""
     options: dict[str, Any] = {}
-    """The format's options. They may also be written beside format."""
+    """The format's options. They may also stand beside `format`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -166,20 +167,20 @@ class ExpectConfig(Config):
     """The `expect` section: checks on the finished dataset."""
 
     digest: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None
-    """The required digest. If the result has another, the run fails and commits nothing."""
+    """With any other digest, the run fails and commits nothing."""
 
 
 class TuningConfig(Config):
     """The `tuning` section: task and block sizes. None changes a byte of the result."""
 
     unit_bytes: Count | None = None
-    """The bytes of input that one task reads."""
+    """The input that one task reads. By default 32 MiB, or up to 256 MiB of a large file."""
     block_bytes: Count = 2**21
     """The bytes of input that steps see at a time."""
     bucket_documents: Count = 2**20
-    """The number of documents that one task orders."""
+    """The documents that one task orders."""
     group_bytes: Count = 2**28
-    """The bytes that a repartition task reads. It needs about twice that in memory."""
+    """The bytes that a repartitioning task reads. It needs about twice that in memory."""
     gather_bytes: Annotated[int, Field(ge=0)] = 2**32
     """Local parts up to this total size are gathered without a repartition."""
     fan_out: Annotated[int, Field(ge=2, le=256)] = 256
@@ -190,14 +191,14 @@ class ExcludeConfig(Config):
     """An entry of `exclude` that is not a removed.txt: a list of passages, or of URLs."""
 
     passages: Path | None = None
-    """A file of texts, one to a line. A document that quotes any, in any case, spacing or
-    punctuation, is dropped."""
+    """A file with a text on each line. Drops documents that quote one in any case, spacing or
+    punctuation."""
     urls: Path | None = None
-    """A file of URLs, one to a line. The documents of those pages are dropped."""
+    """A file with a URL on each line. Drops those pages."""
     column: ColumnName = "url"
-    """With urls, the column that has a document's URL."""
+    """The column of URLs."""
     missing: Literal["keep"] | None = None
-    """With keep, a file in which no record has a URL does not stop the job."""
+    """`keep` accepts a file without any URL."""
 
     @model_validator(mode="after")
     def _names_one_file(self) -> Self:
@@ -228,7 +229,7 @@ class ArrayConfig(Config):
     """An entry of `pack.arrays`: how one named array is padded."""
 
     length: Count | None = None
-    """The length of this array's rows. By default seq_len."""
+    """The length of the array's rows. By default `seq_len`."""
     fill: int | float | None = None
     """The padding value. By default the pad token for the first array, and 0 for others."""
 
@@ -237,18 +238,20 @@ class PackConfig(Config):
     """The `pack` section: how documents are laid out in rows."""
 
     kind: Literal["stream", "concat", "best_fit", "pad"] = "stream"
-    """stream has no rows, concat cuts wherever a row ends, best_fit cuts no document that fits a
-    row, and pad puts one document in each."""
+    """`stream` has no rows, `concat` cuts wherever a row ends, `best_fit` cuts no document that
+    fits a row, and `pad` has one document in each. With `seq_len` the default is `concat`, or
+    `best_fit` for chats and completions."""
     seq_len: Count | None = None
-    """The number of tokens in a row."""
+    """The tokens in a row."""
     overflow: Literal["auto", "split", "truncate", "drop"] = "auto"
-    """What best_fit and pad do with a document that is longer than a row."""
+    """What `best_fit` and `pad` do with a document longer than a row. `auto` splits it, or drops it
+    if it has a loss mask."""
     min_tail: Annotated[int, Field(ge=0)] = 0
-    """The last piece of a split document is left out if it has fewer tokens than this."""
+    """Leaves out a split document's last piece if that is shorter."""
     side: Literal["right", "left"] = "right"
-    """Where pad puts the padding."""
+    """Where `pad` puts the padding."""
     arrays: dict[Name, ArrayConfig] = {}
-    """For pad: the length and the fill of each array that a step sets."""
+    """For `pad`, maps the names of arrays that steps set to their padding."""
 
     @property
     def end_to_end(self) -> bool:

@@ -16,15 +16,15 @@ class StepConfig(Config):
     model_config = ConfigDict(extra="allow")
 
     use: Any = None
-    """A built-in step, or a class as file.py:Name. Its parameters are written beside it."""
+    """A built-in step, or a class as `file.py:Name`. Its parameters stand beside it."""
     filter: Any = None
-    """A function, as file.py:name, that returns the reason to drop a text, or None."""
+    """A function, as `file.py:name`, that returns the reason to drop a text, or None."""
     map: Any = None
-    """A function, as file.py:name, that returns any number of documents for a text."""
+    """A function that returns any number of documents for a text."""
     batch: bool = False
-    """Whether the function takes an Arrow array of texts, rather than one text."""
+    """Calls the function with an Arrow array of texts."""
     gpus: Annotated[float, Field(ge=0)] | None = None
-    """The GPUs that each worker needs for this step: a whole number, or a fraction of one."""
+    """The GPUs for each of the step's workers: a whole number, or a fraction of one."""
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -41,12 +41,12 @@ class StepOptions(Config):
     """The keys beside a step that say how it is run. All others are the step's parameters."""
 
     cache: StrictBool | None = None
-    """Whether to keep the step's results for later runs. By default, if it declares models or gpus."""
+    """Keeps the step's results for later runs. By default true for a step with models or `gpus`."""
     timeout: Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)] | None = None
-    """The seconds that the step may take over one document, which is then a bad record."""
+    """The seconds after which a document counts as a bad record."""
     missing: Literal["keep", "drop", "call"] | None = None
-    """What becomes of a document without a value in a column that the step takes. By default the
-    step is called with None, and a file in which no record has a value stops the job."""
+    """What happens to a document that lacks a column which the step takes. Unset, the step gets
+    None, but a file without the column stops the job."""
 
 
 def _encoding(name: str) -> str:
@@ -64,19 +64,20 @@ class FormatConfig(Config):
     """A source's `format`: how its files are parsed."""
 
     kind: str = "auto"
-    """The files' format, or one of its extensions. auto goes by the files' names."""
+    """A format or an extension, such as `json` or `tsv`. `auto` goes by the files' names."""
     per: Literal["file", "line", "paragraph"] | None = None
-    """What a record of a text file is. By default the whole file."""
+    """What a record of a text file is. By default the file."""
     encoding: Annotated[str, AfterValidator(_encoding)] | None = None
-    """The text encoding, such as cp1252. By default UTF-8."""
+    """An encoding such as `cp1252`. By default UTF-8."""
     delimiter: Annotated[str, Field(pattern='^[^"\r\n]$')] | None = None
-    """The delimiter of a CSV file. By default it is detected from the header."""
+    """A CSV file's delimiter. By default it is detected."""
     quoted: bool | None = None
-    """With false, quotes in a CSV file are plain text. Writing true trusts a TSV's doubtful ones."""
+    """Whether quotes in a CSV or TSV file are quoting, or plain text. Unset, they are quoting, but
+    a doubtful TSV is refused."""
     records: Annotated[str, Field(min_length=1)] | None = None
-    """The field of a JSON file that holds its list of records. By default its only such list."""
+    """The field of a JSON file with its list of records, if it has several lists."""
     max_expansion: Annotated[int, Field(ge=1)] = 200
-    """How many times its own size a compressed file may hold. A guard against zip bombs."""
+    """The largest compression ratio that is accepted."""
 
 
 class Amount(Config):
@@ -100,25 +101,28 @@ class SourceConfig(Config):
     """An entry of `sources`: files at `path`, a table as `data`, or a custom `Source` in `use`."""
 
     name: Name
-    """The source's name in the counts and in --set. Letters, digits and . _ + -"""
+    """The source's name in the counts and in `--set`."""
     path: Annotated[list[Path], BeforeValidator(listed)] = []
     """A file, folder, glob or fsspec URL, or a list of them."""
     data: Any = Field(None, repr=False)
-    """From Python, in place of path: a Ray Dataset, a datasets.Dataset, an Arrow table or a pandas frame."""
+    """From Python, in place of `path`: a Ray or Hugging Face dataset, an Arrow table or a pandas
+    frame."""
     use: Any = None
-    """A custom source, as file.py:Name. It is given path and any unknown keys."""
+    """A source of your own, as `file.py:Name`. It gets `path` and any unknown keys."""
     parameters: dict[str, Any] = {}
-    """Arguments for a custom source. Those that are not named like a source's key may stand beside use."""
+    """Further arguments for `use`, such as one named like a key here."""
     format: Annotated[FormatConfig, shorthand("kind")] = FormatConfig()
     """How to read the files, if their names do not say."""
     text: Annotated[str, Field(min_length=1)] = "text"
-    """The field that holds the text, a nested one (meta.body), or a template of several."""
+    """The field with the text, a nested one such as `meta.body`, or a template such as `"{question}
+    {answer}"`."""
     messages: Annotated[str, Field(min_length=1)] | list[dict[str, Any]] | None = None
-    """In place of text: the field that holds a chat, or messages whose strings name {fields}."""
+    """In place of `text`: the field with a chat, or a list of messages whose strings name `{fields}`."""
     system: Annotated[str, Field(min_length=1)] | Literal[False] | None = None
-    """The field that opens a chat which has no system message. By default system; false for none."""
+    """The field with a system prompt for chats that have none. By default `system`; `false` reads
+    none."""
     tools: str | list[dict[str, Any]] | None = None
-    """The field that holds a chat's tool definitions, or the list itself."""
+    """The field with a chat's tool definitions, or the list itself."""
     template: Path | None = None
     """A chat template, as a Jinja file or inline Jinja. By default the tokenizer's."""
     template_variables: dict[str, Any] = {}
@@ -126,37 +130,37 @@ class SourceConfig(Config):
     train_on: Literal["all", "last"] = "all"
     """Which of the assistant's turns are trained on."""
     prompt: Annotated[str, Field(min_length=1)] | None = None
-    """In place of text: a field, or a template of several, that is not trained on."""
+    """In place of `text`: a field or a template that is not trained on."""
     completion: Annotated[str, Field(pattern="^[^{}]+$")] | None = None
     """The field that follows the prompt, and is trained on. Either may hold text or messages."""
     chosen: Annotated[str, Field(pattern="^[^{}]+$")] | None = None
-    """In place of text: the field that holds the better side of a preference pair."""
+    """In place of `text`: the field with the better side of a preference pair."""
     rejected: Annotated[str, Field(pattern="^[^{}]+$")] | None = None
-    """The field that holds the worse side of a preference pair."""
+    """The field with the worse side."""
     ignore_columns: Annotated[list[str], BeforeValidator(listed)] = []
-    """Fields beside a chat, such as label, context or images, that have no bearing on its answer."""
+    """Fields beside a chat, such as `label` or `context`, that have no bearing on its answer."""
     keep: Annotated[list[str], BeforeValidator(listed)] = []
-    """Fields to carry into the document table. They are outside the digest."""
+    """Fields to store in the document table, outside the digest."""
     steps: list[Annotated[StepConfig, shorthand("use")]] = []
-    """Filters and maps, run in this order."""
+    """The source's steps, in order."""
     split: Split | None = None
     """Sends all of the source to this split."""
     stream: Annotated[str, AfterValidator(_check_stream)] | None = None
-    """Sends all of the source to this folder within each split. It may name columns, as in {language}."""
+    """Sends the source to this folder within each split. It may name columns, as in `"{language}"`."""
     quota: dict[Split, Annotated[Amount, BeforeValidator(parse_amount)]] = {}
-    """The most to take for each split, as in {train: 10B tokens}."""
+    """The most to take for each split, in tokens, bytes or documents, as in `{train: 10B tokens}`."""
     take: Literal["sample", "first"] = "sample"
     """Whether a quota takes a uniform sample, or the first records."""
     weight: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
-    """The source's share of train's tokens, relative to the other sources' weights."""
+    """The source's share of train, relative to the other sources' weights."""
     reference: bool = False
-    """With true, the source is only used to find duplicates, and is not written."""
+    """Uses the source only to find duplicates, and does not write it."""
     config: str | None = None
-    """The configuration of a dataset on the Hugging Face Hub, or of a folder whose README lists some."""
+    """The configuration of a dataset that has several, as on the Hugging Face Hub."""
     hub_split: str | None = None
-    """The split to read of a dataset or a folder that has several, or all. By default train."""
+    """The split to read, or `all`. By default the source's `split`, or else train."""
     storage_options: dict[str, Any] = Field({}, repr=False)
-    """fsspec's options for the store, such as an endpoint or credentials. Never recorded."""
+    """fsspec's options, such as an endpoint or credentials. Never recorded."""
 
     @model_validator(mode="before")
     @classmethod

@@ -26,7 +26,7 @@ def column_name(kept: str, content: Collection[str]) -> str:
 
 
 def hash_content(tables: Iterable[pa.Table], content: Collection[str]) -> str:
-    """The SHA-256 of a shard's content columns, as `docs/format.md` specifies it.
+    """The SHA-256 of a shard's content columns, as `docs/reference/format.md` specifies it.
 
     `tables` are the shard's rows in order. The hash takes a column's lengths before its values, so
     both wait until the end, in temporary files if they are large.

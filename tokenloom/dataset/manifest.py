@@ -1,4 +1,4 @@
-"""A dataset's manifest, file names and digest, and an export's record. See `docs/format.md`."""
+"""A dataset's manifest, file names and digest, and an export's record. See `docs/reference/format.md`."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""`scores.json`: how each score was spread, before any threshold. `docs/format.md` specifies it."""
+"""`scores.json`: how each score was spread, before any threshold. `docs/reference/format.md` specifies it."""
 
 import itertools
 from functools import partial

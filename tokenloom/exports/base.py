@@ -120,9 +120,9 @@ class BuiltInExporter(Exporter):
     """A built-in exporter. Its dataclass fields are its options, validated by their annotations."""
 
     names: dict[str, str] = field(default_factory=dict)
-    """Other names for streams, such as `{valid: val}`."""
+    """Renames streams, as in `{valid: val}`."""
     keep_offsets: bool = field(default=False, kw_only=True)
-    """Whether EOS fills the place of a removed document, so that every other token keeps its own."""
+    """Fills a removed document's place with EOS, for a trainer that resumes by offset."""
     holds: ClassVar[Arrays] = Arrays.TOKENS
     """A dataset that has other arrays is refused."""
     own_columns: ClassVar[Sequence[str]] = ()

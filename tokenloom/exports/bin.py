@@ -12,7 +12,7 @@ from tokenloom.storage.checksums import SummedFolder
 @dataclass
 class BinExporter(BuiltInExporter):
     dtype: Literal["uint8", "uint16", "uint32"] | None = None
-    """The type that the trainer will assume. By default, the dataset's own."""
+    """Widens the dataset's own type."""
 
     def check(self, arrays: Mapping[str, str], streams: Sequence[str]) -> None:
         super().check(arrays, streams)

@@ -24,8 +24,9 @@ _BATCH_DOCUMENTS = 2**12
 @dataclass
 class DocumentsExporter(BuiltInExporter):
     type: Literal["parquet", "jsonl"] = "parquet"
+    """The files' format."""
     provenance: bool = False
-    """Whether to add each document's file and record, which may name private paths."""
+    """Adds each document's `file` and `record`."""
     holds = Arrays.ANY
     needs_tokens = False
     needs_text = True

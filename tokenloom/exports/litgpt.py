@@ -1,4 +1,6 @@
-"""`<group>_0000000000.bin`, for the `PackedDataset` of older LitGPT: equal files of padded rows."""
+"""`<stream>_0000000000.bin`, for the `PackedDataset` of older LitGPT: equal files of rows, padded
+with -1. The rows must have the model's block size plus one.
+"""
 
 import struct
 from collections.abc import Mapping, Sequence
@@ -40,13 +42,6 @@ class Litgpt(BuiltInExporter):
     older LitGPT. A subclass may override `group` to rename the files, and `write` to add others.
     If it is a dataclass too, its fields are further options.
 
-    Args:
-        names: Other names for streams, such as `{"valid": "val"}`.
-        multiple_of: The number of files is a multiple of this, because the reader silently ignores
-            files that do not divide evenly among its processes.
-        max_rows: The most rows in a file.
-        spare_rows: How many padding rows may be added, beyond the minimum, to have fewer files.
-
     Example:
         >>> class WithCounts(tokenloom.Litgpt):
         ...     def write(self, data, folder):
@@ -58,8 +53,12 @@ class Litgpt(BuiltInExporter):
     """
 
     multiple_of: Annotated[int, Meta(ge=1)] = 8
+    """The number of files is a multiple of this. The reader ignores files that do not divide among
+    its processes."""
     max_rows: Annotated[int, Meta(ge=1, le=2**16)] = 512
+    """The most rows in a file."""
     spare_rows: Annotated[int, Meta(ge=0)] = 0
+    """Allows more rows of padding, to have fewer files. Set it for a large stream."""
 
     def _has_masks(self, data: Dataset) -> bool:
         return True  # It pads with -1, which is no token.

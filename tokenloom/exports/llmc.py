@@ -41,10 +41,11 @@ class _Task(NamedTuple):
 @dataclass
 class LlmcExporter(BuiltInExporter):
     dtype: Literal["uint16", "uint32"] | None = None
+    """`uint16` has GPT-2's header and `uint32` Llama 3's. By default the smaller that fits."""
     eos: Literal["end", "start"] = "end"
-    """Where in a document its end-of-text token is."""
+    """Where a document's EOS goes. modded-nanogpt needs `start`."""
     min_tokens: Annotated[int, Meta(ge=1, le=2**28)] | None = None
-    """A shard with fewer tokens joins a neighbour's file. By default, half a shard."""
+    """A shorter shard joins a neighbour's file. By default half a shard."""
     layout_version = 1
 
     def check(self, arrays: Mapping[str, str], streams: Sequence[str]) -> None:

@@ -37,8 +37,8 @@ class _Column(NamedTuple):
 @dataclass
 class MdsExporter(BuiltInExporter):
     labels: bool | None = None
-    """Whether samples have `input_ids` and `labels`, rather than `tokens`. By default they do if
-    there is a loss mask, or if any row may be padded."""
+    """Writes `input_ids` and `labels` in place of `tokens`. By default true with a loss mask or
+    padded rows."""
     holds = Arrays.ANY
     own_columns = ("tokens", "input_ids", "labels", "position_ids")
     _has_rows = True

@@ -27,11 +27,11 @@ _Task = tuple[str, range]
 @dataclass
 class MegatronExporter(BuiltInExporter):
     per_shard: bool = False
-    """Whether to write a pair of files for each shard, and `<stream>.blend` to list them."""
+    """Writes a pair of files for each shard, in parallel, and lists them in `<stream>.blend`."""
     root: str = ""
-    """The export's folder as the trainer will see it, for the paths in `<stream>.blend`."""
+    """The export's folder as the trainer sees it, for the paths in that list."""
     min_tokens: Annotated[int, Meta(ge=1)] | None = None
-    """With `per_shard`, a shard with fewer tokens joins a neighbour. By default, half a shard."""
+    """With `per_shard`, a shorter shard joins a neighbour. By default half a shard."""
     max_files: Annotated[int, Meta(ge=1, le=32_766)] = 4096
     """With `per_shard`, the most pairs of files for a stream. Megatron blends at most 32,766."""
 

@@ -1,4 +1,8 @@
-"""`<stream>.mindrecord` and its `.db`, written by MindSpore: padded rows, or documents."""
+"""`<stream>.mindrecord` and its `.db`, for MindSpore: padded rows, or documents. Needs the extra
+`mindrecord`.
+
+The `.db` holds its file's name, so the two can be renamed only with `names`.
+"""
 
 import importlib.util
 import shutil

@@ -1,4 +1,6 @@
-"""`<stream>.npy`, or named ranges of its columns, as `np.save` would write them."""
+"""`<stream>.npy`, for `np.load`: the tokens as stored. Other arrays, and a `loss_mask` for any
+padding, are `<stream>.<array>.npy`.
+"""
 
 import hashlib
 import re
@@ -27,9 +29,10 @@ class _File(NamedTuple):
 @dataclass
 class NpyExporter(BuiltInExporter):
     columns: dict[str, tuple[int, int]] = field(default_factory=dict)
-    """Each range `[start, stop]` of the tokens' columns is written as `<stream>_<name>.npy`."""
+    """`{prefix: [100, 150]}` writes columns 100 to 149 as `<stream>_prefix.npy`, in place of the
+    whole."""
     md5: str | dict[str, str] | None = None
-    """The expected MD5 of the tokens' bytes, without a header. By stream, if there are several."""
+    """The expected MD5 of the tokens' bytes, or a mapping of streams to those."""
     holds = Arrays.ANY
     layout_version = 1
 

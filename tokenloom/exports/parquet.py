@@ -1,4 +1,6 @@
-"""`<stream>/00000.parquet`, for `datasets` and TRL: rows without their padding, or documents."""
+"""`<stream>/00000.parquet`, for `datasets` and TRL: rows without their padding, or documents, as
+`input_ids`, `labels` and `seq_lengths`.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

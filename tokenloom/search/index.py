@@ -2,7 +2,7 @@
 
 An index is of bytes and not of tokens, so it finds a text however the tokenizer cut it. It is read a
 page at a time and never mapped, so a search takes little memory, and works on a URL.
-`docs/format.md` has its layout.
+`docs/reference/format.md` has its layout.
 """
 
 import bisect

@@ -48,7 +48,7 @@ _HELD_OUT, _TRAINED = 2**16, 2**17
 
 @dataclass(frozen=True)
 class Dedup(CorpusOperator):
-    """Drop duplicates, so that the steps after this one see only the survivors."""
+    """Drops duplicates, so that later steps see only the survivors."""
 
     config: DedupConfig
     references: Sequence[bool]

@@ -28,14 +28,14 @@ _STAYS = 0
 
 class DedupLinesConfig(Config):
     max_documents: Annotated[int, Field(ge=1, lt=2**62, strict=True)] = 100
-    """A line that is in more documents than this goes from all of them."""
+    """A line that is in more documents is removed from all of them."""
     min_bytes: Annotated[int, Field(ge=1, lt=2**31, strict=True)] = 1
     """A shorter line always stays."""
 
 
 @dataclass(frozen=True)
 class DedupLines(CuttingOperator):
-    """Remove the lines that many documents share, such as menus and cookie notices.
+    """Removes the lines that many documents share, such as menus and cookie notices.
 
     A line of code, of a table or of a formula stays, and does not count towards its copies.
     """

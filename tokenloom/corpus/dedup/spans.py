@@ -59,12 +59,12 @@ _NEAR = 100
 
 class DedupSpansConfig(Config):
     min_bytes: Annotated[int, Field(ge=16, le=10_000, strict=True)] = 500
-    """A passage of this many bytes of UTF-8 stays in one place only."""
+    """The shortest passage that is cut, from 16 to 10,000."""
 
 
 @dataclass(frozen=True)
 class DedupSpans(CuttingOperator):
-    """Cut out the long passages that also occur elsewhere in the corpus, and keep one copy of each."""
+    """Cuts out long passages that occur elsewhere in the corpus, and keeps one copy of each."""
 
     length: int
     mixes_kept: bool = False

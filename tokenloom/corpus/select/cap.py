@@ -16,18 +16,18 @@ from tokenloom.steps.implicit import with_inputs
 
 class CapConfig(Config):
     per: Annotated[list[ColumnName], BeforeValidator(listed), Field(min_length=1)]
-    """The columns whose values make a group."""
+    """The columns whose values make a group. A document with null there is not capped."""
     most: Annotated[int, Field(gt=0, lt=2**62, strict=True)]
     """How many documents a group may keep."""
     by: ColumnName | None = None
-    """The column of numbers whose highest are kept. By default a uniform sample is."""
+    """The column whose highest values are kept. By default a uniform sample is kept."""
     missing: Literal["keep"] | None = None
-    """With keep, a file in which no record has a column that is named here does not stop the job."""
+    """`keep` accepts a file that lacks the columns."""
 
 
 @dataclass(frozen=True)
 class Cap(ranking.RankingOperator):
-    """Keep at most so many documents of each group: the highest by a score, or a sample."""
+    """Limits the number of documents in each group."""
 
     most: int
     name = "cap"

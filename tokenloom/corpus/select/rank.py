@@ -18,19 +18,19 @@ from tokenloom.steps.step import Recipe, Step
 
 class RankConfig(Config):
     by: ColumnName
-    """The column of numbers to rank by. A document whose value is null gets null."""
+    """The column of numbers to rank by. Null gets null."""
     within: Annotated[list[ColumnName], BeforeValidator(listed_or_none)] = Field([])
     """The columns whose values make a group. By default all documents are one group."""
     column: ColumnName = "percentile"
     """The column to set."""
     weigh: Literal["documents", "bytes"] = "documents"
-    """Whether the share is of the group's documents, or of its bytes of text."""
+    """What the share is of."""
     missing: Literal["keep"] | None = None
-    """With keep, a file in which no record has a column that is named here does not stop the job."""
+    """`keep` accepts a file that lacks the columns."""
 
 
 class Rank(ranking.RankingOperator):
-    """Set a column to the share of its group that comes before each document, from 0 to below 1."""
+    """Sets a column to the share of its group that comes before each document, from 0 to below 1."""
 
     name = "rank"
     keys = RankConfig

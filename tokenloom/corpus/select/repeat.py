@@ -38,7 +38,7 @@ _NOTED = "scores to repeat by"
 
 class RepeatConfig(Config):
     by: ColumnName
-    """The column of numbers that decides. A document whose value is null is written once."""
+    """The column of scores. A document with null is written once."""
     times: Annotated[
         dict[
             Annotated[float, Field(allow_inf_nan=False)],
@@ -46,14 +46,15 @@ class RepeatConfig(Config):
         ],
         Field(min_length=1),
     ]
-    """How often to write a document, from each bound up. It is 1 below them all, and 0 drops it."""
+    """Maps minimum scores to repeat counts, as in `{0.8: 2.5}`. 0 drops a document. A lower score
+    gives 1."""
     missing: Literal["keep"] | None = None
-    """With keep, a file in which no record has a column that is named here does not stop the job."""
+    """`keep` accepts a file that lacks the columns."""
 
 
 @dataclass(frozen=True)
 class Repeat(CorpusOperator):
-    """Write each document as often as its score says: more than once in train, or never."""
+    """Writes each document as often as its score says: more than once in train, or never."""
 
     configs: Sequence[RepeatConfig]
     measure: Measure

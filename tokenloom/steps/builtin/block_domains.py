@@ -1,4 +1,7 @@
-"""Drops documents whose URL is on a listed domain, or below one."""
+"""Drops documents whose URL is on a listed domain or below one, as `blocked`.
+
+Case, ports and a final dot do not matter, and a name equals its `xn--` form.
+"""
 
 from dataclasses import field
 from typing import Literal
@@ -19,10 +22,16 @@ from tokenloom.steps.urls import Blocklist, Unusable, hosts_of, lines_of
 @dataclass(config=STRICT)
 class BlockDomains(Filter):
     domains: OneOrMany[Text] = field(default_factory=list)
+    """Entries such as `bad.example`, `site.example/forum`, a hosts line or `||bad.example^`."""
     file: values.Path | None = None
+    """A local file with an entry on each line."""
     column: Text = "url"
+    """The column of URLs or host names."""
     missing: Literal["keep", "drop"] | None = None
+    """What happens to a document without a host. Unset, it is kept, but a file without any URL
+    stops the job."""
     unusable: Unusable = "fail"
+    """`skip` leaves out the lines of a list that cannot be applied."""
 
     batch = True
 

@@ -25,9 +25,14 @@ _NOT_ALNUM = re.compile(r"[\W_]+")
 @dataclass(config=STRICT)
 class BlockUrls(Filter):
     lists: values.Path
+    """A folder with any of the files `domains`, `urls`, `banned_words`, `soft_banned_words` and
+    `banned_subwords`, each with an entry on each line."""
     soft_words: PositiveInt = 2
+    """How many different soft words drop a URL."""
     column: Text = "url"
+    """The column of URLs."""
     unusable: Unusable = "fail"
+    """`skip` leaves out the lines of a list that cannot be applied."""
 
     batch = True
 

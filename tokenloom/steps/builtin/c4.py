@@ -1,4 +1,4 @@
-"""The cleaning of C4 (Raffel et al. 2020): removes lines, and drops documents."""
+"""The cleaning of C4 (Raffel et al. 2020), without its list of bad words."""
 
 import numpy as np
 import pyarrow as pa
@@ -22,15 +22,25 @@ _POLICY = "(?i)terms of use|(?:privacy|cookie) policy|use(?:s| of)? cookies"
 @dataclass(config=STRICT)
 class C4(Map):
     max_word_length: NonNegativeInt | None = 1000
+    """Removes lines with a longer word."""
     min_line_words: NonNegativeInt | None = 3
+    """Removes lines with fewer words."""
     remove_citations: bool = True
+    """Deletes `[12]`, `[edit]` and `[citation needed]`."""
     remove_unpunctuated_lines: bool = True
+    """Removes lines without final punctuation, or that end in `...`."""
     remove_javascript_lines: bool = True
+    """Removes lines that mention JavaScript."""
     remove_policy_lines: bool = True
+    """Removes lines about terms of use, privacy and cookies."""
     drop_lorem_ipsum: bool = True
+    """Drops documents with filler text."""
     drop_curly_bracket: bool = True
+    """Drops documents with `{`."""
     min_sentences: NonNegativeInt | None = 5
+    """Drops documents with fewer sentences left."""
     language: LanguageName = "en"
+    """Chooses the rules for words and sentences."""
 
     batch = True
 

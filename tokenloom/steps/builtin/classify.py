@@ -1,4 +1,4 @@
-"""Scores each document with a fastText model, or with a Hugging Face classifier or regressor."""
+"""Scores each document with a fastText or Hugging Face model. The scores are cached."""
 
 import math
 from typing import Annotated, Any
@@ -39,11 +39,19 @@ def declare_model(step: Any, model: str, max_tokens: int) -> Classifier:
 @dataclass(config=STRICT)
 class Classify(Map):
     model: values.Path
+    """A fastText file, a folder, `OWNER/NAME`, `OWNER/NAME@REVISION` or `hf://OWNER/NAME/FILE`."""
     label: Label | None = None
+    """The label whose probability is the score."""
     column: Text | None = None
+    """The column for the score, by default `score`. Without `label` or `expected`, a model of
+    several labels sets this column (by default `label`) to the best, and `COLUMN_score` to its
+    probability."""
     max_tokens: PositiveInt = 512
+    """How much of a document a Hugging Face model reads."""
     expected: bool = False
+    """Scores with the mean of numeric labels, weighted by their probabilities."""
     precision: Precision | None = None
+    """What a Hugging Face model computes in. By default float32, or bfloat16 with `gpus`."""
 
     batch = True
     version = "1"

@@ -1,4 +1,8 @@
-"""Keeps the documents whose columns meet a condition."""
+"""Keeps the documents whose columns meet a condition.
+
+Null, NaN and an absent field are unknown, as in SQL. No value is converted unasked: a CSV's cells
+are strings, dates compare as ISO strings, and a float32 column holds 0.65 as 0.64999998.
+"""
 
 import ast
 import datetime
@@ -26,9 +30,16 @@ _MAX_DEPTH = 50
 @dataclass(config=STRICT)
 class Condition(Filter):
     keep: Text
+    """The condition, in Python's syntax but never run as Python. It may have columns (`meta.lang`,
+    `turns[0].role`, `column("is-new")`, `text`), constants, `true`, `false`, `null`, comparisons,
+    `in`, `and`, `or`, `not`, `len` and `number`, which reads a string."""
     reason: Name = "unmet"
+    """The reason for a drop."""
     missing: Literal["drop", "keep", "fail"] | None = None
+    """What happens when a null leaves the condition undecided. Unset, the document is dropped, but
+    a file without the column stops the job."""
     wrong_type: Literal["drop", "keep", "fail"] = "fail"
+    """What happens when a string is compared with a number, or the like."""
 
     batch = True
 

@@ -1,4 +1,4 @@
-"""Turns a page's HTML into its main text, with tokenloom's own extractor or a library."""
+"""Turns a page's HTML into its main text, which is cached. Needs the extra `crawl`."""
 
 import logging
 import warnings
@@ -30,9 +30,14 @@ _VERSIONS = {"resiliparse": "2", "trafilatura": "1"}
 @dataclass(config=STRICT)
 class Extract(Map):
     library: Literal["resiliparse", "trafilatura"] | None = None
+    """Replaces tokenloom's extractor, to reproduce FineWeb or DCLM."""
     comments: Comments = "auto"
+    """`true` keeps readers' comments. `auto` keeps them where they are most of the text, as in a
+    forum."""
     favor: Literal["precision", "recall"] | None = None
+    """Trafilatura's setting of this name."""
     max_chars: PositiveInt = 5_000_000
+    """Drops a longer page."""
 
     optional_columns = ("content_type",)
     drops_on_failure = True

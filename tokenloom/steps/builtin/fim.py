@@ -18,7 +18,7 @@ class Fim(Map):
     suffix_first: Share = 0.5
     """The share of those in which the suffix comes before the prefix."""
     tokens: list[Text] = field(default_factory=lambda: list(FIM_TOKENS))
-    """The special tokens of the prefix, the middle and the suffix, in that order."""
+    """The three special tokens. By default `[<fim_prefix>, <fim_middle>, <fim_suffix>]`."""
 
     rearranges = True
 

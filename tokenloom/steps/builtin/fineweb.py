@@ -23,11 +23,17 @@ _LONG_LINE_BYTES = 150
 @dataclass(config=STRICT)
 class FineWeb(WordFilter):
     min_punctuated_lines: Share | None = 0.12
+    """The share of lines that end a sentence, or a long clause."""
     max_short_lines: Share | None = 0.67
+    """The share of short lines."""
     short_line_length: NonNegativeInt = 30
+    """The most characters in a short line."""
     max_repeated_line_chars: Share | None = 0.01
+    """The share of characters in repeated lines."""
     max_newlines_per_word: NonNegativeFloat | None = 0.3
+    """Line breaks per word, which mark a list."""
     language: LanguageName = "en"
+    """Chooses the rules for words and sentences."""
 
     def rules(self, text: pa.LargeStringArray, words: "Words") -> dict[str, Any]:
         lines = c.cut(text, r"\n")

@@ -36,9 +36,13 @@ _SCRIPT_SAMPLE = 1000
 @dataclass(config=STRICT)
 class FineWeb2(Filter):
     configs: values.Path
+    """A copy of the folder `configs` of huggingface/fineweb-2."""
     language: LanguageName | None = None
+    """One language for all documents, in place of the column `language`."""
     check_score: bool = True
+    """Drops documents whose `language_score` is too low for their language."""
     adjust: bool = True
+    """Corrects the thresholds and stop words that drop ordinary text."""
 
     batch = True
 

@@ -1,4 +1,6 @@
-"""Asks a language model about each document, through an OpenAI-compatible server."""
+"""Asks a language model about each document, through an OpenAI-compatible server. The replies are
+cached. Needs the extra `generate`.
+"""
 
 import json
 import math
@@ -47,18 +49,33 @@ _MENTIONED = re.compile(_LABEL + _VALUE, re.IGNORECASE)
 @dataclass(config=STRICT)
 class Generate(Map):
     url: Text
+    """The server, up to `/v1`. No redirect or proxy is followed."""
     model: Text
+    """The model's name on that server."""
     prompt: Text | None = None
+    """The question. `{text}` and `{COLUMN}` stand for the document's values. Without a prompt, the
+    source's chat is sent."""
     system: Text | None = None
+    """A system prompt, written like `prompt`."""
     column: Text | None = None
+    """The column for the reply. Unset, the reply is the new text. With `messages`, it is a chat's
+    answer."""
     parse: Literal["text", "number", "json"] = "text"
+    """What to read from the reply."""
     keep_original: bool = False
+    """Keeps a rewritten document beside its rewrite."""
     max_chars: PositiveInt | None = None
+    """How much of each value goes into the prompt."""
     request: dict[str, Any] = Field(default_factory=dict)
+    """Further fields of the request, such as `temperature`."""
     api_key: str | None = Field(default=None, repr=False)
+    """By default `OPENAI_API_KEY`. Never recorded."""
     concurrency: PositiveInt = 16
+    """The calls in flight for the whole job."""
     max_calls: NonNegativeInt | None = None
+    """Stops a run after this many requests, retries included. The next run resumes."""
     timeout: PositiveFloat = 600
+    """Seconds to wait for one reply."""
 
     batch = True
     is_quick = True

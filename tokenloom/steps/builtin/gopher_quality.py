@@ -30,17 +30,29 @@ _WORD = regex.compile(r"[\pL\pM\pN]+")
 @dataclass(config=STRICT)
 class GopherQuality(WordFilter):
     min_words: NonNegativeInt | None = 50
+    """The number of words."""
     max_words: NonNegativeInt | None = 100_000
+    """The number of words."""
     min_word_length: NonNegativeFloat | None = 3
+    """The mean length of a word."""
     max_word_length: NonNegativeFloat | None = 10
+    """The mean length of a word."""
     max_hashes: NonNegativeFloat | None = 0.1
+    """`#` per word."""
     max_ellipses: NonNegativeFloat | None = 0.1
+    """Ellipses per word."""
     max_bullet_lines: Share | None = 0.9
+    """The share of lines that start with `•` or `-`."""
     max_ellipsis_lines: Share | None = 0.3
+    """The share of lines that end in an ellipsis."""
     min_alphabetic_words: Share | None = 0.8
+    """The share of words with a letter."""
     min_stop_words: NonNegativeInt | None = 2
+    """How many of `stop_words` occur."""
     stop_words: OneOrMany[Text] | None = None
+    """By default eight common words for English, and none for other languages."""
     language: LanguageName = "en"
+    """Chooses the rules for words and sentences."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

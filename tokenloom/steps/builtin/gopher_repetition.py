@@ -1,9 +1,10 @@
 """The repetition rules of MassiveWeb (Rae et al. 2021, Gopher, table A1)."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from pydantic import Field
 from pydantic.dataclasses import dataclass
 
 from tokenloom.kernels import counting as c
@@ -15,24 +16,35 @@ if TYPE_CHECKING:
 
 _BLANK_LINES = r"(?:[\s\pZ]*\n)?"
 """A line of white space is as empty as any other, and so repeats nothing."""
+_InTopGram = Annotated[
+    Share | None, Field(description="The share of characters in the commonest n-gram of words.")
+]
+_InRepeatedGrams = Annotated[
+    Share | None, Field(description="The share of characters in n-grams that occurred earlier.")
+]
 
 
 @dataclass(config=STRICT)
 class GopherRepetition(WordFilter):
     max_repeated_paragraphs: Share | None = 0.3
+    """The share of paragraphs that equal an earlier one."""
     max_repeated_paragraph_chars: Share | None = 0.2
+    """The share of characters in those paragraphs."""
     max_repeated_lines: Share | None = 0.3
+    """The share of lines that equal an earlier one."""
     max_repeated_line_chars: Share | None = 0.2
-    max_top_2_gram: Share | None = 0.2
-    max_top_3_gram: Share | None = 0.18
-    max_top_4_gram: Share | None = 0.16
-    max_repeated_5_grams: Share | None = 0.15
-    max_repeated_6_grams: Share | None = 0.14
-    max_repeated_7_grams: Share | None = 0.13
-    max_repeated_8_grams: Share | None = 0.12
-    max_repeated_9_grams: Share | None = 0.11
-    max_repeated_10_grams: Share | None = 0.1
+    """The share of characters in those lines."""
+    max_top_2_gram: _InTopGram = 0.2
+    max_top_3_gram: _InTopGram = 0.18
+    max_top_4_gram: _InTopGram = 0.16
+    max_repeated_5_grams: _InRepeatedGrams = 0.15
+    max_repeated_6_grams: _InRepeatedGrams = 0.14
+    max_repeated_7_grams: _InRepeatedGrams = 0.13
+    max_repeated_8_grams: _InRepeatedGrams = 0.12
+    max_repeated_9_grams: _InRepeatedGrams = 0.11
+    max_repeated_10_grams: _InRepeatedGrams = 0.1
     language: LanguageName = "en"
+    """Chooses the rules for words and sentences."""
 
     def rules(self, text: pa.LargeStringArray, words: "Words") -> dict[str, Any]:
         from tokenloom.kernels.ngrams import NGrams

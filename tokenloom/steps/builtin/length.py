@@ -1,11 +1,11 @@
 """Drops documents that are too short or too long."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import NonNegativeInt
+from pydantic import Field, NonNegativeInt
 from pydantic.dataclasses import dataclass
 
 from tokenloom.arrays import from_strings
@@ -27,18 +27,22 @@ def _words(text: pa.LargeStringArray) -> Any:
 
 
 _MEASURES = {"bytes": pc.binary_length, "chars": pc.utf8_length, "words": _words, "lines": _lines}
+_Bound = Annotated[
+    NonNegativeInt | None,
+    Field(description="Inclusive bounds. Words are counted as by `str.split`."),
+]
 
 
 @dataclass(config=STRICT)
 class Length(Filter):
-    min_bytes: NonNegativeInt | None = None
-    max_bytes: NonNegativeInt | None = None
-    min_chars: NonNegativeInt | None = None
-    max_chars: NonNegativeInt | None = None
-    min_words: NonNegativeInt | None = None
-    max_words: NonNegativeInt | None = None
-    min_lines: NonNegativeInt | None = None
-    max_lines: NonNegativeInt | None = None
+    min_bytes: _Bound = None
+    max_bytes: _Bound = None
+    min_chars: _Bound = None
+    max_chars: _Bound = None
+    min_words: _Bound = None
+    max_words: _Bound = None
+    min_lines: _Bound = None
+    max_lines: _Bound = None
 
     batch = True
 

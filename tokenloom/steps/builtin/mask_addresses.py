@@ -1,4 +1,8 @@
-"""Replaces e-mail addresses and public IP addresses."""
+"""Replaces e-mail addresses and public IP addresses. `false` turns either off.
+
+Versions, section numbers, remotes and file names that look like an address stay. In doubt, a match
+is replaced.
+"""
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,7 +18,9 @@ from tokenloom.steps.builtin.parameters import STRICT
 @dataclass(config=STRICT)
 class MaskAddresses(Map):
     email: Replacement = "email@example.com"
+    """The replacement for an e-mail address."""
     ip: Replacement = "192.0.2.1"
+    """The replacement for an IPv4 or IPv6 address."""
 
     batch = True
     masks = True

@@ -1,4 +1,4 @@
-"""Replaces private keys, the tokens of well-known providers and passwords in URLs."""
+"""Replaces private keys, access tokens and passwords. `false` turns each off."""
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,8 +18,11 @@ _MAY_HAVE_ANY = "|".join(kind.MAY_HAVE_ONE for kind in _KINDS.values())
 class MaskSecrets(Map):
     # A plain word is valid in any string, URL, markup or command.
     private_key: Replacement = "REDACTED"
+    """The replacement for each line of a private key."""
     token: Replacement = "REDACTED"
+    """The replacement for a well-known provider's token."""
     password: Replacement = "REDACTED"
+    """The replacement for a password in a URL."""
 
     batch = True
     masks = True

@@ -16,6 +16,7 @@ from tokenloom.steps.builtin.parameters import STRICT
 @dataclass(config=STRICT)
 class Normalize(Map):
     form: Literal["NFC", "NFKC", "NFD", "NFKD"] = "NFC"
+    """The form, as Python's `unicodedata` applies it."""
 
     batch = True
     version = unicodedata.unidata_version

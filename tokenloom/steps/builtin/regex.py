@@ -1,4 +1,6 @@
-"""Drops documents that match a pattern, or that do not. RE2 takes linear time on any text."""
+"""Drops documents by patterns in RE2's syntax, which runs in linear time and has no lookaround.
+`\\w`, `\\d`, `\\s` and `\\b` are ASCII.
+"""
 
 from dataclasses import field
 from typing import Annotated, Any
@@ -26,9 +28,13 @@ Patterns = dict[Name, OneOrMany[Text]]
 @dataclass(config=STRICT)
 class Regex(Filter):
     drop: Annotated[Patterns, _under("matched")] = field(default_factory=dict)
+    """Patterns that must not occur: one, a list, or a mapping from reasons to either."""
     require: Annotated[Patterns, _under("unmatched")] = field(default_factory=dict)
+    """Patterns that must all occur, written likewise."""
     column: Text = "text"
+    """The column to search."""
     ignore_case: bool = False
+    """Matches in any case."""
 
     batch = True
     libraries = ("pyarrow",)

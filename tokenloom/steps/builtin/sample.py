@@ -14,6 +14,7 @@ from tokenloom.steps.builtin.parameters import STRICT, Share
 @dataclass(config=STRICT)
 class Sample(Filter):
     share: Share
+    """The probability of keeping a text. A larger share includes a smaller one's documents."""
 
     batch = True
 

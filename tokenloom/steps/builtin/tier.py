@@ -45,8 +45,11 @@ TierName = Annotated[Text, BeforeValidator(_as_name)]
 @dataclass(config=STRICT)
 class Tier(Map):
     by: Text
+    """The column of numbers."""
     bounds: Annotated[dict[float, TierName], BeforeValidator(_as_numbers), Field(min_length=1)]
+    """Maps lower bounds to names, as in `{0: low, 0.9: high}`. A number below them all gets null."""
     column: Text = "tier"
+    """The column to set."""
 
     batch = True
     only_labels = True

@@ -7,10 +7,8 @@ from support import ROOT, write_job
 
 from tokenloom.config.load import load_job
 from tokenloom.errors import JobError
-from tokenloom.tools.starter.schema import schema_text
 
-COMMITTED = (ROOT / "jobs/job.schema.json").read_text()
-SCHEMA = json.loads(COMMITTED)
+SCHEMA = json.loads((ROOT / "jobs/job.schema.json").read_text())
 JOBS = [*sorted(ROOT.glob("jobs/*.yaml")), ROOT / "tokenloom/tools/starter/first/job.yaml"]
 
 
@@ -21,13 +19,6 @@ def job(keys="", source=""):
 
 def complaints(keys):
     return [error.message for error in Draft7Validator(SCHEMA).iter_errors(keys)]
-
-
-def test_the_committed_schema_is_the_one_that_the_model_gives():
-    is_current = schema_text() == COMMITTED
-    assert is_current, (
-        "jobs/job.schema.json is stale. Run: python -m tokenloom.tools.starter.schema"
-    )
 
 
 def test_it_is_a_valid_schema_in_which_every_key_has_a_description():

@@ -1,11 +1,14 @@
-"""Generates the job file's JSON Schema from the config models. Run it to rewrite the one in jobs/.
+"""Generates the job file's JSON Schema from the config models.
 
 The models describe a job after its variables and shorthands are expanded, but the schema describes
 the file as it is written. So each validator that rewrites a value must widen the schema here.
 """
 
+import ast
 import inspect
+import itertools
 import json
+from collections.abc import Callable
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -19,7 +22,6 @@ from tokenloom.corpus.builtin import CORPUS_STEPS
 from tokenloom.readers.detect import format_names
 from tokenloom.steps.builtin import STEPS
 from tokenloom.steps.builtin_code import BuiltInCode
-from tokenloom.tools.starter.files import SCHEMA, ready_folder
 
 Schema = dict[str, Any]
 _DEFINITIONS = "#/definitions/"
@@ -64,12 +66,10 @@ class _AsWritten(GenerateJsonSchema):
 def job_schema() -> Schema:
     job = _generate(Job)
     models: dict[str, Schema] = job.pop("$defs")
-    for name, model in (models | {"Job": job}).items():
+    for model in (*models.values(), job):
         del model["title"]
         model.pop("description", None)
-        for key, entry in model["properties"].items():
-            if "description" not in entry:
-                raise KeyError(f"{name}.{key} needs a docstring, on the line below the field")
+        for entry in model["properties"].values():
             entry["description"] = " ".join(entry["description"].split())
     models["FormatConfig"]["properties"]["kind"] |= {"enum": [*format_names()], "type": "string"}
     _widen_source(models["SourceConfig"])
@@ -89,9 +89,61 @@ def schema_text() -> str:
     return json.dumps(job_schema(), indent=1) + "\n"
 
 
+def described(kind: type) -> Schema:
+    """The schema of a model or a dataclass as the code declares it, with each field's docstring."""
+    return _with_descriptions(TypeAdapter(kind).json_schema(), kind)
+
+
+def step_options() -> Schema:
+    """The keys beside a step that say how it is run."""
+    parameters = {
+        "type": "object",
+        "description": "The step's parameters, for one that is named like a key of every step.",
+    }
+    return _generate(StepOptions)["properties"] | {"parameters": parameters}
+
+
+def built_in_steps(generate: Callable[[type], Schema] = described) -> dict[str, Schema]:
+    """The schema of each built-in step's parameters, with the step's own description."""
+    steps = {
+        name: generate(operator.keys) | {"description": inspect.getdoc(operator)}
+        for name, operator in CORPUS_STEPS.items()
+    }
+    for name in STEPS:
+        kind = BuiltInCode(name).load()
+        steps[name] = generate(kind) | {"description": inspect.getdoc(inspect.getmodule(kind))}
+    return steps
+
+
+def _with_descriptions(schema: Schema, kind: type) -> Schema:
+    """Gives each property its field's docstring, on one line. Every field must have one."""
+    docstrings = _field_docstrings(kind)
+    for key, entry in schema["properties"].items():
+        description = docstrings.get(key) or entry.get("description")
+        if not description:
+            raise KeyError(f"{kind.__name__}.{key} needs a docstring, on the line below the field")
+        entry["description"] = " ".join(description.split())
+    return schema
+
+
+def _field_docstrings(kind: type) -> dict[str, str]:
+    """Read from the source here, and not by pydantic, so that no worker spends time on them."""
+    docstrings = {}
+    for owner in reversed(kind.__mro__):
+        if not owner.__module__.startswith("tokenloom."):
+            continue
+        definition: Any = ast.parse(inspect.getsource(owner)).body[0]
+        for statements in itertools.pairwise(definition.body):
+            match statements:
+                case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                    docstrings[name] = text
+    return docstrings
+
+
 def _generate(kind: type) -> Schema:
     template = _DEFINITIONS + "{model}"
-    return TypeAdapter(kind).json_schema(ref_template=template, schema_generator=_AsWritten)
+    schema = TypeAdapter(kind).json_schema(ref_template=template, schema_generator=_AsWritten)
+    return _with_descriptions(schema, kind)
 
 
 def _any_of(*choices: Schema) -> Schema:
@@ -118,20 +170,9 @@ def _widen_step(step: Schema) -> None:
     for kind in ("filter", "map"):
         properties[kind] |= {"type": "string", "pattern": r"\.py:"}
     step["oneOf"] = [{"required": [kind]} for kind in ("use", "filter", "map")]
-    properties |= _generate(StepOptions)["properties"]
-    properties["parameters"] = {
-        "type": "object",
-        "description": "The step's parameters. Needed for one that is named like a key of every step.",
-    }
-    built_in: dict[str, Schema] = {
-        name: _generate(operator.keys) | {"description": inspect.getdoc(operator)}
-        for name, operator in CORPUS_STEPS.items()
-    }
-    for name in STEPS:
-        kind = BuiltInCode(name).load()
-        built_in[name] = _generate(kind) | {"description": inspect.getdoc(inspect.getmodule(kind))}
+    properties |= step_options()
     step["allOf"] = []
-    for name, parameters in built_in.items():
+    for name, parameters in built_in_steps(_generate).items():
         then = _only(properties) | {"required": parameters.get("required", [])}
         then["properties"] |= parameters["properties"]
         then["description"] = parameters["description"]
@@ -176,7 +217,3 @@ def _split(entry: Schema) -> tuple[Schema, Schema]:
     notes = {key: entry[key] for key in ("description", "default") if key in entry}
     rules = {key: value for key, value in entry.items() if key not in notes}
     return {k: v for k, v in notes.items() if isinstance(v, str | int | float)}, rules
-
-
-if __name__ == "__main__":
-    (ready_folder() / "jobs" / SCHEMA).write_text(schema_text())
