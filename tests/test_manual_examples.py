@@ -170,9 +170,11 @@ def test_an_exporter_extends_litgpt(code):
 
 
 @runs("manifest.json")
-def test_numpy_alone_reads_the_shards(code, corpus):
-    build("in", "out/web", shuffle=False, shard_tokens=9000)
-    arrays = executed(code)["arrays"]
+def test_the_shards_are_read_and_the_digest_recomputed_without_tokenloom(code, corpus):
+    data = build("in", "out/web", shuffle=False, shard_tokens=9000)
+    names = executed(code)
+    assert names["digest"] == data.digest
+    arrays = names["arrays"]
     assert len(arrays) > 1
     assert b"".join(map(bytes, arrays)).decode() == "".join(f"{text}\0" for text in corpus)
 

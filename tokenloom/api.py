@@ -114,7 +114,7 @@ class Dataset(StoredDataset):
     and pickling it copies no tokens, so it is cheap to send to worker processes.
 
     Attributes:
-        manifest: The content of `manifest.json`, as `docs/reference/format.md` specifies it.
+        manifest: The content of `manifest.json`, as `docs/reference/format.md` describes it.
 
     Example:
         >>> data = tokenloom.open("out/web")

@@ -1,4 +1,26 @@
-"""The hashes that decide order, splits and names. Changing one changes every digest."""
+"""The hashes that decide order, splits and names. Changing one changes every digest.
+
+A document has two xxh3-128 hashes, each used as its high and its low 64 bits: *origin*, of its
+record's text as read, and *content*, of its final text. A stream's documents of equal content have a
+*number* from 0, by source name, origin, their arrays and then `corpus/ties.py`.
+
+- Split: the splits take consecutive ranges of `mix("split", origin)`, in proportion to their shares.
+  `valid` is first, then the others by name, and the rest is train.
+- Sample: a quota or a cell takes documents by the top 60 bits of `mix("sample", content, number)`,
+  lowest first, and stops before the first that does not fit. The seed has no part in this key. The
+  n-th further copy that `repeat` makes has the top 60 bits of `mix("sample/n", key)`.
+- Scale: a cell keeps the documents with the lowest `mix("scale", key, stream)`. `stream` is the
+  document's number among the job's streams, before phases.
+- Fractions: `mix("repeat", content)`, as a share of 2**64, gives one more copy if it is below the
+  fraction of `times`. `mix("cap", content)` is the score for a `cap` without `by`.
+- Shuffle: a stream is sorted by `mix("shuffle/SEED", content, number)`, with the epoch as a further
+  word unless it is 0, and then by content, number and epoch.
+- Rows: `best_fit` numbers the pieces of each window of that order, and sorts the window's rows by
+  `mix("rows/SEED/START", first piece)`. `START` is the window's first document in the stream.
+- Samples of drops: the records with the lowest `mix("dropped", origin)`.
+
+`tests/support/plain_pipeline.py` does the split, the shuffle and the digest the slow and obvious way.
+"""
 
 import hashlib
 import json

@@ -97,11 +97,15 @@ class StreamEntry(TypedDict):
     rows: int
     padding: int
     pieces: int
+    """The entries in its document tables."""
     cut: int
+    """The documents that lie in more than one row, or are truncated."""
     truncated: int
     truncated_tokens: int
+    """How much the `truncated` documents lost from their ends."""
     removed: NotRequired[int]
-    """How much of `padding` is the tokens of removed documents."""
+    """How much of `padding` is the tokens of removed documents. `cut`, `truncated` and the sources'
+    quotas and mixes are still the parent's."""
     shards: list[ShardEntry]
 
 
@@ -128,12 +132,17 @@ class SourceCounts(SourceShares):
     kept: int
     dropped: dict[str, int]
     notes: dict[str, int]
+    """For each note, the documents that passed the steps and have it."""
     repaired: int
+    """The records in which a lone surrogate became U+FFFD."""
     documents: int
     tokens: int
+    """As written, repeats included, like `documents`."""
     files: int
     bytes: int
+    """The size of its input `files`."""
     revisions: dict[str, str]
+    """The commit of each dataset on the Hub."""
     timed_out: NotRequired[int]
     """The records that a step took too long over, if any. They make the digest depend on the clock."""
     cuts: NotRequired[dict[str, CutsEntry]]

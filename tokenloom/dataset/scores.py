@@ -1,4 +1,8 @@
-"""`scores.json`: how each score was spread, before any threshold. `docs/reference/format.md` specifies it."""
+"""`scores.json`: how each score was spread, before any threshold.
+
+Each score is under its column's name, or `COLUMN in SOURCE` if it is one source's of several. Only
+finite numbers count.
+"""
 
 import itertools
 from functools import partial

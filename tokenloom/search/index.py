@@ -2,7 +2,11 @@
 
 An index is of bytes and not of tokens, so it finds a text however the tokenizer cut it. It is read a
 page at a time and never mapped, so a search takes little memory, and works on a URL.
-`docs/reference/format.md` has its layout.
+
+The file is a cache, and no part of the dataset's format. Each of its pages ends in an xxh3-64. The
+first pages describe `_ROWS` sorted suffixes each: running counts, a bitmap of the suffixes whose
+position is stored, and the Burrows-Wheeler transform. Those positions follow, then the documents'
+starts, and last a header with a hash of the digest and the tokenizer.
 """
 
 import bisect

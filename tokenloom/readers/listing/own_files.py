@@ -1,6 +1,7 @@
 """Recognises tokenloom's own files among a source's: reports, exports and other jobs' outputs.
 
-Of an output, only a split's shards are read. `docs/reference/format.md` specifies the names and keys used here.
+Of an output, only a split's shards are read. `docs/reference/format.md` specifies the
+names and keys used here.
 """
 
 import json
