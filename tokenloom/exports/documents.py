@@ -1,4 +1,8 @@
-"""`<stream>/00000.parquet` or `.jsonl`: the surviving text, once each, with its columns."""
+"""`<stream>/00000.parquet` or `.jsonl`: the surviving text, once each, with its columns.
+
+A job with this export stores the text in its document tables. From any other dataset of tokens the
+text is decoded, and checked against its hash.
+"""
 
 import json
 from collections.abc import Iterator, Sequence

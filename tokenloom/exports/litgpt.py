@@ -1,5 +1,7 @@
 """`<stream>_0000000000.bin`, for the `PackedDataset` of older LitGPT: equal files of rows, padded
 with -1. The rows must have the model's block size plus one.
+
+Tokens are int16 for a vocabulary under 32,768, and otherwise int32.
 """
 
 import struct

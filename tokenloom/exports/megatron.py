@@ -1,4 +1,7 @@
-"""`<stream>.bin` and `<stream>.idx`: Megatron's indexed dataset, a sequence to a document."""
+"""`<stream>.bin` and `<stream>.idx`: Megatron's indexed dataset, a sequence to a document.
+
+Tokens are uint16 for a vocabulary under 65,500, and otherwise int32, as Megatron chooses.
+"""
 
 import shlex
 import struct

@@ -2,6 +2,8 @@
 `mindrecord`.
 
 The `.db` holds its file's name, so the two can be renamed only with `names`.
+
+`loss_mask` and arrays of floats are float32, and the other arrays int64.
 """
 
 import importlib.util

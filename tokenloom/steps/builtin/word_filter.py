@@ -1,4 +1,14 @@
-"""The base of the filters that judge a text by its words, in the rules of a language."""
+"""The base of the filters that judge a text by its words, in the rules of a language.
+
+English is cut at white space. Punctuation and symbols at either end of a piece are words of their
+own, except the full stop of an initial or a title. A run of dots or hyphens is one word. Inside a
+piece without `@` or `//`, these are words too: an ellipsis, `--`, a dash or one of `~:/<>=` before
+a letter, a hyphen between digits, a comma between letters, and a full stop between a small letter
+and a capital. An apostrophe between letters starts a word. Words and n-grams are compared by 64-bit
+hashes.
+
+A document is dropped for the first rule that it breaks, and a value equal to its limit passes.
+"""
 
 from typing import Any
 
