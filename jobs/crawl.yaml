@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=job.schema.json
-# FineWeb's recipe, from a crawl's WARC files to GPT-2's tokens. See crawls.md in tokenloom's manual.
+# FineWeb's recipe, from a crawl's WARC files to GPT-2's tokens. See tokenloom's jobs/README.md.
 vars:
   data: warc             # a folder of WARC files: one crawl, since FineWeb deduplicates each by itself
 output: out/crawl

@@ -1,17 +1,17 @@
 # yaml-language-server: $schema=job.schema.json
-# Conversations in padded rows, by genre, with sampling weights. See dialogue.md in tokenloom's manual.
+# Conversations in padded rows, by genre, with sampling weights. See tokenloom's jobs/README.md.
 vars:
   data: dialogues                    # the tree of datasets, with metadata.csv and groups.json
-  train: train.txt
+  train: train.txt                   # a dataset is a folder with this file, or else with the next
   full: full.txt
   test: test.txt
-  grouped: true
+  grouped: true                      # false makes each dataset a group
   checkpoint: null                   # a LitGPT checkpoint's folder, for the next two
   tokenizer: ${tl.if:${vars.checkpoint},${vars.checkpoint},gpt2}
   block_size: ${tl.json:${vars.lit_config},block_size,1024}
   at_turns: true                     # false cuts wherever a row ends
-  variants: {spontaneous: 8, others: 1}
-  multiple_of: 8
+  variants: {spontaneous: 8, others: 1}   # the most variants of a conversation
+  multiple_of: 8                     # a group's number of files is a multiple of this
   shares: {}                         # {en: 0.3, fr: 0.7}; equal if none is given
   penalties: {}                      # {EN/Hamlet: 2} halves that dataset's mass
 

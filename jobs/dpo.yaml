@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=job.schema.json
-# Preference pairs, deduplicated and tokenized for TRL's DPOTrainer. See preferences.md in tokenloom's manual.
+# Preference pairs, deduplicated and tokenized for TRL's DPOTrainer. See fine-tuning.md in tokenloom's manual.
 vars:
   data: preferences      # a file or folder of records with `chosen` and `rejected`
   prompt: null           # the prompt's column, unless that is `prompt` or both sides begin with it

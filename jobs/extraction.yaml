@@ -1,10 +1,10 @@
 # yaml-language-server: $schema=job.schema.json
-# The training data extraction benchmark, cut out of the Pile. See extraction.md in tokenloom's manual.
+# The training data extraction benchmark, cut out of the Pile. See tokenloom's jobs/README.md.
 vars:
   data: pile                         # the folder of 00.jsonl to 29.jsonl
   split: val                         # train, val, test or rest
-  index: ${vars.split}_dataset.csv
-  md5: ${vars.published.${vars.split}}
+  index: ${vars.split}_dataset.csv   # the benchmark's list of spans
+  md5: ${vars.published.${vars.split}}   # for an index of your own, give yours or null
   published:
     train: 6d85d7f2b48e34e6f96541a546a699bf
     val: 318d6f3d68dfd3497956a79678067c62

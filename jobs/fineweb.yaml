@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=job.schema.json
-# Web pretraining data for GPT-2, as nanoGPT reads it. See fineweb.md in tokenloom's manual.
+# Web pretraining data for GPT-2, as nanoGPT reads it. See tokenloom's jobs/README.md.
 vars:
   data: hf://datasets/HuggingFaceFW/fineweb   # or a folder of Parquet or JSON Lines
 output: out/fineweb

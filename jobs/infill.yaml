@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=job.schema.json
-# Infilling samples, made from the files of the job stack. See stack.md in tokenloom's manual.
+# Infilling samples, made from the files of the job stack. See tokenloom's jobs/README.md.
 vars:
   data: out/stack/export/text/train   # test samples come from the folder test beside it
 output: out/infill

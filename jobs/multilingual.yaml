@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=job.schema.json
-# A crawl in any language, cleaned by FineWeb-2's rules. See languages.md in tokenloom's manual.
+# A crawl in any language, cleaned by FineWeb-2's rules. See cleaning.md in tokenloom's manual.
 vars:
   data: warc             # a folder of WARC, WET or HTML files
   configs: configs       # a copy of the folder configs of github.com/huggingface/fineweb-2

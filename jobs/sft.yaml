@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=job.schema.json
-# Chats for supervised fine-tuning. See chat.md in tokenloom's manual.
+# Chats for supervised fine-tuning. See fine-tuning.md in tokenloom's manual.
 vars:
   data: chats                        # a file, a folder, a glob or hf://datasets/OWNER/NAME
   model: Qwen/Qwen2.5-0.5B-Instruct  # whose tokenizer and chat template to use

@@ -1,8 +1,8 @@
 # yaml-language-server: $schema=job.schema.json
-# Code by quota, for training a tokenizer. See stack.md in tokenloom's manual.
+# Code by quota, for training a tokenizer. See tokenloom's jobs/README.md.
 vars:
-  data: hf://datasets/bigcode/the-stack-dedup/data   # or a folder of LANGUAGE/*.parquet
-  chinese: hf://datasets/rojas-diego/chinese-markdown
+  data: hf://datasets/bigcode/the-stack-dedup/data   # gated, so set HF_TOKEN; or a folder of LANGUAGE/*.parquet
+  chinese: hf://datasets/rojas-diego/chinese-markdown   # its text is in the column code
 output: out/stack
 tokenizer: bytes
 sources:
@@ -15,6 +15,7 @@ sources:
       - use: udfs/stack.py:NoNul
     take: first
     quota: {test: 8 MiB, train: 128 MiB}
+  # A language is one line, named as its folder is.
   - {<<: *code, name: c, quota: {test: 4 MiB, train: 64 MiB}}
   - {<<: *code, name: go, quota: {test: 4 MiB, train: 64 MiB}}
   - {<<: *code, name: java, quota: {test: 4 MiB, train: 64 MiB}}

@@ -1,10 +1,10 @@
 # yaml-language-server: $schema=job.schema.json
-# Reddit posts and their summaries, for RLHF. See tldr.md in tokenloom's manual.
+# Reddit posts and their summaries, for RLHF. See tokenloom's jobs/README.md.
 vars:
-  data: hf://datasets/CarperAI/openai_summarize_tldr   # or a folder of train.jsonl and valid.jsonl
+  data: hf://datasets/CarperAI/openai_summarize_tldr   # or a folder of train.jsonl and valid.jsonl, with prompt and label
   left_padded: false                 # true gives input_ids and attention_mask instead
   mindrecord: false                  # true needs the extra [mindrecord]
-  prompt_length: 500
+  prompt_length: 500                 # of prompt_ids; the other arrays have pack.seq_len
 
   on_hub: ${tl.starts:${vars.data},hf://}
   prompt_row:

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=job.schema.json
-# Crawled pages in English, filtered, deduplicated and tokenized for GPT-2. See web.md in tokenloom's manual.
+# Crawled pages in English, filtered, deduplicated and tokenized for GPT-2. See cleaning.md in tokenloom's manual.
 # The filters are FineWeb's. For its whole recipe see crawl.yaml, and for other languages multilingual.yaml.
 vars:
   data: pages            # a folder of Parquet or JSON Lines

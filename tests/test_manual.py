@@ -9,7 +9,7 @@ import pytest
 import typer
 import yaml
 from support import ROOT, cli, texts, write_jsonl
-from support.manual import PAGES, blocks, commands
+from support.manual import PAGES, blocks, commands, example
 
 import tokenloom
 from tokenloom.cli.main import app
@@ -33,7 +33,15 @@ def test_every_link_leads_somewhere(page):
 
 def test_the_manuals_index_leads_to_every_page():
     index = (ROOT / "docs/README.md").read_text("utf-8")
-    assert [page.name for page in PAGES if f"{page.name})" not in index] == ["README.md"] * 2
+    linked = {(ROOT / "docs" / path).resolve() for path in re.findall(r"\]\(([^)]*)\)", index)}
+    assert set(PAGES) - linked == {ROOT / "README.md", ROOT / "docs/README.md"}
+
+
+def test_the_list_of_ready_jobs_has_every_job():
+    listed = (ROOT / "jobs/README.md").read_text("utf-8").split("\n## ")[0]
+    assert [
+        job.stem for job in (ROOT / "jobs").glob("*.yaml") if f"`{job.stem}`" not in listed
+    ] == []
 
 
 @each_page
@@ -65,13 +73,13 @@ def own_text():
     )
 
 
-def test_the_page_on_documents_runs_as_written(own_text):
+def test_the_section_on_documents_runs_as_written(own_text):
     write_jsonl("corpus/b.jsonl", texts())
-    for arguments in commands(page := ROOT / "docs/documents.md"):
+    page = ROOT / "docs/reading.md"
+    for arguments in (each for each in commands(page) if "clean" in each):
         cli(*arguments)
-    code = blocks(page, "python")[0].replace(
-        'load_dataset("clean"', 'load_dataset("clean", cache_dir="c"'
-    )
+    code = example('tokenloom.open("clean")')
+    code = code.replace('load_dataset("clean"', 'load_dataset("clean", cache_dir="c"')
     exec(code, names := {})
     assert names["document"].text == names["splits"]["train"][3]["text"]
 
@@ -104,7 +112,8 @@ def test_the_tutorial_runs_as_written():
             exec(write_input, {})
             Path("score.py").write_text(score)
             Path("code.yaml").write_text(blocks(page, "yaml")[0])
-    assert "YARN" in said[3].stdout
+    for printed in (said[1], said[3]):
+        assert f"```\n{printed.stdout.strip()}\n```" in page.read_text("utf-8")
     assert re.search(r"commented: (\d+) of \1 documents from the cache", said[7].stderr)
     assert "modules.jsonl" in said[-1].stdout
     exec(read, names := {})

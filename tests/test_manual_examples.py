@@ -1,4 +1,4 @@
-"""Each Python example of the manual is run as a user would run it, and does what its page says."""
+"""Each Python example of the manual and `examples/steps.py` runs, and does what it says."""
 
 import contextlib
 import shutil
@@ -24,7 +24,7 @@ RUN_ELSEWHERE = {
         "def commented",
         "print(len(train.rows)",
     ],
-    "corpus/test_custom.py": ["class Newest", "class AboveAverage"],
+    "corpus/test_custom.py": ["class Newest"],
     "jobs/test_dpo.py": ["trl.DPOTrainer"],
     "jobs/test_quality.py": ['Loader("out/quality"'],
     "loader/test_changes.py": ['"new:train": 0.25'],
@@ -41,6 +41,7 @@ RUN_ELSEWHERE = {
 }
 """Words of the examples that other test files run."""
 RUN_HERE = []
+STEPS = ROOT / "examples/steps.py"
 
 
 def runs(words):
@@ -98,9 +99,8 @@ def test_a_map_masks_all_but_the_answer(code):
     assert trained_on(data) == b"4\0"
 
 
-@runs("def after_the_colon")
-def test_a_map_masks_by_offsets(code):
-    assert trained_on(with_step({"map": "example.py:after_the_colon"}, ["Née: yes"])) == b" yes"
+def test_a_map_masks_by_offsets():
+    assert trained_on(with_step({"map": f"{STEPS}:after_the_colon"}, ["Née: yes"])) == b" yes"
 
 
 @runs("class Blocked")
@@ -116,19 +116,17 @@ def test_a_batch_filter_counts_characters(code):
     assert stored(data) == ["e" * 200]
 
 
-@runs("def as_chat")
-def test_a_map_makes_a_chat(code):
-    source = {"messages": "messages", "steps": [{"map": "example.py:as_chat"}]}
+def test_a_map_makes_a_chat():
+    source = {"messages": "messages", "steps": [{"map": f"{STEPS}:as_chat"}]}
     path = write_jsonl("in.jsonl", [{"question": "Why?", "answer": "So."}])
     (document,) = build(path, source=source, tokenizer=None)["train"].documents
     assert [turn["content"] for turn in document.messages] == ["Why?", "So."]
 
 
-@runs("def by_score")
-def test_a_map_makes_a_pair(code):
+def test_a_map_makes_a_pair():
     record = {"prompt": "Q", "first": "a", "second": "b", "first_score": 1, "second_score": 2}
     keys = {name: name for name in ("prompt", "chosen", "rejected")}
-    pair = with_step({"map": "example.py:by_score"}, [record], **keys)["train"].documents[0].arrays
+    pair = with_step({"map": f"{STEPS}:by_score"}, [record], **keys)["train"].documents[0].arrays
     assert (bytes(pair["chosen_ids"]), bytes(pair["rejected_ids"])) == (b"b\0", b"a\0")
 
 
@@ -161,10 +159,9 @@ def test_an_exporter_writes_its_file(code):
     assert Path("data/lengths.txt").read_text() == "2\n4\n"
 
 
-@runs("class WithTokenizer")
-def test_an_exporter_extends_litgpt(code):
+def test_an_exporter_extends_litgpt():
     path = write_jsonl("in.jsonl", ["Over one thread and under the next. " * 9])
-    build(path, tokenizer="gpt2", pack={"seq_len": 8}, export="example.py:WithTokenizer")
+    build(path, tokenizer="gpt2", pack={"seq_len": 8}, export=f"{STEPS}:WithTokenizer")
     assert Path("out/export/litgpt/tokenizer.json").exists()
     assert list(Path("out/export/litgpt").rglob("*.bin"))
 
@@ -179,14 +176,14 @@ def test_the_shards_are_read_and_the_digest_recomputed_without_tokenloom(code, c
     assert b"".join(map(bytes, arrays)).decode() == "".join(f"{text}\0" for text in corpus)
 
 
-@runs("jobs/fineweb.yaml")
-def test_the_fineweb_job_runs_from_python(code):
+def test_the_fineweb_job_runs_from_python():
     write_jsonl("in/0.jsonl", ["Only this page."])
     Path("jobs").mkdir()
     job = Path(shutil.copy(ROOT / "jobs/fineweb.yaml", "jobs"))
     local = job.read_text().replace("hf://datasets/HuggingFaceFW/fineweb", str(Path.cwd() / "in"))
     job.write_text(local)
-    assert executed(code)["tokens"][:-1].tolist() == reference_ids("Only this page.")
+    tokens = tokenloom.run("jobs/fineweb.yaml")["train"].tokens
+    assert tokens[:-1].tolist() == reference_ids("Only this page.")
 
 
 @runs("# mixed")
@@ -202,15 +199,20 @@ def test_a_loader_takes_streams_in_turn_or_mixed(code):
 
 
 @pytest.mark.slow
-@runs("NumpyPackedFSLDatasetConfig")
-def test_olmo_core_reads_the_export_with_the_manuals_config(code, monkeypatch):
+def test_olmo_core_reads_the_export_with_a_packed_config(monkeypatch):
     monkeypatch.setenv("OLMO_DATA_PREP_WORKERS", "1")
     data = masked_by_case(["ASK so", "ASK yes"], pack={"kind": "best_fit", "seq_len": 4096})
     tokenloom.export(data, "olmo", "data")
-    # The export has the dtype of its own tokenizer, which is not the example's.
-    tokenizer = "vocab_size=100278, eos_token_id=100257, pad_token_id=100277"
-    code = code.replace(tokenizer, "vocab_size=256, eos_token_id=0, pad_token_id=0")
-    config = eval(code, dict(vars(reader("olmo_core.data"))))
+    olmo = reader("olmo_core.data")
+    config = olmo.NumpyPackedFSLDatasetConfig.glob(
+        "data/train/token_ids_*.npy",
+        tokenizer=olmo.TokenizerConfig(vocab_size=256, eos_token_id=0, pad_token_id=0),
+        sequence_length=4096,
+        label_mask_paths=["data/train/labels_mask_*.npy"],
+        use_array_if_local=False,
+        long_doc_strategy="fragment",
+        generate_doc_lengths=True,
+    )
     config.work_dir = "work"
     dataset = config.build()
     dataset.prepare()
@@ -218,8 +220,7 @@ def test_olmo_core_reads_the_export_with_the_manuals_config(code, monkeypatch):
 
 
 @pytest.mark.slow
-@runs("streaming.StreamingDataset")
-def test_mosaic_streaming_gives_a_model_its_batches(code):
+def test_mosaic_streaming_gives_a_model_its_batches():
     if not MOSAIC.exists():
         pytest.skip("needs Mosaic Streaming: see `make test-readers`")
     data = masked_by_case(["ASK so"] * 16, pack={"kind": "pad", "seq_len": 8})
@@ -233,6 +234,9 @@ import streaming
 def model(input_ids, labels, position_ids, use_cache):
     print(list(labels.shape))
     return types.SimpleNamespace(loss=0)
-{code}"""
+dataset = streaming.StreamingDataset(local="data/train", batch_size=8, shuffle=True)
+for batch in streaming.StreamingDataLoader(dataset, batch_size=8):
+    loss = model(**batch, use_cache=False).loss
+"""
     printed = subprocess.check_output([sys.executable, "-c", program], text=True)
     assert printed == "[8, 8]\n" * 2

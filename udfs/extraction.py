@@ -1,4 +1,7 @@
-"""Cuts the training data extraction benchmark's spans out of the Pile. See docs/extraction.md."""
+"""Cuts the training data extraction benchmark's spans out of the Pile. See jobs/README.md.
+
+The index is a CSV file without a header, whose lines have the twelve integers of a `Span`.
+"""
 
 import csv
 import json

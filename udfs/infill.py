@@ -1,4 +1,8 @@
-"""Makes infilling samples from the files of jobs/stack.yaml. See docs/stack.md."""
+"""Makes infilling samples from the files of jobs/stack.yaml. See jobs/README.md.
+
+A sample joins four documents, and no document is drawn twice. Each gives ten of its chunks, of 32 to
+128 characters, in random order and separated by U+007F. Train draws from the first fifth of each file.
+"""
 
 import posixpath
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Drops source files that are data, generated or minified. See docs/stack.md."""
+"""Drops source files that are data, generated or minified. See jobs/README.md."""
 
 import re
 import sys
@@ -44,6 +44,20 @@ class NoNul(tokenloom.Filter):
 
 @dataclass
 class CodeRules(tokenloom.Filter):
+    """Drops a file for the first of these rules that it breaks.
+
+    - `size`: under 16 bytes, or over 256 KiB.
+    - `lines`: over 256 newlines in one of the `DATA_LANGUAGES`, or over 4,096 in another.
+    - `line_length`: a mean line length under 10 or over 100, or a line over 1,000.
+    - `alphanumeric`: under 25% of the characters are letters or digits.
+    - `digits`: over 30% are digits.
+    - `encoded_data`: base64, hex bytes or Unicode escapes run for over 256 characters, or cover over
+      half of the file.
+    - `script`: over 20% of the characters are neither ASCII nor Chinese.
+
+    The Stack's own statistics are used where a record has those columns, and are otherwise computed.
+    """
+
     language: str
 
     batch = True

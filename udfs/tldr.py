@@ -1,4 +1,4 @@
-"""Makes the row of a post and its summary. See docs/tldr.md."""
+"""Makes the row of a post and its summary. See jobs/README.md."""
 
 from typing import Any
 
@@ -19,6 +19,10 @@ def summary_row(
     post_length: int = 493,
     attention_mask: bool = False,
 ) -> tokenloom.Document:
+    """The arrays of a post and its summary. The post is cut until `TL;DR:` and EOS fit the prompt.
+
+    With `attention_mask`, the arrays are `input_ids` and `attention_mask`, for padding on the left.
+    """
     if not isinstance(label, str) or not label.strip():
         return tokenloom.Document(drop="no_summary")
     post = tokenizer.encode(text.partition(_MARKER)[0])

@@ -3,7 +3,6 @@
 import datetime
 import json
 import random
-import re
 import tempfile
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -28,12 +27,13 @@ from support import (
     stored,
     write_jsonl,
 )
+from support.manual import blocks, example
 
 import tokenloom
 from tokenloom import Batch, CorpusStep, Document, JobError, TokenloomError
 from tokenloom.storage.segments import Segment
 
-MANUAL = re.findall(r"^```\w+\n(.*?)^```", (ROOT / "docs/corpus-steps.md").read_text(), re.M | re.S)
+(NEWEST_JOB,) = (job for job in blocks(ROOT / "docs/steps.md", "yaml") if "Newest" in job)
 
 
 class Newest(CorpusStep):
@@ -92,22 +92,22 @@ def test_the_step_in_the_manual_runs_as_written_on_two_processes():
     records = captures()
     write_jsonl("january/a.jsonl", records[:90])
     write_jsonl("june/a.jsonl", records[90:])
-    Path("newest.py").write_text(MANUAL[0])
-    Path("job.yaml").write_text(MANUAL[1])
+    Path("newest.py").write_text(example("class Newest"))
+    Path("job.yaml").write_text(NEWEST_JOB)
     assert "Newest.older" in cli("run", "job.yaml", "--engine", "local", "--workers", 2).stdout
     data = tokenloom.open("out/newest")
     assert sorted(data.decode(d.tokens[:-1]) for d in data["train"].documents) == newest_of(records)
-    assert Path("out/newest.work/code/newest.py").read_text() == MANUAL[0]
+    assert Path("out/newest.work/code/newest.py").read_text() == example("class Newest")
     assert tokenloom.run("job.yaml", output="inline", engine="inline").digest == data.digest
 
 
 @pytest.mark.parametrize("tuning", [{}, MANY_BUCKETS])
-def test_the_batch_step_in_the_manual_runs_as_written(tuning):
+def test_the_batch_step_in_the_examples_runs_as_written(tuning):
     records = [{"text": f"{n}", "language": "ab"[n % 9 == 0], "score": n % 31} for n in range(400)]
     scores = defaultdict(list)
     for record in records:
         scores[record["language"]].append(record["score"])
-    Path("above.py").write_text(MANUAL[2])
+    Path("above.py").write_text((ROOT / "examples/steps.py").read_text())
     data = build(write_jsonl("in.jsonl", records), steps=["above.py:AboveAverage"], tuning=tuning)
     expected = [r["text"] for r in records if r["score"] >= np.mean(scores[r["language"]])]
     assert sorted(stored(data)) == sorted(expected)

@@ -3,12 +3,12 @@
 import json
 import math
 import random
-import re
 from pathlib import Path
 
 import huggingface_hub.constants
 import pytest
 from support import ROOT, build, counts, write_jsonl
+from support.manual import example
 from support.trainers import reader
 
 import tokenloom
@@ -199,8 +199,7 @@ def test_the_manuals_trainer_learns_from_the_export(trl, tokenizer, monkeypatch)
     assert [[row[name] for name in ARRAYS] for row in exported] == stored(data)
     assert data["train"].to_datasets().to_list() == exported.to_list()
 
-    section = (ROOT / "docs/trainers.md").read_text().split("## TRL: DPO")[1]
-    code = re.search(r"```python\n(.*?)```", section, re.S)[1]
+    code = example("trl.DPOTrainer")
     tiny_model().save_pretrained("tiny")
     args = config(trl, max_steps=4, learning_rate=0.05, logging_steps=1, save_strategy="no")
     exec(code, names := {"model": "tiny", "tokenizer": tokenizer, "args": args})

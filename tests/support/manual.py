@@ -8,6 +8,7 @@ from support import ROOT
 
 PAGES = [ROOT / name for name in ("README.md", "CHANGELOG.md", "CONTRIBUTING.md")]
 PAGES += sorted((ROOT / "docs").rglob("*.md"))
+PAGES.append(ROOT / "jobs/README.md")
 
 
 def blocks(page, language):

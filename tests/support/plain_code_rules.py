@@ -1,4 +1,4 @@
-"""The rules of docs/stack.md in plain Python: the reference for the tests and the benchmark."""
+"""The rules of udfs/stack.py in plain Python: the reference for the tests and the benchmark."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""The base class of a user's corpus steps. `docs/corpus-steps.md` is the manual."""
+"""The base class of a user's corpus steps. `docs/steps.md` is the manual."""
 
 from tokenloom.steps.base import UserStep
 

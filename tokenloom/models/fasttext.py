@@ -2,6 +2,9 @@
 
 The file holds a header, a dictionary of words and labels, an input matrix with a row for each word
 and each bucket of n-grams, and an output matrix with a row for each label.
+
+The file is mapped into memory. To replace a model while a job runs, move a new file over it, and never
+write into it.
 """
 
 import math

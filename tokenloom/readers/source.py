@@ -1,4 +1,4 @@
-"""The base class of a user's source. `docs/sources.md` is the manual."""
+"""The base class of a user's source. `docs/steps.md` is the manual."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence

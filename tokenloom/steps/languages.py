@@ -1,4 +1,10 @@
-"""Languages: the codes that name them, and the rules for their words and sentences."""
+"""Languages: the codes that name them, and the rules for their words and sentences.
+
+English is cut at white space. Punctuation and symbols at either end of a piece are words of their own,
+except the full stop of an initial or a title. Inside a piece without `@` or `//`, an ellipsis, a double
+hyphen and a separator such as the `/` of `and/or` are words too, and an apostrophe starts a word. A
+sentence ends with its line, or at a full stop, a question mark or an exclamation mark.
+"""
 
 import functools
 import re

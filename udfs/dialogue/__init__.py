@@ -1,1 +1,1 @@
-"""The source, steps and exporter of jobs/dialogue.yaml. See docs/dialogue.md."""
+"""The source, steps and exporter of jobs/dialogue.yaml. See jobs/README.md."""

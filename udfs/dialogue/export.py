@@ -1,4 +1,15 @@
-"""The `litgpt` export, with each group's metadata and the model's configuration beside it."""
+"""The `litgpt` export, with each group's metadata and the model's configuration beside it.
+
+| Key of the metadata | Means |
+|---|---|
+| `dataset`, `members`, `language`, `spontaneous` | The group, its datasets, and what they share |
+| `conversations`, `turns`, `words` | The members' counts before normalising |
+| `conversations_before_augmentation`, `rows_before_augmentation` | Variant 0; `after` counts all |
+| `num_samples`, `num_padded`, `num_samples_rounded` | Rows of text, rows of padding, and both |
+| `num_files`, `num_samples_per_file` | How the rows are divided |
+| `block_size` | The model's, which is one less than a row |
+| `sampling_rate` | See `weights.py`. It is 0 for a test group. |
+"""
 
 import csv
 import io

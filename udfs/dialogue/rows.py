@@ -1,4 +1,9 @@
-"""The step that cuts a conversation into rows. It tokenizes once, and finds turns by offset."""
+"""The step that cuts a conversation into rows. It tokenizes once, and finds turns by offset.
+
+A row is filled to the brim, and the next starts at the last turn that began in it. The last row backs
+up to the earliest turn from which all the rest fits. A turn longer than a row is cut between words,
+and the next row opens with its tag again.
+"""
 
 import re
 from collections.abc import Iterator

@@ -24,6 +24,10 @@ _PUNCTUATION = re.compile(
 
 
 def normalise(text: str, language: str, rng: Generator) -> Document:
+    """Tidies the speakers' tags, as in `[Speaker 1:]`, and joins one speaker's consecutive turns.
+
+    `[PII]` becomes a random first name. Other notes in brackets, and turns without letters, are removed.
+    """
     if not TAG.match(text):
         return Document(drop="no_tag")
     names = names_in(language) or NAMES["en"]
@@ -63,7 +67,11 @@ def variants(
     of_spontaneous: int = 8,
     of_others: int = 1,
 ) -> Iterator[Document]:
-    """The normalised text as variant 0, then distinct others."""
+    """The normalised text as variant 0, then distinct others.
+
+    A variant combines one form of the tags with lower case, no punctuation, both or neither. Test
+    conversations get no variants.
+    """
     wanted = of_spontaneous if spontaneous else of_others
     yield Document(text, {"variant": 0, "has_tags": True})
     turns = parse(text)

@@ -1,4 +1,8 @@
-"""How often a trainer should draw from each group."""
+"""How often a trainer should draw from each group.
+
+A dataset's mass is its words plus its turns, divided by its penalty, and by 4 if it is not spontaneous.
+Its rate is 100 times its share of its language's mass, times that language's share.
+"""
 
 import math
 from collections import Counter

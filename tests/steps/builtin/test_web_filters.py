@@ -1,4 +1,4 @@
-"""The four web steps against slow, obvious versions of the rules in docs/web.md."""
+"""The four web steps against slow, obvious versions of their rules."""
 
 import re
 import unicodedata

@@ -9,6 +9,9 @@ order of their content for this. There are too many windows to compare, so it ta
 
 In each round, a slice of the corpus finds its own earliest run or window of a key, and asks through
 `look_up` whether another slice beats it.
+
+The step runs once, so the two sides of a cut may form a passage that occurs elsewhere. Where two repeated
+passages overlap, a cut for one can shorten the copy that stays of the other.
 """
 
 from collections.abc import Callable

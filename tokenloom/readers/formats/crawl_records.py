@@ -3,6 +3,8 @@
 Lines may end in CRLF or LF. Only blank lines may lie between two records: a parser that searches for
 the next record instead would lose the pages in a damaged stretch without a word. A stream that stops
 inside a record raises `EOFError`, and any other damage `OSError`.
+
+WARC has no end mark, so a file that was cut exactly between two records looks whole.
 """
 
 import re

@@ -1,4 +1,8 @@
-"""Finds the near-copies of removed documents, by their words in any case or punctuation."""
+"""Finds the near-copies of removed documents, by their words in any case or punctuation.
+
+A near-copy has the same words with a few added, shares about three quarters of its shingles with the
+document, or holds most of a long one. `tools/remove/listing.py` says how long a document must be for each.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,9 @@
-"""`verify --sources`: makes documents again from the inputs, and compares them with the stored ones."""
+"""`verify --sources`: makes documents again from the inputs, and compares them with the stored ones.
+
+It checks each chosen document's text and arrays, and all padding. It never checks which documents were
+kept, their split, their order or their kept columns. A sample cannot reproduce a corpus step that changes
+text, so the sources that go through one are checked only with `--all`.
+"""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
