@@ -339,3 +339,14 @@ def map_of_text_on_records(case):
             maps.pop()
         steps = case.job.setdefault("steps", [])
         steps.insert(case.draw.choice([0, len(steps)]), case.draw.choice(maps))
+
+
+@feature(0.2)
+def fill_in_the_middle(case):
+    steps = case.job.get("steps", [])
+    if "text" in [case.kinds[source["name"]] for source in case.training]:
+        at = len(steps) - (steps[-1:] == ["dedup"])
+        case.job["steps"] = [*steps[:at], "fim", *steps[at:]]
+        if case.job["tokenizer"]:
+            added = ["<fim_prefix>", "<fim_middle>", "<fim_suffix>"]
+            case.job["tokenizer"] = {"name": "bytes", "add": added}

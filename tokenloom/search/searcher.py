@@ -167,7 +167,7 @@ class Searcher:
                 stop = start + len(quote.text.encode())
                 edges = [start - margin, start, stop - 1, stop + margin]
                 low, first, last, high = ends.searchsorted(edges, "right").tolist()
-                runs = _positions(located, first, last + 1)
+                runs = located.positions(first, last + 1)
                 trained = (shards.read(mask, run.start, run.stop).any() for run in runs if mask)
                 around = vocabulary.bytes_of(located.ids[low : high + 1], is_start=not low)
                 at = start - (int(ends[low - 1]) if low else 0)
@@ -189,17 +189,6 @@ class Searcher:
         document = self.texts.shards[stream].first_documents[number] + located.entry
         place = {"stream": stream, "position": None, "row": None}
         return {**place, **located.origin, "document": document, "masked": False}
-
-
-def _positions(located: LocatedText, start: int, stop: int) -> list[range]:
-    """The positions in the stream of a document's tokens from `start` to `stop`."""
-    found = []
-    before = 0
-    for run in located.runs:
-        if part := run[max(start - before, 0) : max(stop - before, 0)]:
-            found.append(part)
-        before += len(run)
-    return found
 
 
 def steps_of(replay: Replay | None, stream: str, row: int) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from tokenloom.dataset.shards import REQUESTS, Shards
 from tokenloom.dataset.stored import ShardId, StoredDataset
 from tokenloom.errors import TokenloomError
 from tokenloom.hashing import mix
+from tokenloom.search.rearranged import Rearranged, fim_tokens
 from tokenloom.tokenizers.base import NoTokensError
 
 if TYPE_CHECKING:
@@ -130,6 +131,16 @@ class LocatedText(NamedTuple):
     runs: list[range]
     """The positions of `ids` in the stream. Empty in a dataset of documents."""
 
+    def positions(self, start: int, stop: int) -> list[range]:
+        """The positions in the stream of its tokens from `start` to `stop`."""
+        found = []
+        before = 0
+        for run in self.runs:
+            if part := run[max(start - before, 0) : max(stop - before, 0)]:
+                found.append(part)
+            before += len(run)
+        return found
+
 
 class DatasetTexts:
     """The texts of a dataset, with what is worked out once to read them."""
@@ -160,6 +171,27 @@ class DatasetTexts:
                 if FINAL_TEXT in file.schema_arrow.names:
                     names[FINAL_TEXT] = FINAL_TEXT
         return names
+
+    @cached_property
+    def rearranged(self) -> Rearranged | None:
+        """None unless the job has `fim`."""
+        if tokens := fim_tokens(self.data.manifest):
+            return Rearranged(tokens, self.data.tokenizer if self.data.reader.has_tokens else None)
+        return None
+
+    def batch_in_order(self, batch: TextBatch) -> TextBatch:
+        if not self.rearranged:
+            return batch
+        return TextBatch(batch.first, *self.rearranged.in_order(*batch[1:]))
+
+    def text_in_order(self, text: LocatedText) -> LocatedText:
+        whole = np.array([0]), np.array([len(text.ids)])
+        moved = dict(self.rearranged.parts(text.ids, *whole)) if self.rearranged else {}
+        if not moved:
+            return text
+        ids = np.concatenate([text.ids[part.start : part.stop] for part in moved[0]])
+        runs = [run for part in moved[0] for run in text.positions(part.start, part.stop)]
+        return text._replace(ids=ids, runs=runs)
 
     def of(self, shard: ShardId) -> "ShardTexts":
         return (TokenTexts if self.data.reader.has_tokens else ParquetTexts)(self, *shard)
@@ -209,7 +241,7 @@ class TokenTexts:
         runs[0] = runs[0][start:]
         entry = int(self.entries[document])
         origin = {name: self._table[name][entry].as_py() for name in PLACE_COLUMNS}
-        return LocatedText(ids[start:stop], entry, origin, runs)
+        return self._texts.text_in_order(LocatedText(ids[start:stop], entry, origin, runs))
 
     def batch(self, first: int, stop: int) -> TextBatch:
         """The documents with these numbers."""
@@ -224,7 +256,8 @@ class TokenTexts:
             edges = len(ids) + offsets_of([sum(map(len, own)) for own in runs])
             ids = np.concatenate([ids, self._read(list(itertools.chain(*runs)))])
             starts[is_split], stops[is_split] = edges[:-1], edges[1:]
-        return TextBatch(first, ids, *self._without_ends(ids, starts, stops))
+        batch = TextBatch(first, ids, *self._without_ends(ids, starts, stops))
+        return self._texts.batch_in_order(batch)
 
     def _runs(self, document: int) -> list[range]:
         """The positions of each of a document's pieces."""
@@ -255,6 +288,7 @@ class ParquetTexts:
     """The texts of one shard of a dataset of documents, with the bytes of `text` as tokens."""
 
     def __init__(self, texts: DatasetTexts, stream: str, shard: int) -> None:
+        self._texts = texts
         self._shards = texts.shards[stream]
         self._shard = shard
         self._firsts = np.array(self._shards.group_starts(shard))
@@ -264,14 +298,15 @@ class ParquetTexts:
     def __iter__(self) -> Iterator[TextBatch]:
         for group, table in enumerate(self._shards.row_groups(self._shard, ["text"])):
             data, offsets = _bytes_of(table)
-            yield TextBatch(int(self._firsts[group]), data, offsets[:-1], offsets[1:])
+            batch = TextBatch(int(self._firsts[group]), data, offsets[:-1], offsets[1:])
+            yield self._texts.batch_in_order(batch)
 
     def locate(self, document: int) -> LocatedText:
         group = int(self._firsts.searchsorted(document, "right")) - 1
         table = self._row_group(self._shard, group, ("text", *PLACE_COLUMNS))
         row = table.slice(document - self._firsts[group], 1)
         [origin] = row.select(PLACE_COLUMNS).to_pylist()
-        return LocatedText(_bytes_of(row)[0], document, origin, [])
+        return self._texts.text_in_order(LocatedText(_bytes_of(row)[0], document, origin, []))
 
 
 ShardTexts = TokenTexts | ParquetTexts

@@ -1,5 +1,6 @@
 """Runs `fim`. It changes only what the output gets, so every later step sees the text in order."""
 
+import json
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -11,11 +12,18 @@ from tokenloom.errors import JobError
 from tokenloom.hashing import fractions, mix
 from tokenloom.steps.documents import Documents
 from tokenloom.steps.function import FunctionStep
-from tokenloom.steps.step import Context, Transform
+from tokenloom.steps.step import Context, Recipe, Transform
+from tokenloom.tokenizers.marked import FIM_TOKENS
 from tokenloom.tokenizers.spec import TokenizerSpec
 from tokenloom.tokenizers.tokenizer import reference_for
 
 _BYTES_PER_SECOND = 500e6
+_TOKENS = "the tokens of fim"
+
+
+def tokens_in(recipe: Recipe) -> list[list[str]]:
+    """The three tokens of each `fim` that a part went through, for reading it without its job."""
+    return [json.loads(value) for what, value in recipe.items() if what.startswith(_TOKENS)]
 
 
 @dataclass(frozen=True)
@@ -26,11 +34,18 @@ class RearrangingStep(FunctionStep):
         if self.definition.is_cached or self.gpus:
             raise JobError(f"{self.name} is quicker than its cache. Leave out cache and gpus.")
 
+    @property
+    def tokens(self) -> list[str]:
+        return list(self.definition.parameters.get("tokens", FIM_TOKENS))
+
+    @property
+    def recipe(self) -> Recipe:
+        return {**super().recipe, _TOKENS: json.dumps(self.tokens)}
+
     def check_tokens(self, spec: TokenizerSpec) -> None:
         """Raises unless the step's tokens are special tokens of this tokenizer."""
-        instance: Any = self.function()
         special = reference_for(spec).special_tokens()
-        if lacking := [token for token in instance.tokens if token not in special]:
+        if lacking := [token for token in self.tokens if token not in special]:
             listed = ", ".join(f'"{token}"' for token in lacking)
             raise JobError(
                 f"tokenizer: {self.name} places {listed}, which {spec.name} lacks. Write "
@@ -42,6 +57,8 @@ class RearrangingStep(FunctionStep):
         return 1 / _BYTES_PER_SECOND
 
     def start(self, context: Context) -> Transform:
+        if getattr(self.kind, "is_declared", False):
+            return _unchanged
         salt = f"{self.name}/{context.seed}/{self.occurrence}"
         return partial(self._rearrange, self.function(), salt)
 
@@ -57,3 +74,7 @@ class RearrangingStep(FunctionStep):
         for row, text, draw in zip(rows.tolist(), texts, drawn, strict=True):
             placed[row] = instance(placed[row] or text, draw)
         return replace(documents, placed=pa.array(placed, pa.large_binary()))
+
+
+def _unchanged(documents: Documents) -> Documents:
+    return documents

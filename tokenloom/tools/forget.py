@@ -7,20 +7,32 @@ from functools import lru_cache, partial
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.arrays import Array, column, groups_of, one_chunk, rows_of, to_strings, with_columns
+from tokenloom.arrays import (
+    Array,
+    column,
+    from_strings,
+    groups_of,
+    one_chunk,
+    rows_of,
+    to_strings,
+    with_columns,
+)
 from tokenloom.corpus.tables import CONTENT, ORIGIN
 from tokenloom.dataset.entries import hashes_in
+from tokenloom.dataset.manifest import FINAL_TEXT
 from tokenloom.document import Batch
 from tokenloom.errors import TokenloomError
 from tokenloom.hashing import Hashes
 from tokenloom.output.origins import hash_pairs, noted_pairs, noted_tokenizer, tokenizer_file
 from tokenloom.readers.base import Column
 from tokenloom.readers.values import strings_in
+from tokenloom.search.rearranged import Rearranged
 from tokenloom.steps.batches import selected
 from tokenloom.steps.documents import hash_texts
 from tokenloom.steps.exclude import EXCLUDED
 from tokenloom.steps.exclude.hashes import HashSet
 from tokenloom.steps.exclude.lists import Lists, Matcher
+from tokenloom.steps.rearranging import tokens_in
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import DamagedError, Segment
 from tokenloom.store.cache_files import CacheFooter, decode_call, encode_call, write_cache_file
@@ -162,13 +174,21 @@ class Forgetting:
         """The text and the kept columns of the documents of a last stage."""
         payload = Segment(file, *chunk.payload).read()
         yield from (one_chunk(payload[n]) for n in payload.column_names if n.startswith(KEPT))
+        tokens = tokens_in(summary.recipe)
+        if tokens and KEPT + FINAL_TEXT in payload.column_names:
+            utf8, offsets = from_strings(one_chunk(payload[KEPT + FINAL_TEXT]))
+            utf8, starts, stops = Rearranged(tokens, None).in_order(utf8, offsets[:-1], offsets[1:])
+            yield to_strings([utf8[a:b].tobytes() for a, b in zip(starts, stops, strict=True)])
         if chunk.arrays:
             name, dtype = chunk.arrays[0]
             tokenizer = self._tokenizer(tokenizer_file(summary.recipe))
             data = Segment(file, *chunk.values).check()
             ids = np.frombuffer(data, dtype, len(data) // np.dtype(dtype).itemsize)
-            runs = zip(column(payload, START + name), column(payload, LENGTH + name), strict=True)
-            texts = (tokenizer.decode(ids[start : start + length]) for start, length in runs)
+            starts = column(payload, START + name)
+            stops = starts + column(payload, LENGTH + name)
+            if tokens:
+                ids, starts, stops = Rearranged(tokens, tokenizer).in_order(ids, starts, stops)
+            texts = (tokenizer.decode(ids[a:b]) for a, b in zip(starts, stops, strict=True))
             yield to_strings([text.encode(errors="replace") for text in texts])
 
 

@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import EOS, build, reference_ids, write_jsonl
+from support import EOS, build, reference_ids, source, write_jsonl
 
+import tokenloom
 from tokenloom import Document, JobError, Token, TokenloomError
 from tokenloom.steps.builtin.fim import Fim
 from tokenloom.tokenizers.marked import in_order, mark, spelled
@@ -83,6 +84,23 @@ def test_a_later_map_may_add_a_header_but_nothing_to_the_middle():
     assert [put_back(text.removeprefix("# name\n")) for text in made] == FILES
     with pytest.raises(TokenloomError, match="would lose them"):
         written(FILES, [ALWAYS, {"map": lambda text: f"{text}# end"}])
+
+
+def test_chats_and_completions_beside_the_code_stay_as_they_are():
+    def to_chat(text):
+        return Document(columns={"messages": chat})
+
+    chat = [{"role": "user", "content": "Why?"}, {"role": "assistant", "content": "So."}]
+    sources = [
+        source("code", ["a"]),
+        source("chat", [{"messages": chat}], messages="messages"),
+        source("made", ["b"], steps=[{"map": to_chat}]),
+        source("completion", [{"p": "c", "c": "d"}], prompt="p", completion="c"),
+    ]
+    job = {"sources": sources, "steps": [ALWAYS], "dedup": "none"}
+    documents = tokenloom.run(job, output="out", quiet=True)["train"].documents
+    assert len(documents) == 4
+    assert [document.source for document in documents if PREFIX in document.text] == ["code"]
 
 
 def test_other_tokens_can_be_named():

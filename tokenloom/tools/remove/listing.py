@@ -3,17 +3,20 @@
 import itertools
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import xxhash
 
-from tokenloom.arrays import Array, expand, offsets_of, to_numpy, to_strings
+from tokenloom.arrays import Array, expand, offsets_of, to_numpy, to_strings, with_columns
 from tokenloom.dataset.entries import hashes_in
 from tokenloom.dataset.manifest import REMOVED
 from tokenloom.dataset.stored import StoredDataset
+from tokenloom.hashing import hash_each
 from tokenloom.kernels.insertions import text_hashes
 from tokenloom.search.texts import DatasetTexts
+from tokenloom.steps.exclude.hashes import HashSet
 from tokenloom.steps.exclude.near import EXCERPT, SHINGLE, FoldedWords, bands_of, lowest_of
 from tokenloom.steps.exclude.removed import Removed, Signature, read_removed, removed_file
 from tokenloom.tools.remove.choose import Chosen, shard_hashes
@@ -56,6 +59,8 @@ def removed_list(data: StoredDataset, chosen: Chosen) -> bytes:
     entries = read_removed(data.folder / REMOVED) if REMOVED in data.manifest["files"] else []
     texts = DatasetTexts(data)
     boilerplate = Boilerplate(texts, chosen)
+    if texts.rearranged and not data.reader.has_tokens:
+        chosen = _as_steps_saw(texts, chosen)
     records = records_of(data, chosen)
     truncated = _truncated(data, chosen)
     for hashes, batch in _chosen_texts(texts, chosen):
@@ -68,6 +73,16 @@ def removed_list(data: StoredDataset, chosen: Chosen) -> bytes:
             keys = tuple(sorted(records[content]))
             entries.append(Removed(content, keys, whole, opening, rest, excerpts))
     return removed_file(entries)
+
+
+def _as_steps_saw(texts: DatasetTexts, chosen: Chosen) -> Chosen:
+    """The chosen rows of a dataset of documents, with the hashes of their texts before `fim`."""
+    entries = {}
+    for shard, table in chosen.entries.items():
+        stored = texts.of(shard)
+        high, low = hash_each(stored.locate(row).ids.data for row in table["row"].to_pylist()).T
+        entries[shard] = with_columns(table, content_high=high, content_low=low)
+    return replace(chosen, hashes=HashSet.of(*map(hashes_in, entries.values())), entries=entries)
 
 
 def _truncated(data: StoredDataset, chosen: Chosen) -> set[bytes]:

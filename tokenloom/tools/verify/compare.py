@@ -23,7 +23,7 @@ from tokenloom.readers.base import Request
 from tokenloom.readers.fields import Fields
 from tokenloom.sinks.documents import FINAL, FORM
 from tokenloom.sinks.layout import ArrayLayout
-from tokenloom.steps.documents import Documents
+from tokenloom.steps.documents import Documents, hash_texts
 from tokenloom.steps.step import Chain, Context, Step
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import store
@@ -111,7 +111,10 @@ class Checker:
 def _compare(data: Dataset, entries: pa.Table, made: Documents, keys: Ints) -> Iterator[str | None]:
     """What is wrong with each entry, given the documents `made` of a block and its records' `keys`."""
     candidates = defaultdict(list)
-    texts = zip(keys[made.records].tolist(), *made.content.T.tolist(), strict=True)
+    # A dataset of documents has no hashes but those of its texts, which `fim` may have rearranged.
+    is_as_seen = data.reader.has_tokens or made.placed is None
+    hashes = made.content if is_as_seen else hash_texts(made.written_text())
+    texts = zip(keys[made.records].tolist(), *hashes.T.tolist(), strict=True)
     for row, text in enumerate(texts):
         candidates[text].append(row)
     arrays = {name: from_lists(lists) for name, lists in made.arrays.items()}
