@@ -1,6 +1,7 @@
 """The models of a job's top-level sections, other than its sources. The reference is generated from them."""
 
 import os
+from collections import Counter
 from functools import partial
 from typing import Annotated, Any, Literal, Self
 
@@ -52,8 +53,8 @@ class TokenizerConfig(Config):
 
     @model_validator(mode="after")
     def _adds_each_once(self) -> Self:
-        for number, string in enumerate(self.add):
-            if string in self.add[:number]:
+        for string, count in Counter(self.add).items():
+            if count > 1:
                 raise ValueError(f'add has "{string}" twice. List each token once')
         return self
 

@@ -30,8 +30,9 @@ def with_added_tokens(spec: TokenizerSpec, strings: Sequence[str]) -> TokenizerS
     spec = _in_tiktoken(spec, strings) if spec.kind == "tiktoken" else _in_model(spec, strings)
     spec = replace(spec, added=tuple(strings))
     reference = reference_for(spec)
-    for string in strings:
-        if reference.token_id(string) in reference.encode(pa.array([string], pa.large_string()))[0]:
+    ids, offsets = reference.encode(pa.array(strings, pa.large_string()))
+    for string, start, stop in zip(strings, offsets, offsets[1:], strict=False):
+        if reference.token_id(string) in ids[start:stop]:
             raise _ordinary(spec, string)
     return spec
 

@@ -333,9 +333,11 @@ def adding(spec: TokenizerSpec, tokens: list[dict[str, Any]]) -> TokenizerSpec:
 
     tokenizer = Tokenizer.from_buffer(spec.files[MODEL])
     firsts = {token["content"]: token for token in reversed(tokens)}
+    added = []
     for content in dict.fromkeys(token["content"] for token in tokens):
         flags = {flag: firsts[content][flag] for flag in _FLAGS if flag in firsts[content]}
-        tokenizer.add_tokens([AddedToken(content, **flags)])
+        added.append(AddedToken(content, **flags))
+    tokenizer.add_tokens(added)  # In one call, since each call indexes all the added tokens again.
     return replace(spec, files=spec.files | {MODEL: tokenizer.to_str().encode()})
 
 

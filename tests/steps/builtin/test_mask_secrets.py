@@ -203,6 +203,7 @@ HARMLESS = [
         f"postgres://user:{password}@host/db"
         for password in (
             *("password", "YOUR_PASSWORD", "<secret>", "${DB_PASS}", "$PASS", "{pw}", "%s"),
+            *("my_secret", "secret_access_key"),
             *(
                 "{{ vault.pw }}",
                 "%(pw)s",

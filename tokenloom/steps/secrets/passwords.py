@@ -22,7 +22,8 @@ _PLACEHOLDER = re.compile(
     r"|%(?:\d\$)?[a-z@]|%\w+%|:\w+|\[.*\]|\(.*\)|[*.…#?_xX•-]+"
     r"|(?:[A-Z]+_)*(?:PASS(?:WORD|WD)?|PWD?|TOKEN|KEY|SECRET)(?:_HERE)?_*|REDACTED"
     r"|(?i:(?:(?:my|your|the|some|db|user|api|access)[-_]?){0,2}"
-    r"(?:pass(?:word|wd)?|pwd?|token|key)(?:[-_]?here)?|x-oauth-basic)\]?"
+    r"(?:pass(?:word|wd)?|pwd?|token|key)(?:[-_]?here)?|x-oauth-basic"
+    r"|(?:my|your)[-_]?secret|secret[-_]?(?:access[-_]?)?key)\]?"
 )
 """A variable, a field of a template, or a word for what is to stand there."""
 
