@@ -94,6 +94,20 @@ def from_lists(lists: pa.LargeListArray) -> tuple[Array, Ints]:
     return to_numpy(lists.values), to_numpy(lists.offsets)
 
 
+def flatten(lists: pa.LargeListArray | pa.ChunkedArray) -> tuple[pa.Table, Ints]:
+    """A column of lists of structs as a table, and the offsets of the lists in it. Null is empty."""
+    lists = one_chunk(lists)
+    lengths = to_numpy(lists.value_lengths().fill_null(0))
+    return pa.Table.from_struct_array(lists.flatten()), offsets_of(lengths)
+
+
+def nest(table: pa.Table, offsets: Ints, is_null: Array | None = None) -> pa.LargeListArray:
+    """The inverse of `flatten`."""
+    structs = pa.StructArray.from_arrays(list(map(one_chunk, table.columns)), table.column_names)
+    mask = None if is_null is None else to_arrow(is_null.view(np.uint8)).cast(pa.bool_())
+    return pa.LargeListArray.from_arrays(to_arrow(offsets), structs, mask=mask)
+
+
 def to_strings(texts: Sequence[bytes]) -> pa.LargeStringArray:
     """A text column from UTF-8, which is not checked. Like `to_arrow`, it does not import pandas."""
     buffers = map(pa.py_buffer, (offsets_of(list(map(len, texts))), b"".join(texts)))

@@ -25,11 +25,14 @@ record's text as read, and *content*, of its final text. A stream's documents of
 import hashlib
 import json
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 Hashes = NDArray[np.uint64]
 
@@ -48,6 +51,21 @@ def hash_each(items: Iterable[bytes | memoryview]) -> Hashes:
     """The xxh3-128 of each item, as an (n, 2) array of high and low 64-bit halves."""
     digests = b"".join(map(xxhash.xxh3_128_digest, items))
     return np.frombuffer(digests, ">u8").astype(np.uint64).reshape(-1, 2)
+
+
+def as_binary(high: Hashes, low: Hashes) -> "pa.FixedSizeBinaryArray":
+    """Hashes as a dataset stores them, in 16 bytes each."""
+    import pyarrow as pa
+
+    data = pa.py_buffer(np.stack([high, low], axis=1).astype(">u8"))
+    return pa.Array.from_buffers(pa.binary(16), len(high), [None, data])
+
+
+def from_binary(stored: "pa.FixedSizeBinaryArray") -> Hashes:
+    if not len(stored):
+        return np.empty((0, 2), np.uint64)
+    halves = np.frombuffer(stored.buffers()[1], ">u8", 2 * len(stored), 16 * stored.offset)
+    return halves.astype(np.uint64).reshape(-1, 2)
 
 
 def mix(salt: str, *columns: Hashes) -> Hashes:

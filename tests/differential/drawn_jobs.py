@@ -350,3 +350,25 @@ def fill_in_the_middle(case):
         if case.job["tokenizer"]:
             added = ["<fim_prefix>", "<fim_middle>", "<fim_suffix>"]
             case.job["tokenizer"] = {"name": "bytes", "add": added}
+
+
+@feature(0.2)
+def joining(case):
+    pack = case.job.get("pack", {})
+    is_cut = pack.get("overflow") == "truncate" or pack.get("min_tail")
+    if not case.is_all_text or is_cut or any("take" in source for source in case.sources):
+        return
+    join = {"use": "join", "by": "language", "max_bytes": case.draw.choice([150, 2000])}
+    join |= case.draw.choice([{}, {"order": "n"}]) | {"header": "{source}\n"}
+    if isinstance(case.job["tokenizer"], dict):
+        case.job["tokenizer"]["add"].append("<file_sep>")
+        join["header"] = "<file_sep>"
+    after = [[], [{"use": "length", "min_words": 20}], ["dedup"]]
+    case.job["steps"] = [*case.job.get("steps", []), join, *case.draw.choice(after)]
+
+
+@feature(0.15)
+def counting_tokens(case):
+    if case.job["tokenizer"]:
+        steps = case.job.setdefault("steps", [])
+        steps.insert(case.draw.randint(0, len(steps)), "count_tokens")

@@ -97,6 +97,13 @@ def stack(data):
     return [f"vars.data={data}", f"vars.chinese={data}/chinese-markdown"]
 
 
+def repositories(data):
+    for number, text in enumerate((PAGE, PRIVATE)):
+        (data / "mill").mkdir(parents=True, exist_ok=True)
+        (data / "mill" / f"{number}.md").write_text(text)
+    return [f"vars.data={data}"]
+
+
 def infill(data):
     for split in ("train", "test"):
         (data / split).mkdir(parents=True)
@@ -143,7 +150,13 @@ def server(monkeypatch):
         yield
 
 
-INPUTS = {"web": pages, "fineweb": pages, "annotate": annotate, "rephrase": rephrase} | {
+INPUTS = {
+    "repositories": repositories,
+    "web": pages,
+    "fineweb": pages,
+    "annotate": annotate,
+    "rephrase": rephrase,
+} | {
     make.__name__: make
     for make in (crawl, multilingual, sft, dpo, tldr, quality, stack, infill, dialogue, extraction)
 }

@@ -194,6 +194,9 @@ def _token(view: "View", position: int) -> Iterator[str]:
         document = view.stream.documents[number]
         offset = document.offset + position - document.position
         yield f"{heading}, token {offset:,} of its document"
+        for member in document.members:
+            if 0 <= offset - member["offset"] < member["length"]:
+                yield one_line(f"   It is from {member['file']}, record {member['record']}.")
         yield from view.document(number, 0, len(tokens))
 
 

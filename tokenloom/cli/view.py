@@ -132,6 +132,7 @@ def dropped(data: Dataset, reason: str, start: int, count: int, full: bool) -> I
 def _text_document(number: int, document: TextDocument, full: bool) -> Iterator[str]:
     yield f"-- document {number:,}: {_origin(vars(document))}, {size(len(document.text.encode()))}"
     yield from _columns(document.columns)
+    yield from _members(document.members, full)
     for name, text in document.sections():
         if name:
             yield f"   [{one_line(name)}]"
@@ -148,6 +149,15 @@ def _columns(columns: dict[str, Any]) -> Iterator[str]:
     for name, value in columns.items():
         if value is not None:
             yield f"   {one_line(name)}: {json.dumps(value, ensure_ascii=False)}"
+
+
+def _members(members: list[dict[str, Any]], full: bool) -> Iterator[str]:
+    shown = members if full else members[:_MOST_DOCUMENTS]
+    for member in shown:
+        place = f", from its token {member['offset']:,}" if "offset" in member else ""
+        yield one_line(f"   joins {member['file']}, record {member['record']}{place}")
+    if len(shown) < len(members):
+        yield f"   and {len(members) - len(shown):,} more (--full shows them)"
 
 
 def _origin(entry: dict[str, Any]) -> str:
@@ -202,6 +212,9 @@ class View:
             extent = f"tokens {begin - first:,} to {end - first:,} of {length:,}"
         yield f"-- {self.noun} {number:,}: {_origin(vars(document))}, {extent}"
         yield from _columns(document.columns)
+        skipped = document.offset - first
+        shown = [m for m in document.members if begin - m["length"] < m["offset"] - skipped < end]
+        yield from _members(shown, self.full)
         for start, stop, is_trained, heading in self.stream.mask_runs(begin, end):
             if heading:
                 yield f"   [{heading}, {plural(stop - start, 'token')}]"

@@ -4,12 +4,13 @@ from tokenloom.config.source import StepConfig
 from tokenloom.corpus.dedup.documents import Dedup
 from tokenloom.corpus.dedup.lines import DedupLines
 from tokenloom.corpus.dedup.spans import DedupSpans
+from tokenloom.corpus.join.step import Join
 from tokenloom.corpus.operator import CorpusOperator
 from tokenloom.corpus.select.cap import Cap
 from tokenloom.corpus.select.rank import Rank
 from tokenloom.corpus.select.repeat import Repeat
 
-_LISTED: list[type[CorpusOperator]] = [Cap, Dedup, DedupLines, DedupSpans, Rank, Repeat]
+_LISTED: list[type[CorpusOperator]] = [Cap, Dedup, DedupLines, DedupSpans, Join, Rank, Repeat]
 CORPUS_STEPS = {operator.name: operator for operator in _LISTED}
 
 

@@ -54,6 +54,7 @@ class StoredChunk:
     """What the chunks before it have used of its source's `take: first` quota."""
     routes: Array
     """For each label of its part, the row of `Catalog.routes`."""
+    is_joined: bool
 
     @property
     def size(self) -> int:
@@ -167,8 +168,10 @@ def _chunks(
             table, payload, values = (Segment(part.location, *extent) for extent in chunk.extents)
             place = len(chunks), number, source
             firsts = ordinal, part.first_file, part.first_record, taken[source]
+            segments = table, payload, values
+            is_joined = part.summary.is_joined
             chunks.append(
-                StoredChunk(*place, table, payload, values, chunk.documents, *firsts, routes)
+                StoredChunk(*place, *segments, chunk.documents, *firsts, routes, is_joined)
             )
             ordinal += chunk.documents
             taken[source] += getattr(chunk, sources[source].quota_measure)

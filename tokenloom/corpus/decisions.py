@@ -23,14 +23,15 @@ from tokenloom.arrays import (
 )
 from tokenloom.corpus.catalog import StoredChunk
 from tokenloom.corpus.dedup.held_out import REFERENCE
+from tokenloom.corpus.join.losses import lost_records, members_of_rows
 from tokenloom.corpus.operator import CorpusOperator
 from tokenloom.corpus.select.sampling import totals
 from tokenloom.corpus.tables import ADDRESS, ORIGIN, Corpus, firsts_of_records, is_kept, times_of
 from tokenloom.exchange.repartition import PARTITION, Producer, lazily
-from tokenloom.steps.documents import Documents
+from tokenloom.steps.documents import SAMPLES, Documents
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import Segment, SegmentWriter, store
-from tokenloom.store.samples import SAMPLES, sample_keys
+from tokenloom.store.samples import sample_keys
 
 MATCH = ("match_file", "match_record")
 """The columns in which dedup notes a duplicate's survivor. They are -1 for other documents."""
@@ -47,11 +48,14 @@ class Losses:
     """Tables of the duplicates, in the input's order, each with its length."""
     drops: list[tuple[Producer, int]] = field(default_factory=list)
     """Likewise of the dropped records."""
+    members: list[Producer] = field(default_factory=list)
+    """Tables of the members of dropped documents. Their records are yet to be counted."""
 
     def add(self, later: "Losses") -> None:
         self.records += later.records
         self.matches += later.matches
         self.drops += later.drops
+        self.members += later.members
         for kind, theirs in later.samples.items():
             both = theirs | self.samples.get(kind, {})
             self.samples[kind] = dict(sorted(both.items())[:SAMPLES])
@@ -73,23 +77,32 @@ def judge(
 
 
 def select(
-    corpus: Corpus, operators: Sequence[CorpusOperator], keep_in: Location
+    corpus: Corpus,
+    operators: Sequence[CorpusOperator],
+    keep_in: Location,
+    lost_members: Sequence[Producer] = (),
 ) -> tuple[Corpus, Losses]:
     """The corpus with a row for each time that a document is to be written, and what was dropped.
 
     The sources' counts are brought up to date. The lists of duplicates are stored in `keep_in`.
+    `lost_members` are those of the joined documents that steps have dropped.
     """
     for operator in operators:
         corpus = operator.decide(corpus)
-    if not corpus.has_drops:
-        return corpus, Losses()
-    corpus = corpus.stored()
-    losses = count_losses(corpus, keep_in)
+    losses = Losses()
+    if corpus.has_drops:
+        corpus = corpus.stored()
+        losses = count_losses(corpus, keep_in)
+    for table, records in lost_records([*lost_members, *losses.members], corpus, keep_in):
+        losses.drops.append((table.read, records.total()))
+        losses.records += records
     counts = list(corpus.counts.values())
     for (number, reason), count in losses.records.items():
         dropped = Counter(counts[number]["dropped"]) + Counter({reason: count})
         counts[number]["dropped"] = dict(sorted(dropped.items()))
         counts[number]["kept"] -= count
+    if not corpus.has_drops:
+        return corpus, losses
     sizes = totals(corpus)
     documents = sizes.of_strata["documents"].reshape(len(counts), -1).sum(1)
     tokens = sizes.of_strata["tokens"].reshape(len(counts), -1).sum(1)
@@ -155,13 +168,20 @@ def _count(
     table = sorted_by(lost(), "chunk", "row")
     losses = Losses(samples=_samples(table, reasons))
     drops = []
+    members = []
     for number, of_chunk in groups_of(column(table, "chunk")):
         chunk = chunks[number - chunks[0].number]
-        places, codes = _lost_records(chunk, table[of_chunk[0] : of_chunk[-1] + 1])
+        rows = table[of_chunk[0] : of_chunk[-1] + 1]
+        if chunk.is_joined:
+            members.append(members_of_rows(chunk, rows, reasons))
+            continue
+        places, codes = _lost_records(chunk, rows)
         names = pa.array(reasons).take(codes)
         drops.append(as_drops(places, chunk.first_file, chunk.first_record, names))
         for code, records in groups_of(codes):
             losses.records[chunk.source, reasons[code]] += len(records)
+    if members:
+        losses.members.append(store(to / "members", pa.concat_tables(members)).read)
     if losses.records:
         stored = store(to / "drops", pa.concat_tables(drops))
         losses.drops.append((stored.read, losses.records.total()))

@@ -46,6 +46,8 @@ class Placement:
     """The unit of the job's budget and weights."""
     draws_splits: bool
     """Whether the job's `splits` hold out a share of the records."""
+    seed: int
+    shuffles: bool
 
     @property
     def protected(self) -> list[bool]:
@@ -64,6 +66,9 @@ class CorpusOperator:
     """The steps that run last before `decide`, when no step can drop a document any more."""
     apply: Step | None = None
     """The step that begins the next stage, and finds the verdicts in its block's ledger."""
+    alone: Step | None = None
+    """If `apply` joins documents: the step that makes of each what it is inside a joined one. Tools that
+    see only some records run this in its place."""
     sources: Collection[int] | None = None
     """The planner sets this in a listed operator without `apply`, whose tables hold every source:
     the numbers of the sources that it is to act on."""

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.arrays import Ints, column, one_chunk, table_of, to_numpy
+from tokenloom.arrays import Ints, are_valid, column, one_chunk, table_of, to_numpy
+from tokenloom.dataset.joined import ENTRY, HEADER_BYTES, OWN_HASH, WHOLE_LENGTH, MemberShards
 from tokenloom.dataset.manifest import LENGTH_OF
 from tokenloom.dataset.stored import StoredDataset
-from tokenloom.hashing import Hashes, canonical_json, fingerprint, hash_each
+from tokenloom.hashing import Hashes, canonical_json, fingerprint, from_binary, hash_each
 from tokenloom.readers.values import values_of
 from tokenloom.steps.documents import hash_texts
 
@@ -35,24 +36,26 @@ def read_entries(
     """A shard's entries as tables of numbers, each with the input file of every `file_id` in it.
 
     The column `index` counts entries through all the streams. In a dataset of documents, `checksum`
-    is the `structure_hashes`.
+    is the `structure_hashes`, or for a member a hash of its text as it is stored.
     """
     shards = data[stream].shards
     earlier = list(data)[: list(data).index(stream)]
     index = sum(len(data[name].documents) for name in earlier) + shards.first_documents[shard]
     content = data.reader.content
-    with shards.table_file(shard) as file:
-        numbers = [*_NUMBERS, *(n for n in file.schema_arrow.names if n.startswith(LENGTH_OF))]
-        columns = [*numbers, *(content or ["content_hash"]), "source", "file"]
-        for group in range(file.num_row_groups):
-            for batch in file.iter_batches(batch_size, [group], columns, use_threads=False):
-                table = pa.Table.from_batches([batch])
-                entries = {name: _numbers_or_zeros(table, name) for name in numbers}
-                entries["record"] = entries["record"].clip(0, MOST_RECORDS)
-                entries["file"], files = _file_ids(table)
-                entries["index"] = np.arange(index, index + len(table))
-                index += len(table)
-                yield table_of(entries | _hashes(table, content)), files
+    lengths = [
+        LENGTH_OF + name for name, each in data.manifest["arrays"].items() if "width" in each
+    ]
+    of_view = [ENTRY, HEADER_BYTES, WHOLE_LENGTH] if isinstance(shards, MemberShards) else []
+    numbers = [*_NUMBERS, *lengths, *of_view]
+    columns = [*numbers, *(content or ["content_hash"]), OWN_HASH, "source", "file"]
+    before = 0
+    for table in shards.batches(shard, columns, batch_size):
+        entries = {name: _numbers_or_zeros(table, name) for name in numbers}
+        entries["record"] = entries["record"].clip(0, MOST_RECORDS)
+        entries["file"], files = _file_ids(table)
+        entries["index"] = index + entries.get(ENTRY, before + np.arange(len(table)))
+        before += len(table)
+        yield table_of(entries | _hashes(table, content)), files
 
 
 def hashes_in(table: pa.Table, halves: tuple[str, str] = ("content_high", "content_low")) -> Hashes:
@@ -86,10 +89,15 @@ def _hashes(table: pa.Table, content: Sequence[str]) -> dict[str, Hashes]:
         others = {name: values_of(table[name]) for name in content if name != "text"}
         checksums = structure_hashes(others, len(table))
     else:
-        stored = one_chunk(table["content_hash"])
-        halves = np.frombuffer(stored.buffers()[1], ">u8", 2 * len(table), 16 * stored.offset)
+        halves = from_binary(one_chunk(table["content_hash"]))
         checksums = np.zeros(len(table), np.uint64)
-    high, low = halves.astype(np.uint64).reshape(-1, 2).T
+    if OWN_HASH in table.column_names:
+        own = one_chunk(table[OWN_HASH])
+        is_member = are_valid(own)
+        if content:
+            checksums = np.where(is_member, halves[:, 0], checksums)
+        halves[is_member] = from_binary(own.drop_null())
+    high, low = halves.T
     return {"content_high": high, "content_low": low, "checksum": checksums}
 
 

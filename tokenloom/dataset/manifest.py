@@ -37,6 +37,8 @@ LENGTH_OF = "length_of_"
 """The prefix of the column that holds each document's length in an array with a `width`."""
 FINAL_TEXT = "final text"
 """The column that holds a document's text, in a job that exports `documents`."""
+JOINED = "joined records"
+"""The column that lists a joined document's members: see `joined.py`."""
 DUPLICATES = "duplicates"
 CONTAMINATION = "contamination.jsonl"
 REMOVED = "removed.txt"
@@ -198,6 +200,8 @@ class Manifest(TypedDict):
     """Only in a dataset of tokens whose documents are preference pairs."""
     content: NotRequired[list[str]]
     """Only in a dataset of documents: the columns that the digest covers, `text` first."""
+    joined: NotRequired[bool]
+    """Only in a dataset whose tables have the column `JOINED`."""
     removals: NotRequired[list[Removal]]
     """Only in a dataset that `remove` made, with the earliest first."""
     folders: NotRequired[dict[str, list[str]]]

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from tokenloom.dataset.manifest import (
     FINAL_TEXT,
+    JOINED,
     Manifest,
     array_file,
     damaged,
@@ -92,7 +93,7 @@ class Shards:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A loader's worker opens the files itself, rather than being sent their content.
-        return Shards, (self.folder, self.manifest, self._stream, self._keeps_maps)
+        return type(self), (self.folder, self.manifest, self._stream, self._keeps_maps)
 
     def read(self, array: str, start: int, stop: int) -> NDArray[Any]:
         """Values `start` to `stop` of an array: a view if in one local shard, otherwise a copy."""
@@ -223,9 +224,23 @@ class Shards:
             for group in range(file.num_row_groups):
                 yield file.read_row_group(group, columns, use_threads=False)
 
+    def table(self, shard: int, columns: Sequence[str]) -> "pa.Table":
+        """A shard's whole document table, with those `columns` that it has."""
+        with self.table_file(shard) as file:
+            return file.read(columns, use_threads=False)
+
+    def batches(self, shard: int, columns: Sequence[str], size: int) -> Iterator["pa.Table"]:
+        """Like `row_groups`, but at most `size` rows at a time."""
+        import pyarrow as pa
+
+        with self.table_file(shard) as file:
+            for group in range(file.num_row_groups):
+                for batch in file.iter_batches(size, [group], columns, use_threads=False):
+                    yield pa.Table.from_batches([batch])
+
     def entries(self, shard: int) -> "pa.Table":
         """A shard's document table without its kept columns, which may be of any size."""
-        left_out = {FINAL_TEXT, *map(kept_column, self.manifest["columns"])}
+        left_out = {FINAL_TEXT, JOINED, *map(kept_column, self.manifest["columns"])}
         with self.table_file(shard) as file:
             columns = [name for name in file.schema_arrow.names if name not in left_out]
             return file.read(columns, use_threads=False).combine_chunks()

@@ -46,10 +46,12 @@ class MaskRun(NamedTuple):
 class StoredStream:
     """One stream of a dataset, as sequences of tokens, rows and documents."""
 
-    def __init__(self, folder: Location, reader: DatasetReader, name: str) -> None:
+    def __init__(
+        self, folder: Location, reader: DatasetReader, name: str, shards: type[Shards] = Shards
+    ) -> None:
         self.name = name
         self.reader = reader
-        self.shards = Shards(folder, reader.manifest, name)
+        self.shards = shards(folder, reader.manifest, name)
         self.documents = DocumentSequence(self.shards, reader)
 
     @cached_property
@@ -84,13 +86,15 @@ class StoredDataset(Mapping[str, StoredStream]):
     """A finished dataset, as a mapping from names to streams. Its `reader` knows its kind."""
 
     _stream_class = StoredStream
+    _shards_class = Shards
 
     def __init__(self, folder: Location, manifest: Manifest) -> None:
         self.folder = folder
         self.manifest = manifest
         self.reader = reader_for(manifest)
         self._streams = {
-            name: self._stream_class(folder, self.reader, name) for name in manifest["streams"]
+            name: self._stream_class(folder, self.reader, name, self._shards_class)
+            for name in manifest["streams"]
         }
 
     @property

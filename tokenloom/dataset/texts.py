@@ -10,7 +10,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from tokenloom.dataset.base import DatasetReader
-from tokenloom.dataset.manifest import Manifest, StreamEntry, no_tokens
+from tokenloom.dataset.manifest import JOINED, Manifest, StreamEntry, no_tokens
 from tokenloom.dataset.shards import Shards
 
 if TYPE_CHECKING:
@@ -54,6 +54,7 @@ class TextReader(DatasetReader):
                 file=row["file"],
                 record=row["record"],
                 epoch=row.get("epoch", 0),
+                members=row.get(JOINED) or [],
                 _dataset=folder,
             )
 
@@ -91,6 +92,8 @@ class TextDocument:
         file: The input file, or the unit of a custom source, that it came from.
         record: The number of its record in that file, from 0.
         epoch: Which repeat of the document this is, from 0, if its source is repeated.
+        members: If `join` made it, a dict for each text in it: its `file`, `record` and own `columns`,
+            and its size in `bytes`. Its own place is that of the first.
 
     Example:
         >>> job = {"sources": [{"name": "web", "path": "corpus"}]}
@@ -111,6 +114,7 @@ class TextDocument:
     file: str
     record: int
     epoch: int
+    members: list[dict[str, Any]] = field(repr=False)
     _dataset: str = field(repr=False, compare=False)
 
     @property

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from tokenloom.dataset.base import DatasetReader, LazySequence
 from tokenloom.dataset.manifest import (
     DOCUMENT_COLUMNS,
+    JOINED,
     LENGTH_OF,
     Manifest,
     StreamEntry,
@@ -93,6 +94,8 @@ class TokenDocument:
         columns: The values of the fields that the source lists under `keep`.
         offset: The index of this piece's first token in the whole document.
         epoch: Which repeat of the document this is, from 0, if its source is repeated.
+        members: If `join` made it, a dict for each text in it: its `file`, `record` and own `columns`,
+            and its `offset` and `length` in the whole document. Its own place is that of the first.
 
     Example:
         >>> train = tokenloom.open("out/web")["train"]
@@ -112,6 +115,7 @@ class TokenDocument:
     columns: dict[str, Any]
     offset: int
     epoch: int
+    members: list[dict[str, Any]] = field(repr=False)
     _lengths: dict[str, int] = field(repr=False)
     """The document's length in each array that has its own row length."""
     _shards: Shards = field(repr=False, compare=False)
@@ -142,7 +146,7 @@ class TokenReader(DatasetReader):
     def __init__(self, manifest: Manifest) -> None:
         super().__init__(manifest)
         lengths = [LENGTH_OF + name for name in manifest["arrays"]]
-        self.document_columns = (*DOCUMENT_COLUMNS, *lengths, *self.kept_columns.values())
+        self.document_columns = (*DOCUMENT_COLUMNS, *lengths, JOINED, *self.kept_columns.values())
         if LOSS_MASK in manifest["arrays"]:
             self.mask = LOSS_MASK
 
@@ -163,6 +167,7 @@ class TokenReader(DatasetReader):
                 columns={name: row[stored] for name, stored in kept.items()},
                 offset=row.get("offset", 0),
                 epoch=row.get("epoch", 0),
+                members=row.get(JOINED) or [],
                 _lengths={n: row[LENGTH_OF + n] for n in shards.widths if LENGTH_OF + n in row},
                 _shards=shards,
             )

@@ -22,13 +22,13 @@ from tokenloom.dataset.work import DROPPED, SKIPPED
 from tokenloom.exchange.repartition import Producer, read_all
 from tokenloom.executors.base import Executor, InlineExecutor
 from tokenloom.readers.base import EXCERPT
+from tokenloom.steps.documents import LONGEST_SAMPLE, SAMPLES
 from tokenloom.steps.function import FunctionStep
 from tokenloom.steps.step import Step
 from tokenloom.storage.checksums import FileSum, SummedFolder, parquet_file
 from tokenloom.storage.location import Location
 from tokenloom.storage.roots import Roots
 from tokenloom.storage.segments import Segment
-from tokenloom.store.samples import LONGEST_SAMPLE, SAMPLES
 
 _ROWS_PER_FILE = 2**21
 _ROWS_PER_ROW_GROUP = 2**17

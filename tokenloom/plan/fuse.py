@@ -83,7 +83,9 @@ def fuse(
 
 def _bound(step: Step, kind: RecordKind, earlier: Counter[str], shared: Recipe) -> Step:
     if not isinstance(step, FunctionStep):
-        return replace(step, kind=kind) if isinstance(step, KindStep) else step
+        return (
+            replace(step, kind=kind) if isinstance(step, KindStep) else step.with_services(shared)
+        )
     if "tokenizer" in step.arguments and "tokenizer" not in shared:
         raise JobError(
             f"tokenizer: the step {step.name} takes one, and the job has none. Name one."

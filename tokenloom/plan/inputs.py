@@ -20,6 +20,7 @@ from tokenloom.config.sections import BenchmarkConfig, TuningConfig
 from tokenloom.config.source import SourceConfig
 from tokenloom.errors import JobError, TokenloomError, at_key, suggest
 from tokenloom.exchange.repartition import batches
+from tokenloom.plan.joins import join_in
 from tokenloom.plan.markup import leaves_html
 from tokenloom.plan.operators import Operator
 from tokenloom.plan.places import DATA, places
@@ -67,7 +68,8 @@ def source_inputs(
 ) -> Inputs:
     with at_key(f"sources.{source.name}.text"):
         request = fields.request(job.tuning.block_bytes, source.format)
-    request = replace(request, refuses_html=leaves_html(request, chain))
+    is_tree = source.format.kind == "text" and join_in(chain) is not None
+    request = replace(request, refuses_html=leaves_html(request, chain), is_tree=is_tree)
     if source.data is not None:
         with at_key(f"sources.{source.name}.data"):
             return _plan_data(source.data, request, job.tuning, limit, for_data)

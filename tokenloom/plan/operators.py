@@ -1,7 +1,7 @@
 """Turns a job into operators: a chain of the listed `steps` for each source, and the corpus operators
 that follow the last stage, most of which the job's keys ask for."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -28,13 +28,13 @@ from tokenloom.corpus.select.mix import Mixer
 from tokenloom.corpus.select.sampling import NumberCopies
 from tokenloom.corpus.select.splits import Quota, Quotas, Splits, TakeFirst
 from tokenloom.errors import JobError, at_key
+from tokenloom.plan.joins import join_in, joins, prepared_for_joins
 from tokenloom.plan.watched import watched_step
 from tokenloom.progress import Reporter
 from tokenloom.sinks.pack import Overflow
 from tokenloom.steps.asking import AskingStep
 from tokenloom.steps.function import FunctionStep
 from tokenloom.steps.load import load_step, split_options
-from tokenloom.steps.rearranging import RearrangingStep
 from tokenloom.steps.step import Step
 from tokenloom.steps.streams import NameStreams
 from tokenloom.usercode.code import construct
@@ -80,6 +80,7 @@ class Chains:
 def plan_chains(job: Job) -> Chains:
     shared, shared_described = _listed(job, None)
     chains = []
+    own_lengths = []
     sources = []
     for source in job.sources:
         own, described = _listed(job, source)
@@ -88,7 +89,13 @@ def plan_chains(job: Job) -> Chains:
         if source.stream and source.names_streams and not source.reference:
             chain.append(NameStreams(source.stream))
         chains.append(chain)
+        own_lengths.append(len(own))
         sources.append(source.model_copy(update={"steps": described}))
+    if any(join_in(chain) is not None for chain in chains):
+        written = _written(job, list(map(_lowered, chains)))
+        may_leak = _may_hold_out(job, written) and _may_share_texts(job, written)
+        ends = own_lengths if join_in(shared) is None else list(map(len, chains))
+        chains = prepared_for_joins(job, chains, ends, _placement(job, None), may_leak)
     rounds, deferred = _schedule(job, chains, shared)
     described_job = job.model_copy(update={"steps": shared_described, "sources": sources})
     shared_steps = [step for operator in _lowered(shared) for step in steps_in(operator)]
@@ -120,7 +127,9 @@ def _filling_chats(source: SourceConfig, chain: list[_Listed]) -> list[_Listed]:
 
 
 def _placement(job: Job, owner: SourceConfig | None) -> Placement:
-    return Placement(job.sources, owner, job.mix_measure, any(job.splits.values()))
+    return Placement(
+        job.sources, owner, job.mix_measure, any(job.splits.values()), job.seed, job.shuffle
+    )
 
 
 def steps_in(operator: Operator) -> list[Step]:
@@ -179,8 +188,8 @@ def _plan_code(config: StepConfig, job: Job) -> tuple[FunctionStep | CorpusOpera
     recorded = recorded_step(config, parameters, options)
     if definition.endpoint:
         return AskingStep.plan(definition, instance, config.kind), recorded
-    if definition.rearranges:
-        return RearrangingStep.plan(definition, instance, config.kind), recorded
+    if definition.planned_as:
+        return definition.planned_as.plan(definition, instance, config.kind), recorded
     if not isinstance(instance, CorpusStep):
         return FunctionStep.plan(definition, instance, config.kind), recorded
     if config.kind != "use":
@@ -192,11 +201,13 @@ def _shared_with(source: SourceConfig, shared: Sequence[_Listed], job: Job) -> l
     """Those of the job's top-level steps that a source goes through.
 
     A reference or a held-out source must stay whole. It goes only through the maps, and through the
-    corpus steps that look for copies of it.
+    corpus steps that look for copies of it. A held-out source is also joined.
     """
     if source.trains:
         return list(shared)
-    chosen = [_for_held_out(step) for step in shared if _is_map(step) or _finds_copies(step)]
+    if source.reference:
+        shared = shared[: join_in(shared)]
+    chosen = [_for_held_out(s) for s in shared if _is_map(s) or _finds_copies(s) or joins(s)]
     if source.reference and job.dedup.kind == "none":
         if not any(map(finds_copies, job.steps)):
             raise JobError(
@@ -218,13 +229,9 @@ def _schedule(
     job: Job, chains: list[list[_Listed]], shared: list[_Listed]
 ) -> tuple[list[Round], list[CorpusOperator]]:
     """The rounds, and the deferred operators. Sources' own operators come before the shared ones."""
-    own = [step for chain in chains for step in chain if not _is_among(step, shared)]
     rounds = []
     deferred: dict[type[CorpusOperator], list[CorpusOperator]] = {}
-    for step in [*own, *shared]:
-        sources = [number for number, chain in enumerate(chains) if _is_among(step, chain)]
-        if not sources or not isinstance(step, CorpusOperator):
-            continue
+    for step, sources in _in_order(chains, shared):
         if step.apply:
             _check_read_whole([job.sources[number] for number in sources], step)
             rounds.append(Round(sources, step))
@@ -232,6 +239,21 @@ def _schedule(
             deferred.setdefault(type(step), []).append(replace(step, signals=(), sources=sources))
     rounds.append(Round(list(range(len(chains))), None))
     return rounds, [each for kind, listed in deferred.items() for each in kind.together(listed)]
+
+
+def _in_order(
+    chains: list[list[_Listed]], shared: list[_Listed]
+) -> Iterator[tuple[CorpusOperator, list[int]]]:
+    """Each corpus operator with its sources, once all of those have got to it."""
+    waiting = [[step for step in chain if isinstance(step, CorpusOperator)] for chain in chains]
+    while heads := [chain[0] for chain in waiting if chain]:
+        for step in sorted(heads, key=lambda head: _is_among(head, shared)):
+            sources = [number for number, chain in enumerate(waiting) if _is_among(step, chain)]
+            if all(waiting[number][0] is step for number in sources):
+                break
+        for number in sources:
+            del waiting[number][0]
+        yield step, sources
 
 
 def _check_read_whole(sources: list[SourceConfig], operator: CorpusOperator) -> None:
@@ -288,8 +310,10 @@ def before_sink(job: Job, chains: Chains, report: Reporter) -> list[CorpusOperat
     if job.splits and len(quotas) == len(job.sources):
         report.warn('"splits" is not used, since with "take: first" the quotas assign the splits.')
     with at_key("dedup"):
-        if dedup := FinalDedup.plan(job.dedup, _placement(job, None)):
-            operators.append(dedup)
+        dedup = FinalDedup.plan(job.dedup, _placement(job, None))
+    # A source that is joined has had its copies removed before that.
+    if dedup and any(join_in(chain) is None for _, chain in _written(job, chains.of_sources)):
+        operators.append(dedup)
     references = [source.reference for source in job.sources]
     if any(references):
         operators.append(DropReferences(references))
@@ -298,8 +322,7 @@ def before_sink(job: Job, chains: Chains, report: Reporter) -> list[CorpusOperat
 
 def after_sink(job: Job, chains: Chains, is_trial: bool) -> list[CorpusOperator]:
     """The operators that draw the splits, keep them apart, and choose how much goes into each."""
-    pairs = zip(job.sources, chains.of_sources, strict=True)
-    written = [(source, chain) for source, chain in pairs if not source.reference]
+    written = _written(job, chains.of_sources)
     operators: list[CorpusOperator] = []
     checks: list[CorpusOperator] = []
     if _may_hold_out(job, written):
@@ -331,6 +354,11 @@ def after_sink(job: Job, chains: Chains, is_trial: bool) -> list[CorpusOperator]
     if quotas:
         operators.append(Quotas(quotas))
     return [*operators, *chains.deferred, *mixers]
+
+
+def _written(job: Job, chains: Sequence[Sequence[Operator]]) -> list[_SourceChain]:
+    pairs = zip(job.sources, chains, strict=True)
+    return [(source, chain) for source, chain in pairs if not source.reference]
 
 
 def _may_train(source: SourceConfig, chain: Sequence[Operator]) -> bool:

@@ -170,7 +170,7 @@ class Plan:
         """All that the job reads: its sources, and then its benchmarks."""
         return [each.inputs for each in self.sources] + [each.inputs for each in self.benchmarks]
 
-    @property
+    @cached_property
     def files(self) -> list[tuple[str, str]]:
         """The source and the published name of each input file, in the order of their numbers."""
         hide = self.published.roots.hide

@@ -3,12 +3,14 @@
 import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import cast
 
 from tokenloom.chats.masks.templated import NoticeTemplated
 from tokenloom.chats.prompts import HashPrompts
 from tokenloom.config.describe import describe, with_credentials
 from tokenloom.config.job import Job
 from tokenloom.config.sections import PackConfig
+from tokenloom.config.source import SourceConfig
 from tokenloom.corpus.operator import CorpusOperator
 from tokenloom.corpus.ties import HashStreams
 from tokenloom.errors import JobError, at_key
@@ -19,6 +21,7 @@ from tokenloom.plan.chats import following_records, record_kind
 from tokenloom.plan.fuse import ColumnTies, check_scores, fuse, hashing_records, noting_scores
 from tokenloom.plan.held import hold_step, unread
 from tokenloom.plan.inputs import check_source_keys, source_inputs, with_format_names
+from tokenloom.plan.joins import before_join, check_fim
 from tokenloom.plan.markup import markup_checks
 from tokenloom.plan.operators import Barrier, Chains, Operator, after_sink, before_sink, plan_chains
 from tokenloom.plan.places import SCRATCH, places
@@ -36,10 +39,11 @@ from tokenloom.sinks.tokens import PairSink, TokenSink, check_pairs
 from tokenloom.steps import implicit
 from tokenloom.steps.contamination.benchmarks import Benchmark
 from tokenloom.steps.contamination.step import Decontaminate
+from tokenloom.steps.counting import CountingStep
 from tokenloom.steps.exclude.lists import read_lists
 from tokenloom.steps.exclude.step import Exclude
 from tokenloom.steps.function import FunctionStep
-from tokenloom.steps.kinds import RecordKind
+from tokenloom.steps.kinds import KindStep, RecordKind
 from tokenloom.steps.step import Recipe, Step
 from tokenloom.steps.streams import NameStreams
 from tokenloom.steps.tokenize import tokenizer_fingerprint
@@ -89,6 +93,8 @@ def make_plan(
         benchmarks = [Benchmark.plan(config, output) for config in job.decontaminate]
     tokenizer = resolve(job.tokenizer) if job.tokenizer else None
     check_rearranging(job.sources, chains.of_sources, tokenizer)
+    for chain in chains.of_sources:
+        check_fim(chain, tokenizer)
     sink = _sink(job, tokenizer)
     operators = [*first_operators, *sink.operators, *last_operators]
 
@@ -208,6 +214,7 @@ class _SourcePlanner:
         job = self.job
         source = job.sources[number]
         chain = self.chains.of_sources[number]
+        checks = [] if source.reference else self._checks(source, kind)
         last = self._last_steps(number, kind)
         kept = []
         if not source.reference:
@@ -220,33 +227,49 @@ class _SourcePlanner:
             kept += hold.names
         for warning in (warning for step in last for warning in step.warnings):
             self.report.warn(f"{source.name}: {warning}")
-        kind = kind.fitted_to(last)
+        kind = kind.fitted_to([*checks, *last])
         reading = self._reading(kind, inputs)
 
         listed = following_records(chain, kind, has_tokens=bool(job.tokenizer))
+        listed = [self._counting(step, source, kind) for step in listed]
         listed = noting_scores(listed, source, self.chains.shared, is_alone=len(job.sources) == 1)
         listed = [*hashing_records(source, chain, job, unread(hold, chain)), *listed]
         if self.exclude and not source.reference:
             listed = _excluding(self.exclude, listed, chain)
-        steps = [*listed, *markup_checks(source, inputs, chain), *last]
+        on_records = [*markup_checks(source, inputs, chain), *checks]
+        steps = [*before_join(listed, on_records), *last]
         stages = fuse(steps, kind, kept, reading, self.services, ColumnTies.plan(source, chain))
         inputs = replace(inputs, request=replace(inputs.request, is_large=is_large))
         return SourcePlan(source, kind, inputs, stages)
 
+    def _counting(self, step: Operator, source: SourceConfig, kind: RecordKind) -> Operator:
+        """If the step counts the tokens of records that a template renders, it gets those steps."""
+        if not (isinstance(step, CountingStep) and kind.is_structured and self.job.tokenizer):
+            return step
+        *_, parse = following_records([], kind, has_tokens=True)
+        *rendering, _ = self.sink.steps(source, kind)
+        steps = [cast(Step, parse), *rendering]
+        return replace(
+            step, rendering=[replace(s, kind=kind) if isinstance(s, KindStep) else s for s in steps]
+        )
+
+    def _checks(self, source: SourceConfig, kind: RecordKind) -> list[Step]:
+        """The steps that look at each document after the listed ones, but before a join."""
+        checks: list[Step] = []
+        if self.benchmarks:
+            searched = fingerprint([benchmark.fingerprint for benchmark in self.benchmarks])
+            checks.append(Decontaminate(searched, source.trains))
+        if kind.is_structured:
+            checks.append(HashPrompts())
+        if self.job.tokenizer and self.job.tokenizer.special == "text":
+            checks.append(NoticeTemplated())
+        return checks
+
     def _last_steps(self, number: int, kind: RecordKind) -> list[Step]:
-        """The steps that every job runs after those that it lists."""
+        """The steps that every job ends with."""
         source = self.job.sources[number]
-        last: list[Step] = []
-        if not source.reference:
-            if self.benchmarks:
-                searched = fingerprint([benchmark.fingerprint for benchmark in self.benchmarks])
-                last.append(Decontaminate(searched, source.trains))
-            if kind.is_structured:
-                last.append(HashPrompts())
-            if self.job.tokenizer and self.job.tokenizer.special == "text":
-                last.append(NoticeTemplated())
         deciding = [operator for operator in self.final_operators if operator.acts_on(number)]
-        last += [step for operator in deciding for step in operator.signals]
+        last = [step for operator in deciding for step in operator.signals]
         last += self.sink.steps(source, kind)
         if any(isinstance(step, NameStreams) for step in self.chains.of_sources[number]):
             last.append(HashStreams())
@@ -277,4 +300,4 @@ def _excluding(exclude: Exclude, listed: list[Operator], chain: list[Operator]) 
     # A content hash does not know its near-copies, so its document must stay to beat them in dedup.
     has_barrier = any(isinstance(operator, Barrier) for operator in chain)
     first = replace(exclude, spares_bare=has_barrier, is_last=False)
-    return [first, *listed, replace(exclude, is_first=False)]
+    return [first, *before_join(listed, [replace(exclude, is_first=False)])]

@@ -20,13 +20,18 @@ from tokenloom.readers.file import ByteRange, InputFile
 from tokenloom.readers.formats.base import Content, InputFormat
 from tokenloom.readers.formats.json import Json
 from tokenloom.readers.formats.registry import FORMATS, format_by_extension, format_called
-from tokenloom.readers.formats.streams import check_expansion, open_bytes, without_compression
+from tokenloom.readers.formats.streams import (
+    COMPRESSION_SUFFIXES,
+    check_expansion,
+    open_bytes,
+)
 from tokenloom.readers.formats.warc import Warc, crawl_stem, is_wet
 from tokenloom.readers.not_data import count_texts, is_bulk, is_description, is_leftover, text_bytes
 from tokenloom.storage.remote import RangedFile
 from tokenloom.terminal import one_line
 
 _SUFFIXES = (".zip", ".tgz", ".tbz", ".tbz2", ".txz", ".tzst", ".wacz")
+ARCHIVE_SUFFIXES = (*_SUFFIXES, *(f".tar{each}" for each in ("", *COMPRESSION_SUFFIXES)))
 ZIP_MAGIC = b"PK\x03\x04"
 _HELD = 2**22
 """How much of a member's start is kept in memory, so that its reader can look at it twice."""
@@ -72,7 +77,11 @@ def _member_records(byte_range: ByteRange, request: Request) -> Iterator[tuple[s
     passed_texts = passed_bytes = read_bytes = 0
     for name, member in _members(byte_range, request.format):
         named = ARCHIVE if has_archive_name(name) else format_by_extension(name)
-        if is_leftover(name) or (member and not member.size) or _is_ruled_out(named, given):
+        if (
+            is_leftover(name, request.is_tree)
+            or (member and not member.size)
+            or _is_ruled_out(named, given)
+        ):
             continue
         format = named if named is ARCHIVE else given or named
         if member and isinstance(format, Json) and is_description(member, request):
@@ -133,8 +142,7 @@ def _unreadable(lacks_format: bool, request: Request) -> Records:
 
 
 def has_archive_name(path: str) -> bool:
-    path = path.lower()
-    return path.endswith(_SUFFIXES) or without_compression(path).endswith(".tar")
+    return path.lower().endswith(ARCHIVE_SUFFIXES)
 
 
 def is_archive(byte_range: ByteRange, config: FormatConfig) -> bool:

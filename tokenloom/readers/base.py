@@ -50,6 +50,8 @@ class Request:
     """Whether the input is large enough to be worth loading a compiled kernel. Affects only speed."""
     refuses_html: bool = False
     """Whether a web page is an error, since nothing would extract its text."""
+    is_tree: bool = False
+    """Whether the files are those of repositories, which the job joins."""
     also: str | None = None
     """A regular expression. Any field in whose name it is found is read as a column too."""
     naming: Naming | None = None

@@ -4,16 +4,24 @@ from collections.abc import Iterator
 
 from tokenloom.config.source import FormatConfig
 from tokenloom.errors import TokenloomError
-from tokenloom.readers.archives import ARCHIVE, ZIP_MAGIC, has_archive_name, is_archive
+from tokenloom.readers.archives import (
+    ARCHIVE,
+    ARCHIVE_SUFFIXES,
+    ZIP_MAGIC,
+    has_archive_name,
+    is_archive,
+)
 from tokenloom.readers.base import Records, Request
 from tokenloom.readers.file import ByteRange
 from tokenloom.readers.formats import registry
 from tokenloom.readers.formats.base import Content, InputFormat, with_partitions
 from tokenloom.readers.formats.html import Html
 from tokenloom.readers.formats.streams import COMPRESSION_SUFFIXES
+from tokenloom.readers.formats.text import Text
 
+_PACKED = (*COMPRESSION_SUFFIXES, *ARCHIVE_SUFFIXES)
 _LFS_MAGIC = b"version https://git-lfs"
-_NOT_DATA = {
+NOT_DATA = {
     _LFS_MAGIC: "a Git LFS pointer, not the data. Run `git lfs pull` to get that",
     ZIP_MAGIC: "a zip archive or a workbook. Name it .zip, or save it as CSV",
     b"7z\xbc\xaf\x27\x1c": "a 7z archive. Unpack it first",
@@ -48,7 +56,7 @@ def format_of(byte_range: ByteRange, config: FormatConfig) -> InputFormat:
         return ARCHIVE
     # A download that a crawler saved as a page is dropped and counted, like any other binary file.
     is_page = isinstance(registry.format_by_extension(byte_range.file.url), Html)
-    for magic, what in _NOT_DATA.items():
+    for magic, what in NOT_DATA.items():
         if byte_range.head.startswith(magic) and (magic == _LFS_MAGIC or not is_page):
             raise TokenloomError(f"{byte_range.file.location} is {what}.")
     if given := registry.format_called(config.kind):
@@ -60,8 +68,14 @@ def format_of(byte_range: ByteRange, config: FormatConfig) -> InputFormat:
     return next(by_magic, named)
 
 
+def _is_binary(byte_range: ByteRange) -> bool:
+    """Whether a file is an archive without the name of one, such as a jar. A repository may hold any."""
+    is_known = byte_range.head.startswith(tuple(NOT_DATA)) and b"\0" in byte_range.head
+    return is_known and not has_archive_name(byte_range.file.url)
+
+
 def is_compressed(path: str) -> bool:
-    return path.lower().endswith(COMPRESSION_SUFFIXES) or has_archive_name(path)
+    return path.lower().endswith(_PACKED)
 
 
 def is_splittable(path: str) -> bool:
@@ -73,5 +87,6 @@ def is_splittable(path: str) -> bool:
 
 def read_range(byte_range: ByteRange, request: Request) -> Iterator[Records]:
     """Yield the records that begin in a byte range of a file, in any format."""
-    batches = format_of(byte_range, request.format).read(byte_range, request)
+    format = Text() if request.is_tree and _is_binary(byte_range) else None
+    batches = (format or format_of(byte_range, request.format)).read(byte_range, request)
     return with_partitions(batches, byte_range.file, request)

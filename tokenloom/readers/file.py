@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
+from stat import S_ISDIR, S_ISREG
 from typing import IO, Any
 
 from tokenloom.errors import JobError, TokenloomError
@@ -123,20 +124,23 @@ def stat(location: Location) -> InputFile | None:
     if not location.is_local:
         info = location.request(lambda fs, path: fs.info(path))
         return remote_file(location, info) if info["type"] == "file" else None
-    here = working_directory()
+    here = working_directory() if location.is_uploaded else None
     try:
         status = os.stat(location.url)
     except (FileNotFoundError, NotADirectoryError):
         raise MissingFileError(f"{location}: no such file or folder.") from None
     except OSError as error:
         raise TokenloomError(f"{location}: {error.strerror}.") from None
-    if os.path.isdir(location.url):
+    if S_ISDIR(status.st_mode):
         return None
-    if not os.path.isfile(location.url):
+    if not S_ISREG(status.st_mode):
         raise JobError(f"{location} is a pipe or a device. Save its content to a file first.")
-    # Tools that restore a file's modification time cannot restore its change time.
-    version = f"{status.st_mtime_ns}-{status.st_ctime_ns}"
-    return InputFile(location, status.st_size, Path(here).name if location.is_uploaded else version)
+    return InputFile(location, status.st_size, Path(here).name if here else version_of(status))
+
+
+def version_of(status: os.stat_result) -> str:
+    """Tools that restore a file's modification time cannot restore its change time."""
+    return f"{status.st_mtime_ns}-{status.st_ctime_ns}"
 
 
 def remote_file(location: Location, info: dict[str, Any]) -> InputFile:

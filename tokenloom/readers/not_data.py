@@ -22,12 +22,13 @@ LEFTOVER_FOLDER = re.compile(
     r"|_(task_)?tmp\..*|_(SCRATCH|DYN)\d.*"
 )
 _LEFTOVER_FILE = re.compile(
-    r"\..*|(readme|licen[cs]e|copying|notice)(\.(txt|md|rst))?|thumbs\.db|desktop\.ini|~\$.*"
+    r"\..*|thumbs\.db|desktop\.ini|~\$.*"
     r"|_success|_(common_)?metadata|_(committed|started)_(vacuum)?\d+|.*(\._copying_|_\$folder\$)"
     r"|(dataset_infos?|dataset_dict|state)\.json|cache-[0-9a-f]{16}.*\.arrow"
     r"|[0-9a-f-]{32,}\.(part|cache|uses|note|tokenizer|origins)|tokenloom-parts",
     re.IGNORECASE | re.DOTALL,
 )
+_NOTE = re.compile(r"(readme|licen[cs]e|copying|notice)(\.(txt|md|rst))?", re.IGNORECASE)
 _DESCRIPTION = re.compile(
     r"(.*[-_. ])?(meta(data)?|manifest|info|stat(istic)?s|summary|config|schema|index|croissant"
     r"|datapackage)\.(jsonl?|[ct]sv)",
@@ -51,9 +52,14 @@ _FEW_DOCUMENTS = 3
 _DOCUMENT_BYTES = 2**12
 
 
-def is_leftover(path: str) -> bool:
-    """Whether a file's path, below the folder or archive that is being read, shows it is not data."""
+def is_leftover(path: str, in_repository: bool = False) -> bool:
+    """Whether a file's path, below the folder or archive that is being read, shows it is not data.
+
+    A README or a licence is a note beside the data, but it is a part of a repository.
+    """
     *folders, name = path.split("/")
+    if _NOTE.fullmatch(name) and not (in_repository and folders):
+        return True
     return bool(_LEFTOVER_FILE.fullmatch(name) or any(map(LEFTOVER_FOLDER.fullmatch, folders)))
 
 

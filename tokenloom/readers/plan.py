@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from tokenloom.config.sections import TuningConfig
 from tokenloom.config.source import SourceConfig
@@ -45,7 +46,7 @@ class Inputs:
         spans = (span for unit in self.units for span in unit.spans if isinstance(span, FileSpan))
         return any(span.root and span.file.url.startswith(span.root) for span in spans)
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         """The names of the source's files, or of a custom source's units, in order."""
         return [span.name for unit in self.units for span in unit.spans if not span.continues]

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -14,15 +14,16 @@ from tokenloom.hashing import canonical_json, hash_each
 from tokenloom.readers.base import Records, Request, Span, in_batches
 from tokenloom.readers.fields import Fields
 from tokenloom.readers.spans import prefetched
+from tokenloom.readers.whole_files import may_read_whole, read_whole
 from tokenloom.terminal import one_line
 
 
 class _Batch(NamedTuple):
     records: Records
-    span: int
-    """The index of the records' span in the unit."""
-    first: int
-    """The first record's number in the span."""
+    spans: Ints
+    """The index in the unit of each record's span."""
+    numbers: Ints
+    """Each record's number in its span."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +64,8 @@ class Block:
     """`Records.noun` for each span, by its index."""
     unit: Unit
     request: Request
+    of_spans: dict[tuple[str, int], str | None] = field(default_factory=dict, init=False)
+    """The values of `file` and the like that steps have asked for, by column and span."""
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -124,10 +127,12 @@ def read_unit(unit: Unit, fields: Fields, request: Request) -> Iterator[Block]:
     read = _batches(unit, fields, request)
     for _, batches in in_batches(read, size_of, request.block_bytes // 2):
         records = Records.join([batch.records for batch in batches])
-        numbers = [batch.first + np.arange(len(batch.records.text)) for batch in batches]
-        spans = np.repeat([batch.span for batch in batches], list(map(len, numbers)))
-        nouns = {batch.span: batch.records.noun for batch in batches}
-        yield Block(records, spans, np.concatenate(numbers), nouns, unit, request)
+        spans = np.concatenate([batch.spans for batch in batches])
+        numbers = np.concatenate([batch.numbers for batch in batches])
+        nouns = {
+            n: batch.records.noun for batch in batches for n in np.unique(batch.spans).tolist()
+        }
+        yield Block(records, spans, numbers, nouns, unit, request)
 
 
 def read_strictly(
@@ -158,7 +163,7 @@ def _size(batch: _Batch, request: Request) -> int:
     records = batch.records
     arrays = [column for column in records.columns.values() if not isinstance(column, list)]
     # Lists are slow to measure. If a file has several batches, its reader has filled them.
-    has_full_lists = batch.first > 0 and len(arrays) < len(records.columns)
+    has_full_lists = batch.numbers[:1].any() and len(arrays) < len(records.columns)
     unmeasured = request.block_bytes // 8 if has_full_lists else 64
     return sum(array.nbytes for array in (records.text, *arrays)) + unmeasured
 
@@ -166,14 +171,25 @@ def _size(batch: _Batch, request: Request) -> int:
 def _batches(unit: Unit, fields: Fields, request: Request) -> Iterator[_Batch]:
     """Yield the batches of each span in turn, up to the unit's limit."""
     remaining = unit.limit or 2**63
-    for span_index, span in enumerate(unit.spans if unit.limit else prefetched(unit.spans)):
+    spans = unit.spans if unit.limit else prefetched(unit.spans)
+    may_be_whole = not unit.limit and may_read_whole(request)
+    index = 0
+    while index < len(spans):
+        if may_be_whole and (whole := read_whole(spans, index, request)):
+            count = len(whole.text)
+            numbers = np.zeros(count, np.int64)
+            yield _Batch(fields.apply(whole, request), index + np.arange(count), numbers)
+            index += count
+            continue
         number = 0
-        for read in span.read(request):
+        for read in spans[index].read(request):
             records = fields.apply(read, request)
             if len(records.text) > remaining:
                 records = records.between(0, remaining)
-            yield _Batch(records, span_index, number)
-            number += len(records.text)
-            remaining -= len(records.text)
+            count = len(records.text)
+            yield _Batch(records, np.full(count, index), number + np.arange(count))
+            number += count
+            remaining -= count
             if not remaining:
                 return
+        index += 1

@@ -11,6 +11,7 @@ from typing import Any, cast
 from tokenloom.arrays import Array, table_of, to_strings
 from tokenloom.chats.masks.templated import refuse_templated
 from tokenloom.corpus.decisions import Losses, select
+from tokenloom.corpus.join.losses import lost_in_stages, samples_of_lost
 from tokenloom.corpus.tables import Corpus
 from tokenloom.dataset import manifest as format
 from tokenloom.dataset.manifest import Manifest, StreamEntry
@@ -159,7 +160,7 @@ def _note_for_takedowns(plan: Plan, parts: Parts, executor: Executor) -> None:
     every_record = any(operator.needs_origins for operator in plan.corpus_operators)
     is_noted = [every_record or each.config.steps or plan.job.steps for each in plan.sources]
     note_origins(
-        [part for part in parts.parts if is_noted[part.source]],
+        [part for part in parts.of_records if is_noted[part.source]],
         plan.sources,
         plan.files,
         plan.places,
@@ -173,12 +174,13 @@ def _note_for_takedowns(plan: Plan, parts: Parts, executor: Executor) -> None:
 def selected(plan: Plan, parts: Parts, repartition: Repartitioner) -> tuple[Corpus, Losses]:
     """The documents to write, after the `final_operators`. Brings the parts' counts up to date."""
     columns = dict(plan.sink.columns)
-    if any(part.summary.types for part in parts.parts):
+    if any(part.summary.types or part.summary.is_joined for part in parts.parts):
         columns |= dict.fromkeys(KEPT_SIZES, 0)
     for operator in plan.final_operators:
         columns |= operator.columns
     corpus = replace(Corpus.load(plan.job, parts.parts, repartition, columns), counts=parts.counts)
-    return select(corpus, plan.final_operators, plan.scratch / "duplicates")
+    lost = lost_in_stages([part for part, _ in parts.reporting])
+    return select(corpus, plan.final_operators, plan.scratch / "duplicates", lost)
 
 
 def _write(runner: StageRunner, parts: Parts, findings: Findings, output: OutputFolder) -> Manifest:
@@ -221,6 +223,7 @@ def _write(runner: StageRunner, parts: Parts, findings: Findings, output: Output
         "job": plan.description,
         "versions": {name: importlib.metadata.version(name) for name in _LIBRARIES},
         **described,
+        **({"joined": True} if writer.is_joined else {}),
         **findings.manifest,
         **corpus.entries,
         "streams": _streams(tokens, written, plan.job.pack.seq_len),
@@ -237,7 +240,8 @@ def shard_writer(plan: Plan, parts: Parts, folder: Location) -> ShardWriter:
     files = store(plan.scratch / "files", table_of(names))
     asked = (name for source in plan.job.sources if not source.reference for name in source.keep)
     kept = kept_types(asked, [part.summary for part in parts.parts])
-    return plan.sink.writer(folder, parts.parts, kept, files)
+    writer = plan.sink.writer(folder, parts.parts, kept, files)
+    return replace(writer, is_joined=bool(parts.before_join))
 
 
 def _samples(
@@ -247,7 +251,8 @@ def _samples(
     places = [(corpus.catalog.chunks[row["chunk"]], row["row"]) for row in rows]
     texts = plan.sink.texts_of(places, writer)
     from_table = [row | {"text": text} for row, text in zip(rows, texts, strict=True)]
-    return [*dropped_by_steps(parts.parts, parts.duplicates), *from_table]
+    joined = samples_of_lost([part for part, _ in parts.reporting])
+    return [*dropped_by_steps(parts.parts, parts.duplicates), *joined, *from_table]
 
 
 def _streams(

@@ -40,6 +40,14 @@ class Parts:
     """What operators dropped in their tables at the end of a stage. It is in the counts already."""
     reporting: list[tuple[StoredPart, int]]
     """The parts of any stage whose steps reported, each with the records of its source before it."""
+    before_join: dict[int, list[StoredPart]]
+    """For each source that is joined, the last parts in which each document has one record."""
+
+    @property
+    def of_records(self) -> list[StoredPart]:
+        """`parts`, with those of `before_join` in place of the joined ones."""
+        unjoined = [part for part in self.parts if part.source not in self.before_join]
+        return [*unjoined, *(part for parts in self.before_join.values() for part in parts)]
 
 
 class _SourceRun:
@@ -159,6 +167,7 @@ class StageRunner:
         plan = self.plan
         duplicates = Losses()
         reporting: list[tuple[StoredPart, int]] = []
+        before_join = {}
         for source in plan.sources:
             check_unset(source)
         runs = [_SourceRun(plan, number) for number in range(len(plan.sources))]
@@ -169,6 +178,8 @@ class StageRunner:
             for run in taking_part:
                 reporting += run.reporting()
                 run.stage_number += 1
+                if each.operator and each.operator.alone:
+                    before_join[run.number] = run.parts
             if each.operator:
                 with self.clock("order"):
                     duplicates.add(self._decide(each.operator, taking_part, f"round-{number}"))
@@ -180,7 +191,8 @@ class StageRunner:
                 self.repartition.report.warn(
                     f'{source.config.name}: no record has "{name}", which the job or a step names.'
                 )
-        return Parts([part for run in runs for part in run.parts], counts, duplicates, reporting)
+        parts = [part for run in runs for part in run.parts]
+        return Parts(parts, counts, duplicates, reporting, before_join)
 
     def corpus(
         self, operator: CorpusOperator, parts: list[StoredPart], repartition: Repartitioner
@@ -305,6 +317,7 @@ class BadRecordLimit:
         for number, span in enumerate(self._source.inputs.units[unit].spans):
             total = self._totals.pop(span.name, Tally(is_one_record=False))
             tally = summary.spans.get(number, Tally(is_one_record=False))
+            total.is_one_record |= tally.is_one_record  # Only a file's first span reads it.
             total.read += tally.read
             total.bad += tally.bad
             total.cause = total.cause or tally.cause
@@ -313,7 +326,7 @@ class BadRecordLimit:
             self._spans_left[span.name] -= 1
             if self._spans_left[span.name]:
                 self._totals[span.name] = total
-            elif not tally.is_one_record:  # Such a file can only be all good or all bad.
+            elif not total.is_one_record:  # Such a file can only be all good or all bad.
                 self._check(span.name, total.read, total.bad, total.cause)
 
     def check_source(self, summaries: list[Summary]) -> None:

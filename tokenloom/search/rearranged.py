@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 
 import numpy as np
 
@@ -39,9 +40,11 @@ class Rearranged:
                 if (id := tokenizer._reference.token_id(token)) is not None:
                     self._by_id[id] = roles.get(token, _OTHER)
 
-    def in_order(self, ids: Array, starts: Ints, stops: Ints) -> tuple[Array, Ints, Ints]:
+    def in_order(
+        self, ids: Array, starts: Ints, stops: Ints, ends: Sequence[int] = ()
+    ) -> tuple[Array, Ints, Ints]:
         """These ranges of `ids`, with each rearranged one in order and put after the others."""
-        moved = dict(self.parts(ids, starts, stops))
+        moved = dict(self.parts(ids, starts, stops, ends))
         if not moved:
             return ids, starts, stops
         rows = list(moved)
@@ -52,9 +55,15 @@ class Rearranged:
         starts[rows], stops[rows] = edges[:-1], edges[1:]
         return np.concatenate([ids, *pieces]), starts, stops
 
-    def parts(self, ids: Array, starts: Ints, stops: Ints) -> Iterator[tuple[int, list[range]]]:
-        """The number of each range that is rearranged, and its parts in order, without the tokens."""
-        marks = self._marks(ids)
+    def parts(
+        self, ids: Array, starts: Ints, stops: Ints, ends: Sequence[int] = ()
+    ) -> Iterator[tuple[int, list[range]]]:
+        """The number of each range that is rearranged, and its parts in order, without the tokens.
+
+        `ends` are further places at which a middle ends: those of a joined document's members.
+        """
+        marks = [(_OTHER, end, end) for end in ends] + self._marks(ids)
+        marks.sort(key=itemgetter(1))
         places = np.array([start for _, start, _ in marks], np.int64)
         firsts = places.searchsorted(starts)
         lasts = places.searchsorted(stops)

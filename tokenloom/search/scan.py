@@ -14,7 +14,8 @@ import pyarrow as pa
 
 from tokenloom.arrays import Array, Ints, groups_of, rows_of, to_arrow
 from tokenloom.dataset.base import DatasetReader
-from tokenloom.dataset.manifest import FINAL_TEXT
+from tokenloom.dataset.joined import members_columns
+from tokenloom.dataset.manifest import FINAL_TEXT, JOINED
 from tokenloom.dataset.stored import ShardId
 from tokenloom.errors import JobError
 from tokenloom.readers.values import strings_in
@@ -181,7 +182,7 @@ class ShardSearcher:
             return
         stream, number = shard
         before = 0
-        for table in self._texts.shards[stream].row_groups(number, list(self._columns)):
+        for table in self._texts.shards[stream].row_groups(number, [*self._columns, JOINED]):
             names = [name for name in self._columns if name in table.column_names]
             if not names:
                 return
@@ -190,7 +191,11 @@ class ShardSearcher:
             before += len(table)
             if len(rows) < len(table):  # A further piece repeats its document's columns.
                 table = rows_of(table, rows)
-            owners, values = zip(*(strings_in(table[name]) for name in names), strict=True)
+            stored = [(name, table[name]) for name in names]
+            if JOINED in table.column_names:
+                stored += members_columns(table[JOINED], self._texts.data.reader)
+            names = [name for name, _ in stored]
+            owners, values = zip(*(strings_in(each) for _, each in stored), strict=True)
             columns = np.repeat(np.array(names, object), [len(each) for each in owners])
             documents = first + np.concatenate(owners)
             order = np.argsort(documents, kind="stable")

@@ -14,6 +14,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tokenloom.arrays import Ints
+from tokenloom.dataset.joined import members_of
 from tokenloom.dataset.shards import REQUESTS
 from tokenloom.dataset.stored import ShardId, StoredDataset
 from tokenloom.errors import JobError
@@ -162,6 +164,8 @@ class Searcher:
         for document, own in itertools.groupby(quotes, lambda quote: quote.document):
             located = self._texts_of(shard).locate(document)
             ends = vocabulary.ends(located.ids)
+            members = members_of(shards, shard[1], located.entry)
+            edges_of_members = _members_ends(members, self._data.reader.has_tokens)
             for quote in own:
                 start = quote.start
                 stop = start + len(quote.text.encode())
@@ -171,7 +175,12 @@ class Searcher:
                 trained = (shards.read(mask, run.start, run.stop).any() for run in runs if mask)
                 around = vocabulary.bytes_of(located.ids[low : high + 1], is_start=not low)
                 at = start - (int(ends[low - 1]) if low else 0)
-                yield self._match_in(shard, located) | {
+                match = self._match_in(shard, located)
+                if members:
+                    match |= _place_of(
+                        members[edges_of_members.searchsorted(located.stored_index(first), "right")]
+                    )
+                yield match | {
                     "position": runs[0].start if runs else None,
                     "masked": bool(mask) and not any(trained),
                     "before": around[:at].decode(errors="replace")[-CONTEXT:],
@@ -180,7 +189,12 @@ class Searcher:
                 }
 
     def _column_match(self, shard: ShardId, quote: Quote) -> dict[str, Any]:
-        match = self._match_in(shard, self._texts_of(shard).locate(quote.document))
+        located = self._texts_of(shard).locate(quote.document)
+        match = self._match_in(shard, located)
+        members = members_of(self.texts.shards[shard[0]], shard[1], located.entry)
+        quoted = quote.before + quote.text + quote.after
+        holders = (m for m in members if quoted in str(m.get("columns", {}).get(quote.column)))
+        match |= next(map(_place_of, holders), {})
         return match | {key: getattr(quote, key) for key in ("before", "after", "text", "column")}
 
     def _match_in(self, shard: ShardId, located: LocatedText) -> dict[str, Any]:
@@ -189,6 +203,17 @@ class Searcher:
         document = self.texts.shards[stream].first_documents[number] + located.entry
         place = {"stream": stream, "position": None, "row": None}
         return {**place, **located.origin, "document": document, "masked": False}
+
+
+def _members_ends(members: list[dict[str, Any]], has_tokens: bool) -> Ints:
+    """Where each member of a joined document ends, by `LocatedText.stored_index`."""
+    ends = np.cumsum([member["length" if has_tokens else "bytes"] for member in members])
+    ends[-1:] = 2**62
+    return ends
+
+
+def _place_of(member: dict[str, Any]) -> dict[str, Any]:
+    return {"file": member["file"], "record": member["record"]}
 
 
 def steps_of(replay: Replay | None, stream: str, row: int) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import itertools
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,8 +12,9 @@ import pyarrow as pa
 
 from tokenloom import arrays
 from tokenloom.arrays import Array, Ints, column, offsets_of, runs_of, to_strings
-from tokenloom.dataset.manifest import FINAL_TEXT, PLACE_COLUMNS
-from tokenloom.dataset.shards import REQUESTS, Shards
+from tokenloom.dataset.joined import HEADER_BYTES
+from tokenloom.dataset.manifest import FINAL_TEXT, JOINED, PLACE_COLUMNS, Manifest
+from tokenloom.dataset.shards import REQUESTS
 from tokenloom.dataset.stored import ShardId, StoredDataset
 from tokenloom.errors import TokenloomError
 from tokenloom.hashing import mix
@@ -130,16 +131,16 @@ class LocatedText(NamedTuple):
     origin: dict[str, Any]
     runs: list[range]
     """The positions of `ids` in the stream. Empty in a dataset of documents."""
+    parts: Sequence[range] = ()
+    """If it was rearranged, the ranges of the stored text that `ids` are made of."""
 
     def positions(self, start: int, stop: int) -> list[range]:
         """The positions in the stream of its tokens from `start` to `stop`."""
-        found = []
-        before = 0
-        for run in self.runs:
-            if part := run[max(start - before, 0) : max(stop - before, 0)]:
-                found.append(part)
-            before += len(run)
-        return found
+        return positions_of(self.runs, start, stop)
+
+    def stored_index(self, index: int) -> int:
+        """Where one of `ids` was before the text was put back in order."""
+        return positions_of(self.parts, index, index + 1)[0].start if self.parts else index
 
 
 class DatasetTexts:
@@ -147,7 +148,10 @@ class DatasetTexts:
 
     def __init__(self, data: StoredDataset) -> None:
         self.data = data
-        self.shards = {n: Shards(data.folder, data.manifest, n, keeps_maps=False) for n in data}
+        self.shards = {
+            name: type(stream.shards)(data.folder, data.manifest, name, keeps_maps=False)
+            for name, stream in data.items()
+        }
         self._pieces: dict[str, Ints] = {}
 
     def __getstate__(self) -> dict[str, object]:
@@ -179,19 +183,19 @@ class DatasetTexts:
             return Rearranged(tokens, self.data.tokenizer if self.data.reader.has_tokens else None)
         return None
 
-    def batch_in_order(self, batch: TextBatch) -> TextBatch:
+    def batch_in_order(self, batch: TextBatch, ends: Sequence[int] = ()) -> TextBatch:
         if not self.rearranged:
             return batch
-        return TextBatch(batch.first, *self.rearranged.in_order(*batch[1:]))
+        return TextBatch(batch.first, *self.rearranged.in_order(*batch[1:], ends))
 
-    def text_in_order(self, text: LocatedText) -> LocatedText:
+    def text_in_order(self, text: LocatedText, ends: Sequence[int] = ()) -> LocatedText:
         whole = np.array([0]), np.array([len(text.ids)])
-        moved = dict(self.rearranged.parts(text.ids, *whole)) if self.rearranged else {}
+        moved = dict(self.rearranged.parts(text.ids, *whole, ends)) if self.rearranged else {}
         if not moved:
             return text
         ids = np.concatenate([text.ids[part.start : part.stop] for part in moved[0]])
         runs = [run for part in moved[0] for run in text.positions(part.start, part.stop)]
-        return text._replace(ids=ids, runs=runs)
+        return text._replace(ids=ids, runs=runs, parts=moved[0])
 
     def of(self, shard: ShardId) -> "ShardTexts":
         return (TokenTexts if self.data.reader.has_tokens else ParquetTexts)(self, *shard)
@@ -216,9 +220,8 @@ class TokenTexts:
         self._texts = texts
         self._stream = stream
         self._shards = texts.shards[stream]
-        with self._shards.table_file(shard) as file:
-            columns = ["position", "length", "offset", *PLACE_COLUMNS]
-            self._table = file.read(columns, use_threads=False)
+        columns = ["position", "length", "offset", HEADER_BYTES, *PLACE_COLUMNS]
+        self._table = self._shards.table(shard, columns)
         self.entries = np.arange(len(self._table))
         """The row of each document in the shard's table."""
         if "offset" in self._table.column_names:
@@ -235,7 +238,7 @@ class TokenTexts:
         return itertools.starmap(self.batch, itertools.pairwise(cuts.tolist()))
 
     def locate(self, document: int) -> LocatedText:
-        runs = self._runs(document)
+        runs = self.pieces(document)
         ids = self._read(runs)
         [start], [stop] = self._without_ends(ids, np.array([0]), np.array([len(ids)]))
         runs[0] = runs[0][start:]
@@ -246,24 +249,24 @@ class TokenTexts:
     def batch(self, first: int, stop: int) -> TextBatch:
         """The documents with these numbers."""
         positions = self.starts[first:stop]
-        ids = self._shards.read(self._array, positions[0], self._stops[stop - 1])
+        ids = self._shards.read(self._array, positions[0], self._stops[first:stop].max())
         starts = positions - positions[0]
         stops = self._stops[first:stop] - positions[0]
         heads = self._texts.further_pieces(self._stream)[0]
         is_split = heads.searchsorted(positions) < heads.searchsorted(positions, "right")
         if is_split.any():  # Those documents are joined, and put after the others.
-            runs = [self._runs(first + n) for n in np.flatnonzero(is_split).tolist()]
+            runs = [self.pieces(first + n) for n in np.flatnonzero(is_split).tolist()]
             edges = len(ids) + offsets_of([sum(map(len, own)) for own in runs])
             ids = np.concatenate([ids, self._read(list(itertools.chain(*runs)))])
             starts[is_split], stops[is_split] = edges[:-1], edges[1:]
         batch = TextBatch(first, ids, *self._without_ends(ids, starts, stops))
         return self._texts.batch_in_order(batch)
 
-    def _runs(self, document: int) -> list[range]:
+    def pieces(self, document: int) -> list[range]:
         """The positions of each of a document's pieces."""
         start = self.starts[document]
         runs = [range(start, self._stops[document])]
-        if len(runs[0]) == self._shards.manifest["seq_len"]:  # Only then can it go on elsewhere.
+        if _end_rows(runs[0].stop, self._shards.manifest):
             heads, positions, lengths = self._texts.further_pieces(self._stream)
             own = slice(heads.searchsorted(start), heads.searchsorted(start, "right"))
             runs += map(range, positions[own], positions[own] + lengths[own])
@@ -280,7 +283,9 @@ class TokenTexts:
 
     def _without_ends(self, ids: Array, starts: Ints, stops: Ints) -> tuple[Ints, Ints]:
         tokenizer = self._shards.manifest["tokenizer"]
-        starts = starts + (ids[starts] == tokenizer["bos"])
+        if not len(ids):  # A member of a joined document may have no tokens.
+            return starts, stops
+        starts = np.minimum(starts + (ids.take(starts, mode="clip") == tokenizer["bos"]), stops)
         return starts, np.maximum(stops - (ids[stops - 1] == tokenizer["eos"]), starts)
 
 
@@ -291,29 +296,60 @@ class ParquetTexts:
         self._texts = texts
         self._shards = texts.shards[stream]
         self._shard = shard
+        self._joined = [JOINED] if texts.rearranged else []
         self._firsts = np.array(self._shards.group_starts(shard))
         self.entries = np.arange(self._firsts[-1])
         self._row_group = lru_cache(1)(self._shards.row_group)
 
     def __iter__(self) -> Iterator[TextBatch]:
-        for group, table in enumerate(self._shards.row_groups(self._shard, ["text"])):
+        for group, table in enumerate(
+            self._shards.row_groups(self._shard, ["text", *self._joined])
+        ):
             data, offsets = _bytes_of(table)
             batch = TextBatch(int(self._firsts[group]), data, offsets[:-1], offsets[1:])
-            yield self._texts.batch_in_order(batch)
+            yield self._texts.batch_in_order(batch, _members_ends(table, offsets))
 
     def locate(self, document: int) -> LocatedText:
         group = int(self._firsts.searchsorted(document, "right")) - 1
-        table = self._row_group(self._shard, group, ("text", *PLACE_COLUMNS))
+        table = self._row_group(self._shard, group, ("text", *PLACE_COLUMNS, *self._joined))
         row = table.slice(document - self._firsts[group], 1)
         [origin] = row.select(PLACE_COLUMNS).to_pylist()
-        return self._texts.text_in_order(LocatedText(_bytes_of(row)[0], document, origin, []))
+        data, offsets = _bytes_of(row)
+        located = LocatedText(data, document, origin, [])
+        return self._texts.text_in_order(located, _members_ends(row, offsets))
 
 
 ShardTexts = TokenTexts | ParquetTexts
 
 
+def _members_ends(table: pa.Table, offsets: Ints) -> list[int]:
+    """Where each member of the joined documents ends, given the `offsets` of the texts."""
+    if JOINED not in table.column_names:
+        return []
+    members, firsts = arrays.flatten(table[JOINED])
+    owners, _ = arrays.expand(np.diff(firsts))
+    before = offsets_of(column(members, "bytes"))
+    return (offsets[owners] + before[1:] - before[firsts[owners]]).tolist()
+
+
 def _bytes_of(table: pa.Table) -> tuple[Array, Ints]:
     return arrays.from_strings(arrays.one_chunk(table["text"].cast(pa.large_string())))
+
+
+def positions_of(runs: Sequence[range], start: int, stop: int) -> list[range]:
+    """The positions of the tokens from `start` to `stop`, of a document that lies in these runs."""
+    found = []
+    before = 0
+    for run in runs:
+        if part := run[max(start - before, 0) : max(stop - before, 0)]:
+            found.append(part)
+        before += len(run)
+    return found
+
+
+def _end_rows(stops: Any, manifest: Manifest) -> Any:
+    """Whether each piece ends with its row. Only then can its document go on elsewhere."""
+    return stops % (manifest["seq_len"] or 2**62) == 0
 
 
 def _find_further_pieces(data: StoredDataset, stream: str) -> Ints:
@@ -326,7 +362,7 @@ def _find_further_pieces(data: StoredDataset, stream: str) -> Ints:
     tables = []
     for shard in range(data[stream].shards.count):
         for table, _ in read_entries(data, stream, shard):
-            is_full = column(table, "length") == data.manifest["seq_len"]
+            is_full = _end_rows(column(table, "position") + column(table, "length"), data.manifest)
             table = arrays.rows_of(table, is_full | (column(table, "offset") > 0))
             same = (column(table, name).astype(np.uint64) for name in (*SAME_DOCUMENT, "epoch"))
             key = mix("document", *same)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from types import MappingProxyType
 from typing import Any, ClassVar
@@ -46,6 +46,8 @@ class ShardWriter:
     """The type of each column that the parts keep."""
     files: Segment
     """A table of the source and the name of each input file."""
+    is_joined: bool = field(default=False, kw_only=True)
+    """Whether any source's documents have members."""
 
     def write(
         self, shard: Shard, arrays: Mapping[str, Array], row_groups: Iterable[pa.Table]

@@ -19,12 +19,19 @@ from tokenloom.config.source import SourceConfig
 from tokenloom.corpus.catalog import StoredChunk, StoredPart
 from tokenloom.corpus.tables import Corpus
 from tokenloom.dataset.content import CONTENT_COLUMNS, column_name, hash_content
-from tokenloom.dataset.manifest import DOCUMENTS_VERSION, FINAL_TEXT, ShardEntry, shard_files
+from tokenloom.dataset.manifest import (
+    DOCUMENTS_VERSION,
+    FINAL_TEXT,
+    JOINED,
+    ShardEntry,
+    shard_files,
+)
 from tokenloom.errors import TokenloomError
 from tokenloom.exchange.repartition import Repartitioner
 from tokenloom.hashing import fingerprint
 from tokenloom.sinks.base import ShardWriter, Sink, WrittenShard, table_file
 from tokenloom.sinks.layout import ArrayLayout
+from tokenloom.sinks.members import as_written
 from tokenloom.sinks.pack import Ordered, Packed, Shard, keep_whole, pack_end_to_end
 from tokenloom.sinks.shards import kept_bytes
 from tokenloom.steps.documents import Documents
@@ -194,10 +201,11 @@ class _Writer(ShardWriter):
         columns |= {name: self._messages(columns[name]) for name in self.chats}
         for name in kept:
             columns[column_name(name, content)] = from_text(pieces[KEPT + name], self.kept[name])
+        joined = {JOINED: as_written(pieces[JOINED], files, self)} if self.is_joined else {}
         files = files.take(pieces["file"])
         columns |= {"source": files["source"], "file": files["file"]}
         columns |= {n: pieces[n] for n in ("record", "epoch") if n in pieces.column_names}
-        return pa.table(columns)
+        return pa.table(columns | joined)
 
     def _messages(self, chats: pa.ChunkedArray) -> pa.Array:
         """Turn chats that are kept as JSON into lists of structs."""

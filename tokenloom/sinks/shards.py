@@ -32,11 +32,12 @@ from tokenloom.arrays import (
 )
 from tokenloom.corpus.catalog import StoredChunk
 from tokenloom.corpus.tables import ADDRESS, CONTENT, Corpus
-from tokenloom.dataset.manifest import FINAL_TEXT, LENGTH_OF
+from tokenloom.dataset.manifest import FINAL_TEXT, JOINED, LENGTH_OF
 from tokenloom.errors import TokenloomError
 from tokenloom.exchange.repartition import Bundle, Partition, Producer, in_bundles
 from tokenloom.sinks.base import ShardWriter, WrittenShard
 from tokenloom.sinks.layout import ArrayLayout
+from tokenloom.sinks.members import members_of_pieces
 from tokenloom.sinks.pack import Packed, Shard
 from tokenloom.storage.location import Location, local_folder
 from tokenloom.storage.segments import Segment, store
@@ -219,6 +220,9 @@ def _gather(
             if not width:
                 target[to[closed] + sizes[closed] - 1] = values[starts[closed] + lasts]
         described = _details(payload, row[rows], skip[rows], chunk, list(writer.kept))
+        if writer.is_joined:
+            members = members_of_pieces(payload, row[rows], skip[rows], count[rows], chunk, writer)
+            described = described.append_column(JOINED, members)
         details.append(with_columns(described, **lengths))
         seen.append(rows)
     found = rows_of(pa.concat_tables(details), np.argsort(np.concatenate(seen)))

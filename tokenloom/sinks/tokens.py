@@ -21,6 +21,7 @@ from tokenloom.corpus.operator import CorpusOperator
 from tokenloom.corpus.tables import CONTENT
 from tokenloom.dataset.manifest import (
     FINAL_TEXT,
+    JOINED,
     LENGTH_OF,
     PAIRS_VERSION,
     TOKENS_VERSION,
@@ -35,8 +36,10 @@ from tokenloom.dataset.tokens import without_ends
 from tokenloom.document import LOSS_MASK, PAIR_PART
 from tokenloom.errors import JobError, TokenloomError
 from tokenloom.exchange.repartition import Repartitioner
+from tokenloom.hashing import as_binary
 from tokenloom.sinks.base import ShardWriter, Sink, WrittenShard, table_file
 from tokenloom.sinks.layout import ArrayLayout, with_widths
+from tokenloom.sinks.members import as_written
 from tokenloom.sinks.pack import (
     Ordered,
     Overflow,
@@ -48,6 +51,7 @@ from tokenloom.sinks.pack import (
     shard_size,
 )
 from tokenloom.sinks.shards import array_of, checking_on_error
+from tokenloom.steps.documents import LONGEST_SAMPLE
 from tokenloom.steps.kinds import RecordKind, RenderSettings
 from tokenloom.steps.step import Step
 from tokenloom.steps.tokenize import Tokenize, tokenizer_fingerprint
@@ -56,7 +60,6 @@ from tokenloom.storage.location import Location
 from tokenloom.storage.segments import Segment
 from tokenloom.store.kept import from_text
 from tokenloom.store.part import KEPT
-from tokenloom.store.samples import LONGEST_SAMPLE
 from tokenloom.tokenizers.spec import TokenizerSpec
 from tokenloom.tokenizers.tokenizer import Tokenizer
 
@@ -208,13 +211,12 @@ class _Writer(ShardWriter):
         """Each piece is an entry, unless a document's pieces lie end to end."""
         whole = self.layout.pack.end_to_end
         pieces = rows_of(pieces, (column(pieces, "skip") == 0) | (not whole))
-        halves = [column(pieces, name) for name in CONTENT]
-        hashes = pa.py_buffer(np.stack(halves, axis=1).astype(">u8"))
+        joined = {JOINED: as_written(pieces[JOINED], files, self)} if self.is_joined else {}
         files = files.take(pieces["file"])
         columns = {
             "position": pieces["position"],
             "length": pieces["length" if whole else "count"],
-            "content_hash": pa.Array.from_buffers(pa.binary(16), len(pieces), [None, hashes]),
+            "content_hash": as_binary(*(column(pieces, name) for name in CONTENT)),
             "source": files["source"],
             "file": files["file"],
             "record": pieces["record"],
@@ -224,7 +226,7 @@ class _Writer(ShardWriter):
         columns |= {n: pieces[n] for n in pieces.column_names if n.startswith(("epoch", LENGTH_OF))}
         for name, kind in self.kept.items():
             columns[kept_column(name)] = from_text(pieces[KEPT + name], kind)
-        return table_of(columns)
+        return table_of(columns | joined)
 
 
 def check_pairs(sources: list[SourceConfig], pack: PackConfig) -> None:

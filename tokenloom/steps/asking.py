@@ -36,7 +36,7 @@ _VERSION = 1
 @dataclass(frozen=True)
 class AskingStep(FunctionStep):
     def __post_init__(self) -> None:
-        if getattr(self.kind, "is_declared", False) and not self.sets and not self.is_users_map:
+        if self.kind.is_declared and not self.sets and not self.is_users_map:
             raise JobError(
                 f"{self.name}: a reply cannot be the text of a chat, a completion or a pair. Give the "
                 "step a column, or column: messages for the reply to be a chat's answer."

@@ -25,10 +25,14 @@ from tokenloom.readers.base import Bad, Column, as_list, taker
 from tokenloom.readers.units import Block
 from tokenloom.steps.side_tables import SideTable
 from tokenloom.terminal import one_line
-from tokenloom.tokenizers.marked import MARK, in_order, spelled
+from tokenloom.tokenizers.marked import MARK, in_order, spelled, spelled_sizes
 
 BAD_RECORD = "bad_record"
 EMPTY = "empty"
+SAMPLES = 10
+"""How many dropped records are saved for each source and reason."""
+LONGEST_SAMPLE = 4000
+"""How many characters of each are saved."""
 
 
 @dataclass
@@ -48,6 +52,8 @@ class Ledger:
     """A step's label, a column, a span, and whether its documents had a value: see `presence.py`."""
     record_signals: dict[str, Array] = field(default_factory=dict)
     """Like `Documents.signals`, but with a value for each record, which lasts through all stages."""
+    dropped_before_join: dict[int, str] | None = None
+    """After a join, the only records that the ledger knows to be dropped: see `members.py`."""
     timed_out: int = 0
     """How many documents a step dropped for taking too long, without making their records bad."""
     verdicts: pa.Table | None = None
@@ -95,6 +101,10 @@ class Documents:
     This is what the output gets: see `tokenizers/marked.py`. `text` has the tokens spelled out, and
     is never rearranged, so filters, dedup and the splits judge a file alike with and without `fim`.
     """
+    members: pa.LargeListArray | None = None
+    """After a join, what each document is made of: see `members.py`."""
+    counted: pa.StructArray | None = None
+    """The `tokens` that a step has counted, and a `key` that tells if the text has changed since."""
 
     @classmethod
     def of(cls, block: Block, skip: bool) -> Self:
@@ -113,7 +123,8 @@ class Documents:
 
     def place(self, row: int) -> str:
         """The file and line of a document's record, for a message."""
-        return self.ledger.block.place(self.records[row])
+        place = self.ledger.block.place(self.records[row])
+        return place if self.members is None else f"{place}, or a record that is joined to it"
 
     def take(self, rows: Ints) -> Self:
         if len(rows) == len(self) and np.array_equal(rows, np.arange(len(rows))):
@@ -130,6 +141,8 @@ class Documents:
             notes={name: have[rows] for name, have in self.notes.items()},
             signals={name: values[rows] for name, values in self.signals.items()},
             placed=None if self.placed is None else take(self.placed),
+            members=None if self.members is None else take(self.members),
+            counted=None if self.counted is None else take(self.counted),
         )
 
     def marked(self) -> list[bytes]:
@@ -185,6 +198,8 @@ class Documents:
 
     def dropped_records(self) -> dict[int, str]:
         """The reason of each record that no document is left of."""
+        if self.ledger.dropped_before_join is not None:
+            return self.ledger.dropped_before_join
         reasons = self.ledger.reasons
         alive = set(self.records.tolist()) if reasons else set()
         return {record: reason for record, reason in reasons.items() if record not in alive}
@@ -201,7 +216,10 @@ class Documents:
     def sizes(self, measure: str) -> Ints:
         """What each document costs a quota of `documents`, `tokens` or `bytes`."""
         if measure == "bytes":
-            return np.diff(from_strings(self.written_text())[1]) + 1
+            if self.placed is None:
+                return self.text_bytes() + 1
+            sizes = spelled_sizes(*from_strings(self.placed))
+            return np.where(self.have_placed(), sizes, self.text_bytes()) + 1
         if measure == "tokens" and self.arrays:
             return np.diff(to_numpy(next(iter(self.arrays.values())).offsets))
         return np.full(len(self), measure == "documents", np.int64)

@@ -41,7 +41,7 @@ def call_with_implicit(
     for name in names:
         own = columns.get(name, [None] * len(documents))
         columns[_OWN + name] = own
-        columns[name] = _filled(own, name, documents)
+        columns[name] = filled(own, name, documents)
     after = transform(replace(documents, columns=columns, added=documents.added - set(names)))
     columns = dict(after.columns)
     for name in names:
@@ -51,7 +51,10 @@ def call_with_implicit(
     return replace(after, columns=columns, added=after.added | documents.added)
 
 
-def _filled(own: Column, name: str, documents: Documents) -> Column:
+def filled(own: Column, name: str, documents: Documents) -> Column:
+    """The documents' `own` values of an implicit column, and the implied ones where those are null."""
+    if documents.members is not None:  # `join` has filled them in, unless its members differ.
+        return own
     nulls = own.count(None) if isinstance(own, list) else own.null_count
     if not nulls:
         return own
@@ -69,7 +72,11 @@ def _of_files(name: str, documents: Documents) -> pa.LargeStringArray:
     naming = block.request.naming
     assert naming, "the planner gives one to each source that takes such a column"
     spans, rows = np.unique(block.spans[documents.records], return_inverse=True)
-    values = [naming.value(name, block.unit.spans[span].name) for span in spans.tolist()]
+    known = block.of_spans
+    for span in spans.tolist():
+        if (name, span) not in known:
+            known[name, span] = naming.value(name, block.unit.spans[span].name)
+    values = [known[name, span] for span in spans.tolist()]
     return pa.array(values, pa.large_string()).take(rows)
 
 

@@ -47,6 +47,8 @@ class RecordKind(Fields):
     """How a source's records are read, which texts they have, and how they become tokens."""
 
     is_structured = False
+    is_declared = False
+    """Whether every record is a chat, a completion or a pair, and not only those that a map makes."""
 
     @property
     def optional_columns(self) -> Collection[str]:

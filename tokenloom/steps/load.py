@@ -51,7 +51,7 @@ _TRAITS: tuple[str, ...] = (
     "endpoint",
     "asking",
     "makes_chats",
-    "rearranges",
+    "planned_as",
 )
 """The fields of a `Definition` that a built-in step may declare, as attributes of these names."""
 
@@ -113,8 +113,8 @@ class Definition:
     """The columns that must hold numbers."""
     only_labels: bool = False
     """Whether the step only sorts documents into groups, which sources not trained on can do without."""
-    rearranges: bool = False
-    """Whether the step lays texts out for fill-in-the-middle."""
+    planned_as: Any = None
+    """The subclass of `FunctionStep` that runs it, if it needs more of a document than a map gets."""
 
     endpoint: Endpoint | None = None
     """The server that the step asks about each document."""

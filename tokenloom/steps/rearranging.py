@@ -57,7 +57,7 @@ class RearrangingStep(FunctionStep):
         return 1 / _BYTES_PER_SECOND
 
     def start(self, context: Context) -> Transform:
-        if getattr(self.kind, "is_declared", False):
+        if self.kind.is_declared:
             return _unchanged
         salt = f"{self.name}/{context.seed}/{self.occurrence}"
         return partial(self._rearrange, self.function(), salt)

@@ -197,6 +197,7 @@ def _inputs_of(batch: Batch, before: Documents) -> Documents:
     columns = dict(before.columns)
     arrays = dict(before.arrays)
     if len(batch.rows) > len(before):
+        before = replace(before, counted=None)
         columns = {name: _shared(column) for name, column in columns.items()}
         for name in arrays.keys() & batch.arrays.keys():
             if not _has_nulls(batch.arrays[name]):  # Nothing of it is inherited.

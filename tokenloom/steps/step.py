@@ -1,12 +1,15 @@
 """What the planner and the workers need of a step, and how a list of steps is run on a block."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
 
 from tokenloom.steps.documents import Documents
 from tokenloom.steps.implicit import IMPLICIT, call_with_implicit
+from tokenloom.steps.members import follow
 from tokenloom.steps.presence import StrayUrls, note_documents, note_records
 from tokenloom.steps.side_tables import Findings
 from tokenloom.tokenizers.spec import TokenizerSpec
@@ -18,6 +21,7 @@ if TYPE_CHECKING:
 Transform = Callable[[Documents], Documents]
 Recipe = Mapping[str, str]
 """A fingerprint of each thing that a result depends on, under a name that a user would know."""
+_ROW = "row before the step"
 
 
 @dataclass
@@ -111,6 +115,10 @@ class Step:
     def gpus(self) -> float:
         return 0
 
+    def with_services(self, services: Recipe) -> Self:
+        """The step, given the fingerprints of the job's `seed` and `tokenizer` for its recipe."""
+        return self
+
     def seconds_per_byte(self, context: Context) -> float:
         """A guess at the step's cost on one core, by which an engine is chosen."""
         return 0
@@ -156,4 +164,9 @@ def _run_step(
     for column in step.url_columns:
         if (column,) in step.requires:
             strays.check(documents, column, getattr(step, "name", ""), step.if_missing)
-    return transform(documents)
+    if documents.members is None:
+        return transform(documents)
+    after = transform(documents.with_signals({_ROW: np.arange(len(documents))}))
+    signals = dict(after.signals)
+    follow(documents, after, signals.pop(_ROW), getattr(step, "name", ""))
+    return replace(after, signals=signals)

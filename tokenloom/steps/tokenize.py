@@ -1,7 +1,8 @@
 """The step that gives each document its tokens, and completes the arrays that earlier steps set."""
 
 import importlib.metadata
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -11,15 +12,32 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from tokenloom.arrays import Array, Ints, are_valid, from_lists, offsets_of, runs_of, to_lists
+from tokenloom.arrays import (
+    Array,
+    Ints,
+    are_valid,
+    column,
+    expand,
+    flatten,
+    from_lists,
+    from_strings,
+    nest,
+    offsets_of,
+    runs_of,
+    to_arrow,
+    to_lists,
+    to_numpy,
+    with_columns,
+)
 from tokenloom.document import LOSS_MASK
 from tokenloom.errors import TokenloomError
 from tokenloom.hashing import Hashes, fingerprint, hash_each, mix
 from tokenloom.readers.base import Bad
 from tokenloom.steps.documents import EMPTY, Documents
+from tokenloom.steps.members import marked_members
 from tokenloom.steps.step import Context, Recipe, Step, Transform
 from tokenloom.tokenizers.base import MismatchError, NoTokensError, NotSpecialError
-from tokenloom.tokenizers.marked import MARK, in_order
+from tokenloom.tokenizers.marked import has_tokens, in_order
 from tokenloom.tokenizers.spec import TokenizerSpec
 from tokenloom.tokenizers.tokenizer import DocumentTokenizer
 
@@ -39,6 +57,12 @@ def tokenizer_fingerprint(spec: TokenizerSpec, backend: str) -> str:
     return fingerprint(spec.fingerprint, version, backend == "reference")
 
 
+def tokenizing_seconds(context: Context) -> float:
+    """For each byte."""
+    is_fast = context.fast or (context.spec and context.spec.kind == "bytes")
+    return 1 / (FAST_RATE if is_fast else REFERENCE_RATE)
+
+
 @dataclass(frozen=True)
 class Tokenize(Step):
     tokenizer: str
@@ -51,8 +75,7 @@ class Tokenize(Step):
         return {"the tokenizer": fingerprint(self.tokenizer, self.is_reference)}
 
     def seconds_per_byte(self, context: Context) -> float:
-        is_fast = context.fast or (context.spec and context.spec.kind == "bytes")
-        return 1 / (FAST_RATE if is_fast else REFERENCE_RATE)
+        return tokenizing_seconds(context)
 
     def start(self, context: Context) -> Transform:
         return partial(self._tokenize, context.tokenizer)
@@ -64,6 +87,8 @@ class Tokenize(Step):
         documents = replace(documents, signals=signals)
         while len(documents) and not self.is_reference:
             try:
+                if documents.members is not None:
+                    documents = counted(tokenizer, documents, np.ones(len(documents), bool))
                 documents.arrays = _complete(documents, partial(_tokens, tokenizer, documents))
                 return documents.drop(_are_empty(documents), EMPTY)
             except NoTokensError as error:
@@ -71,9 +96,9 @@ class Tokenize(Step):
         return replace(documents, arrays={})
 
 
-def rows_to_check(documents: Documents) -> Ints:
-    """The documents that the reference tokenizes too, to catch a fault of the fast path."""
-    return np.flatnonzero(mix("check", *documents.content.T) % np.uint64(CHECK_ONE_IN) == 0)
+def rows_to_check(content: Hashes) -> Ints:
+    """The texts that the reference tokenizes too, to catch a fault of the fast path."""
+    return np.flatnonzero(mix("check", *content.T) % np.uint64(CHECK_ONE_IN) == 0)
 
 
 def reject_untokenizable(documents: Documents, texts: pa.Array, error: NoTokensError) -> Documents:
@@ -83,14 +108,81 @@ def reject_untokenizable(documents: Documents, texts: pa.Array, error: NoTokensE
     return documents.reject(dict.fromkeys(records, Bad.of(str(error), error.text)))
 
 
+def counted(tokenizer: DocumentTokenizer, documents: Documents, is_plain: Array) -> Documents:
+    """The documents with the tokens of the plain ones in `counted`, for the last step to use again."""
+    if documents.members is not None and documents.counted is None:
+        tokens, members = _encode_joined(tokenizer, documents)
+        documents = replace(documents, members=members)
+    else:
+        plain = np.flatnonzero(is_plain)
+        tokens = to_lists(np.empty(0, tokenizer.dtype), np.zeros(len(documents) + 1, np.int64))
+        if len(plain):
+            made = _tokens(tokenizer, documents, plain)
+            tokens = made if is_plain.all() else _with_rows(tokens, plain, made)
+    fields = [to_arrow(_text_keys(documents) * is_plain), tokens]
+    return replace(documents, counted=pa.StructArray.from_arrays(fields, ["key", "tokens"]))
+
+
+def _text_keys(documents: Documents) -> Hashes:
+    """A hash of all that decides each document's tokens."""
+    keys = documents.content[:, 0].copy()
+    if documents.placed is not None:
+        keys[documents.have_placed()] = hash_each(
+            runs_of(*from_strings(documents.placed.drop_null()))
+        )[:, 0]
+    return keys
+
+
 def _tokens(tokenizer: DocumentTokenizer, documents: Documents, rows: Ints) -> pa.LargeListArray:
     documents = documents.take(rows)
+    if documents.counted is None:
+        return _encode(tokenizer, documents)
+    keys, tokens = documents.counted.flatten()
+    changed = np.flatnonzero(to_numpy(keys) != _text_keys(documents))
+    if not len(changed):
+        return tokens
+    return _with_rows(tokens, changed, _encode(tokenizer, documents.take(changed)))
+
+
+@contextmanager
+def _naming_the_place(documents: Documents) -> Iterator[None]:
     try:
-        tokens = tokenizer.encode_documents(documents.text, documents.placed)
+        yield
     except NotSpecialError as error:
         place = documents.place(error.row)
         raise TokenloomError(f"{place}: a step placed a token, but {error}") from None
-    checked = rows_to_check(documents)
+
+
+def _encode_joined(
+    tokenizer: DocumentTokenizer, documents: Documents
+) -> tuple[pa.LargeListArray, pa.LargeListArray]:
+    """The documents' tokens, and their members with the place of each among those.
+
+    Each member is tokenized alone. No token then belongs to two records, so one can be taken out.
+    """
+    members, firsts = flatten(documents.members)
+    owners, numbers = expand(np.diff(firsts))
+    marked = marked_members(documents)
+    with _naming_the_place(documents):
+        ids, cuts = tokenizer.encode_marked(marked, numbers == 0, documents.text, owners)
+    content = np.stack([column(members, "content_high"), column(members, "content_low")], axis=1)
+    for number in (
+        rows_to_check(content).tolist() if tokenizer.on_reference is not tokenizer else ()
+    ):
+        one = slice(number, number + 1)
+        arguments = marked[one], numbers[one] == 0, documents.text, owners[one]
+        expected, _ = tokenizer.on_reference.encode_marked(*arguments)
+        if not np.array_equal(ids[cuts[number] : cuts[number + 1]], expected):
+            raise MismatchError.on(documents.place(owners[number]))
+    starts = cuts[:-1] - cuts[firsts[owners]] + (tokenizer.bos is not None)
+    members = with_columns(members, offset=starts, length=np.diff(cuts))
+    return to_lists(*tokenizer.with_ends((ids, cuts[firsts]))), nest(members, firsts)
+
+
+def _encode(tokenizer: DocumentTokenizer, documents: Documents) -> pa.LargeListArray:
+    with _naming_the_place(documents):
+        tokens = tokenizer.encode_documents(documents.text, documents.placed)
+    checked = rows_to_check(documents.content)
     wrong = tokenizer.first_mismatch(documents.text, tokens, checked, documents.placed)
     if wrong is not None:
         raise MismatchError.on(documents.place(wrong))
@@ -109,7 +201,7 @@ def _complete(
     if len(plain):
         if first != "input_ids":
             raise _lacking(documents.place(plain[0]), first)
-        arrays[first] = _fill_nulls(arrays[first], plain, tokenize(plain))
+        arrays[first] = _with_rows(arrays[first], plain, tokenize(plain))
     for name, lists in arrays.items():
         if not lists.null_count:
             continue
@@ -119,7 +211,7 @@ def _complete(
         if name != LOSS_MASK:
             raise _lacking(documents.place(rows[0]), name)
         offsets = offsets_of(lengths_of(arrays[first])[rows])
-        arrays[name] = _fill_nulls(lists, rows, to_lists(np.ones(offsets[-1], np.uint8), offsets))
+        arrays[name] = _with_rows(lists, rows, to_lists(np.ones(offsets[-1], np.uint8), offsets))
     others = sorted(n for n in arrays if n != first and not arrays[n].null_count)
     return {name: arrays[name] for name in (first, *others)}
 
@@ -136,15 +228,15 @@ def arrays_hash(documents: Documents) -> Hashes:
     total = np.zeros(len(documents), np.uint64)
     if documents.placed is not None:
         for row, marked in enumerate(documents.placed.to_pylist()):
-            if marked and MARK in (original := in_order(marked)):
-                total[row] = xxhash.xxh3_64_intdigest(original)
+            if marked and has_tokens(marked):
+                total[row] = xxhash.xxh3_64_intdigest(in_order(marked))
     for name, lists in documents.arrays.items():
         hashes = mix(name, *hash_each(runs_of(*from_lists(lists))).T)
         total += np.where(np.asarray(lists.is_valid()), hashes, np.uint64(0))
     return total
 
 
-def _fill_nulls(lists: pa.LargeListArray, rows: Ints, others: pa.Array) -> pa.LargeListArray:
+def _with_rows(lists: pa.LargeListArray, rows: Ints, others: pa.Array) -> pa.LargeListArray:
     positions = np.arange(len(lists))
     positions[rows] = len(lists) + np.arange(len(rows))
     return pc.take(pa.concat_arrays([lists, others]), positions)

@@ -308,8 +308,13 @@ class Location:
             raise TokenloomError(f"{self}: {redact(cause, self.url).rstrip('.')}.") from None
 
 
-def walk(folder: str, on_error: Callable[[OSError], None] | None = None) -> Iterator[str]:
-    """The files below a local folder. Links are followed, but no folder is entered twice."""
+def walk(
+    folder: str, on_error: Callable[[OSError], None] | None = None, inner_links: bool = True
+) -> Iterator[str]:
+    """The files below a local folder. Links are followed, but no folder is entered twice.
+
+    Without `inner_links`, those in its subfolders are passed over.
+    """
     seen = set()
     for root, folders, names in os.walk(folder, onerror=on_error, followlinks=True):
         if (real := os.path.realpath(root)) in seen:
@@ -317,6 +322,10 @@ def walk(folder: str, on_error: Callable[[OSError], None] | None = None) -> Iter
             continue
         seen.add(real)
         folders.sort()
+        if not inner_links and root != folder:
+            links = {entry.name for entry in os.scandir(root) if entry.is_symlink()}
+            folders[:] = [name for name in folders if name not in links]
+            names = [name for name in names if name not in links]
         yield from (os.path.join(root, name) for name in names)
 
 

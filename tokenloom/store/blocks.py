@@ -6,22 +6,24 @@ A block is stored with its ledger, so that the next stage goes on where one left
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import astuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.arrays import Array, column, groups_of, rows_of, table_of, to_arrow, with_columns
+from tokenloom.arrays import Array, column, rows_of, table_of, to_arrow, with_columns
 from tokenloom.document import LOSS_MASK
-from tokenloom.readers.base import NOTES, Bad, Records, Request, as_list
+from tokenloom.readers.base import NOTES, Bad, Column, Records, Request, as_list
 from tokenloom.readers.units import Block, Unit
 from tokenloom.steps.documents import Documents, Ledger
+from tokenloom.steps.members import first_members, without_columns
 from tokenloom.steps.side_tables import SideTable
 from tokenloom.steps.step import Recipe
 from tokenloom.steps.streams import check_stream_count
 from tokenloom.steps.tokenize import lengths_of, untrained_heads
 from tokenloom.storage.segments import Segment
 from tokenloom.store.kept import kept_sizes
-from tokenloom.store.part import LENGTH, PartWriter, Summary, Tally, read_blocks
+from tokenloom.store.part import LENGTH, MEMBERS, PartWriter, Summary, Tally, read_blocks
 from tokenloom.store.samples import Sampler
 from tokenloom.store.values import UnstorableError, decode, encode, without_repeats
 from tokenloom.terminal import inert
@@ -86,8 +88,9 @@ class PartBuilder:
         summary.lines += records.lines
         summary.repaired += len(records.repaired)
         summary.timed_out += sum(bad.timed_out for bad in records.bad.values())
-        for span, rows in groups_of(block.spans):
-            summary.spans.setdefault(span, Tally(block.nouns[span] == "file")).read += len(rows)
+        spans, counts = np.unique(block.spans, return_counts=True)
+        for span, count in zip(spans.tolist(), counts.tolist(), strict=True):
+            summary.spans.setdefault(span, Tally(block.nouns[span] == "file")).read += count
         skipped = []
         for row, bad in sorted(records.bad.items()):
             span = int(block.spans[row])
@@ -102,7 +105,11 @@ class PartBuilder:
     def _count_documents(self, documents: Documents) -> None:
         ledger = documents.ledger
         summary = self._summary
-        summary.kept += len(np.unique(documents.records))
+        if ledger.dropped_before_join is None:
+            summary.kept += len(np.unique(documents.records))
+        else:
+            summary.kept += len(ledger.block) - len(ledger.dropped_before_join)
+            summary.is_joined = True
         summary.filled |= ledger.filled
         summary.presence |= ledger.presence
         summary.timed_out += ledger.timed_out
@@ -141,9 +148,16 @@ class PartBuilder:
             "file": ledger.block.spans[records].astype(np.int32),
             "record": ledger.block.numbers[records],
         }
+        origins = list(ledger.origins[records].T)
+        if documents.members is not None:
+            # Splits are drawn by the origin, so all the documents of a group are in one.
+            firsts = first_members(documents.members)
+            origins = [column(firsts, "group_high"), column(firsts, "group_low")]
+            identity |= {name: column(firsts, name) for name in ("file", "record")}
+            ledger.payload[MEMBERS] = without_columns(documents.members)
         table = identity | {
-            "origin_high": ledger.origins[records, 0],
-            "origin_low": ledger.origins[records, 1],
+            "origin_high": origins[0],
+            "origin_low": origins[1],
             "arrays_hash": np.zeros(len(documents), np.uint64),
             "length": documents.sizes("tokens"),
             "bytes": documents.sizes("bytes"),
@@ -217,6 +231,9 @@ def dump_block(documents: Documents, carried: Collection[str]) -> bytes:
             "samples": {sample["row"]: sample["text"] for sample in sampler.chosen()},
             "text": documents.text,
             "placed": documents.placed,
+            "members": documents.members,
+            "counted": documents.counted,
+            "is joined": ledger.dropped_before_join is not None,
             "documents": [documents.content, documents.records],
             "columns": columns,
             "rows back": rows_back,
@@ -248,13 +265,22 @@ def load_block(data: memoryview, unit: Unit, request: Request, skip: bool) -> Do
     ledger.record_signals = stored["record signals"]
     ledger.presence = set(stored["presence"])
     ledger.timed_out = stored["timed out"]
+    documents = Documents(ledger, text, content, owners, columns_in(stored), *stored["rest"])
+    documents.placed = stored.get("placed")
+    documents.members = stored.get("members")
+    documents.counted = stored.get("counted")
+    if stored.get("is joined"):
+        ledger.dropped_before_join = dict(ledger.reasons)
+    return documents
+
+
+def columns_in(stored: dict[str, Any]) -> dict[str, Column]:
+    """The columns of a block that `dump_block` has encoded, once that is decoded."""
     columns = {name: decode(column) for name, column in stored["columns"].items()}
     for name, back in stored["rows back"].items():
         values = columns[name]
         columns[name] = [values[row - distance] for row, distance in enumerate(back.tolist())]
-    documents = Documents(ledger, text, content, owners, columns, *stored["rest"])
-    documents.placed = stored.get("placed")
-    return documents
+    return columns
 
 
 def texts_in(blocks: Segment) -> pa.LargeStringArray:

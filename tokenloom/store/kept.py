@@ -12,17 +12,19 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.arrays import Ints, from_strings, to_arrow, to_numpy
+from tokenloom.arrays import Ints, flatten, from_strings, one_chunk, to_arrow, to_numpy
 from tokenloom.dataset.manifest import FINAL_TEXT
 from tokenloom.hashing import fingerprint
 from tokenloom.readers.base import Column, as_list
 from tokenloom.readers.values import room_to_recurse
 from tokenloom.steps.documents import Documents
 from tokenloom.steps.step import Recipe, Step
-from tokenloom.store.part import HELD, KEPT, KEPT_SIZES, ROWS_BACK, Summary
-from tokenloom.store.values import without_repeats
+from tokenloom.store.part import HELD, KEPT, KEPT_OF_MEMBERS, KEPT_SIZES, ROWS_BACK, Summary
+from tokenloom.store.values import decode, without_repeats
 
 TYPES = {"bool": pa.bool_(), "int64": pa.int64(), "float64": pa.float64(), "string": pa.string()}
+_MEMBER_BYTES = 128
+"""About what a member of a joined document takes in a table, without its kept columns."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,19 @@ class Keep(Step):
                 documents.ledger.payload[ROWS_BACK + KEPT + name] = to_arrow(back)
         if self.text:
             keep_column(documents, FINAL_TEXT, documents.written_text())
+        if names and documents.members is not None:
+            _keep_of_members(documents, names)
         return documents
+
+
+def _keep_of_members(documents: Documents, names: list[str]) -> None:
+    members, offsets = flatten(documents.members)
+    own = [decode(each) for each in members["columns"].to_pylist()]
+    for name in names:
+        texts, types = _to_text([decode(each[name]) if name in each else None for each in own])
+        lists = pa.LargeListArray.from_arrays(to_arrow(offsets), texts)
+        documents.ledger.payload[KEPT_OF_MEMBERS + name] = lists
+        documents.ledger.types[name] |= types
 
 
 @dataclass(frozen=True)
@@ -117,7 +131,11 @@ def kept_sizes(documents: Documents) -> dict[str, Ints]:
         lengths = np.diff(from_strings(column)[1]) * to_numpy(column.is_valid().cast(pa.uint8()))
         rows = rows_with_values(documents.ledger.payload, name, np.arange(len(documents)))
         sizes[1 if name == KEPT + FINAL_TEXT else 0] += lengths[rows]
-    return dict(zip(KEPT_SIZES, sizes, strict=True)) if kept else {}
+    if documents.members is not None:
+        members, offsets = flatten(documents.members)
+        before = from_strings(one_chunk(members["columns"]))[1][offsets]
+        sizes[1] += np.diff(before + offsets * _MEMBER_BYTES)
+    return dict(zip(KEPT_SIZES, sizes, strict=True)) if sizes.any() or kept else {}
 
 
 def _to_text(column: Column) -> tuple[pa.LargeStringArray, set[str]]:

@@ -37,8 +37,14 @@ HELD = "held:"
 ROWS_BACK = "rows back:"
 """In the payload, for a kept column that has a value once for several rows: how far back it is."""
 
+MEMBERS = "members"
+"""In the payload after a join: `Documents.members`."""
+KEPT_OF_MEMBERS = "kept of members:"
+"""In the payload: for each joined document, a list of its members' own values in a kept column."""
+
 KEPT_SIZES = ("kept_bytes", "kept_text_bytes")
-"""In the document table of a chunk that keeps any: the size of the kept columns, and of the text."""
+"""In the document table of a chunk that keeps any: the size of the kept columns, and of what only a
+document's first piece has, which is its text and all of its members."""
 
 Label = tuple[str | None, str | None]
 """The split and the stream that a step gave a document."""
@@ -115,6 +121,8 @@ class Summary(msgspec.Struct, forbid_unknown_fields=True):
     """For an array, the first document in which it is not as long as the tokens."""
     record_signals: set[str] = set()
     """The names of the ledgers' `record_signals`, which are columns of its document tables."""
+    is_joined: bool = False
+    """Whether its documents have members."""
 
     def total(self, measure: Measure) -> int:
         return sum(getattr(chunk, measure) for chunk in self.chunks)

@@ -7,13 +7,9 @@ import numpy as np
 
 from tokenloom.arrays import Ints
 from tokenloom.hashing import Hashes, mix
-from tokenloom.steps.documents import BAD_RECORD, Documents
+from tokenloom.steps.documents import BAD_RECORD, LONGEST_SAMPLE, SAMPLES, Documents
 from tokenloom.steps.exclude import EXCLUDED
 
-SAMPLES = 10
-"""How many dropped records are saved for each source and reason."""
-LONGEST_SAMPLE = 4000
-"""How many characters of each are saved."""
 _NEVER_SAMPLED = (BAD_RECORD, EXCLUDED)
 
 

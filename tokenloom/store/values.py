@@ -8,7 +8,7 @@ import datetime
 import decimal
 import importlib
 import io
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from typing import Any
 
@@ -27,8 +27,12 @@ class UnstorableError(TokenloomError):
 
 
 def encode(value: Any) -> bytes:
+    return encode_each([value])[0]
+
+
+def encode_each(values: Iterable[Any]) -> list[bytes]:
     try:
-        return _packer().pack(value)
+        return list(map(_packer().pack, values))
     except (ValueError, RecursionError) as error:
         raise UnstorableError(f"a value cannot be stored ({error})") from None
 

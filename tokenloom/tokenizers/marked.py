@@ -13,6 +13,9 @@ import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from tokenloom.arrays import Array, Ints
 from tokenloom.document import Token
 
 if TYPE_CHECKING:
@@ -43,15 +46,35 @@ def template_pieces(template: str, spec: "TokenizerSpec | None") -> list[str | T
     return [Token(piece) if n % 2 else piece for n, piece in enumerate(pieces) if piece]
 
 
+def _pieces(marked: bytes) -> list[bytes]:
+    """`marked.split(MARK)`, which looks at one byte at a time and is ten times as slow."""
+    pieces = []
+    start = 0
+    while (stop := marked.find(MARK, start)) >= 0:
+        pieces.append(marked[start:stop])
+        start = stop + 1
+    return [*pieces, marked[start:]]
+
+
 def texts_and_tokens(marked: bytes) -> tuple[list[bytes], list[bytes]]:
     """The texts around the tokens, which may be empty, and the tokens' strings. Those are one fewer."""
-    pieces = marked.split(MARK)
+    pieces = _pieces(marked)
     return pieces[::2], [token.removeprefix(_MOVES) for token in pieces[1::2]]
 
 
 def spelled(marked: bytes) -> bytes:
     """The UTF-8 with each token spelled out, as a dataset of documents stores it."""
-    return marked.replace(_MARKED_MOVES, b"").replace(MARK, b"")
+    return b"".join([piece.removeprefix(_MOVES) for piece in _pieces(marked)])
+
+
+def spelled_sizes(data: Array, offsets: Ints) -> Ints:
+    """The size of each of these marked texts once it is `spelled`."""
+    return np.diff(offsets - np.flatnonzero(data >= _MOVES[0]).searchsorted(offsets))
+
+
+def has_tokens(marked: bytes) -> bool:
+    """Whether it has any placed token besides those that `rearranged` put in."""
+    return any(not token.startswith(_MOVES) for token in _pieces(marked)[1::2])
 
 
 def rearranged(
@@ -80,7 +103,7 @@ def in_order(marked: bytes) -> bytes:
     """The marked text as it was before it was `rearranged`."""
     if not is_rearranged(marked):
         return marked
-    pieces = marked.split(MARK)
+    pieces = _pieces(marked)
     result = [pieces[0]]
     at = 1
     while at < len(pieces):

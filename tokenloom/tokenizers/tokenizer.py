@@ -170,19 +170,23 @@ class DocumentTokenizer(Tokenizer):
         self, texts: pa.LargeStringArray, placed: pa.Array | None = None
     ) -> Tokens:
         """Tokenize each text, or its marked text in `placed`, and add BOS and EOS unless it has them."""
+        return self.with_ends(self._bodies(texts, placed))
+
+    def with_ends(self, bodies: Tokens) -> Tokens:
+        """The tokens with BOS and EOS around each document's, in the type that they are stored in."""
         import pyarrow.compute as pc
 
-        ids, offsets = self._bodies(texts, placed)
+        ids, offsets = bodies
         ids = ids.astype(self.dtype, copy=False)
         size = self.dtype.itemsize
         # Viewing each document as a byte string lets Arrow add BOS and EOS in one compiled pass.
         buffers = [None, pa.py_buffer(offsets * size), pa.py_buffer(ids)]
-        bodies = pa.Array.from_buffers(pa.large_binary(), len(texts), buffers)
+        strings = pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
         bos, eos, nothing = (
-            to_strings([b"" if id is None else self.dtype.type(id).tobytes()]).view(bodies.type)[0]
+            to_strings([b"" if id is None else self.dtype.type(id).tobytes()]).view(strings.type)[0]
             for id in (self.bos, self.eos, None)
         )
-        data, offsets = from_strings(pc.binary_join_element_wise(bos, bodies, eos, nothing))
+        data, offsets = from_strings(pc.binary_join_element_wise(bos, strings, eos, nothing))
         return data.view(self.dtype), offsets // size
 
     def _bodies(self, texts: pa.LargeStringArray, placed: pa.Array | None) -> Tokens:
@@ -191,7 +195,9 @@ class DocumentTokenizer(Tokenizer):
             return self._without_ends(self._backend.encode(texts), *self.parsed_ends)
         rows = np.flatnonzero(are_valid(placed))
         plain = np.flatnonzero(~are_valid(placed))
-        marked = self._encode_marked(texts, placed, rows)
+        marked = self.encode_marked(
+            placed.drop_null().to_pylist(), np.ones(len(rows), bool), texts, rows
+        )
         ends = [id if id in self.special_ids.values() else None for id in (self.bos, self.eos)]
         tokens = np.empty(0, np.uint32), np.zeros(len(texts) + 1, np.int64)
         tokens = replace_rows(tokens, rows, self._without_ends(marked, *ends))
@@ -199,12 +205,20 @@ class DocumentTokenizer(Tokenizer):
             return tokens
         return replace_rows(tokens, plain, self._bodies(texts.take(to_arrow(plain)), None))
 
-    def _encode_marked(self, texts: pa.LargeStringArray, placed: pa.Array, rows: Ints) -> Tokens:
-        """The tokens of these rows of `placed`. The text between two tokens is tokenized alone."""
+    def encode_marked(
+        self, marked_texts: list[bytes], is_opening: Array, texts: pa.LargeStringArray, rows: Ints
+    ) -> Tokens:
+        """The tokens of marked texts. The text between two placed tokens is tokenized alone.
+
+        Args:
+            is_opening: Whether each begins its document, which SentencePiece marks with a space.
+            texts: The documents, for an error to name.
+            rows: The document that each belongs to.
+        """
         pieces: list[bytes] = []
         placed_ids: list[int] = []
         counts = []
-        for row, marked in zip(rows.tolist(), placed.drop_null().to_pylist(), strict=True):
+        for row, marked in zip(rows.tolist(), marked_texts, strict=True):
             own, strings = texts_and_tokens(marked)
             pieces += own
             placed_ids += [self.special_id(string.decode(), row) for string in strings]
@@ -212,9 +226,10 @@ class DocumentTokenizer(Tokenizer):
         firsts = offsets_of(counts)
         try:
             ids, cuts = self._following._backend.encode(to_strings(pieces))
-            if self._following is not self:
-                openings = self._backend.encode(to_strings([pieces[n] for n in firsts[:-1]]))
-                ids, cuts = replace_rows((ids, cuts), firsts[:-1], openings)
+            if self._following is not self and is_opening.any():
+                opening = firsts[:-1][is_opening]
+                openings = self._backend.encode(to_strings([pieces[n] for n in opening]))
+                ids, cuts = replace_rows((ids, cuts), opening, openings)
         except NoTokensError as error:
             owner = firsts.searchsorted(pieces.index(error.text.encode()), "right") - 1
             raise NoTokensError(str(error), texts[rows[owner]].as_py()) from None
@@ -269,7 +284,10 @@ class DocumentTokenizer(Tokenizer):
         return ids, offsets
 
     @cached_property
-    def _on_reference(self) -> "DocumentTokenizer":
+    def on_reference(self) -> "DocumentTokenizer":
+        """The same tokenizer without the fast path."""
+        if not self._is_fast:
+            return self
         tokenizer = DocumentTokenizer(self._spec)
         tokenizer._reference = self._reference
         return tokenizer
@@ -283,7 +301,7 @@ class DocumentTokenizer(Tokenizer):
         ids, offsets = tokens
         checked = to_arrow(rows)
         marked = None if placed is None else placed.take(checked)
-        expected, cuts = self._on_reference._bodies(texts.take(checked), marked)
+        expected, cuts = self.on_reference._bodies(texts.take(checked), marked)
         for n, row in enumerate(rows.tolist()):
             start = offsets[row] + (self.bos is not None)
             stop = offsets[row + 1] - (self.eos is not None)

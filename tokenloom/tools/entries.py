@@ -15,7 +15,7 @@ from tokenloom.arrays import Array, Ints, rows_of, to_numpy, with_columns
 from tokenloom.dataset.entries import File, read_entries
 from tokenloom.dataset.manifest import LENGTH_OF, Manifest, shard_files, start_in
 from tokenloom.dataset.shards import Shards
-from tokenloom.dataset.stored import ShardId
+from tokenloom.dataset.stored import ShardId, StoredDataset
 from tokenloom.document import LOSS_MASK
 from tokenloom.exchange.repartition import Repartitioner
 from tokenloom.executors.base import is_ray_running
@@ -68,7 +68,7 @@ def repartitioner(seconds: float, workers: int | None, report: Reporter) -> Iter
         yield Repartitioner(engines.start(seconds), Location.of(folder), 256, 128 * BUCKET, report)
 
 
-def shard_sizes(data: Dataset, with_arrays: bool = True) -> dict[ShardId, int]:
+def shard_sizes(data: StoredDataset, with_arrays: bool = True) -> dict[ShardId, int]:
     """The bytes of each shard's table and arrays."""
     sizes = {}
     for stream, number in data.shard_ids():
@@ -80,7 +80,7 @@ def shard_sizes(data: Dataset, with_arrays: bool = True) -> dict[ShardId, int]:
 
 
 def store_entries(
-    datasets: Sequence[Dataset],
+    datasets: Sequence[StoredDataset],
     repartition: Repartitioner,
     chosen: Ints | None = None,
     with_checksums: bool = False,
@@ -111,7 +111,7 @@ def store_entries(
 
 @dataclass
 class _ShardReader:
-    datasets: Sequence[Dataset]
+    datasets: Sequence[StoredDataset]
     chosen: Ints | None
     with_checksums: bool
     folder: Location
@@ -121,11 +121,9 @@ class _ShardReader:
         data = self.datasets[side]
         stream_number = sorted(set[str]().union(*self.datasets)).index(stream)
         found = Entries()
-        for table, files in read_entries(data, stream, number, BUCKET):
-            first = table["index"][0].as_py()
+        for batch, (table, files) in enumerate(read_entries(data, stream, number, BUCKET)):
             if self.chosen is not None:
-                start, stop = np.searchsorted(self.chosen, [first, first + len(table)])
-                table = rows_of(table, self.chosen[start:stop] - first)
+                table = rows_of(table, np.isin(to_numpy(table["index"]), self.chosen))
             found.count(table, files)
             if not len(table):
                 continue
@@ -134,7 +132,9 @@ class _ShardReader:
             table = with_columns(table, side=sides, stream=streams)
             if self.with_checksums:
                 table = with_columns(table, checksum=_array_checksums(data[stream].shards, table))
-            found.tables.append(store(self.folder / f"{side}-{first}", table))
+            found.tables.append(
+                store(self.folder / f"{side}-{stream_number}-{number}-{batch}", table)
+            )
         return found
 
 

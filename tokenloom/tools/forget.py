@@ -1,6 +1,7 @@
 """`prune --exclude`: finds the parts that hold some documents, and takes their results out of caches."""
 
 import fnmatch
+import itertools
 from collections.abc import Iterator, Mapping
 from functools import lru_cache, partial
 
@@ -10,6 +11,7 @@ import pyarrow as pa
 from tokenloom.arrays import (
     Array,
     column,
+    flatten,
     from_strings,
     groups_of,
     one_chunk,
@@ -36,7 +38,17 @@ from tokenloom.steps.rearranging import tokens_in
 from tokenloom.storage.location import Location
 from tokenloom.storage.segments import DamagedError, Segment
 from tokenloom.store.cache_files import CacheFooter, decode_call, encode_call, write_cache_file
-from tokenloom.store.part import KEPT, LENGTH, START, Chunk, Summary, read_blocks, read_footer
+from tokenloom.store.part import (
+    KEPT,
+    KEPT_OF_MEMBERS,
+    LENGTH,
+    MEMBERS,
+    START,
+    Chunk,
+    Summary,
+    read_blocks,
+    read_footer,
+)
 from tokenloom.store.values import decode
 
 
@@ -76,8 +88,10 @@ class Forgetting:
         if not summary or name in self._holding:
             return True
         file = self._store / name
-        for extent in (*(chunk.table for chunk in summary.chunks), *summary.drops):
-            table = Segment(file, *extent).read()
+        tables = (_records_in(file, summary, chunk) for chunk in summary.chunks)
+        for table in itertools.chain(
+            tables, (Segment(file, *each).read() for each in summary.drops)
+        ):
             is_gone = self._are_gone(hashes_in(table, ORIGIN))
             # Of a dropped record a part may have a sample, but not of one that was excluded.
             if "reason" in table.column_names and not summary.side_tables:
@@ -157,10 +171,11 @@ class Forgetting:
             for extent in summary.drops:
                 Segment(file, *extent).check()
             for chunk in summary.chunks:
-                table = Segment(file, *chunk.table).read()
+                table = _records_in(file, summary, chunk)
                 is_found = self._are_listed(hashes_in(table, CONTENT))
                 origins.append(hash_pairs(table)[is_found, 1])
                 if self._reads_texts:
+                    table = Segment(file, *chunk.table).read()
                     columns = list(self._columns(file, summary, chunk))
                     origins.append(hash_pairs(table)[self._matching(columns, len(table)), 1])
             others = _other_texts(file, summary) if self._reads_texts else ()
@@ -173,7 +188,11 @@ class Forgetting:
     def _columns(self, file: Location, summary: Summary, chunk: Chunk) -> Iterator[Column]:
         """The text and the kept columns of the documents of a last stage."""
         payload = Segment(file, *chunk.payload).read()
-        yield from (one_chunk(payload[n]) for n in payload.column_names if n.startswith(KEPT))
+        yield from (
+            one_chunk(payload[n])
+            for n in payload.column_names
+            if n.startswith((KEPT, KEPT_OF_MEMBERS))
+        )
         tokens = tokens_in(summary.recipe)
         if tokens and KEPT + FINAL_TEXT in payload.column_names:
             utf8, offsets = from_strings(one_chunk(payload[KEPT + FINAL_TEXT]))
@@ -190,6 +209,13 @@ class Forgetting:
                 ids, starts, stops = Rearranged(tokens, tokenizer).in_order(ids, starts, stops)
             texts = (tokenizer.decode(ids[a:b]) for a, b in zip(starts, stops, strict=True))
             yield to_strings([text.encode(errors="replace") for text in texts])
+
+
+def _records_in(file: Location, summary: Summary, chunk: Chunk) -> pa.Table:
+    """A table with the hashes of a chunk's documents, or of their members."""
+    if summary.is_joined:
+        return flatten(Segment(file, *chunk.payload).read()[MEMBERS])[0]
+    return Segment(file, *chunk.table).read()
 
 
 def _other_texts(file: Location, summary: Summary) -> Iterator[Column]:

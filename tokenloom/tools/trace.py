@@ -2,23 +2,25 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenloom.api import Dataset
+from tokenloom.dataset.joined import ENTRY, records_view
 from tokenloom.dataset.manifest import DROPPED_RECORDS, DUPLICATES, PLACE_COLUMNS
 from tokenloom.dataset.shards import REQUESTS, open_table
+from tokenloom.dataset.stored import ShardId
 from tokenloom.dataset.work import DROPPED, SKIPPED
 from tokenloom.errors import JobError, suggest
 from tokenloom.storage.location import Location
 from tokenloom.terminal import one_line, plural, some
 
 Row = dict[str, Any]
+_BATCH = 2**16
 _LISTS = (DROPPED_RECORDS, f"{DUPLICATES}/")
 """How the names of the tables of dropped records begin."""
 
@@ -72,14 +74,28 @@ def _rows_of_record(data: Dataset, record: int) -> tuple[list[Row], Counter[str]
         ["epoch", "position", "length", "offset"] if data.reader.has_tokens else ["epoch"]
     )
     list_columns = ["reason", *(f"matched_{name}" for name in PLACE_COLUMNS)]
+    view = records_view(data)
+
+    def in_shard(shard: ShardId) -> tuple[dict[int, Row], Counter[str]]:
+        columns = [*PLACE_COLUMNS, *shard_columns, ENTRY]
+        return _look_in(view[shard[0]].shards.batches(shard[1], columns, _BATCH), record)
+
+    def in_list(name: str) -> tuple[dict[int, Row], Counter[str]]:
+        with open_table(
+            data.folder, data.manifest, name, read_dictionary=["source", "file"]
+        ) as file:
+            batches = file.iter_batches(columns=[*PLACE_COLUMNS, *list_columns], use_threads=False)
+            return _look_in(map(pa.table, batches), record)
+
     rows = []
     counts = Counter[str]()
     with ThreadPoolExecutor(REQUESTS // 4) as threads:
-        in_shards = threads.map(partial(_look_in, data, record, shard_columns), shards)
-        in_lists = threads.map(partial(_look_in, data, record, list_columns), lists)
+        in_shards = threads.map(in_shard, shards.values())
+        in_lists = threads.map(in_list, lists)
         for (stream, number), (found, seen) in zip(shards.values(), in_shards, strict=True):
             first = data[stream].shards.first_documents[number]
-            rows += [row | {"stream": stream, "document": first + n} for n, row in found.items()]
+            for n, row in found.items():
+                rows.append(row | {"stream": stream, "document": first + row.get(ENTRY, n)})
             counts |= seen
         for found, seen in in_lists:
             rows += found.values()
@@ -93,22 +109,19 @@ def _rows_of_record(data: Dataset, record: int) -> tuple[list[Row], Counter[str]
     return rows, counts
 
 
-def _look_in(
-    data: Dataset, record: int, columns: list[str], name: str
-) -> tuple[dict[int, Row], Counter[str]]:
+def _look_in(batches: Iterable[pa.Table], record: int) -> tuple[dict[int, Row], Counter[str]]:
     """A table's rows for `record` by their numbers, and how many records each file shows there."""
     found = {}
     counts = Counter[str]()
     before = 0
-    with open_table(data.folder, data.manifest, name, read_dictionary=["source", "file"]) as file:
-        for batch in file.iter_batches(columns=[*PLACE_COLUMNS, *columns], use_threads=False):
-            by_file = pa.table(batch).group_by("file", use_threads=False)
-            for last in by_file.aggregate([("record", "max")]).to_pylist():
-                counts[last["file"]] = max(counts[last["file"]], last["record_max"] + 1)
-            is_record = pc.equal(batch["record"], min(record, 2**62))
-            for row in pc.indices_nonzero(is_record).to_pylist():
-                [found[before + row]] = batch.slice(row, 1).to_pylist()
-            before += len(batch)
+    for batch in batches:
+        by_file = batch.group_by("file", use_threads=False)
+        for last in by_file.aggregate([("record", "max")]).to_pylist():
+            counts[last["file"]] = max(counts[last["file"]], last["record_max"] + 1)
+        is_record = pc.equal(batch["record"], min(record, 2**62))
+        for row in pc.indices_nonzero(is_record).to_pylist():
+            [found[before + row]] = batch.slice(row, 1).to_pylist()
+        before += len(batch)
     return found, counts
 
 

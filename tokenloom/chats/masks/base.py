@@ -106,7 +106,7 @@ class LossMasker:
 
     def _masked(self, documents: Documents, rendered: list[Rendered]) -> Documents:
         texts = [each.text for each in rendered]
-        located = self.tokenizer.locate_documents(texts, rows_to_check(documents))
+        located = self.tokenizer.locate_documents(texts, rows_to_check(documents.content))
         ids, masks = zip(*map(self._arrays, rendered, located), strict=True)
         documents = replace(documents, arrays={"input_ids": _lists(ids), LOSS_MASK: _lists(masks)})
         documents = with_notes(documents, [each.notes for each in rendered])

@@ -122,7 +122,7 @@ class _PairTokenizer:
     def _tokens(self, documents: Documents, texts: list[str]) -> list[Array]:
         """The tokens of each text, with any BOS and EOS."""
         are_chats = np.array([pair.is_chat for pair in records_of(documents)])
-        is_checked = np.isin(np.arange(len(texts)), rows_to_check(documents))
+        is_checked = np.isin(np.arange(len(texts)), rows_to_check(documents.content))
         tokens: dict[int, Array] = {}
         for is_chat in set(are_chats.tolist()):
             rows = np.flatnonzero(are_chats == is_chat).tolist()

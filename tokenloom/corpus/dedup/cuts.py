@@ -25,12 +25,12 @@ from tokenloom.dataset.work import CUTS
 from tokenloom.errors import JobError
 from tokenloom.kernels.counting import SPACES
 from tokenloom.steps.builtin_code import kernels_version
-from tokenloom.steps.documents import Documents, hash_texts
+from tokenloom.steps.documents import LONGEST_SAMPLE, SAMPLES, Documents, hash_texts
 from tokenloom.steps.kinds import KindStep
 from tokenloom.steps.placed import would_lose
 from tokenloom.steps.side_tables import Findings, SideTable, StoredRows
 from tokenloom.steps.step import Context, Recipe
-from tokenloom.store.samples import LONGEST_SAMPLE, SAMPLES, sample_keys
+from tokenloom.store.samples import sample_keys
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,8 @@ The job's key `dedup` runs it on the document table after tokenizing. `use: dedu
 steps, so that costly ones after it see only the survivors.
 """
 
-import math
-import struct
 from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, date, datetime, time, timedelta
-from decimal import Decimal
 from functools import partial
 from typing import Any, Self
 
@@ -29,7 +24,8 @@ from tokenloom.corpus.dedup.clusters import (
 )
 from tokenloom.corpus.dedup.similar import RULES, leaders
 from tokenloom.corpus.operator import CorpusOperator, Placement, Signal, as_verdicts, verdict_column
-from tokenloom.corpus.select.splits import stream_drawer
+from tokenloom.corpus.select.splits import SPLIT_KEY_COLUMN, stream_drawer
+from tokenloom.corpus.sort_keys import sort_key
 from tokenloom.corpus.tables import CONTENT, DETAILS, Corpus, content_key, dropping, map_sorted
 from tokenloom.corpus.ties import TIE_COLUMNS, TIES
 from tokenloom.errors import JobError
@@ -86,7 +82,8 @@ class Dedup(CorpusOperator):
 
     @property
     def columns(self) -> dict[str, Any]:
-        return DETAILS | TIE_COLUMNS | dict.fromkeys(self._preference, 0)
+        draws = SPLIT_KEY_COLUMN if self.config.scope == "held_out" else {}
+        return DETAILS | TIE_COLUMNS | dict.fromkeys(self._preference, 0) | draws
 
     @property
     def needs_origins(self) -> bool:
@@ -258,8 +255,6 @@ class _DropDuplicates(Step):
 PREFERENCE = tuple(f"preference:{number}" for number in range(4))
 """Columns of the document table, by which the document with the highest value comes first."""
 _WIDTH = 8 * len(PREFERENCE)
-_NULL, _NUMBER, _TIME, _STRING = (bytes([kind]) for kind in range(4))
-_EARLIEST = datetime.min.replace(tzinfo=UTC)
 _REMEDY = "Make it one of those in a map before dedup, prefer another column"
 
 
@@ -287,46 +282,14 @@ class Preference(Signal):
         bad = {}
         values = as_list(documents.columns.get(self.column, [None] * len(documents)))
         for record, value in zip(documents.records.tolist(), values, strict=True):
-            if (key := _key(value)) is None:
+            key = sort_key(value)
+            if key is None or len(key) > _WIDTH:
                 cause = (
                     f'"{self.column}" is {kind_of(value)}, and prefer needs a number, a date or a '
                     f"string of at most {_WIDTH - 1} bytes"
                 )
                 bad[record] = Bad.of(cause, repr(value), _REMEDY)
-            keys.append((key or _NULL).ljust(_WIDTH, b"\0"))
+            keys.append((key or b"")[:_WIDTH].ljust(_WIDTH, b"\0"))
         words = ~np.frombuffer(b"".join(keys), ">u8").astype(np.uint64).reshape(len(keys), -1)
         signals = dict(zip(PREFERENCE, words.T, strict=True))
         return documents.with_signals(signals).reject(bad)
-
-
-def _key(value: Any) -> bytes | None:
-    """Bytes that sort as the values do, or None for a value that has no order."""
-    value = _parsed(value.item() if isinstance(value, np.generic) else value)
-    if value is None or value != value:
-        return _NULL
-    if isinstance(value, date):
-        moment = value if isinstance(value, datetime) else datetime.combine(value, time())
-        since = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EARLIEST
-        return _TIME + (since // timedelta(microseconds=1) + 2**63).to_bytes(8)
-    if isinstance(value, int | float | Decimal):
-        return _NUMBER + _number_key(value)
-    if isinstance(value, str) and len(encoded := value.encode(errors="replace")) < _WIDTH:
-        return _STRING + encoded
-    return None
-
-
-def _parsed(value: Any) -> Any:
-    """The number or the date that a string spells, as in a CSV or a WARC file."""
-    if isinstance(value, str):
-        for parse in (int, float, datetime.fromisoformat):
-            with suppress(ValueError):
-                return parse(value)
-    return None if isinstance(value, str) and not value else value
-
-
-def _number_key(number: float | Decimal) -> bytes:
-    """The nearest float, and then what tells apart whole numbers that it stands for."""
-    nearest = float(Decimal(number)) + 0.0  # Adding turns -0.0 into 0.0.
-    bits = int.from_bytes(struct.pack(">d", nearest))
-    rest = int(number) - int(nearest) if math.fabs(nearest) < 2**100 else 0
-    return (bits ^ (2**64 - 1 if bits >> 63 else 2**63)).to_bytes(8) + (rest + 2**63).to_bytes(8)

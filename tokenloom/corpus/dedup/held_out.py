@@ -83,6 +83,7 @@ def _grouped(table: pa.Table) -> pa.Table:
     return with_columns(table.drop_columns([OPENING, _ALONE, _FIXED]), **found)
 
 
+HELD_OUT_TEXT = "held_out.text"
 _STANDING = "standing"
 _IDENTITY = "identity"
 _HELD_OUT, _TRAINED, _IGNORED = range(3)
@@ -108,7 +109,7 @@ class DropHeldOutTexts(HeldOutCheck):
         corpus = corpus.map(partial(_mark_texts, corpus.catalog.is_train))
         same = (*CONTENT, _IDENTITY)
         drop = partial(_drop, same)
-        return map_sorted(corpus, "content", content_key, (*same, _STANDING), drop, "held_out.text")
+        return map_sorted(corpus, "content", content_key, (*same, _STANDING), drop, HELD_OUT_TEXT)
 
 
 class DropHeldOutPrompts(HeldOutCheck):

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -35,7 +35,8 @@ from tokenloom.hashing import Hashes, mix
 from tokenloom.terminal import amount
 
 SPLIT_KEY = "split_key"
-"""A column that takes the place of `split_keys`, where documents must draw together."""
+"""A column that documents draw by where they must draw together, and that is 0 for the others."""
+SPLIT_KEY_COLUMN: dict[str, Any] = {SPLIT_KEY: np.uint64(0)}
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Splits(CorpusOperator):
     columns = NO_COLUMNS
 
     def decide(self, corpus: Corpus) -> Corpus:
-        return corpus.map(partial(_with_streams, stream_drawer(corpus.catalog)))
+        return corpus.map(partial(with_streams, stream_drawer(corpus.catalog)))
 
     def expect(self, forecast: Forecast) -> None:
         for number in self.drawing:
@@ -62,7 +63,14 @@ class Splits(CorpusOperator):
 
 
 def split_keys(table: pa.Table) -> Hashes:
-    return mix("split", *(column(table, name) for name in ORIGIN))
+    keys = split_keys_of(*(column(table, name) for name in ORIGIN))
+    if SPLIT_KEY not in table.column_names:
+        return keys
+    return np.where(column(table, SPLIT_KEY) != 0, column(table, SPLIT_KEY), keys)
+
+
+def split_keys_of(origin_high: Hashes, origin_low: Hashes) -> Hashes:
+    return mix("split", origin_high, origin_low)
 
 
 def stream_drawer(catalog: Catalog) -> Callable[[pa.Table], Ints]:
@@ -74,12 +82,11 @@ def stream_drawer(catalog: Catalog) -> Callable[[pa.Table], Ints]:
 
 def _draw(routes: Ints, is_drawn: Array, edges: Hashes, table: pa.Table) -> Ints:
     route = column(table, "route")
-    keys = column(table, SPLIT_KEY) if SPLIT_KEY in table.column_names else split_keys(table)
-    split = np.searchsorted(edges, keys, "right")
+    split = np.searchsorted(edges, split_keys(table), "right")
     return np.where(is_drawn[route], routes[route, split], column(table, "stream"))
 
 
-def _with_streams(draw: Callable[[pa.Table], Ints], table: pa.Table) -> pa.Table:
+def with_streams(draw: Callable[[pa.Table], Ints], table: pa.Table) -> pa.Table:
     used = [name for name in ("route", SPLIT_KEY) if name in table.column_names]
     return with_columns(table.drop_columns(used), stream=draw(table))
 

@@ -46,6 +46,8 @@ _BOMS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
+OTHER_BEGINNINGS = (*_OPENERS, *map(re.escape, [codecs.BOM_UTF8, *_BOMS]))
+"""Patterns of the first bytes of a file that is not simply UTF-8."""
 _ALWAYS_ALLOWED = 2**27 + 2**25
 """What a compressed file may hold however small it is: one record of the largest size."""
 _BUFFER = 2**16

@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import IO
 
 import numpy as np
-import pyarrow as pa
 
+from tokenloom.arrays import Ints, to_strings
 from tokenloom.config.source import FormatConfig
 from tokenloom.errors import JobError
 from tokenloom.readers.base import LARGEST_RECORD, Bad, Column, Records, Request
@@ -36,7 +36,10 @@ class Text(InputFormat):
             elif request.format.per == "paragraph":
                 yield from _paragraphs(stream, replace(byte_range, stop=file.size), request)
             elif len(content := read_at_most(stream, LARGEST_RECORD + 1)) > LARGEST_RECORD:
-                raise too_large(file, "as one record (see format.per)")
+                if not request.is_tree:
+                    raise too_large(file, "as one record (see format.per)")
+                bad = {0: Bad("it is too large to be a source file", remedy="Remove the file")}
+                yield text_records([b""], np.zeros(1, np.int64), request, "file", bad)
             else:
                 yield _records([content], [0], request, "file")
 
@@ -107,19 +110,34 @@ def _records(
             remedy = "Save the file as UTF-8 text, give the source's format.encoding"
             bad[row] = Bad.of(problem, item, remedy)
             items[row] = b""
-    text = pa.array(items, pa.large_binary()).view(pa.large_string())
+    return text_records(items, np.array(positions, np.int64), request, noun, bad)
+
+
+def text_records(
+    items: list[bytes],
+    positions: Ints,
+    request: Request,
+    noun: str,
+    bad: dict[int, Bad] | None = None,
+) -> Records:
+    """`items` must be UTF-8."""
+    text = to_strings(items)
     columns: dict[str, Column] = {
         name: text if name == _FIELD else [None] * len(items) for name in request.columns
     }
-    return Records(
-        text, columns, np.array(positions, np.int64), bad, noun=noun, fields=lambda row: [_FIELD]
-    )
+    return Records(text, columns, positions, bad or {}, noun=noun, fields=lambda row: [_FIELD])
+
+
+def is_text(item: bytes) -> bool:
+    return _problem(item) is None
 
 
 def _problem(item: bytes) -> str | None:
     """Why these bytes are not text, or None if they are."""
     if b"\0" in item:
         return "it holds a NUL byte, as binary files and UTF-16 do"
+    if item.isascii():
+        return None
     try:
         item.decode()
     except UnicodeDecodeError as error:

@@ -48,11 +48,12 @@ _METADATA = re.compile(
 _SCRIPT_OR_PAPER = re.compile(r"\.(py|ipynb|r|pl|rb|js|sql|pdf|bib)$", re.IGNORECASE)
 _WITHOUT_TEXT = re.compile(
     r"\.(png|jpe?g|gif|webp|bmp|tiff?|ico|heic|avif|mp[34]|wav|flac|ogg|opus|m4a|mov|avi|mkv|webm"
-    r"|ttf|otf|woff2?|np[yz]|safetensors|onnx|gguf|pyc|so|dll|exe|idx|crc|md5|sha\d+|sig)$"
+    r"|ttf|otf|woff2?|np[yz]|safetensors|onnx|gguf|idx|crc|md5|sha\d+|sig"
+    r"|py[cd]|so(\.\d+)*|dylib|dll|exe|class|wasm)$"
     r"|/(md5|sha\d*|check)sums?(\.txt)?$",
     re.IGNORECASE,
 )
-"""Pictures, sounds, arrays and checksums."""
+"""Pictures, sounds, arrays, checksums and compiled code."""
 _CRAWL_COMPANION = re.compile(
     r".*\.wat(\.\w+)?|(.*/)?(robotstxt|crawldiagnostics)/[^/]*\.warc(\.\w+)?", re.DOTALL
 )

@@ -91,7 +91,7 @@ def list_files(
             listing.bases.update(_HUB_ROOT.findall(data[0].url))
         else:
             path = dataset.pinned if dataset else path
-            found, base = expand(path)
+            found, base = expand(path, request.is_tree)
             if base is not None and not f"{path.url}/".startswith(f"{output.url}/"):
                 inside = _prefixes_of(output, base)
                 outside = [f for f in found if not f.url.startswith(inside)]
@@ -142,7 +142,8 @@ class _Search:
         if is_folder and any(file.location == self.path / _SAVED_SPLITS for file in found):
             in_split, choice = _saved_splits(found, self.path, self.wanted.split)
         live = self.tables.live_files(in_split, self.path, self.base)
-        files = [file for file in live if file.size and not is_leftover(file.url[len(self.base) :])]
+        below = ((file, file.url[len(self.base) :].lstrip("/")) for file in live if file.size)
+        files = [file for file, name in below if not is_leftover(name, self.request.is_tree)]
         files = own_files.without_reports_and_exports(files)
         data, doubtful = sort_files(files, self.base, self.request, is_folder)
         if self.wanted.is_benchmark:

@@ -23,8 +23,11 @@ _OF_WORK_FOLDER = re.compile(
 """Matches before the names that a work folder has. A glob need not match the file that marks one."""
 
 
-def expand(path: Location) -> tuple[list[InputFile], str | None]:
-    """The files at `path`, and the folder that was searched, or None if `path` is one file."""
+def expand(path: Location, is_tree: bool = False) -> tuple[list[InputFile], str | None]:
+    """The files at `path`, and the folder that was searched, or None if `path` is one file.
+
+    In a tree of repositories only the links at the top are followed. A stranger may have made the others.
+    """
     try:
         file = stat(path)
     except MissingFileError:
@@ -35,26 +38,35 @@ def expand(path: Location) -> tuple[list[InputFile], str | None]:
             raise JobError(f"{path}: no such file or folder.{hint}") from None
         parts = path.url.split("/")
         base = "/".join(parts[: _first_wildcard(parts)])
-        if not (files := _glob_files(path)):
+        files = _glob_files(path)
+        if is_tree and path.is_local:
+            files = [file for file in files if not _is_behind_link(file.url, base)]
+        if not files:
             raise JobError(f"{path}: the pattern matches no file.") from None
         return _outside_work_folders(files, base), base
     if file:
         return [file], None
-    return _outside_work_folders(_files_below(path), path.url), path.url
+    return _outside_work_folders(_files_below(path, is_tree), path.url), path.url
+
+
+def _is_behind_link(path: str, base: str) -> bool:
+    top, slash, rest = path[len(base) + 1 :].partition("/")
+    return os.path.realpath(path) != os.path.realpath(f"{base}/{top}") + slash + rest
 
 
 def _first_wildcard(parts: list[str]) -> int:
     return next(n for n, part in enumerate(parts) if glob.has_magic(part))
 
 
-def _files_below(folder: Location) -> list[InputFile]:
+def _files_below(folder: Location, is_tree: bool = False) -> list[InputFile]:
     if not folder.is_local:
         return _remote_files(folder, folder.request(lambda fs, path: fs.find(path, detail=True)))
 
     def on_error(error: OSError) -> None:
         raise TokenloomError(f"{one_line(error.filename)}: {error.strerror}.")
 
-    return [_stat_entry(Location(path)) for path in walk(folder.url, on_error)]
+    paths = walk(folder.url, on_error, inner_links=not is_tree)
+    return [_stat_entry(Location(path, {}, folder.here)) for path in paths]
 
 
 def _stat_entry(location: Location) -> InputFile:

@@ -6,6 +6,7 @@ STEPS = {
     "c4": "C4",
     "classify": "Classify",
     "condition": "Condition",
+    "count_tokens": "CountTokens",
     "extract": "Extract",
     "fim": "Fim",
     "fineweb": "FineWeb",

@@ -6,6 +6,7 @@ from pydantic.dataclasses import dataclass
 
 from tokenloom.steps.base import Map
 from tokenloom.steps.builtin.parameters import STRICT, Share, Text
+from tokenloom.steps.rearranging import RearrangingStep
 from tokenloom.tokenizers.marked import FIM_TOKENS, MARK, is_rearranged, rearranged
 
 
@@ -20,7 +21,7 @@ class Fim(Map):
     tokens: list[Text] = field(default_factory=lambda: list(FIM_TOKENS))
     """The three special tokens. By default `[<fim_prefix>, <fim_middle>, <fim_suffix>]`."""
 
-    rearranges = True
+    planned_as = RearrangingStep
 
     def __post_init__(self) -> None:
         if len(self.tokens) != 3 or len(set(self.tokens)) != 3:

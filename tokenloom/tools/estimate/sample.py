@@ -26,6 +26,7 @@ from tokenloom.exchange.repartition import Repartitioner
 from tokenloom.executors.choose import Engines
 from tokenloom.plan.operators import Round
 from tokenloom.plan.plan import Plan
+from tokenloom.plan.unjoined import unjoined
 from tokenloom.progress import Reporter, Stopwatch
 from tokenloom.runner.preflight import guessed_pace, shareable_seconds
 from tokenloom.runner.reuse import Reuse
@@ -147,6 +148,7 @@ def run_stages(
     report: Reporter,
 ) -> tuple[Corpus, Parts]:
     """Run the stages of a plan whose sources are those of `draws`, and weigh each document."""
+    plan = unjoined(plan)
     tuning = plan.job.tuning
     executor = engines.start(0)
     repartition = Repartitioner(executor, plan.scratch, tuning.fan_out, tuning.group_bytes, report)

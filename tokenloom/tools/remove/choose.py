@@ -11,6 +11,7 @@ import pyarrow as pa
 from tokenloom.arrays import Array, rows_of, with_columns
 from tokenloom.dataset.columns import TableColumns
 from tokenloom.dataset.entries import File, hashes_in, read_entries
+from tokenloom.dataset.joined import records_view
 from tokenloom.dataset.stored import ShardId, StoredDataset
 from tokenloom.errors import JobError
 from tokenloom.executors.choose import EngineChoice
@@ -31,7 +32,8 @@ class Chosen:
 
     hashes: HashSet
     entries: dict[ShardId, pa.Table]
-    """For each shard that has any, the rows of `read_entries` that go, with each one's `row` there."""
+    """For each shard that has any, the rows of `read_entries` that go, with each one's `row` there.
+    They are rows of the `records_view`."""
     files: dict[int, File]
     """The input file of each `file_id` in them."""
 
@@ -45,6 +47,7 @@ def choose(
     report: Reporter,
 ) -> Chosen:
     """A document matches if it meets the condition, and holds any of the texts."""
+    data = records_view(data)
     texts = DatasetTexts(data).for_workers()
     queries = _queries(texts, containing, loose, report)
     if where is not None:
@@ -121,8 +124,7 @@ class _Condition:
     def is_met(self, shard: ShardId, rows: Array, hashes: Hashes) -> list[bool]:
         """Whether each of these rows of a shard's table meets the condition."""
         stream, number = shard
-        with self._texts.shards[stream].table_file(number) as file:
-            table = file.read(self._columns.stored, use_threads=False)
+        table = self._texts.shards[stream].table(number, self._columns.stored)
         found = self._columns.of(rows_of(table, rows))
         columns: dict[str, Any] = {name: column.to_pylist() for name, column in found.items()}
         if "content_hash" in self._computed:

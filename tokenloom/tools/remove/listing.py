@@ -11,6 +11,7 @@ import xxhash
 
 from tokenloom.arrays import Array, expand, offsets_of, to_numpy, to_strings, with_columns
 from tokenloom.dataset.entries import hashes_in
+from tokenloom.dataset.joined import HEADER_BYTES, NOT_JOINED
 from tokenloom.dataset.manifest import REMOVED
 from tokenloom.dataset.stored import StoredDataset
 from tokenloom.hashing import hash_each
@@ -80,7 +81,11 @@ def _as_steps_saw(texts: DatasetTexts, chosen: Chosen) -> Chosen:
     entries = {}
     for shard, table in chosen.entries.items():
         stored = texts.of(shard)
-        high, low = hash_each(stored.locate(row).ids.data for row in table["row"].to_pylist()).T
+        hashes = hash_each(stored.locate(row).ids.data for row in table["row"].to_pylist())
+        if HEADER_BYTES in table.column_names:  # The dataset has a member's own hash.
+            is_member = to_numpy(table[HEADER_BYTES]) != NOT_JOINED
+            hashes[is_member] = hashes_in(table)[is_member]
+        high, low = hashes.T
         entries[shard] = with_columns(table, content_high=high, content_low=low)
     return replace(chosen, hashes=HashSet.of(*map(hashes_in, entries.values())), entries=entries)
 
@@ -156,11 +161,17 @@ def _chosen_texts(texts: DatasetTexts, chosen: Chosen) -> Iterator[tuple[list[by
         documents = stored.entries.searchsorted(to_numpy(entries["row"])[is_first]).tolist()
         hashes = hash_bytes(hashes_in(entries)[is_first])
         new = {h: document for h, document in zip(hashes, documents, strict=True) if h not in seen}
+        headers = dict.fromkeys(hashes, 0)
+        if HEADER_BYTES in entries.column_names:
+            sizes = to_numpy(entries[HEADER_BYTES])[is_first].clip(min=0)
+            headers.update(zip(hashes, sizes.tolist(), strict=True))
         seen.update(new)
         hashes = list(new)
         for start in range(0, len(hashes), _BATCH):
             batch = hashes[start : start + _BATCH]
-            decoded = (texts.vocabulary.bytes_of(stored.locate(new[h]).ids) for h in batch)
+            decoded = (
+                texts.vocabulary.bytes_of(stored.locate(new[h]).ids)[headers[h] :] for h in batch
+            )
             yield batch, list(map(partial(_without_markup, markup), decoded, batch))
 
 

@@ -15,10 +15,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokenloom.api import Dataset, open_dataset
-from tokenloom.arrays import column, groups_of
+from tokenloom.arrays import column
 from tokenloom.config.sections import ExportConfig
 from tokenloom.dataset import manifest as format
 from tokenloom.dataset.card import card
+from tokenloom.dataset.joined import records_view
 from tokenloom.dataset.manifest import CONTAMINATION, Manifest, Removal
 from tokenloom.dataset.scores import read_scores, without_samples
 from tokenloom.dataset.shards import REQUESTS
@@ -51,7 +52,7 @@ from tokenloom.terminal import one_line
 from tokenloom.tools.remove.choose import Chosen
 from tokenloom.tools.remove.listing import removed_list
 from tokenloom.tools.remove.records import REASON, copy_records, lacks_records, lost_records
-from tokenloom.tools.remove.shards import Rewriter, shard_changes
+from tokenloom.tools.remove.shards import Count, Rewriter, shard_changes
 
 _NAMES = ("file", "matched_file")
 
@@ -75,8 +76,8 @@ def remove_documents(
         raise TokenloomError(f"No document of {data.path} matches, so nothing was written.")
 
     manifest = copy.deepcopy(data.manifest)
-    records = lost_records(data, chosen, choice, report)
-    manifest.setdefault("removals", []).append(_subtract(manifest, chosen, records))
+    view = records_view(data)
+    records = lost_records(view, chosen, choice, report)
     manifest["format_version"] = format.REMOVALS_VERSION
     left_out = (*SAMPLES, CODE, format.CARD, "export/")
     manifest["files"] = {n: f for n, f in manifest["files"].items() if not n.startswith(left_out)}
@@ -87,14 +88,18 @@ def remove_documents(
     with staging_in(output, report.say) as staging:
         owned = _replaceable(output, overwrite, staging)
         folder = SummedFolder(owned.staged)
-        rewriter = partial(Rewriter, data, owned.staged)
-        changes = list(shard_changes(data, chosen))
-        for change, (entry, sums) in on_each("write", rewriter, changes, choice, report):
+        rewriter = partial(Rewriter, data, chosen.hashes, owned.staged)
+        changes = shard_changes(data, chosen, choice, report)
+        lost = Counter[Count]()
+        for change, (entry, sums, counts) in on_each("write", rewriter, changes, choice, report):
             manifest["streams"][change.stream]["shards"][change.number] = entry
             folder.sums |= sums
+            lost.update(counts)
+        removal = _subtract(manifest, data.manifest, chosen, lost, records)
+        manifest.setdefault("removals", []).append(removal)
         name = f"{format.DROPPED_RECORDS}removed-{len(manifest['removals'])}.parquet"
         write_places(folder, name, [records])
-        folder.write(format.REMOVED, removed_list(data, chosen))
+        folder.write(format.REMOVED, removed_list(view, chosen))
         if spreads := read_scores(data.folder, data.manifest, None):
             folder.write(SCORES, without_samples(spreads))
         unchanged = manifest["files"].keys() - folder.sums.keys()
@@ -138,24 +143,24 @@ def remove_documents(
     return new
 
 
-def _subtract(manifest: Manifest, chosen: Chosen, records: pa.Table) -> Removal:
-    """Take the chosen documents and the lost `records` out of the manifest's counts."""
-    removal = Removal(parent=manifest["digest"], records=len(records), documents=0, tokens=0)
-    contents = format.stream_contents(manifest)
+def _subtract(
+    manifest: Manifest, parent: Manifest, chosen: Chosen, lost: Counter[Count], records: pa.Table
+) -> Removal:
+    """Take what the shards have `lost`, and the lost `records`, out of the manifest's counts."""
+    firsts = (column(entries, "offset") == 0 for entries in chosen.entries.values())
+    documents = sum(int(each.sum()) for each in firsts)
+    removal = Removal(parent=parent["digest"], records=len(records), documents=documents, tokens=0)
+    contents = format.stream_contents(parent)
     removal["streams"] = {name: contents[name] for name, _ in sorted(chosen.entries)}
-    for (name, _), entries in chosen.entries.items():
+    for (name, source_name, what), count in lost.items():
         stream = manifest["streams"][name]
-        for file, rows in groups_of(column(entries, "file")):
-            documents = int((column(entries, "offset")[rows] == 0).sum())
-            tokens = int(column(entries, "length")[rows].sum())
-            for counts in (stream, manifest["sources"][chosen.files[file][0]]):
-                counts["documents"] -= documents
-                counts["tokens"] -= tokens
-            removal["documents"] += documents
-            removal["tokens"] += tokens
-            stream["pieces"] -= len(rows)
-            stream["padding"] += tokens
-            stream["removed"] = stream.get("removed", 0) + tokens
+        stream[what] -= count
+        if what != "pieces":
+            manifest["sources"][source_name][what] -= count
+        if what == "tokens":
+            removal["tokens"] += count
+            stream["padding"] += count
+            stream["removed"] = stream.get("removed", 0) + count
     for name, count in Counter(records["source"].to_pylist()).items():
         source = manifest["sources"][name]
         source["kept"] -= count

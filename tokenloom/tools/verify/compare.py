@@ -14,6 +14,7 @@ from tokenloom.arrays import Array, Ints, from_lists, rows_of, sorted_by, to_num
 from tokenloom.config.sections import PackConfig
 from tokenloom.dataset.content import CONTENT_COLUMNS
 from tokenloom.dataset.entries import structure_hashes
+from tokenloom.dataset.joined import HEADER_BYTES, NOT_JOINED
 from tokenloom.dataset.manifest import Manifest, array_file
 from tokenloom.dataset.shards import Shards
 from tokenloom.document import LOSS_MASK
@@ -29,6 +30,7 @@ from tokenloom.storage.location import Location
 from tokenloom.storage.segments import store
 from tokenloom.store.part import KEPT
 from tokenloom.tools.entries import extents, first_difference
+from tokenloom.tools.verify.members import member_problem
 from tokenloom.tools.verify.replies import StoredReplies
 from tokenloom.tools.verify.tasks import InputRange, RangeCheck
 
@@ -97,7 +99,9 @@ class Checker:
                     is_needed = np.isin(of_block[documents.records], keys[start + rows])
                     documents.ledger.call = self.replies.caller(name, source_range.unit)
                     made = self._chains[name](documents.take(np.flatnonzero(is_needed)))
-                    found = _compare(self.data, rows_of(entries[start:stop], rows), made, of_block)
+                    found = _compare(
+                        self.data, rows_of(entries[start:stop], rows), made, of_block, self.context
+                    )
                     yield from zip((start + rows).tolist(), found, strict=True)
                 # The spans of a trial's unit may repeat keys, but its limit ends it soon.
                 reached = stop
@@ -108,11 +112,16 @@ class Checker:
             yield from ((row, cause) for row in range(reached, end) if is_open[row])
 
 
-def _compare(data: Dataset, entries: pa.Table, made: Documents, keys: Ints) -> Iterator[str | None]:
+def _compare(
+    data: Dataset, entries: pa.Table, made: Documents, keys: Ints, context: Context
+) -> Iterator[str | None]:
     """What is wrong with each entry, given the documents `made` of a block and its records' `keys`."""
+    is_member = np.zeros(len(entries), bool)
+    if HEADER_BYTES in entries.column_names:
+        is_member = to_numpy(entries[HEADER_BYTES]) != NOT_JOINED
     candidates = defaultdict(list)
     # A dataset of documents has no hashes but those of its texts, which `fim` may have rearranged.
-    is_as_seen = data.reader.has_tokens or made.placed is None
+    is_as_seen = data.reader.has_tokens or made.placed is None or is_member.any()
     hashes = made.content if is_as_seen else hash_texts(made.written_text())
     texts = zip(keys[made.records].tolist(), *hashes.T.tolist(), strict=True)
     for row, text in enumerate(texts):
@@ -126,6 +135,9 @@ def _compare(data: Dataset, entries: pa.Table, made: Documents, keys: Ints) -> I
     for n, (stream, offset, checksum, key, *content) in enumerate(rows):
         if not (same_text := candidates.get((key, *content))):
             yield _why_missing(made, int(np.argmax(keys == key)))
+        elif is_member[n]:
+            [entry] = entries.slice(n, 1).to_pylist()
+            yield member_problem(entry, streams[stream], made.take(np.array(same_text)), context)
         elif structures is not None:
             is_right = checksum in structures[same_text].tolist()
             yield None if is_right else "the record now gives other messages, tools or prompt"

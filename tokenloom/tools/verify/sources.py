@@ -19,12 +19,14 @@ from tokenloom.arrays import Ints
 from tokenloom.corpus.catalog import StoredPart
 from tokenloom.corpus.operator import Signal
 from tokenloom.dataset.entries import File, file_id
+from tokenloom.dataset.joined import records_view
 from tokenloom.dataset.notes import entry_noun
 from tokenloom.document import Batch
 from tokenloom.errors import TokenloomError
 from tokenloom.exchange.repartition import Repartitioner
 from tokenloom.plan.operators import Round
 from tokenloom.plan.plan import Plan, SourcePlan
+from tokenloom.plan.unjoined import JoinAt, joins_of
 from tokenloom.progress import Reporter, Stopwatch
 from tokenloom.readers.naming import stored_name
 from tokenloom.runner.reuse import Reuse
@@ -76,6 +78,7 @@ def check_sources(
     """Check `sample` entries, or with None all of them. Files, sizes, code and padding are never sampled."""
     findings = SourceFindings()
     plan = replace(plan, real_store=store_of_replies(data, plan))
+    joins = joins_of(plan)
     context = Context(plan.tokenizer, False, plan.job.seed)
     chosen = _sample(data, sample, seed)
     sources = {s.config.name: s for s in plan.sources}
@@ -90,7 +93,7 @@ def check_sources(
     if len(work) < 2 or any(stage.gpus for source in plan.sources for stage in source.stages):
         seconds = 0
     with entries.repartitioner(seconds, workers, report) as repartition:
-        stored = entries.store_entries([data], repartition, chosen)
+        stored = entries.store_entries([records_view(data)], repartition, chosen)
         present = _present(data, stored.counts, plan)
         plan = replace(plan, sources=[_named_as_stored(s, data, present) for s in plan.sources])
         sources = {s.config.name: s for s in plan.sources}
@@ -112,8 +115,8 @@ def check_sources(
         tasks = plan_tasks(plan, parts, files, stored, quick, repartition)
         findings.checked = sum(stored.counts[file] for file in files)
         reading = {
-            name: (source.fields, source.inputs.request, remaining_steps(source, not sample))
-            for name, source in sources.items()
+            name: (s.fields, s.inputs.request, remaining_steps(s, not sample, joins.get(number)))
+            for number, (name, s) in enumerate(sources.items())
         }
         checker = partial(
             Checker, data, reading, context, repartition.scratch / "sorted", StoredReplies.of(plan)
@@ -210,6 +213,8 @@ def beyond_a_sample(plan: Plan, source: int) -> Iterator[str]:
     stages = plan.sources[source].stages
     operators = [each.operator for each in plan.rounds if each.operator and source in each.sources]
     for number, operator in enumerate(operators, 1):
+        if operator.alone:  # Its members are checked one by one, and no later step changes them.
+            return
         later = [step for stage in stages[number:] for step in stage.steps]
         readers = (step for step in later if not later[0].sets.keys().isdisjoint(step.reads))
         if operator.changes_text or not all(map(_only_chooses, readers)):
@@ -234,11 +239,19 @@ def run_corpus_steps(plan: Plan, context: Context, repartition: Repartitioner) -
     runner = StageRunner(
         plan, context, repartition, reuse, Stopwatch(), _WithoutRechecks, writes_streams=False
     )
-    return runner().parts
+    return runner().of_records
 
 
-def remaining_steps(source: SourcePlan, ran_corpus_steps: bool) -> list[Step]:
-    """The steps that finish a source's documents: all of them, or those after `run_corpus_steps`."""
+def remaining_steps(
+    source: SourcePlan, ran_corpus_steps: bool, join: JoinAt | None = None
+) -> list[Step]:
+    """The steps that finish a source's documents: all of them, or those after `run_corpus_steps`.
+
+    If the source is joined, they finish each member.
+    """
+    if join:
+        earlier = replace(source, stages=source.stages[: join.stage])
+        return [join.alone] if ran_corpus_steps else [*remaining_steps(earlier, False), join.alone]
     if ran_corpus_steps and len(source.stages) > 1:
         return list(source.stages[-1].steps[1:])
     steps = []

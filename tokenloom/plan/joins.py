@@ -1,0 +1,103 @@
+"""Puts before `join` the work that must see the documents one by one."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from tokenloom.config.job import Job
+from tokenloom.corpus.dedup.documents import Dedup
+from tokenloom.corpus.join.held_out import KeepApart
+from tokenloom.corpus.operator import CorpusOperator, Placement
+from tokenloom.document import Token
+from tokenloom.errors import JobError, at_key
+from tokenloom.steps.rearranging import RearrangingStep
+from tokenloom.steps.step import Step
+from tokenloom.tokenizers.marked import template_pieces
+from tokenloom.tokenizers.spec import TokenizerSpec
+
+T = TypeVar("T")
+_Listed = Step | CorpusOperator
+
+
+def joins(step: object) -> bool:
+    return isinstance(step, CorpusOperator) and step.alone is not None
+
+
+def join_in(chain: Sequence[object]) -> int | None:
+    """The position of the step that joins, among listed steps or among a chain's operators."""
+    return next((n for n, step in enumerate(chain) if joins(getattr(step, "operator", step))), None)
+
+
+def before_join(chain: Sequence[T], steps: Sequence[T], otherwise: int | None = None) -> list[T]:
+    """The chain with `steps` just before its join. Without one, they go at `otherwise` or last."""
+    at = join_in(chain)
+    if at is None:
+        at = len(chain) if otherwise is None else otherwise
+    return [*chain[:at], *steps, *chain[at:]]
+
+
+def prepared_for_joins(
+    job: Job, chains: list[list[_Listed]], ends: list[int], placement: Placement, may_leak: bool
+) -> list[list[_Listed]]:
+    """The sources' steps, with those that compare the texts of all sources before any are joined.
+
+    Args:
+        ends: Where those go in each source that is not joined.
+        may_leak: Whether one text may be in train and in another split.
+    """
+    _check_pack(job)
+    with at_key("dedup"):
+        dedup = Dedup.plan(job.dedup, placement)
+    dedup = dedup and replace(dedup, protected=dedup.references)
+    keep_apart = KeepApart()
+    prepared = []
+    for source, chain, end in zip(job.sources, chains, ends, strict=True):
+        own: list[Any] = list(filter(joins, chain))
+        if len(own) > 1:
+            raise JobError(f"sources.{source.name}: it would be joined twice. Leave out one join.")
+        added: list[_Listed] = []
+        if source.is_plain_text and dedup:
+            added.append(dedup)
+        if source.is_plain_text and may_leak and not source.reference:
+            added.append(keep_apart)
+        chain = before_join(chain, added, end)
+        prepared.append(_drawing_by_group(chain, own[0]) if own else chain)
+    return prepared
+
+
+def _drawing_by_group(chain: list[_Listed], join: Any) -> list[_Listed]:
+    """The chain, in which each operator before the join that asks for splits learns the groups."""
+    steps: list[_Listed] = []
+    for number, step in enumerate(chain):
+        if isinstance(step, CorpusOperator) and number < (join_in(chain) or 0):
+            steps += join.signals_for(step)
+        steps.append(step)
+    return steps
+
+
+def check_fim(chain: Sequence[object], spec: TokenizerSpec | None) -> None:
+    """Refuse to join rearranged texts unless a token ends each. The last part has no end of its own."""
+    at = join_in(chain)
+    if at is None:
+        return
+    if any(isinstance(step, RearrangingStep) for step in chain[at:]):
+        raise JobError("fim rearranges each file on its own, so list it before join.")
+    if not spec or not any(isinstance(step, RearrangingStep) for step in chain[:at]):
+        return
+    barrier: Any = chain[at]
+    pieces = template_pieces(barrier.operator.alone.header.template, spec)
+    if not pieces or not isinstance(pieces[0], Token):
+        raise JobError(
+            "join: after fim, the header must begin with a special token, or a model could not tell "
+            'where a middle ends. Write header: "<file_sep>{file}\\n", and list that token under '
+            "tokenizer.add."
+        )
+
+
+def _check_pack(job: Job) -> None:
+    if job.pack.overflow == "truncate" or job.pack.min_tail:
+        key = "min_tail" if job.pack.min_tail else "overflow: truncate"
+        raise JobError(
+            f"pack: {key} would cut whole records off the ends of joined documents. Leave it out, "
+            "and for shorter documents give join a lower max_bytes."
+        )
