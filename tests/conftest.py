@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from support import texts, write_jsonl
 
+from tokenloom.runner import preflight
 from tokenloom.usercode import pickling
 
 # Ray lowers its workers' priority, and a busy test beside them would leave them no time at all.
@@ -57,6 +58,11 @@ def in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
     monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "datasets-cache")
+
+
+@pytest.fixture
+def fast_path_for_tiny_jobs(monkeypatch):
+    monkeypatch.setattr(preflight, "_TINY", 0)
 
 
 @pytest.fixture

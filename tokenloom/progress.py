@@ -3,12 +3,10 @@
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
+from functools import partial
 from typing import TypeVar
-
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
 
 from tokenloom.terminal import inert, plural, size
 
@@ -20,12 +18,11 @@ class Reporter:
     """Prints a run's messages and progress, unless it is `quiet`."""
 
     def __init__(self, quiet: bool = False) -> None:
-        self._console = Console(
-            stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False
-        )
+        self._quiet = quiet
 
     def say(self, message: str) -> None:
-        self._console.print(inert(message), soft_wrap=True)
+        if not self._quiet:
+            print(inert(message), file=sys.stderr, flush=True)
 
     def warn(self, message: str) -> None:
         self.say(f"Warning: {message}")
@@ -45,16 +42,7 @@ class Reporter:
         started = logged = time.monotonic()
         done = 0
         first: tuple[float, int] | None = None
-        bar = Progress(
-            TextColumn(f"{name:<6}"),
-            BarColumn(),
-            TextColumn("{task.description}"),
-            console=self._console,
-            disable=not sys.stderr.isatty(),
-            transient=True,
-            redirect_stdout=False,
-        )
-        task = bar.add_task("starting", total=total)
+        has_bar = not self._quiet and sys.stderr.isatty()
 
         def advance(amount: int) -> None:
             nonlocal done, logged, first
@@ -67,17 +55,30 @@ class Reporter:
             if rate:
                 left = timedelta(seconds=round((total - done) / rate))
                 status += f", {rate / 1e6:.1f} MB/s, {left} left"
-            bar.update(task, completed=done, description=status)
-            if bar.disable and now - logged >= LOG_SECONDS and done < total:
+            if show:
+                show(completed=done, description=status)
+            elif now - logged >= LOG_SECONDS and done < total:
                 logged = now
                 self.say(f"{name}: {status}")
 
-        with bar:
+        with _bar(name, total) if has_bar else nullcontext() as show:
             yield advance
         seconds = max(time.monotonic() - started, 1e-3)
         if done:
             speed = f", {done / seconds / 1e6:.1f} MB/s" if done / seconds >= 1e5 else ""
             self.say(f"{name}: {size(done)} in {seconds:.1f} s{speed}")
+
+
+@contextmanager
+def _bar(name: str, total: int) -> Iterator[Callable[..., None]]:
+    """Draws a bar, above which messages appear. Yields `Progress.update` for its task."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn
+
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    columns = TextColumn(f"{name:<6}"), BarColumn(), TextColumn("{task.description}")
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
+        yield partial(bar.update, bar.add_task("starting", total=total))
 
 
 class Stopwatch(dict[str, float]):

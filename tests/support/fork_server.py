@@ -22,6 +22,8 @@ from contextlib import suppress
 IMPORTS = (
     "tokenloom.cli.main",
     "tokenloom.runner.run",
+    "tokenloom.config.syntax",
+    "tokenloom.plan.chats",
     "tokenloom.tokenizers.fast",
     "pandas",
     "pyarrow.dataset",

@@ -11,8 +11,6 @@ from enum import StrEnum, auto
 from functools import lru_cache
 from typing import Any
 
-import regex
-
 from tokenloom.chats.messages import (
     Message,
     WrongChatError,
@@ -49,7 +47,7 @@ _LABEL = re.compile(r"[\w./-]*", re.ASCII)
 """A value such as `helpful-base`, which names a task and does not set one."""
 _QUESTION_MARK = re.compile(r"[\w)$'\"”»] ?[?？؟](?![\w=&])|[^\x00-\x7f][?？]")
 """Ends a question, as the one in a URL or after SQL's `=` does not."""
-_PROSE = regex.compile(
+_PROSE = (
     r"(?:\pL[\pM\pP]*\s+(?:\S+\s+){2}\S)|\s\S+\p{Sentence_Terminal}$"
     r"|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]{6}"
 )
@@ -223,9 +221,11 @@ def _is_only_prompt(name: str, value: Any, asked: Asked) -> bool:
         return not (isinstance(value, str) and _LABEL.fullmatch(value))
     if _ABOUT_A_SIDE.search(last_part(name)):
         return False
+    import regex
+
     sides = [side.split() for side in asked.sides]
     others = (each for each in strings_of(value) if each.split() not in sides)
-    return any(_has_question(each) or _PROSE.search(each.strip()) for each in others)
+    return any(_has_question(each) or regex.search(_PROSE, each.strip()) for each in others)
 
 
 def _has_question(text: str) -> bool:

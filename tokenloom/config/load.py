@@ -5,15 +5,11 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
-import yaml
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 from pydantic import BaseModel, ValidationError
 
-from tokenloom.config import resolvers
 from tokenloom.config.job import Job
 from tokenloom.config.values import SHORTHANDS, expand_shorthand
-from tokenloom.errors import JobError, TokenloomError, suggest
+from tokenloom.errors import JobError, suggest
 from tokenloom.nested import map_leaves
 from tokenloom.storage.location import Location
 
@@ -32,42 +28,24 @@ def load_with_templates(job: JobLike, overrides: Sequence[str]) -> tuple[Job, di
     """
     origin = ""
     if isinstance(job, str | os.PathLike):
+        from tokenloom.config.syntax import read_job
+
         file = Location.of(job)
         origin = f"{file}: "
-        raw = _read(file)
+        raw = _copy(read_job(file))
     else:
         raw = _copy(job)
+    override_all(raw, overrides)
     templates: dict[str, str] = {}
+    # A model's strings are final, and so are those of a dict that has no variables.
+    if origin or (raw.get("vars") and not isinstance(job, Job)):
+        from tokenloom.config.syntax import interpolate
+
+        templates = interpolate(raw, origin)
     try:
-        override_all(raw, overrides)
-        # A model's strings are final, and so are those of a dict that has no variables.
-        if origin or (raw.get("vars") and not isinstance(job, Job)):
-            resolvers.register()
-            _interpolate(raw, OmegaConf.create(map_leaves(_plain, raw)), templates)
         return Job.model_validate(raw), templates
     except ValidationError as error:
         raise JobError("\n".join(origin + line for line in _explain(error, raw))) from None
-    except OmegaConfBaseException as error:
-        if inner := resolvers.resolver_error(error):
-            raise JobError(f"{origin}{error.full_key}: {inner}") from None
-        cause = str(error).splitlines()[0].rstrip(".")
-        raise JobError(f"{origin}{cause}. Define it, or write \\${{ for a literal ${{.") from None
-
-
-def _read(file: Location) -> dict[str, Any]:
-    try:
-        raw = OmegaConf.to_container(OmegaConf.create(file.read().decode("utf-8-sig")))
-    except TokenloomError as error:
-        raise JobError(f"Cannot read the job file {error}") from None
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise JobError(f"{file}{line}: this is not valid YAML: {error.problem}.") from None
-    except (yaml.YAMLError, UnicodeDecodeError, OmegaConfBaseException, AssertionError) as error:
-        cause = str(error).partition("\n")[0] or "it holds a single value"
-        raise JobError(f"{file} is not a job file: {cause}.") from None
-    if not isinstance(raw, dict):
-        raise JobError(f"{file}: a job is a mapping with keys such as tokenizer and sources.")
-    return _copy(raw)
 
 
 def _copy(value: Any) -> Any:
@@ -75,27 +53,6 @@ def _copy(value: Any) -> Any:
     if isinstance(value, BaseModel):
         value = dict(iter(value))
     return map_leaves(_copy, value) if isinstance(value, Mapping | list) else value
-
-
-def _plain(value: Any) -> Any:
-    """A value that OmegaConf can hold: Python objects become null."""
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    return value if isinstance(value, str | int | float) else None
-
-
-def _interpolate(value: dict[Any, Any] | list[Any], config: Any, templates: dict[str, str]) -> None:
-    """Replace each `${...}` in `value`, of which `config` is OmegaConf's view."""
-    for key, item in list(value.items() if isinstance(value, dict) else enumerate(value)):
-        if isinstance(item, dict | list):
-            _interpolate(item, config[key], templates)
-        elif isinstance(item, str) and "${" in item:
-            with resolvers.noting_reads() as references:
-                resolved = config[key]
-                if OmegaConf.is_config(resolved):
-                    resolved = OmegaConf.to_container(resolved, resolve=True)
-            value[key] = resolved
-            templates |= resolvers.templates_of(resolved, references)
 
 
 def _explain(error: ValidationError, config: dict[str, Any]) -> list[str]:
@@ -174,6 +131,8 @@ def _variables(config: dict[str, Any]) -> list[str]:
 
 def override(config: dict[str, Any], setting: str) -> None:
     """Apply one setting. A list's entry is chosen by its name or format, or by its position."""
+    from tokenloom.config.syntax import parse_value
+
     dotted, equals, text = setting.partition("=")
     if not equals or not dotted:
         raise JobError(f"--set takes KEY=VALUE, such as seed=1, and was given {setting!r}.")
@@ -197,7 +156,7 @@ def override(config: dict[str, Any], setting: str) -> None:
         parent_key = part
     # A token such as [SEP] is not a list.
     is_token = parents == ["tokenizer"] and text.startswith("[")
-    node[_slot(node, last, dotted)] = text if is_token else _parse(text)
+    node[_slot(node, last, dotted)] = text if is_token else parse_value(text)
 
 
 def _slot(node: dict[str, Any] | list[Any], part: str, dotted: str) -> Any:
@@ -213,12 +172,3 @@ def _slot(node: dict[str, Any] | list[Any], part: str, dotted: str) -> Any:
     if part.isdecimal() and int(part) < len(node):
         return int(part)
     raise JobError(f'--set {dotted}: there is no entry "{part}". {suggest(part, names)}')
-
-
-def _parse(text: str) -> Any:
-    """Parse `text` as YAML, or keep it as a string if that fails, as for `*.jsonl`."""
-    try:
-        parsed: Any = OmegaConf.to_container(OmegaConf.from_dotlist([f"value={text}"]))
-    except (yaml.YAMLError, OmegaConfBaseException):
-        return text
-    return parsed["value"]

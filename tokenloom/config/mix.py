@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import (
     BeforeValidator,
+    ConfigDict,
     Field,
     TypeAdapter,
     ValidatorFunctionWrapHandler,
@@ -21,7 +22,7 @@ NULL = "null"
 """In a cell's name, stands for a value that is null or empty."""
 WHOLE_FLOAT = r"^(-?\d+)\.0$"
 _Weights = dict[str, Annotated[float, Field(ge=0, allow_inf_nan=False)]]
-_WEIGHTS = TypeAdapter(_Weights)
+_WEIGHTS = TypeAdapter(_Weights, config=ConfigDict(defer_build=True))
 
 
 def spelt(value: Any) -> str:

@@ -1,17 +1,20 @@
 """The built-in corpus operators that a job can list among its `steps`, by name."""
 
 from tokenloom.config.source import StepConfig
-from tokenloom.corpus.dedup.documents import Dedup
-from tokenloom.corpus.dedup.lines import DedupLines
-from tokenloom.corpus.dedup.spans import DedupSpans
-from tokenloom.corpus.join.step import Join
 from tokenloom.corpus.operator import CorpusOperator
-from tokenloom.corpus.select.cap import Cap
-from tokenloom.corpus.select.rank import Rank
-from tokenloom.corpus.select.repeat import Repeat
+from tokenloom.registry import Registry
 
-_LISTED: list[type[CorpusOperator]] = [Cap, Dedup, DedupLines, DedupSpans, Join, Rank, Repeat]
-CORPUS_STEPS = {operator.name: operator for operator in _LISTED}
+CORPUS_STEPS = Registry[type[CorpusOperator]](
+    {
+        "cap": "tokenloom.corpus.select.cap:Cap",
+        "dedup": "tokenloom.corpus.dedup.documents:Dedup",
+        "dedup_lines": "tokenloom.corpus.dedup.lines:DedupLines",
+        "dedup_spans": "tokenloom.corpus.dedup.spans:DedupSpans",
+        "join": "tokenloom.corpus.join.step:Join",
+        "rank": "tokenloom.corpus.select.rank:Rank",
+        "repeat": "tokenloom.corpus.select.repeat:Repeat",
+    }
+)
 
 
 def operator_class(step: StepConfig) -> type[CorpusOperator] | None:

@@ -24,7 +24,7 @@ STANDS_FOR = "stands_for"
 class Replicate:
     """One draw of all that is left to chance. Without an `rng`, each result is its mean."""
 
-    rng: np.random.Generator | None
+    rng: "np.random.Generator | None"
 
     def probe_factors(self, masses: Array) -> Array:
         """What each probe's weights are multiplied by, given how much of the input it stands for.

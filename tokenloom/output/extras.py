@@ -5,7 +5,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-from tokenloom.chats.masks.chats import RenderChats
 from tokenloom.dataset.work import CODE
 from tokenloom.plan.plan import SourcePlan
 from tokenloom.storage.checksums import SummedFolder
@@ -45,6 +44,10 @@ def _template_files(spec: TokenizerSpec, sources: list[SourcePlan]) -> dict[str,
     """Each source's chat templates, and those that the tokenizer had in files of their own."""
     files = {}
     for source in sources:
+        if not source.fields.is_structured:
+            continue
+        from tokenloom.chats.masks.chats import RenderChats
+
         for step in (step for step in source.stages[-1].steps if isinstance(step, RenderChats)):
             in_config = configured_templates(spec).items() >= step.templates.items()
             for name, template in step.templates.items():

@@ -1,4 +1,4 @@
-"""Chooses a source's kind of record, and puts the steps that the kind needs among its own."""
+"""Plans a source whose records are chats, completions or pairs, or whose maps may make chats."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,21 +22,16 @@ from tokenloom.errors import JobError
 from tokenloom.plan.operators import Barrier, Operator, generated_fields, taken_by
 from tokenloom.steps.function import FunctionStep
 from tokenloom.steps.kinds import RecordKind
-from tokenloom.steps.step import Step
 
 
-def record_kind(
-    source: SourceConfig, chain: Sequence[Operator], later: Sequence[Step]
+def structured_kind(
+    source: SourceConfig, chain: Sequence[Operator], columns: tuple[str, ...], by_steps: set[str]
 ) -> RecordKind:
-    """The source's kind of record, which also reads the columns that steps take or the output keeps."""
-    by_steps = taken_by([*chain, *later])
-    columns = tuple(sorted(by_steps | set(source.keep)))
+    """The kind of a source that reads `columns`, of which its steps take `by_steps`."""
     for_maps = taken_by(_users_maps(chain))
     if not source.is_plain_text:
         kind = replace(_declared_kind(source, chain), columns=columns)
         return _with_side_columns(kind, source, by_steps, for_maps)
-    if not _users_maps(chain):
-        return RecordKind(source.text, columns)
     only_kept = {TOOLS, SYSTEM, VARIABLES}.intersection(source.keep) - taken_by(chain)
     return TextOrChatKind(
         source.text,
@@ -140,12 +135,9 @@ def _with_side_columns(
     )
 
 
-def following_records(
-    chain: Sequence[Operator], kind: RecordKind, has_tokens: bool
+def with_record_steps(
+    chain: Sequence[Operator], kind: StructuredKind, has_tokens: bool
 ) -> list[Operator]:
-    """A source's operators, with the steps that its records need before, between and after them."""
-    if not isinstance(kind, StructuredKind):
-        return list(chain)
     is_declared = kind.is_declared
     maps = _users_maps(chain)
     makers = _makers(chain, kind.content_columns[0]) if is_declared else maps

@@ -16,7 +16,7 @@ from tokenloom.corpus.score_spreads import NoteScores
 from tokenloom.corpus.ties import HashColumns, HashRecords
 from tokenloom.errors import JobError
 from tokenloom.hashing import fingerprint
-from tokenloom.plan.chats import following_records, record_kind
+from tokenloom.plan.kinds import following_records, record_kind
 from tokenloom.plan.operators import Barrier, Operator, steps_in, taken_by
 from tokenloom.plan.plan import Stage
 from tokenloom.steps.function import FunctionStep

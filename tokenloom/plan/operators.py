@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from tokenloom.chats.answers import FillChat
 from tokenloom.chats.patterns import named_in
 from tokenloom.config.describe import IGNORED, recorded_step
 from tokenloom.config.job import Job
@@ -120,6 +119,8 @@ def _filling_chats(source: SourceConfig, chain: list[_Listed]) -> list[_Listed]:
             f'sources.{source.name}: generate sets "{min(fields)}" after the record is read. Name it '
             f'in messages instead, as in {{role: assistant, content: "{{{min(fields)}}}"}}.'
         )
+    from tokenloom.chats.answers import FillChat
+
     last = max(n for n, step in enumerate(chain) if generated_fields(source, [step]))
     config = StepConfig.model_validate({"use": FillChat, "pattern": source.messages})
     filling = FunctionStep.plan(*load_step(config), config.kind)

@@ -17,11 +17,11 @@ from tokenloom.errors import JobError, at_key
 from tokenloom.exports.base import needs_text
 from tokenloom.exports.plan import plan_exports
 from tokenloom.hashing import fingerprint
-from tokenloom.plan.chats import following_records, record_kind
 from tokenloom.plan.fuse import ColumnTies, check_scores, fuse, hashing_records, noting_scores
 from tokenloom.plan.held import hold_step, unread
 from tokenloom.plan.inputs import check_source_keys, source_inputs, with_format_names
 from tokenloom.plan.joins import before_join, check_fim
+from tokenloom.plan.kinds import following_records, record_kind
 from tokenloom.plan.markup import markup_checks
 from tokenloom.plan.operators import Barrier, Chains, Operator, after_sink, before_sink, plan_chains
 from tokenloom.plan.places import SCRATCH, places

@@ -8,7 +8,7 @@ import ast
 import inspect
 import itertools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -66,11 +66,12 @@ class _AsWritten(GenerateJsonSchema):
 def job_schema() -> Schema:
     job = _generate(Job)
     models: dict[str, Schema] = job.pop("$defs")
+    sections = {section.__name__: section for section in _subclasses(values.Config)}
+    for name, model in models.items():
+        _with_descriptions(model, sections[name])
     for model in (*models.values(), job):
         del model["title"]
         model.pop("description", None)
-        for entry in model["properties"].values():
-            entry["description"] = " ".join(entry["description"].split())
     models["FormatConfig"]["properties"]["kind"] |= {"enum": [*format_names()], "type": "string"}
     _widen_source(models["SourceConfig"])
     _widen_step(models["StepConfig"])
@@ -83,6 +84,13 @@ def job_schema() -> Schema:
         **_finalize(job, models),
         "definitions": definitions | {"Computed": computed | {"pattern": r"\$\{"}},
     }
+
+
+def _subclasses(kind: type[values.Config]) -> Iterator[type]:
+    for subclass in kind.__subclasses__():
+        if subclass.__module__.startswith("tokenloom.config."):
+            yield subclass
+            yield from _subclasses(subclass)
 
 
 def schema_text() -> str:
@@ -127,7 +135,7 @@ def _with_descriptions(schema: Schema, kind: type) -> Schema:
 
 
 def _field_docstrings(kind: type) -> dict[str, str]:
-    """Read from the source here, and not by pydantic, so that no worker spends time on them."""
+    """Read from the source here, and not by pydantic, so that no run spends time on them."""
     docstrings = {}
     for owner in reversed(kind.__mro__):
         if not owner.__module__.startswith("tokenloom."):

@@ -72,7 +72,7 @@ def build(plan: Plan, engines: Engines, output: OutputFolder, report: Reporter) 
     """Stage the files of the dataset and of its work folder, for the commit."""
     started = datetime.now(UTC)
     clock = Stopwatch()
-    context = preflight.make_context(plan.tokenizer, plan.job.tokenizer, plan.job.seed, report)
+    context = preflight.context_of(plan, report)
     public = SummedFolder(output.staged)
     private = SummedFolder(output.work.staged)
     cached = [step for source in plan.sources for stage in source.stages for step in stage.cached]

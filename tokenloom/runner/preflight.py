@@ -35,6 +35,18 @@ _TEXT_PER_TOKEN = 3
 _REFERENCE_ALONE = 15e6
 """Bytes a second, of the part of a reference tokenizer's work that its own threads do not share."""
 _TRIAL_SECONDS = 0.04
+_TINY = 2**16
+"""Bytes of input that the reference tokenizes long before the fast path would have loaded."""
+
+
+def context_of(plan: Plan, report: Reporter) -> Context:
+    """The context of a run's steps. A tiny job does without the fast path, unless it asks for it."""
+    keys = plan.job.tokenizer
+    text_bytes = sum(unit.work for source in plan.sources for unit in source.inputs.units)
+    may_grow = any(step.is_users_map for source in plan.sources for step in source.functions)
+    if keys and keys.backend == "auto" and text_bytes < _TINY and not may_grow:
+        return Context(plan.tokenizer, fast=False, seed=plan.job.seed)
+    return make_context(plan.tokenizer, keys, plan.job.seed, report)
 
 
 def make_context(

@@ -3,6 +3,7 @@
 import base64
 import json
 import logging
+import os
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -153,25 +154,39 @@ def _local(path: Path) -> dict[str, bytes]:
 
 def _hub(name: str, revision: str | None) -> tuple[dict[str, bytes], str | None]:
     """A Hub tokenizer's files and commit. The cache is tried first, to avoid the network."""
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-    from huggingface_hub.errors import EntryNotFoundError, RemoteEntryNotFoundError
-
-    def cached() -> dict[str, Path]:
-        hits = [try_to_load_from_cache(name, file, revision=revision) for file in (MODEL, *CONFIGS)]
-        return {Path(hit).name: Path(hit) for hit in hits if isinstance(hit, str)}
-
-    try:
-        if not _are_enough(cached()):
-            for file in (MODEL, *CONFIGS):
-                # A config may be unreachable, but the model may only be absent from the Hub.
-                with suppress(RemoteEntryNotFoundError if file == MODEL else EntryNotFoundError):
-                    ask(partial(hf_hub_download, name, file, revision=revision))
-    except Exception as error:
-        raise JobError(f'tokenizer: cannot get "{name}": {remedy(error)}') from None
-    paths = cached()
+    if not _are_enough(_cached(name, revision)):
+        _download(name, revision)
+    paths = _cached(name, revision)
     files = {file: path.read_bytes() for file, path in paths.items()}
     commit = next((path.parent.name for path in paths.values()), revision)
     return (files if MODEL in files else files | _convert(name, revision)), commit
+
+
+def _cached(name: str, revision: str | None) -> dict[str, Path]:
+    """The tokenizer's files that the Hub's cache has, found by the cache's documented layout.
+
+    `try_to_load_from_cache` would import an HTTP client, which takes as long as a small job.
+    """
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    repository = Path(HF_HUB_CACHE, "--".join(["models", *name.split("/")]))
+    revision = revision or "main"
+    ref = repository / "refs" / revision
+    snapshot = repository / "snapshots" / (ref.read_text() if os.path.isfile(ref) else revision)
+    return {file: snapshot / file for file in (MODEL, *CONFIGS) if os.path.isfile(snapshot / file)}
+
+
+def _download(name: str, revision: str | None) -> None:
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError, RemoteEntryNotFoundError
+
+    try:
+        for file in (MODEL, *CONFIGS):
+            # A config may be unreachable, but the model may only be absent from the Hub.
+            with suppress(RemoteEntryNotFoundError if file == MODEL else EntryNotFoundError):
+                ask(partial(hf_hub_download, name, file, revision=revision))
+    except Exception as error:
+        raise JobError(f'tokenizer: cannot get "{name}": {remedy(error)}') from None
 
 
 def _are_enough(paths: dict[str, Path]) -> bool:

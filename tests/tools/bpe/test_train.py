@@ -83,7 +83,7 @@ def test_the_command_writes_a_folder_for_transformers_and_the_fast_path():
     assert loaded.encode("<sep>") == [1]
     text = "Übung 日本語 हिन्दी\t x = 12345 ;\r\n\x00 it 's"
     assert loaded.decode(loaded.encode(text)) == text
-    data = build(write_jsonl("in.jsonl", [text]), tokenizer="./tok")
+    data = build(write_jsonl("in.jsonl", [text]), tokenizer={"name": "./tok", "backend": "fast"})
     assert run_record()["backend"] == "fast"
     assert data["train"].documents[0].tokens.tolist() == [*loaded.encode(text), loaded.eos_token_id]
 

@@ -16,6 +16,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
+from tokenloom.arrays import to_strings
 from tokenloom.errors import TokenloomError
 from tokenloom.readers.base import (
     CHAT_FIELDS,
@@ -271,7 +272,9 @@ def _parse(items: list[bytes], first: int, request: Request, noun: str) -> Recor
             rows.append(row_type(*values))
 
     columns = _columns(rows, request, names)
-    text = pa.array(columns[request.text] if request.text else [""] * len(rows), pa.large_string())
+    text = to_strings(
+        list(map(str.encode, columns[request.text] if request.text else [""] * len(rows)))
+    )
     positions = np.delete(np.arange(first, first + len(items)), blank)
 
     def fields(row: int) -> list[str]:

@@ -15,7 +15,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import yaml
-from fsspec.utils import glob_translate
 
 from tokenloom.config.values import listed
 from tokenloom.errors import JobError, suggest
@@ -316,6 +315,8 @@ class _CardConfig:
         return self._matches(globs or ["**"], paths)
 
     def _matches(self, globs: list[str], paths: list[str]) -> list[str]:
+        from fsspec.utils import glob_translate
+
         whole = (posixpath.normpath(posixpath.join(self.folder, glob)) for glob in globs)
         patterns = [re.compile(glob_translate(glob)) for glob in whole]
         return [path for path in paths if any(pattern.match(path) for pattern in patterns)]
