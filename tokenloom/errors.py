@@ -37,6 +37,10 @@ class JobError(TokenloomError):
     """
 
 
+class StepError(TokenloomError):
+    """A step failed, and the message already names it."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest of `choices`, or lists them if none is near."""
     choices = list(map(one_line, choices))

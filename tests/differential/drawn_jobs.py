@@ -358,6 +358,9 @@ def joining(case):
     is_cut = pack.get("overflow") == "truncate" or pack.get("min_tail")
     if not case.is_all_text or is_cut or any("take" in source for source in case.sources):
         return
+    earlier = [step for each in (case.job, *case.sources) for step in each.get("steps", ())]
+    if any(name in str(earlier) for name in ("'repeat'", ":masked", ":to_chat")):
+        return
     join = {"use": "join", "by": "language", "max_bytes": case.draw.choice([150, 2000])}
     join |= case.draw.choice([{}, {"order": "n"}]) | {"header": "{source}\n"}
     if isinstance(case.job["tokenizer"], dict):

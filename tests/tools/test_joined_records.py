@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import cli, counts, write_job, write_jsonl
+from support import cli, counts, source, write_job, write_jsonl
 from support.repositories import (
     BYTES,
     JOIN,
@@ -95,6 +95,17 @@ def test_verify_finds_the_file_that_has_changed(layout):
     spread([f | {"path": "src/0x.py"} if f is BY_PATH[1] else f for f in FILES])
     done = cli("verify", "out", "--sources", "--all", status=1)
     assert f"({file}, record {number}): its t" in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("dedup", [{"scope": "source", "prefer": "stars"}, {"scope": "all"}])
+def test_verify_drops_before_the_join_what_the_job_dropped(dedup):
+    sources = [
+        source("a", FILES, steps=[JOIN]),
+        source("b", [f | {"repo": f["repo"] + "-fork"} for f in FILES], steps=[JOIN]),
+    ]
+    job = {"sources": sources, "dedup": dedup | {"kind": "exact"}, "splits": {"valid": 0.4}}
+    tokenloom.run(job, output="out", engine="inline")
+    cli("verify", "out", "--sources", "--all")
 
 
 def test_prune_clears_the_parts_in_which_a_removed_file_is_joined():

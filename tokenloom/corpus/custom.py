@@ -21,11 +21,11 @@ from tokenloom.corpus.operator import CorpusOperator
 from tokenloom.corpus.tables import DETAILS, Corpus, table_loader
 from tokenloom.corpus.ties import TIE_COLUMNS, TIES
 from tokenloom.document import Batch, Document
-from tokenloom.errors import JobError
+from tokenloom.errors import JobError, StepError
 from tokenloom.exchange.groups import group_offsets, present, whole_groups
 from tokenloom.exchange.repartition import Producer, batches, read_all
 from tokenloom.hashing import hash_each
-from tokenloom.steps.blame import StepError, blaming, started, varies
+from tokenloom.steps.blame import blaming, started, varies
 from tokenloom.steps.documents import Documents
 from tokenloom.steps.function import FunctionStep
 from tokenloom.steps.interrupts import LAST_TRY

@@ -55,6 +55,7 @@ def prepared_for_joins(
         own: list[Any] = list(filter(joins, chain))
         if len(own) > 1:
             raise JobError(f"sources.{source.name}: it would be joined twice. Leave out one join.")
+        _check_decided_before(chain[: join_in(chain) or 0])
         added: list[_Listed] = []
         if source.is_plain_text and dedup:
             added.append(dedup)
@@ -65,14 +66,25 @@ def prepared_for_joins(
     return prepared
 
 
+def _check_decided_before(earlier: list[_Listed]) -> None:
+    """Refuse an operator before the join that decides only after the last stage."""
+    for step in earlier:
+        if isinstance(step, CorpusOperator) and not step.apply:
+            raise JobError(
+                f"{step.name} acts on the documents that are written, and join makes one of many. "
+                f"List {step.name} after join, and add its column to join's by."
+            )
+
+
 def _drawing_by_group(chain: list[_Listed], join: Any) -> list[_Listed]:
     """The chain, in which each operator before the join that asks for splits learns the groups."""
+    at = join_in(chain)
     steps: list[_Listed] = []
-    for number, step in enumerate(chain):
-        if isinstance(step, CorpusOperator) and number < (join_in(chain) or 0):
+    for step in chain[:at]:
+        if isinstance(step, CorpusOperator):
             steps += join.signals_for(step)
         steps.append(step)
-    return steps
+    return steps + chain[at:]
 
 
 def check_fim(chain: Sequence[object], spec: TokenizerSpec | None) -> None:

@@ -13,10 +13,10 @@ import numpy as np
 
 from tokenloom.arrays import Ints
 from tokenloom.document import Batch
-from tokenloom.errors import TokenloomError
+from tokenloom.errors import StepError, TokenloomError
 from tokenloom.readers.fields import top_level
 from tokenloom.steps.batches import contents, selected, timed_out
-from tokenloom.steps.blame import StepError, varies
+from tokenloom.steps.blame import varies
 from tokenloom.steps.documents import Documents
 from tokenloom.steps.function import FunctionStep
 from tokenloom.steps.placed import PLACED

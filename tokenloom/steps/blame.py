@@ -4,13 +4,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from tokenloom.errors import TokenloomError
+from tokenloom.errors import StepError, TokenloomError
 from tokenloom.steps.results import WrongResultError
 from tokenloom.usercode.code import failure
-
-
-class StepError(TokenloomError):
-    """A step failed, and the message already names it."""
 
 
 def started(make: Callable[[], Any], name: str) -> Any:

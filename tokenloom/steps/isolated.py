@@ -19,7 +19,8 @@ from typing import Any
 
 import cloudpickle
 
-from tokenloom.steps.blame import StepError, what_it_did
+from tokenloom.errors import StepError
+from tokenloom.steps.blame import what_it_did
 from tokenloom.steps.results import WrongResultError
 from tokenloom.usercode.interpreter import Interpreter, connect
 

@@ -92,7 +92,7 @@ def follow(before: Documents, after: Documents, rows: Ints, step: str) -> None:
     is_changed = (after.content != before.content[rows]).any(axis=1) | (np.bincount(rows)[rows] > 1)
     is_changed |= _placed_bytes(after) != _placed_bytes(before)[rows]
     if step:  # The step that tokenizes has no name.
-        is_changed |= after.have_arrays()
+        is_changed |= after.have_arrays() & ~before.have_arrays()[rows]
     if is_changed.any():
         raise TokenloomError(
             f"{after.place(int(is_changed.argmax()))}: the step {step} changed a joined document, so "

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from tokenloom.arrays import Ints, are_valid
 from tokenloom.document import Token
-from tokenloom.errors import TokenloomError
+from tokenloom.errors import StepError
 from tokenloom.steps.documents import Documents
 from tokenloom.tokenizers.marked import MARK, mark, with_original
 
@@ -48,7 +48,7 @@ def placed_after(
                 raise would_lose(before.place(row), step, "changed")
     have_tokens = np.array([each is not None for each in placed], bool)
     if len(with_arrays := np.flatnonzero(have_tokens & after.have_arrays())):
-        raise TokenloomError(
+        raise StepError(
             f"{after.place(with_arrays[0])}: after the step {step}, the document has both placed "
             "tokens and arrays, which are stored in place of its text. Put the tokens' ids in the "
             "arrays, and place none."
@@ -56,15 +56,15 @@ def placed_after(
     return pa.array(placed, pa.large_binary()) if have_tokens.any() else None
 
 
-def would_lose(place: str, step: str, verb: str) -> TokenloomError:
-    return TokenloomError(
+def would_lose(place: str, step: str, verb: str) -> StepError:
+    return StepError(
         f"{place}: the step {step} {verb} a text in which an earlier step placed tokens, which would "
         f"lose them. Move {step} before that step."
     )
 
 
-def not_plain(place: str) -> TokenloomError:
-    return TokenloomError(
+def not_plain(place: str) -> StepError:
+    return StepError(
         f"{place}: a step placed a token in a chat, a completion or a pair, whose texts hold none. "
         "Have the chat template write the token, or run the step only on sources of plain text."
     )

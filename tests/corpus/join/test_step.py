@@ -25,6 +25,11 @@ from tokenloom import JobError, TokenloomError
 FILES = files()
 
 
+def to_chat(text):
+    chat = [{"role": "user", "content": "Write it."}, {"role": "assistant", "content": text}]
+    return tokenloom.Document(columns={"messages": chat})
+
+
 def dropped_places(out="out"):
     rows = pq.read_table(f"{out}/dropped/records-00000.parquet").to_pylist()
     return sorted((row["file"], row["record"], row["reason"]) for row in rows)
@@ -226,6 +231,12 @@ def test_a_column_has_a_value_if_the_members_agree_and_each_member_keeps_its_own
         )
 
 
+def test_joined_documents_are_mixed_and_repeated_by_their_columns():
+    steps = [JOIN, {"use": "repeat", "by": "stars", "times": {2: 0}}]
+    data = joined(FILES, steps=steps, mix={"by": ["repo"]})
+    assert texts_of(data) == expected([record for record in FILES if record["stars"] < 2])
+
+
 def test_rearranged_files_are_joined_as_they_are_alone():
     tokenizer = {
         "name": "bytes",
@@ -257,6 +268,11 @@ def test_a_new_tokenizer_marks_the_headers_anew():
         ),
         ({"steps": [JOIN, "fim"], "tokenizer": None}, "list it before join"),
         ({"steps": [JOIN, JOIN]}, "joined twice"),
+        (
+            {"steps": [{"use": "repeat", "by": "stars", "times": {3: 0}}, JOIN]},
+            "List repeat after join",
+        ),
+        ({"steps": [{"map": to_chat}, JOIN], "tokenizer": None}, "set this document's messages"),
         ({"steps": [JOIN | {"by": "repository"}]}, 'no document has a value in "repository"'),
         ({"steps": [JOIN | {"header": "{name}"}]}, 'header of join has "name"'),
         ({"steps": [JOIN | {"max_bytes": "3 tokens"}]}, "a size in bytes"),

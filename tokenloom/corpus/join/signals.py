@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokenloom.arrays import Array
+from tokenloom.chats.records import records_of
 from tokenloom.corpus.operator import Signal
 from tokenloom.corpus.select.ranking import GROUP
 from tokenloom.corpus.select.splits import SPLIT_KEY, split_keys_of
@@ -94,6 +95,16 @@ def _groups(documents: Documents, by: tuple[str, ...]) -> tuple[Hashes, Array]:
     return np.where(is_alone[:, None], origins, hashes), is_alone
 
 
+def _check_plain(documents: Documents) -> None:
+    are_chats = np.array([record is not None for record in records_of(documents)], bool)
+    for have, what in ((documents.have_arrays(), "arrays"), (are_chats, "messages")):
+        if have.any():
+            raise TokenloomError(
+                f"{documents.place(int(have.argmax()))}: a step set this document's {what}, and join "
+                "joins plain texts. Have the step return text."
+            )
+
+
 @dataclass(frozen=True)
 class AddHeaders(Step):
     """Makes each document what it is inside a joined one. It keeps the hash of its own text."""
@@ -171,11 +182,7 @@ class JoinSignals(Signal):
         return partial(self._note, self.header.pieces(context.spec))
 
     def _note(self, pieces: _Pieces, documents: Documents) -> Documents:
-        if (have_arrays := documents.have_arrays()).any():
-            raise TokenloomError(
-                f"{documents.place(int(have_arrays.argmax()))}: a step set this document's arrays, and "
-                "join joins texts. Have the step return text."
-            )
+        _check_plain(documents)
         headers, bad = _headers(pieces, documents)
         keys, unordered = self._sort_keys(documents)
         if bad or unordered:

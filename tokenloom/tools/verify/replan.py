@@ -79,12 +79,14 @@ def recorded_job(
         _check_published(keys, settings, data)
     job = load_job(keys, settings)
     job.output = data.folder.url
-    if reruns_corpus_steps and job.dedup.kind != "none" and job.dedup.prefer:
-        job.dedup = DedupConfig(prefer=job.dedup.prefer)  # That column breaks their ties too.
-    else:
-        job.dedup = DedupConfig(kind="none")
-    if not (everything and any(map(finds_copies, job.steps))):
-        _leave_out_references(job)
+    # Before a join, the job's dedup is one of the corpus steps that are run again.
+    if not (everything and data.manifest.get("joined")):
+        if reruns_corpus_steps and job.dedup.kind != "none" and job.dedup.prefer:
+            job.dedup = DedupConfig(prefer=job.dedup.prefer)  # That column breaks their ties too.
+        else:
+            job.dedup = DedupConfig(kind="none")
+        if not (everything and any(map(finds_copies, job.steps))):
+            _leave_out_references(job)
     for source in job.sources:
         if source.name not in data.manifest["sources"]:
             choices = suggest(source.name, data.manifest["sources"])
