@@ -37,6 +37,15 @@ class JobError(TokenloomError):
     """
 
 
+class ContentError(TokenloomError):
+    """A file's bytes cannot be read as they are. Unlike a failure to get them, this never passes."""
+
+    def __init__(self, message: str, cause: str = "") -> None:
+        super().__init__(message)
+        self.cause = cause
+        """As a bad record gives it, without the file's name."""
+
+
 class StepError(TokenloomError):
     """A step failed, and the message already names it."""
 

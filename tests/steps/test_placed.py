@@ -103,7 +103,7 @@ def test_a_later_map_may_keep_the_text_or_put_more_around_it():
 )
 def test_a_later_step_that_would_lose_a_token_stops_the_run(step):
     texts = [f"Here is page number {n} of them.\nPlease read our terms.\n" for n in range(200)]
-    with pytest.raises(TokenloomError, match=r"in.jsonl, line \d+: .* would lose them. Move"):
+    with pytest.raises(TokenloomError, match=r"^in.jsonl, line \d+: [^:]* would lose them. Move"):
         tokens_of(texts, [{"map": separate}, step])
 
 

@@ -68,7 +68,8 @@ def source_inputs(
 ) -> Inputs:
     with at_key(f"sources.{source.name}.text"):
         request = fields.request(job.tuning.block_bytes, source.format)
-    is_tree = source.format.kind == "text" and join_in(chain) is not None
+    has_whole_files = source.format.kind == "text" and source.format.per in (None, "file")
+    is_tree = has_whole_files and join_in(chain) is not None
     request = replace(request, refuses_html=leaves_html(request, chain), is_tree=is_tree)
     if source.data is not None:
         with at_key(f"sources.{source.name}.data"):

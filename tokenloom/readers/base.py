@@ -51,7 +51,8 @@ class Request:
     refuses_html: bool = False
     """Whether a web page is an error, since nothing would extract its text."""
     is_tree: bool = False
-    """Whether the files are those of repositories, which the job joins."""
+    """Whether the files are those of repositories, which the job joins. Each is one record, whatever
+    tables, copies or splits a repository holds."""
     also: str | None = None
     """A regular expression. Any field in whose name it is found is read as a column too."""
     naming: Naming | None = None

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tokenloom.config.source import FormatConfig
-from tokenloom.errors import TokenloomError
+from tokenloom.errors import ContentError
 from tokenloom.readers.archives import (
     ARCHIVE,
     ARCHIVE_SUFFIXES,
@@ -17,7 +17,7 @@ from tokenloom.readers.formats import registry
 from tokenloom.readers.formats.base import Content, InputFormat, with_partitions
 from tokenloom.readers.formats.html import Html
 from tokenloom.readers.formats.streams import COMPRESSION_SUFFIXES
-from tokenloom.readers.formats.text import Text
+from tokenloom.readers.formats.text import bad_file
 
 _PACKED = (*COMPRESSION_SUFFIXES, *ARCHIVE_SUFFIXES)
 _LFS_MAGIC = b"version https://git-lfs"
@@ -58,7 +58,7 @@ def format_of(byte_range: ByteRange, config: FormatConfig) -> InputFormat:
     is_page = isinstance(registry.format_by_extension(byte_range.file.url), Html)
     for magic, what in NOT_DATA.items():
         if byte_range.head.startswith(magic) and (magic == _LFS_MAGIC or not is_page):
-            raise TokenloomError(f"{byte_range.file.location} is {what}.")
+            raise ContentError(f"{byte_range.file.location} is {what}.", f"it is {what}")
     if given := registry.format_called(config.kind):
         return given
     named = registry.format_by_extension(str(byte_range.file.location)) or registry.DEFAULT_FORMAT
@@ -66,12 +66,6 @@ def format_of(byte_range: ByteRange, config: FormatConfig) -> InputFormat:
         return named
     by_magic = (format for format in registry.FORMATS if byte_range.head.startswith(format.magic))
     return next(by_magic, named)
-
-
-def _is_binary(byte_range: ByteRange) -> bool:
-    """Whether a file is an archive without the name of one, such as a jar. A repository may hold any."""
-    is_known = byte_range.head.startswith(tuple(NOT_DATA)) and b"\0" in byte_range.head
-    return is_known and not has_archive_name(byte_range.file.url)
 
 
 def is_compressed(path: str) -> bool:
@@ -87,6 +81,12 @@ def is_splittable(path: str) -> bool:
 
 def read_range(byte_range: ByteRange, request: Request) -> Iterator[Records]:
     """Yield the records that begin in a byte range of a file, in any format."""
-    format = Text() if request.is_tree and _is_binary(byte_range) else None
-    batches = (format or format_of(byte_range, request.format)).read(byte_range, request)
-    return with_partitions(batches, byte_range.file, request)
+    try:
+        batches = format_of(byte_range, request.format).read(byte_range, request)
+        yield from with_partitions(batches, byte_range.file, request)
+    except ContentError as error:
+        # A repository may hold any file, such as a jar, or an archive that is damaged for a test.
+        if not request.is_tree or has_archive_name(byte_range.file.url):
+            raise
+        if not byte_range.start:
+            yield bad_file(error.cause, request)

@@ -81,7 +81,8 @@ def plan_inputs(
     if open_tokens:
         open_tokens(listing, request)
     if listing.text_by_line and not source.format.per:
-        request = replace(request, format=source.format.model_copy(update={"per": "line"}))
+        by_line = source.format.model_copy(update={"per": "line"})
+        request = replace(request, format=by_line, is_tree=False)
     is_outside = any(os.path.normpath(path).startswith(("/", "..")) for path in source.path)
     root = "" if is_outside else f"{paths[0].here}/"
     urls = [file.url for file in listing.files]

@@ -1,3 +1,4 @@
+import gzip
 import itertools
 from pathlib import Path
 
@@ -88,6 +89,32 @@ def test_a_repository_keeps_its_readme_and_not_its_binary_files_or_links():
     assert counts(data) == (5, 3, {"bad_record": 2})
     by_glob = build("repos/*/*", steps=[{"use": "join", "by": "folder", "order": "file"}], **keys)
     assert by_glob.digest == data.digest
+
+
+def test_no_file_inside_a_repository_stops_the_job():
+    texts = {f"a/{number}.py": "code" for number in range(4)}
+    texts |= {"a/data/train.txt": "1", "a/data/test.txt": "2", "a/t/metadata/v1.metadata.json": "3"}
+    others = {
+        "a/0.py.gz": gzip.compress(b"code"),
+        "a/t/_delta_log/00000000000000000000.json": b"{}",
+        "a/weights.bin": b"version https://git-lfs.github.com/spec/v1\n",
+        "a/cut.gz": gzip.compress(b"code")[:-6],
+        "a/damaged.bz2": b"BZh91AY&SY" + bytes(99),
+        "a/odd.txt": "x".encode("utf-16") + b"\0",
+    }
+    for name, content in ({name: text.encode() for name, text in texts.items()} | others).items():
+        Path("repos", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("repos", name).write_bytes(content)
+    steps = [{"use": "join", "by": "folder", "order": "file"}]
+    keys = {"source": {"format": "text"}, "steps": steps}
+    data = build("repos", on_error={"max_share": 1}, **keys)
+    assert texts_of(data) == ["code" * 5 + "213"]
+    assert counts(data) == (12, 8, {"bad_record": 4})
+    with pytest.raises(TokenloomError, match=r"cut\.gz.*it stops halfway"):
+        build("repos", **keys)
+    Path("repos/test.txt").write_text("A split at the top still counts.")
+    with pytest.raises(JobError, match=r"held-out split \(test.txt\)"):
+        build("repos", **keys)
 
 
 @settings(max_examples=12)

@@ -15,7 +15,7 @@ import pyarrow as pa
 from isal import igzip, isal_zlib
 
 from tokenloom.config.source import FormatConfig
-from tokenloom.errors import TokenloomError
+from tokenloom.errors import ContentError, TokenloomError
 from tokenloom.readers.file import ByteRange, InputFile
 from tokenloom.terminal import size
 
@@ -78,7 +78,10 @@ def open_bytes(byte_range: ByteRange, config: FormatConfig) -> Iterator[IO[bytes
     except (EOFError, OSError, InflateError, zstd.ZstdError, lzma.LZMAError) as error:
         is_cut = isinstance(error, EOFError) or "Truncated" in str(error)  # As Arrow puts it.
         state = "stops halfway" if is_cut else f"is damaged ({error})"
-        raise TokenloomError(f"{file.location}: the file {state}. Copy or make it again.") from None
+        message = f"{file.location}: the file {state}. Copy or make it again."
+        if isinstance(error, OSError) and (error.errno or not file.location.is_local):
+            raise TokenloomError(message) from None  # The disk or the network may be at fault.
+        raise ContentError(message, f"it {state}") from None
 
 
 @contextmanager
@@ -97,9 +100,10 @@ def open_text(byte_range: ByteRange, config: FormatConfig) -> Iterator[IO[bytes]
                 stream = io.BufferedReader(transcoded, _BUFFER)
             yield stream
     except UnicodeError:
-        raise TokenloomError(
+        raise ContentError(
             f"{byte_range.file.location}: the file is not valid {other_encoding}. "
-            "Save it again as UTF-8."
+            "Save it again as UTF-8.",
+            f"it is not valid {other_encoding}",
         ) from None
 
 
@@ -121,10 +125,11 @@ def read_at_most(stream: Any, limit: int) -> bytes:
 def check_expansion(file: InputFile, expanded: int, config: FormatConfig) -> None:
     """Raise if a compressed file has given more than its limit of bytes, as a zip bomb does."""
     if expanded > (allowed := max(file.size * config.max_expansion, _ALWAYS_ALLOWED)):
-        raise TokenloomError(
+        raise ContentError(
             f"{file.location}: its {size(file.size)} decompress to more than the limit of "
             f"{size(allowed)}. If the file is genuine, raise the source's format.max_expansion, "
-            f"which is {config.max_expansion} times a file's size."
+            f"which is {config.max_expansion} times a file's size.",
+            "it decompresses to more than format.max_expansion allows",
         )
 
 

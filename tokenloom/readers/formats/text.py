@@ -38,8 +38,7 @@ class Text(InputFormat):
             elif len(content := read_at_most(stream, LARGEST_RECORD + 1)) > LARGEST_RECORD:
                 if not request.is_tree:
                     raise too_large(file, "as one record (see format.per)")
-                bad = {0: Bad("it is too large to be a source file", remedy="Remove the file")}
-                yield text_records([b""], np.zeros(1, np.int64), request, "file", bad)
+                yield bad_file("it is too large to be a source file", request)
             else:
                 yield _records([content], [0], request, "file")
 
@@ -126,6 +125,12 @@ def text_records(
         name: text if name == _FIELD else [None] * len(items) for name in request.columns
     }
     return Records(text, columns, positions, bad or {}, noun=noun, fields=lambda row: [_FIELD])
+
+
+def bad_file(cause: str, request: Request) -> Records:
+    """The one record of a file that has no text to give."""
+    bad = {0: Bad(cause, remedy="Remove the file")}
+    return text_records([b""], np.zeros(1, np.int64), request, "file", bad)
 
 
 def is_text(item: bytes) -> bool:

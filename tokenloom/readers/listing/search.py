@@ -117,7 +117,7 @@ def list_files(
         listing.hub |= dataset.record(data) if dataset else {}
         chosen |= {file.url: file for file in data if file.size}
     listing.files = _deduplicate([chosen[url] for url in sorted(chosen)])
-    if not wanted.is_benchmark and not wanted.is_reference:
+    if not (wanted.is_benchmark or wanted.is_reference or request.is_tree):
         check_read_once(listing.files, searched, request)
     return listing
 
@@ -141,7 +141,9 @@ class _Search:
         choice = None
         if is_folder and any(file.location == self.path / _SAVED_SPLITS for file in found):
             in_split, choice = _saved_splits(found, self.path, self.wanted.split)
-        live = self.tables.live_files(in_split, self.path, self.base)
+        live = in_split
+        if not self.request.is_tree:
+            live = self.tables.live_files(in_split, self.path, self.base)
         below = ((file, file.url[len(self.base) :].lstrip("/")) for file in live if file.size)
         files = [file for file, name in below if not is_leftover(name, self.request.is_tree)]
         files = own_files.without_reports_and_exports(files)

@@ -163,6 +163,9 @@ def _is_layout(splits: SplitFiles, paths: list[str], path: Location, request: Re
     held_out = [name for split in splits.keys() - {TRAIN} for name in splits[split]]
     if all(_is_one_document(name, request) for name in paths):
         held_out = _suspects_in_tree(held_out, splits.get(TRAIN, []))
+    if request.is_tree and len(held_out) < len(strays):
+        # A repository's own data, such as `repo/data/test.txt`, is no split of the corpus.
+        held_out = [name for name in held_out if _named_in(name.partition("/")[0])]
     if held_out:
         raise JobError(
             f"{path} has files that are named as a held-out split ({some(sorted(held_out))}), and "
