@@ -87,6 +87,8 @@ def warn_of_losses(plan: Plan, manifest: Manifest, report: Reporter) -> None:
             )
             if not all(source.is_plain_text for source in plan.job.sources):
                 remedy += ". Records that share a prompt go to one split together"
+            if manifest.get("joined"):
+                remedy += ". The records of a group that is joined go to one split together"
         else:
             remedy = "its documents were dropped or went to other splits. Check the job's quotas and splits"
         report.warn(f"{some(names)} {'are' if names[1:] else 'is'} empty: {remedy}.")

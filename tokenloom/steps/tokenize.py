@@ -166,9 +166,8 @@ def _encode_joined(
     with _naming_the_place(documents):
         ids, cuts = tokenizer.encode_marked(marked, numbers == 0, documents.text, owners)
     content = np.stack([column(members, "content_high"), column(members, "content_low")], axis=1)
-    for number in (
-        rows_to_check(content).tolist() if tokenizer.on_reference is not tokenizer else ()
-    ):
+    is_fast = tokenizer.on_reference is not tokenizer
+    for number in rows_to_check(content).tolist() if is_fast else ():
         one = slice(number, number + 1)
         arguments = marked[one], numbers[one] == 0, documents.text, owners[one]
         expected, _ = tokenizer.on_reference.encode_marked(*arguments)

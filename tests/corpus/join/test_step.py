@@ -172,6 +172,11 @@ def test_a_group_is_in_one_split_however_it_is_cut():
     assert train and valid and not train & valid
 
 
+def test_the_warning_of_an_empty_split_says_that_groups_stay_together(capsys):
+    joined(FILES, splits={"valid": 0.0001})
+    assert "a group that is joined go to one split together" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("dedup", ["none", {"kind": "exact", "scope": "held_out"}])
 def test_train_loses_only_the_file_that_is_also_held_out(dedup):
     licences = [

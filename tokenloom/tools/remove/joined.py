@@ -90,9 +90,8 @@ class Cutter:
         done = 0
         for first, stop in _runs_that_stay(is_removed, edges):
             kept = [members[n] for n in range(first, stop) if not is_removed[n]]
-            start = max(
-                edges[first] - has_bos, done
-            )  # One removed token has room for the EOS only.
+            # One removed token has room for the EOS only.
+            start = max(edges[first] - has_bos, done)
             end = edges[stop] + has_eos
             cuts.holes += positions_of(pieces, done, start)
             done = end

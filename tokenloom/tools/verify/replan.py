@@ -81,10 +81,7 @@ def recorded_job(
     job.output = data.folder.url
     # Before a join, the job's dedup is one of the corpus steps that are run again.
     if not (everything and data.manifest.get("joined")):
-        if reruns_corpus_steps and job.dedup.kind != "none" and job.dedup.prefer:
-            job.dedup = DedupConfig(prefer=job.dedup.prefer)  # That column breaks their ties too.
-        else:
-            job.dedup = DedupConfig(kind="none")
+        job.dedup = _only_for_ties(job.dedup) if reruns_corpus_steps else DedupConfig(kind="none")
         if not (everything and any(map(finds_copies, job.steps))):
             _leave_out_references(job)
     for source in job.sources:
@@ -124,6 +121,13 @@ def replanned(
                 f"Run this where the job ran, or say where it is now: --set {at[1]}.path=PATH."
             ) from error.__cause__
         yield with_earlier_ties(plan) if has_earlier_ties(data) else plan
+
+
+def _only_for_ties(dedup: DedupConfig) -> DedupConfig:
+    """The job's dedup is not run again, but its column `prefer` breaks the ties of corpus steps too."""
+    if dedup.kind != "none" and dedup.prefer:
+        return DedupConfig(prefer=dedup.prefer)
+    return DedupConfig(kind="none")
 
 
 def _leave_out_references(job: Job) -> None:
