@@ -362,6 +362,8 @@ def joining(case):
     if any(name in str(earlier) for name in ("'repeat'", ":masked", ":to_chat")):
         return
     join = {"use": "join", "by": "language", "max_bytes": case.draw.choice([150, 2000])}
+    if any(source.get("stream") == "{domain}" for source in case.sources):
+        join["by"] = ["language", "domain"]
     join |= case.draw.choice([{}, {"order": "n"}]) | {"header": "{source}\n"}
     if isinstance(case.job["tokenizer"], dict):
         case.job["tokenizer"]["add"].append("<file_sep>")

@@ -16,6 +16,9 @@ from tokenloom.steps.step import Context, Recipe, Step, Transform
 MOST_STREAMS = 4096
 """For one source. That is room for every language that a model can tell."""
 _REMEDY = "Set the column in a map, drop such documents with a condition"
+_REMEDY_IF_JOINED = (
+    "A joined document has a column's value only if its records agree. Add the column to join's by"
+)
 
 
 def check_stream_count(labels: Collection[tuple[str | None, str | None]], place: str) -> None:
@@ -53,6 +56,7 @@ class NameStreams(Step):
         pieces = pieces_of(self.template)
         columns = {name: as_list(documents.columns[name]) for name in self.reads}
         streams = list(documents.labels.get("stream", [None] * len(documents)))
+        remedy = _REMEDY if documents.members is None else _REMEDY_IF_JOINED
         bad = {}
         for row in [row for row, given in enumerate(streams) if given is None]:
             parts = (_text(p, columns[p][row]) if is_field else p for p, is_field in pieces)
@@ -62,7 +66,7 @@ class NameStreams(Step):
                 seen.add(name)
             except ValueError as error:
                 cause = f"its stream is {self.template}, and {error}"[:400]
-                bad[int(documents.records[row])] = Bad(cause, remedy=_REMEDY)
+                bad[int(documents.records[row])] = Bad(cause, remedy=remedy)
         return replace(documents, labels=documents.labels | {"stream": streams}).reject(bad)
 
 

@@ -263,6 +263,18 @@ def test_a_column_has_a_value_if_the_members_agree_and_each_member_keeps_its_own
         )
 
 
+@pytest.mark.parametrize("shuffle", [True, False])
+def test_a_stream_cannot_be_named_by_a_column_in_which_the_members_differ(shuffle):
+    records = [f | {"kind": f["path"][4:6] if f["repo"] == "repo0" else "all"} for f in FILES]
+    keys = {"source": {"stream": "{kind}"}, "shuffle": shuffle}
+    with pytest.raises(TokenloomError, match="Add the column to join's by"):
+        joined(records, **keys)
+    data = joined(records, on_error="skip", **keys)
+    left = [record for record in FILES if record["repo"] != "repo0"]
+    assert texts_of(data, "train/all") == expected(left)
+    assert counts(data) == (len(FILES), len(left), {"bad_record": len(FILES) - len(left)})
+
+
 def test_joined_documents_are_mixed_and_repeated_by_their_columns():
     steps = [JOIN, {"use": "repeat", "by": "stars", "times": {2: 0}}]
     data = joined(FILES, steps=steps, mix={"by": ["repo"]})
