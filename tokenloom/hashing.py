@@ -35,11 +35,12 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 Hashes = NDArray[np.uint64]
+_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 
 
 def canonical_json(value: Any) -> bytes:
     """JSON with sorted keys and no spaces, so that equal values give equal bytes."""
-    return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()
+    return _CANONICAL.encode(value).encode()
 
 
 def fingerprint(*values: Any) -> str:

@@ -1,7 +1,9 @@
 """One large compressed file is shared among workers."""
 
+import dataclasses
 import gzip
 import json
+import pickle
 import random
 from pathlib import Path
 
@@ -15,7 +17,7 @@ from tokenloom.config.source import FormatConfig
 from tokenloom.readers.fields import Fields
 from tokenloom.readers.file import InputFile, stat
 from tokenloom.readers.formats.streams import zstd
-from tokenloom.readers.spans import FileSpan, cut_by_records
+from tokenloom.readers.spans import FileSpan, RecordSpan, cut_by_records
 from tokenloom.storage.location import Location
 
 SMALL_UNITS = {"unit_bytes": 4000}
@@ -107,3 +109,12 @@ def test_a_file_that_stops_halfway_is_an_error():
 
     with pytest.raises(tokenloom.TokenloomError, match="stops halfway"):
         build("a.jsonl.gz", tuning=SMALL_UNITS)
+
+
+def test_a_span_is_sent_to_a_worker_with_every_field():
+    values = {"content": b"x", "has_ranges": False, "partition": {"year": 1}, "format": "any"}
+    file = InputFile(Location("/a", {"key": 1}, "/here"), 9, "version", **values)
+    for span in (FileSpan(file, 1, 2, "/"), RecordSpan(file, 1, 2, "/", first=3, end=4)):
+        sent = pickle.loads(pickle.dumps(span))
+        assert (type(sent), dataclasses.asdict(sent)) == (type(span), dataclasses.asdict(span))
+    assert len(dataclasses.fields(file)) == 3 + len(values)

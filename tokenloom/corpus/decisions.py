@@ -265,15 +265,15 @@ def _store(
 
     Documents are numbered within their part, so a segment's checksum changes only with its verdicts.
     """
-    table = sorted_by(verdicts, "ordinal", "index")
-    ordinals = column(table, "ordinal")
-    table = table.drop_columns(["ordinal", "index", PARTITION])
+    order = np.lexsort([column(verdicts, "index"), column(verdicts, "ordinal")])
+    ordinals = column(verdicts, "ordinal")[order]
+    table = verdicts.drop_columns(["ordinal", "index", PARTITION]).combine_chunks()
     starts = [chunk.first_ordinal for chunk, _ in chunks]
     stored = []
     with to.create() as file:
         writer = SegmentWriter(to, file)
         for number, rows in groups_of(np.searchsorted(starts, ordinals, "right") - 1):
             chunk, first = chunks[number]
-            of_chunk = with_columns(rows_of(table, rows), document=ordinals[rows] - first)
+            of_chunk = with_columns(rows_of(table, order[rows]), document=ordinals[rows] - first)
             stored.append((chunk.part, writer.add(of_chunk)))
     return stored

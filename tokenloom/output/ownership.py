@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -34,6 +35,8 @@ from tokenloom.storage.staging import Staging, staging_in
 from tokenloom.storage.work_folder import contains
 from tokenloom.store.folder import PARTS, RUNS, STORED
 from tokenloom.terminal import some
+
+_REMOVERS = 8
 
 
 @dataclass(frozen=True)
@@ -204,7 +207,10 @@ class OutputFolder:
         if not keep_parts:
             names = [name for name in self._store.files() if name.endswith(".part")]
             self._staging.confirm()
-            self._store.remove(names)
+            # To free a local file's pages is work for the kernel, which threads share out.
+            count = _REMOVERS if self._store.is_local else 1
+            with ThreadPoolExecutor(count) as threads:
+                list(threads.map(self._store.remove, (names[n::count] for n in range(count))))
         (self.work.folder / DATA).remove_tree()  # Also what a killed run has left.
         self.clear_leftovers()
         self.owned.finish()

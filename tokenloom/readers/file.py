@@ -33,12 +33,17 @@ class InputFile:
     """A tag that changes whenever the content may have. Empty if the store has none."""
     content: bytes | None = field(default=None, repr=False)
     """The whole file, if it has been prefetched."""
-    has_ranges: bool = field(default=True, kw_only=True)
+    has_ranges: bool = True
     """False if the server takes no range requests. The file is then one span, downloaded whole."""
-    partition: dict[str, Any] | None = field(default=None, compare=False, kw_only=True)
+    partition: dict[str, Any] | None = field(default=None, compare=False)
     """The columns that a table's log gives to all of the file's records."""
-    format: Any = field(default=None, compare=False, kw_only=True)
+    format: Any = field(default=None, compare=False)
     """The `InputFormat` of a file that can be read only as a part of its dataset."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The driver pickles every file for every stage, and the default is several times slower.
+        rest = self.content, self.has_ranges, self.partition, self.format
+        return InputFile, (self.location, self.size, self.version, *rest)
 
     @property
     def url(self) -> str:

@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from tokenloom.errors import TokenloomError
@@ -50,6 +51,9 @@ class FileSpan:
     root: str = ""
     """The working directory and a slash, if the job gave the file's path relative to it."""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FileSpan, (self.file, self.start, self.stop, self.root)
+
     @property
     def name(self) -> str:
         return str(self.file.location)
@@ -69,8 +73,10 @@ class FileSpan:
     @property
     def key(self) -> tuple[str, int, int]:
         # A Hub file is the same in every commit that gives it the same blob id, its `version`.
-        name = COMMIT.sub(r"\1", self.file.url).removeprefix(self.root)
-        return name, self.start, self.stop
+        url = self.file.url
+        if at_commit := COMMIT.match(url):
+            url = at_commit[1] + url[at_commit.end() :]
+        return url.removeprefix(self.root), self.start, self.stop
 
     @property
     def identity(self) -> Any:
@@ -117,8 +123,10 @@ def cut(file: InputFile, unit_bytes: int | None, root: str) -> list[FileSpan]:
     """Cut a file into spans of about equal size. One that cannot be read from an offset is one span."""
     target = unit_bytes or min(max(file.size // _UNITS_PER_FILE, UNIT_BYTES), _MAX_UNIT_BYTES)
     count = 1
-    if file.has_ranges and is_splittable(file.url):
+    if file.size * EXPANSION > target and file.has_ranges and is_splittable(file.url):
         count = min(-(-file.size * _expansion(file) // target), file.size)
+    if count == 1:
+        return [FileSpan(file, 0, file.size, root)]
     cuts = [file.size * n // count for n in range(count + 1)]
     return [FileSpan(file, cuts[n], cuts[n + 1], root) for n in range(count)]
 
@@ -176,6 +184,10 @@ class RecordSpan(FileSpan):
 
     first: int
     end: int | None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        with_records = partial(RecordSpan, first=self.first, end=self.end)
+        return with_records, (self.file, self.start, self.stop, self.root)
 
     @property
     def identity(self) -> Any:

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +26,7 @@ class _Batch(NamedTuple):
     """Each record's number in its span."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Unit:
     """The input of one task: a span of one file, or several whole files."""
 
@@ -34,11 +34,11 @@ class Unit:
     limit: int | None = None
     """The most records to read, in a run with `--limit`."""
 
-    @property
+    @cached_property
     def size(self) -> int:
         return sum(span.size for span in self.spans)
 
-    @property
+    @cached_property
     def work(self) -> int:
         """An estimate of the bytes of text in the unit."""
         total = sum(span.work for span in self.spans)
@@ -109,7 +109,7 @@ def _grouped(spans: list[Span], unit_bytes: int) -> Iterator[Unit]:
     The cuts follow from the names and not from a running total, so adding or removing a file
     changes only the units beside it, and the others' parts can be reused.
     """
-    hashes = hash_each(canonical_json([span.key[0]]) for span in spans)[:, 0]
+    hashes = hash_each(b"[%b]" % canonical_json(span.key[0]) for span in spans)[:, 0]
     before = offsets_of([span.work for span in spans])
     waiting = [(0, len(spans))]
     while waiting:

@@ -315,19 +315,20 @@ class BadRecordLimit:
 
     def add(self, unit: int, summary: Summary) -> None:
         for number, span in enumerate(self._source.inputs.units[unit].spans):
-            total = self._totals.pop(span.name, Tally(is_one_record=False))
+            name = span.name
+            total = self._totals.pop(name, Tally(is_one_record=False))
             tally = summary.spans.get(number, Tally(is_one_record=False))
             total.is_one_record |= tally.is_one_record  # Only a file's first span reads it.
             total.read += tally.read
             total.bad += tally.bad
             total.cause = total.cause or tally.cause
             if total.bad and not self._example:
-                self._example = f"{span.name}: {total.cause}"
-            self._spans_left[span.name] -= 1
-            if self._spans_left[span.name]:
-                self._totals[span.name] = total
+                self._example = f"{name}: {total.cause}"
+            self._spans_left[name] -= 1
+            if self._spans_left[name]:
+                self._totals[name] = total
             elif not total.is_one_record:  # Such a file can only be all good or all bad.
-                self._check(span.name, total.read, total.bad, total.cause)
+                self._check(name, total.read, total.bad, total.cause)
 
     def check_source(self, summaries: list[Summary]) -> None:
         bad = sum(summary.dropped.get(BAD_RECORD, 0) for summary in summaries)

@@ -13,6 +13,8 @@ _HUB = "hf://"
 _WILDCARD = re.compile(r"[*?\[]")
 _INNER_PATH = re.compile(r'(?<=")(?:/|\w+://)[^"]*|(?<=[\s=])(?:/[^\s"/]+/|\w+://)[^\s"]*')
 """A path or a URL within the name of a custom source's unit, which may be JSON."""
+_BEFORE_INNER_PATH = re.compile(r'["\s=]')
+"""Most names have none of these, and this finds that out ten times as fast."""
 
 
 def is_rooted(name: str) -> bool:
@@ -64,7 +66,9 @@ class Roots:
     def hide(self, name: str) -> str:
         """A file's name, or a custom unit's, as it may be published."""
         if self.prefixes:
-            name = _INNER_PATH.sub(lambda path: self._below_root(path[0]), self._below_root(name))
+            name = self._below_root(name)
+            if _BEFORE_INNER_PATH.search(name):
+                name = _INNER_PATH.sub(lambda path: self._below_root(path[0]), name)
         for value, replacement in self.withheld.items():
             name = name.replace(value, replacement)
         return name
@@ -85,4 +89,6 @@ class Roots:
 
 
 def _paths_in(name: str) -> list[str]:
-    return [name] if is_rooted(name) else [name, *_INNER_PATH.findall(name)]
+    if is_rooted(name) or not _BEFORE_INNER_PATH.search(name):
+        return [name]
+    return [name, *_INNER_PATH.findall(name)]

@@ -22,6 +22,8 @@ def redact(text: str, url: str = "") -> str:
     """
     if (user := _USER.search(url)) and (password := user[1].partition(":")[2]):
         text = text.replace(password, "***")
+    if "://" not in text:
+        return text
     containers = {url.start(1) for url in AZURE_CONTAINER.finditer(text)}
     text = _USER.sub(lambda user: user[0] if user.start() in containers else "", text)
     return _QUERY.sub(r"\1\2", text)

@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import pyarrow as pa
-
+from tokenloom.arrays import to_strings
 from tokenloom.errors import JobError
 from tokenloom.tokenizers.on_huggingface import BYTE_OF, added_tokens, adding
 from tokenloom.tokenizers.spec import MODEL, TIKTOKEN_RANKS, TIKTOKEN_RULES, TokenizerSpec
@@ -30,7 +29,7 @@ def with_added_tokens(spec: TokenizerSpec, strings: Sequence[str]) -> TokenizerS
     spec = _in_tiktoken(spec, strings) if spec.kind == "tiktoken" else _in_model(spec, strings)
     spec = replace(spec, added=tuple(strings))
     reference = reference_for(spec)
-    ids, offsets = reference.encode(pa.array(strings, pa.large_string()))
+    ids, offsets = reference.encode(to_strings([string.encode() for string in strings]))
     for string, start, stop in zip(strings, offsets, offsets[1:], strict=False):
         if reference.token_id(string) in ids[start:stop]:
             raise _ordinary(spec, string)

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -56,9 +56,10 @@ class TableFinder:
         spellings = {folder: [folder] for folder in set(map(_parent, urls))}
         if path.is_local:  # A link may lead into the middle of a table.
             spellings = {folder: [folder, os.path.realpath(folder)] for folder in spellings}
-        targets = _link_targets(urls) if path.is_local else {}
+        rows = _parquet_files(urls)
+        targets = _link_targets(rows) if path.is_local else {}
         spellings |= {folder: [folder] for folder in set(map(_parent, targets.values()))}
-        suspects = _suspects(urls | set(targets.values()), spellings, path, base)
+        suspects = _suspects(rows | _parquet_files(targets.values()), spellings, path, base)
         tables = {}
         for folder in sorted(marked | suspects):
             if folder not in self._live:
@@ -92,10 +93,12 @@ class TableFinder:
 
 
 def _suspects(
-    urls: set[str], spellings: dict[str, list[str]], path: Location, base: str | None
+    rows: set[str], spellings: dict[str, list[str]], path: Location, base: str | None
 ) -> set[str]:
-    """The folders that may be tables, although a listing of `path` shows no sign of that."""
-    rows = {url for url in urls if isinstance(format_by_name(url), Parquet)}
+    """The folders that may be tables, although a listing of `path` shows no sign of that.
+
+    `rows` are the Parquet files that it shows.
+    """
     if path.is_local:
         starts = {each for folder in set(map(_parent, rows)) for each in spellings[folder]}
     else:  # Each look costs requests.
@@ -114,10 +117,13 @@ def _parent(url: str) -> str:
     return url.rpartition("/")[0]
 
 
+def _parquet_files(urls: Iterable[str]) -> set[str]:
+    return {url for url in urls if isinstance(format_by_name(url), Parquet)}
+
+
 def _link_targets(urls: set[str]) -> dict[str, str]:
     """Where those of these local Parquet files that are links lead."""
-    rows = (url for url in urls if isinstance(format_by_name(url), Parquet))
-    return {url: os.path.realpath(url) for url in rows if os.path.islink(url)}
+    return {url: os.path.realpath(url) for url in urls if os.path.islink(url)}
 
 
 def _upwards(folder: str) -> Iterator[str]:

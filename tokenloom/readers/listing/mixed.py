@@ -69,7 +69,7 @@ def sort_files(
     """
     kind = request.format.kind
     files = sorted(files, key=lambda file: file.url)
-    with_text = [file for file in files if not _WITHOUT_TEXT.search(file.url)]
+    with_text = [file for file in files if not _WITHOUT_TEXT.search(f"/{file.basename}")]
     files = with_text if is_folder else with_text or files
     files = [file for file in files if not _CRAWL_COMPANION.fullmatch(file.url, len(base))] or files
     if kind in ("auto", Json.name):

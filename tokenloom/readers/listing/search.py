@@ -139,7 +139,7 @@ class _Search:
         is_folder = self.base == self.path.url
         in_split = found
         choice = None
-        if is_folder and any(file.location == self.path / _SAVED_SPLITS for file in found):
+        if is_folder and (self.path / _SAVED_SPLITS).url in (file.url for file in found):
             in_split, choice = _saved_splits(found, self.path, self.wanted.split)
         live = in_split
         if not self.request.is_tree:
