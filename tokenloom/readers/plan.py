@@ -12,7 +12,7 @@ from tokenloom.readers.custom import CustomSource, CustomSpan
 from tokenloom.readers.file import InputFile
 from tokenloom.readers.listing.search import Listing, list_files
 from tokenloom.readers.listing.splits import Wanted
-from tokenloom.readers.naming import Naming
+from tokenloom.readers.naming import OF_FILES, Naming
 from tokenloom.readers.partitions import Partitions
 from tokenloom.readers.spans import UNIT_BYTES, FileSpan, cut, cut_by_records, is_worth_sharing
 from tokenloom.readers.units import Unit, make_units
@@ -86,7 +86,9 @@ def plan_inputs(
     is_outside = any(os.path.normpath(path).startswith(("/", "..")) for path in source.path)
     root = "" if is_outside else f"{paths[0].here}/"
     urls = [file.url for file in listing.files]
-    partitions = Partitions.find(urls, root, request.columns, request.needed)
+    # A stranger may have named a repository's folders, and must not be able to move a file to another.
+    columns = tuple(name for name in request.columns if not (request.is_tree and name in OF_FILES))
+    partitions = Partitions.find(urls, root, columns, request.needed)
     request = replace(request, partitions=partitions)
 
     span_bytes = 2**62 if limit else tuning.unit_bytes

@@ -73,7 +73,7 @@ def test_a_repository_keeps_its_readme_and_not_its_binary_files_or_links():
         "README.md": "On these.",
         "a/README.md": "Read me. ",
         "a/LICENSE": "Free. ",
-        "a/x.py": "x",
+        "a/folder=b/x.py": "x",
     }
     for name, text in (tree | {"a/.git/HEAD": "ref", "a/blob": "\0" * 9000}).items():
         Path("repos", name).parent.mkdir(parents=True, exist_ok=True)
