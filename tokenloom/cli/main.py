@@ -75,7 +75,8 @@ _EXAMPLES: dict[Callable[..., None], str] = {
 
 for _command, _example in _EXAMPLES.items():
     _summary = (_command.__doc__ or "").partition("\n")[0]
-    app.command(cls=Command, short_help=_summary, epilog=_example)(_command)
+    _name = _command.__name__.replace("_", "-")
+    app.command(_name, cls=Command, short_help=_summary, epilog=_example)(_command)
 
 
 def main() -> None:
@@ -85,6 +86,9 @@ def main() -> None:
     IS_COMMAND.set()
     # Documents hold every script there is, and a terminal may not.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # typer would inspect the options of every command.
+    named = [each for each in app.registered_commands if [each.name] == sys.argv[1:2]]
+    app.registered_commands = named or app.registered_commands
     try:
         app(prog_name="tokenloom")
     except Stopped as stopped:
