@@ -1,5 +1,6 @@
 """The commands that start a project, run a job and export its dataset."""
 
+import gc
 import shlex
 from datetime import UTC, datetime
 from pathlib import Path
@@ -105,11 +106,16 @@ def run(
     scale: options.Scale = None,
 ) -> None:
     """Run a job file. Run it again to resume."""
+    # Modules are never garbage, so the collector need not look at their objects even once.
+    gc.disable()
     from tokenloom.cli.view import calls, summary
+    from tokenloom.runner.run import run as run_job
 
+    gc.freeze()
+    gc.enable()
     stop_on_signals()
     started = datetime.now(UTC)
-    data = tokenloom.run(
+    data = run_job(
         job,
         output=output,
         overrides=options.with_scale(settings, scale),
