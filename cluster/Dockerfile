@@ -11,8 +11,10 @@ COPY pyproject.toml constraints.txt README.md LICENSE /src/
 COPY tokenloom /src/tokenloom
 COPY jobs /src/jobs
 COPY udfs /src/udfs
+# Add the extra torch for neural classifiers, and mindrecord for that export: each is gigabytes.
 # The last three are for the autoscaler, which calls the cloud's API from the head.
-RUN pip install --no-cache-dir -c /src/constraints.txt '/src[cluster,s3,gcs]' \
+RUN pip install --no-cache-dir -c /src/constraints.txt \
+    '/src[cluster,s3,gcs,crawl,language,generate,delta]' \
     boto3 google-api-python-client cryptography
 COPY jobs /app/jobs
 COPY udfs /app/udfs

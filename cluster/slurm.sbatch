@@ -49,7 +49,9 @@ export TOKENLOOM_RAY_FOLDER=/tmp/ray-$UID-$SLURM_JOB_ID-${SLURM_RESTART_COUNT:-0
 export TOKENLOOM_RAY_HEAD=$head_ip:$port TOKENLOOM_RAY_CLIENT_PORT=$client_port
 
 # One task on each node. The first starts the head, and the others wait until it listens.
-srun --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --cpu-bind=none --no-kill --wait=0 bash -c '
+# Without --cpus-per-task, as after a plain --exclusive, a task has all of the job's CPUs on its node.
+srun ${SLURM_CPUS_PER_TASK:+--cpus-per-task="$SLURM_CPUS_PER_TASK"} \
+  --cpu-bind=none --no-kill --wait=0 bash -c '
   ip=${TOKENLOOM_RAY_HEAD%:*} port=${TOKENLOOM_RAY_HEAD#*:}
   if [ "$SLURM_NODEID" = 0 ]; then
     role=(--head --node-ip-address="$ip" --port="$port" --include-dashboard=false
@@ -59,8 +61,9 @@ srun --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --cpu-bind=none --no-kill --wai
     role=(--address="$TOKENLOOM_RAY_HEAD")
   fi
   trap "rm -rf $TOKENLOOM_RAY_FOLDER" EXIT
-  # Ray would count the whole node. Tokens never pass through its object store, so that can be small.
-  ray start --block "${role[@]}" --num-cpus="$SLURM_CPUS_ON_NODE" --object-store-memory=1000000000 \
+  # Ray would count the whole node. Only documents on their way to and from GPUs fill its object store.
+  store=$(((1 + ${SLURM_GPUS_ON_NODE:-0}) * 1000000000))
+  ray start --block "${role[@]}" --num-cpus="$SLURM_CPUS_ON_NODE" --object-store-memory="$store" \
     --min-worker-port=0 --max-worker-port=0 --dashboard-agent-listen-port=0 >/dev/null
 ' &
 step=$!

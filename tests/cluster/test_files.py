@@ -2,6 +2,7 @@
 
 import json
 import re
+import tomllib
 
 import pytest
 import ray
@@ -71,3 +72,11 @@ def test_the_dockerfile_copies_only_what_exists_and_exposes_no_port():
     assert copied
     assert [name for name in copied if not (ROOT / name).exists()] == []
     assert "EXPOSE" not in text
+
+
+def test_the_image_has_every_extra_but_those_that_it_says_it_leaves_out():
+    [installed] = re.findall(r"/src\[(.*)\]", (FOLDER / "Dockerfile").read_text())
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
+        "optional-dependencies"
+    ]
+    assert set(installed.split(",")) == extras.keys() - {"dev", "torch", "mindrecord"}

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import ROOT, isolated, slow_job, wait_for, write_job
+from support import ROOT, isolated, job_for, run_record, slow_job, wait_for, write_job
 
 import tokenloom
 
@@ -130,3 +130,12 @@ def test_a_requeued_job_resumes_and_spares_another_on_the_same_nodes(cluster):
     assert json.loads(Path("out/run.json").read_text())["parts"]["reused"]
     assert not json.loads(Path("other/run.json").read_text())["parts"]["reused"]
     wait_for(lambda: not rays(cluster))
+
+
+def test_an_exclusive_job_gives_ray_all_the_cpus_of_its_nodes(cluster, corpus):
+    write_job(job_for("in", output="out", tuning={"unit_bytes": 3000}))
+    script = str(ROOT / "cluster/slurm.sbatch")
+    job = slurm("sbatch", "--parsable", "--nodes=1", "--exclusive", script, "job.yaml")
+    wait_for(lambda: state(job) in ("COMPLETED", "FAILED"), 400)
+    assert state(job) == "COMPLETED"
+    assert run_record()["workers"] == 2
