@@ -33,7 +33,7 @@ def test_a_cluster_grows_from_no_workers_for_the_job_and_shrinks_after_it(corpus
     write_job(job_for("in", {"steps": [step]}, output="out", **KEYS))
     # In a PID namespace, the nodes that the autoscaler starts all end with the test.
     namespace = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
-    environment = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
+    environment = os.environ | {"PYTHONPATH": f"{ROOT}:{ROOT}/tests"}
     subprocess.run([*namespace, sys.executable, __file__], env=environment, check=True, timeout=280)
     assert "Waiting for workers" in Path("said").read_text()
     assert build("in", "inline", **KEYS).digest in cli("verify", "out").stdout

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from pathlib import Path
@@ -24,6 +25,7 @@ from support import (
 
 from tokenloom import TokenloomError
 from tokenloom.executors import session
+from tokenloom.executors.base import in_order
 from tokenloom.executors.choose import EngineChoice
 from tokenloom.progress import Reporter
 
@@ -136,10 +138,49 @@ def test_the_command_line_ends_with_the_sentence_from_a_local_worker(corpus):
 
 @pytest.mark.slow
 def test_auto_uses_the_callers_ray_and_leaves_it_running(corpus, running_ray):
+    running_ray.close()  # Its idle actors hold the CPUs.
     data = build("in", run={"engine": "auto", "workers": 1}, **KEYS)
     assert data.digest == build("in", "inline", **KEYS).digest
     assert run_record()["engine"] == "ray"
     assert sys.modules["ray"].is_initialized()
+
+
+@pytest.mark.slow
+def test_a_private_ray_starts_its_agent_when_a_task_asks_for_an_environment(running_ray):
+    ray = sys.modules["ray"]
+    task = ray.remote(num_cpus=0, runtime_env={"env_vars": {"ASKED": "yes"}})(
+        lambda: os.environ["ASKED"]
+    )
+    assert ray.get(task.remote(), timeout=100) == "yes"
+
+
+@pytest.mark.slow
+def test_stages_and_tasks_share_one_ray_data_actor_even_when_calls_are_nested(running_ray):
+    def where():
+        return os.getpid(), psutil.Process().cmdline()[0]
+
+    running_ray.close()
+    with EngineChoice("ray", workers=1).start(0, Reporter()) as executor:
+        inner = (in_order(executor.run([where]))[0] for _ in range(3))
+        outer = executor.run(lambda seen=seen: [seen, where()] for seen in inner)
+        places = [place for pair in in_order(outer) for place in pair]
+        places += in_order(executor.pool(lambda: lambda item: where(), range(3)))
+        assert len(places) == 9
+        assert len({pid for pid, _ in places}) == 1
+        assert all(name.startswith("ray::MapWorker") for _, name in places)
+
+        # A call that is given up loses its worker, and the other call's tasks are done by a new one.
+        given_up = executor.run([int, lambda: time.sleep(600)])
+        assert next(given_up) == (0, 0)
+
+        def tasks():
+            yield lambda: "waiting"
+            given_up.close()
+            yield lambda: "later"
+
+        assert in_order(executor.run(tasks())) == ["waiting", "later"]
+        with pytest.raises(TokenloomError, match="A task failed on Ray: ZeroDivisionError"):
+            list(executor.run([lambda: 1 / 0]))
 
 
 def test_an_exception_in_a_step_arrives_as_one_sentence(corpus, engine):
@@ -157,7 +198,7 @@ def test_workers_that_are_killed_in_encode_and_in_write_change_nothing(corpus, e
     def kill_a_writer():
         for process in psutil.Process().children(recursive=True):
             with suppress(psutil.Error):
-                if re.search(r"^ray::call|executors\.worker", "".join(process.cmdline())):
+                if re.search(r"^ray::MapWorker|executors\.worker", "".join(process.cmdline())):
                     process.kill()
                     return True
         assert not run.done()

@@ -21,7 +21,7 @@ from support import (
     write_job,
 )
 
-from tokenloom.executors import session
+from tokenloom.executors.ray_private import DATA_PATCHES, PATCHES, QUIET_PATCHES, patched
 
 KEYS = {
     "splits": {"valid": 0.1},
@@ -60,16 +60,15 @@ def test_the_patches_apply_to_this_ray_and_are_undone(capsys):
     from ray._private.node import Node
 
     original = Node.start_api_server
-    with session.patched():
+    with patched(PATCHES | QUIET_PATCHES | DATA_PATCHES):
         assert Node.start_api_server is not original
     assert Node.start_api_server is original
     assert capsys.readouterr().err == ""
 
 
 @pytest.mark.parametrize("gone", ["ray._private.node.Node.gone", "ray._private.gone.Node.start"])
-def test_a_patch_that_no_longer_applies_is_a_warning(monkeypatch, capsys, gone):
-    monkeypatch.setitem(session.PATCHES, gone, None)
-    with session.patched():
+def test_a_patch_that_no_longer_applies_is_a_warning(capsys, gone):
+    with patched({gone: None}):
         [said] = capsys.readouterr().err.splitlines()
     assert said.startswith("Warning: Ray ")
     assert gone in said

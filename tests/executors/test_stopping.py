@@ -59,11 +59,6 @@ class Run(subprocess.Popen):
                     self.seen.add(process)
         return [process for process in self.seen if is_alive(process)]
 
-    def has_stopped_working(self):
-        """After SIGKILL, Ray's two idle agents take a minute to notice."""
-        with suppress(psutil.Error):
-            return all("Agent" in "".join(process.cmdline()) for process in self.processes())
-
     def __exit__(self, *failure):
         for process in self.processes():
             with suppress(psutil.Error):
@@ -91,10 +86,10 @@ def test_a_driver_that_is_stopped_in_encode_leaves_no_process_and_resumes(corpus
         else:
             run.send_signal(getattr(signal, how.upper()))
         _, said = run.communicate(timeout=60)
-        if (engine, how) == ("ray", "sigkill"):
-            wait_for(run.has_stopped_working, SECONDS_TO_END)
-        else:
-            wait_for(lambda: not run.processes(), 15)
+        wait_for(
+            lambda: not run.processes(),
+            SECONDS_TO_END if (engine, how) == ("ray", "sigkill") else 15,
+        )
     assert "Traceback" not in said
     if how != "sigkill":
         assert run.returncode == {"ctrl-c": 130, "sigterm": 143}[how]

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tokenloom.executors.ray import share_out
+from tokenloom.executors.ray import TaskBlocks, share_out
 
 
 def shares(items, cores, can_grow):
@@ -21,3 +21,24 @@ def test_only_a_machine_that_cannot_grow_groups_a_small_jobs_items():
 
 def test_a_vast_job_has_no_more_tasks_than_a_driver_can_hold():
     assert len(shares(480_000, 1000, can_grow=True)) <= 16_384
+
+
+@given(st.integers(0, 60), st.randoms(use_true_random=True))
+def test_every_task_is_done_once_however_many_of_each_block_are_left(count, random):
+    blocks = TaskBlocks(enumerate(range(count)))
+    finished = []
+    while block := blocks.next():
+        done = random.randint(1, len(block))
+        finished += block[:done]
+        blocks.answered(block, done, random.choice([0, 0.01, 1]))
+    assert sorted(finished) == list(enumerate(range(count)))
+
+
+def test_only_short_tasks_share_a_block():
+    blocks = TaskBlocks(enumerate(range(100)))
+    sizes = []
+    for seconds in (1, 0.001, 0.001, 0.001, 5, 1):
+        block = blocks.next()
+        sizes.append(len(block))
+        blocks.answered(block, len(block), seconds)
+    assert sizes == [1, 1, 2, 4, 8, 1]

@@ -80,3 +80,8 @@ def test_a_quota_or_a_column_that_cannot_be_sent_leaves_the_unit_to_one_worker(c
         )
         assert [1] in asked
     assert not list(Path("out").rglob("parcels"))
+
+
+def test_oversized_units_start_first_and_the_others_keep_their_order():
+    assert pools.largest_first([30, 33, 5, 31, 120, 32, 256]) == [6, 4, 0, 1, 2, 3, 5]
+    assert pools.largest_first([]) == []

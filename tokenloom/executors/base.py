@@ -40,6 +40,12 @@ Pool = tuple[Callable[[], Callable[[Any], Any]], float]
 
 
 @runtime_checkable
+class SlowToStart(Executor, Protocol):
+    def start_workers(self, most: int) -> None:
+        """Start up to `most` workers, without waiting, so that they are ready when there is work."""
+
+
+@runtime_checkable
 class GpuExecutor(Executor, Protocol):
     def pools(self, pools: Sequence[Pool], items: Sequence[Any]) -> Iterator[tuple[int, Any]]:
         """Like `pool`, but each pool's result is the next one's item. They all work at once."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tokenloom.errors import JobError
-from tokenloom.executors.base import Executor, InlineExecutor, is_ray_running
+from tokenloom.executors.base import Executor, InlineExecutor, SlowToStart, is_ray_running
 from tokenloom.progress import Reporter
 from tokenloom.usercode.interpreter import can_fork
 
@@ -116,6 +116,13 @@ class Engines(ExitStack):
             self._name = self.choice.engine_for(seconds)
             self._engine = self.enter_context(self.choice.start(seconds, self._report))
         return self._engine
+
+    def start_early(self, workers: int) -> None:
+        """If any work at all would go to Ray, let up to `workers` start while the caller goes on."""
+        if self.choice.engine_for(0) == "ray":
+            engine = self.start(0)
+            if isinstance(engine, SlowToStart):
+                engine.start_workers(workers)
 
     def for_export(self, tasks: int, seconds: float) -> Executor:
         """Like `start`, but the driver itself writes an export that is small or a single task."""

@@ -1,12 +1,13 @@
-"""The engine ray: a Ray Data pool of actors for `pool`, and plain tasks for `run`.
+"""The engine ray: one Ray Data pool of actors for all of a job's work on CPUs.
 
-Plain tasks start in a fraction of the time, because their workers need not import Ray Data.
+A stage that needs GPUs has pools of its own, which end with it.
 """
 
 import itertools
 import math
 import threading
 import uuid
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -20,6 +21,9 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from tokenloom.errors import TokenloomError
 from tokenloom.executors import ray_worker, worker
 from tokenloom.executors.base import Item, Pool, T
+from tokenloom.executors.packed import Packed
+from tokenloom.executors.ray_pool import LAST_ROUNDS, ActorPool
+from tokenloom.executors.ray_worker import Numbered, Setup, Task
 from tokenloom.progress import Reporter
 
 _POLL_SECONDS = 5.0
@@ -30,6 +34,10 @@ _CORES_PER_ITEM = 32
 """One driver schedules about a hundred blocks a second, so a larger cluster needs larger ones."""
 _ENOUGH = 4
 """This many items hide the 15 ms that a task costs."""
+_MOST_IN_BLOCK = 16
+_TASKS_LEFT = 12
+"""A task is at most this fraction of a core's remaining items. An actor holds two tasks, so even
+one that is five times slower than the others finishes those in time."""
 
 
 class RayExecutor:
@@ -41,30 +49,74 @@ class RayExecutor:
         self._verbose = verbose
         self._report = report
         self._check: Callable[[], None] | None = None
-        # A task cannot tell which of Ray's retries it is in, so `run` makes the last try itself.
-        self._call = ray.remote(num_cpus=1, max_retries=worker.TASK_ATTEMPTS - 2)(worker.call)
         self._most_workers = 0
+        self._actors = ActorPool(self._context(), self._cores, workers)
+
+    def start_workers(self, most: int) -> None:
+        self._actors.start(max(min(most, self._cores()), 1))
+
+    def close(self) -> None:
+        self._actors.stop()
 
     def pool(
         self, make_worker: Callable[[], Callable[[Item], T]], items: Sequence[Item], gpus: float = 0
     ) -> Iterator[tuple[int, T]]:
-        return self.pools([(make_worker, gpus)], items)
+        if gpus:
+            return self.pools([(make_worker, gpus)], items)
+        numbered = list(enumerate(items))
+        shares = share_out(len(items), max(self._cores(), 1), not self._private)
+        blocks = (numbered[some] for some in shares)
+        return self._map(Setup(make_worker, self._check), lambda: next(blocks, []), lambda *_: None)
+
+    def run(self, tasks: Iterable[Callable[[], T]]) -> Iterator[tuple[int, T]]:
+        blocks = TaskBlocks(enumerate(Task(cloudpickle.dumps(task)) for task in tasks))
+        return self._map(Setup(None, None), blocks.next, blocks.answered)
+
+    def _map(
+        self,
+        setup: Setup,
+        next_block: Callable[[], Numbered],
+        answered: Callable[[Numbered, int, float], None],
+    ) -> Iterator[tuple[int, Any]]:
+        """The results of blocks of items, from the job's pool.
+
+        `answered` is given each block, how many of its items were done, and the seconds they took.
+        """
+        call = self._actors.open(cloudpickle.dumps(setup))
+        unfinished: dict[int, Numbered] = {}
+        try:
+            with self._watching():
+                while True:
+                    # Enough that the pool can tell when the last rounds begin.
+                    window = (LAST_ROUNDS + 3) * max(self._most_workers, 2)
+                    while len(unfinished) < window and (block := next_block()):
+                        unfinished[self._actors.submit(call, cloudpickle.dumps(block))] = block
+                    if not unfinished:
+                        return
+                    answer = self._actors.result(call)
+                    results = cloudpickle.loads(answer["results"])
+                    answered(unfinished.pop(answer["ticket"]), len(results), answer["seconds"])
+                    for position, result in results:
+                        yield position, worker.unwrap(result)
+        finally:
+            self._actors.close(call)
 
     def pools(self, pools: Sequence[Pool], items: Sequence[Any]) -> Iterator[tuple[int, Any]]:
+        self._actors.stop()  # These pools need its CPUs.
         cores = max(self._cores(), 1)
         is_chain = len(pools) > 1
         copies = self._copies_for(sum(gpus for _, gpus in pools))
         numbered = list(enumerate(items))
         # In a chain, a task's documents are all held at once, so it has as few items as can be.
-        shares = share_out(len(items), min(cores, copies or cores), is_chain or not self._private)
-        tasks = [{"task": cloudpickle.dumps(numbered[some])} for some in shares]
-        with self._context(), self._watching():
-            results = ray.data.from_items(tasks, override_num_blocks=len(tasks))
-            for number, (make_worker, gpus) in enumerate(pools):
-                settings = cloudpickle.dumps((make_worker, self._check))
+        shares = share_out(len(items), min(cores, copies), is_chain or not self._private)
+        tasks = [Packed.of(numbered[some]).to_block() for some in shares]
+        with ray.data.DataContext.current(self._context()), self._watching():
+            results: ray.data.Dataset = ray.data.from_blocks(tasks)
+            for make_worker, gpus in pools:
+                setup = cloudpickle.dumps(Setup(make_worker, self._check))
                 results = results.map_batches(
-                    ray_worker.PoolActor,
-                    fn_constructor_args=(settings, uuid.uuid4().hex, number == len(pools) - 1),
+                    ray_worker.ChainActor,
+                    fn_constructor_args=(setup, uuid.uuid4().hex),
                     num_gpus=gpus,
                     batch_size=1,  # A block is one row, and Ray wants a number when it gives GPUs.
                     batch_format="pyarrow",
@@ -73,46 +125,21 @@ class RayExecutor:
             for block in results.iter_batches(
                 batch_size=None, batch_format="pyarrow", prefetch_batches=0
             ):
-                for done in block["results"].to_pylist():
-                    for position, result in cloudpickle.loads(bytes.fromhex(done)):
-                        yield position, worker.unwrap(result)
-
-    def run(self, tasks: Iterable[Callable[[], T]]) -> Iterator[tuple[int, T]]:
-        waiting = enumerate(tasks)
-        running: dict[Any, tuple[int, Callable[[], T] | None]] = {}
-        try:
-            with self._watching():
-                while True:
-                    # More than there are cores, so that an autoscaler sees a reason to grow.
-                    window = self._workers or 2 * self._cores() + 16
-                    for position, task in itertools.islice(waiting, max(window - len(running), 0)):
-                        running[self._call.remote(task)] = position, task
-                    if not running:
-                        return
-                    ray.wait(list(running))
-                    for done in ray.wait(list(running), num_returns=len(running), timeout=0)[0]:
-                        position, spare = running.pop(done)  # There is none after the last try.
-                        try:
-                            yield position, worker.unwrap(ray.get(done))
-                        except ray.exceptions.WorkerCrashedError:
-                            if spare is None:
-                                raise
-                            last = self._call.options(max_retries=0).remote(spare, is_last_try=True)
-                            running[last] = position, None
-        finally:
-            for task in running:
-                ray.cancel(task, force=True)
+                for position, result in Packed.from_block(block).value():
+                    yield position, worker.unwrap(result)
 
     def on_every_node(self, check: Callable[[], None]) -> None:
         if self._private:
             return
         self._check = check
+        call = ray.remote(num_cpus=0)(worker.call)
+        this_node = ray.get_runtime_context().get_node_id()
         calls = [
-            self._call.options(
-                num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], True)
+            call.options(
+                scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], True)
             ).remote(partial(ray_worker.check_node, check))
             for node in ray.nodes()
-            if node["Alive"] and node["Resources"].get("CPU")
+            if node["Alive"] and node["Resources"].get("CPU") and node["NodeID"] != this_node
         ]
         with self._watching():
             for result in ray.get(calls):
@@ -128,9 +155,7 @@ class RayExecutor:
         }
 
     def _copies_for(self, gpus: float) -> int:
-        """How many workers with `gpus` GPUs each fit now, but at least 1. It is 0 if they need none."""
-        if not gpus:
-            return 0
+        """How many workers with `gpus` GPUs each fit now, but at least 1."""
         fit = int(ray.cluster_resources().get("GPU", 0) / gpus)
         if not fit and self._private:
             raise TokenloomError(
@@ -153,7 +178,7 @@ class RayExecutor:
         most = min(self._workers or tasks, tasks)
         if len(pools) == 1:
             cpus = 1.0
-            first = min(cores, copies or cores, most)
+            first = min(cores, copies, most)
         elif gpus:
             cpus = 0
             first = min(copies, most)
@@ -175,16 +200,14 @@ class RayExecutor:
         self._most_workers = max(self._most_workers, cores)
         return cores
 
-    @contextmanager
-    def _context(self) -> Iterator[None]:
+    def _context(self) -> ray.data.DataContext:
         context = ray.data.DataContext.get_current().copy()
         context.target_max_block_size = None  # Otherwise Ray splits and merges the blocks.
         context.enable_progress_bars = context.print_on_execution_start = self._verbose
         context.raise_original_map_exception = True
         # One large compressed file, or a wait for nodes, may take any time.
         context.execution_no_progress_timeout_s = -1
-        with ray.data.DataContext.current(context):
-            yield
+        return context
 
     @contextmanager
     def _watching(self) -> Iterator[None]:
@@ -209,21 +232,32 @@ class RayExecutor:
         try:
             yield
         except ray.exceptions.RayError as error:
-            raise TokenloomError(_explain(error)) from error
+            raise TokenloomError(ray_worker.explain(error)) from error
         finally:
             done.set()
             watcher.join()
 
 
-def _explain(error: Exception) -> str:
-    """One of Ray's own errors, which can run to pages, as a sentence and a remedy."""
-    lines = str(error).strip().splitlines() or [type(error).__name__]
-    if missing := next((line for line in lines if "No module named" in line), None):
-        return f"A node lacks a package ({missing.strip()}). Install the same ones on every node."
-    if isinstance(error, ray.exceptions.WorkerCrashedError | ray.exceptions.OutOfMemoryError):
-        return worker.TASK_KILLS_WORKERS
-    cause = lines[-1] if isinstance(error, ray.exceptions.RayTaskError) else lines[0]
-    return f"A task failed on Ray: {cause}\nRun with --verbose to see more."
+class TaskBlocks:
+    """Groups tasks of unknown length into blocks, each of which costs Ray Data about 15 ms.
+
+    Blocks grow while their tasks are short. The tasks that an actor left go out again.
+    """
+
+    def __init__(self, tasks: Iterator[tuple[int, Task]]) -> None:
+        self._tasks = tasks
+        self._left: deque[tuple[int, Task]] = deque()
+        self._size = 1
+
+    def next(self) -> Numbered:
+        """The next block, which is empty if no task is waiting."""
+        block = [self._left.popleft() for _ in range(min(self._size, len(self._left)))]
+        return block + list(itertools.islice(self._tasks, self._size - len(block)))
+
+    def answered(self, block: Numbered, done: int, seconds: float) -> None:
+        self._left.extend(block[done:])
+        fit = int(done * ray_worker.TASK_SECONDS / 2 / max(seconds, 1e-6))
+        self._size = max(min(fit, 2 * self._size, _MOST_IN_BLOCK), 1)
 
 
 def share_out(items: int, cores: int, can_grow: bool) -> Iterator[slice]:
@@ -235,6 +269,6 @@ def share_out(items: int, cores: int, can_grow: bool) -> Iterator[slice]:
     least = max(math.ceil(items / _MOST_TASKS), 1)
     start = 0
     while start < items:
-        size = max(min(most, (items - start) // (4 * cores)), least)
+        size = max(min(most, (items - start) // (_TASKS_LEFT * cores)), least)
         yield slice(start, start + size)
         start += size

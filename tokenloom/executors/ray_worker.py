@@ -3,7 +3,10 @@
 import gc
 import os
 import socket
+import time
+import traceback
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -13,9 +16,25 @@ import ray
 from ray.experimental import internal_kv
 
 from tokenloom.errors import TokenloomError
-from tokenloom.executors.worker import ITEM_ATTEMPTS, ITEM_KILLS_WORKERS, Failure, call
+from tokenloom.executors.base import T
+from tokenloom.executors.packed import Packed
+from tokenloom.executors.worker import (
+    ITEM_ATTEMPTS,
+    ITEM_KILLS_WORKERS,
+    TASK_ATTEMPTS,
+    TASK_KILLS_WORKERS,
+    Failure,
+    call,
+)
 from tokenloom.steps.interrupts import LAST_TRY
 from tokenloom.usercode.interpreter import COLLECT_AFTER
+
+SETUPS = "tokenloom_setups"
+"""The task argument that has a reference to the `Setup` of each call that has not ended."""
+TASK_SECONDS = 0.25
+"""After this long an actor starts no more of a block's tasks, and leaves them to all actors."""
+Numbered = list[tuple[int, Any]]
+"""Items or results, each with its position."""
 
 
 def check_node(check: Callable[[], None]) -> None:
@@ -27,57 +46,156 @@ def check_node(check: Callable[[], None]) -> None:
         raise type(error)(f"The node {node} {error}") from None
 
 
+@dataclass(frozen=True)
+class Setup:
+    """What an actor needs for the items of one call."""
+
+    make_worker: Callable[[], Callable[[Any], Any]] | None
+    """None if the items are tasks."""
+    check: Callable[[], None] | None
+    """The check of a node, which may have joined since `Executor.on_every_node`."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """An item of `Executor.run`. It is unpickled within its try, since that too can kill a worker."""
+
+    pickled: bytes
+
+    def run(self) -> Any:
+        return cloudpickle.loads(self.pickled)()
+
+
+def request(ticket: int, call_name: str, items: bytes) -> pa.Table:
+    """A block for `PoolActor`. `items` is a pickled list of positions and items."""
+    pickled = pa.array([items], pa.large_binary())
+    return pa.table({"ticket": [ticket], "call": [call_name], "items": pickled})
+
+
 class PoolActor:
-    """An actor of `RayExecutor.pool`, which Ray Data calls with one block at a time.
+    """An actor of the job's pool of CPUs, which Ray Data calls with one `request` at a time."""
 
-    A block has a single row, holding some pickled items and their positions. Unless the pool
-    `is_last`, its results are the next pool's items.
-    """
+    def __init__(self, execution: str) -> None:
+        _prepare_process()
+        self._execution = execution
+        self._workers: dict[str, _Worker] = {}
 
-    def __init__(self, settings: bytes, run: str, is_last: bool) -> None:
-        # An actor has one core; the reference tokenizer would start a thread for each it can see.
-        os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
-        gc.freeze()  # Or all that Ray imported is searched again and again while the rest loads.
-        gc.set_threshold(COLLECT_AFTER)
-        self._settings = settings
-        self._run = run
-        self._is_last = is_last
-        self._worker: Any = None
+    def __call__(self, block: pa.Table) -> pa.Table:
+        # Not at the top, since the plain task that checks a node need not import Ray Data.
+        from ray.data._internal.execution.interfaces import TaskContext
 
-    def __call__(self, block: Any) -> Any:
+        [row] = block.to_pylist()
+        name = row["call"]
+        setups = TaskContext.get_current().kwargs[SETUPS]
+        ended = [self._workers.pop(each) for each in self._workers.keys() - setups.keys()]
+        if any(each.is_made for each in ended):
+            del ended
+            gc.collect()  # A stage's models must not add to the next stage's memory.
+        if name not in self._workers:
+            self._workers[name] = _Worker(ray.get(setups[name]), f"{self._execution}/{name}")
+        worker = self._workers[name]
+        started = time.monotonic()
+        answer = _answer(lambda: worker.results(cloudpickle.loads(row["items"])), cloudpickle.dumps)
+        pickled = pa.array([answer], pa.large_binary())
+        seconds = [time.monotonic() - started]
+        return pa.table({"ticket": block["ticket"], "results": pickled, "seconds": seconds})
+
+
+class ChainActor:
+    """An actor of one pool in a chain. Its results are the next pool's items."""
+
+    def __init__(self, setup: bytes, name: str) -> None:
+        _prepare_process()
+        self._worker = _Worker(setup, name)
+
+    def __call__(self, block: pa.Table) -> pa.Table:
+        items = Packed.from_block(block)
+        return _answer(lambda: self._worker.results(items.value()), Packed.of).to_block()
+
+
+def _prepare_process() -> None:
+    # An actor has one core; the reference tokenizer would start a thread for each it can see.
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+    gc.freeze()  # Or all that Ray imported is searched again and again while the rest loads.
+    gc.set_threshold(COLLECT_AFTER)
+
+
+def _answer(work: Callable[[], Numbered], dump: Callable[[Numbered], T]) -> T:
+    """The dumped results of `work`. No exception reaches Ray Data, which would end the whole pool."""
+    try:
+        return dump(work())
+    except Exception as error:
+        failure = Failure(TokenloomError(explain(error)), traceback.format_exc())
+        return dump([(0, failure)])
+
+
+def explain(error: Exception) -> str:
+    """An error on a worker, or one of Ray's, which can run to pages, as a sentence and a remedy."""
+    lines = str(error).strip().splitlines() or [""]
+    if missing := next((line for line in lines if "No module named" in line), None):
+        return f"A node lacks a package ({missing.strip()}). Install the same ones on every node."
+    if isinstance(error, ray.exceptions.WorkerCrashedError | ray.exceptions.OutOfMemoryError):
+        return TASK_KILLS_WORKERS
+    if isinstance(error, ray.exceptions.RayTaskError):
+        cause = lines[-1]
+    else:
+        cause = f"{type(error).__name__}: {lines[0]}"
+    return f"A task failed on Ray: {cause}\nRun with --verbose to see more."
+
+
+class _Worker:
+    """Works on the items of one call. `name` sets their tries apart from those of other calls."""
+
+    def __init__(self, setup: bytes, name: str) -> None:
+        self._setup = setup
+        self._name = name
+        self._work: Callable[[Any], Any] | None = None
+        self.is_made = False
+        """Whether the call is a pool's, and has made its worker here."""
+
+    def results(self, items: Numbered) -> Numbered:
+        """The result of each item, up to the first failure. Tasks also end after `TASK_SECONDS`."""
         results = []
-        for task in block["task"].to_pylist():
-            for position, item in cloudpickle.loads(task):
-                attempt = partial(self._attempt, position, item)
-                result = item if isinstance(item, Failure) else call(attempt)
-                results.append((position, result))
-                if isinstance(result, Failure):
-                    break
-        data = cloudpickle.dumps(results)
-        if self._is_last:
-            return {"results": [data.hex()]}
-        return pa.table({"task": pa.array([data], pa.large_binary())})
+        deadline = time.monotonic() + TASK_SECONDS
+        for position, item in items:
+            attempt = partial(self._attempt, position, item)
+            result = item if isinstance(item, Failure) else call(attempt)
+            results.append((position, result))
+            is_late = isinstance(item, Task) and time.monotonic() > deadline
+            if is_late or isinstance(result, Failure):
+                break
+        return results
 
     def _attempt(self, position: int, item: Any) -> Any:
         """Work on one item. Ray Data would retry it for ever, so tries are counted in Ray's store."""
-        key = f"tokenloom/{self._run}/{position}"
+        is_task = isinstance(item, Task)
+        attempts = TASK_ATTEMPTS if is_task else ITEM_ATTEMPTS
+        key = f"tokenloom/{self._name}/{position}"
         this_node = ray.get_runtime_context().get_node_id()
         tried_on = (internal_kv._internal_kv_get(key) or b"").decode().split()
-        if len(tried_on) >= ITEM_ATTEMPTS - 1:
+        if len(tried_on) >= attempts - 1:
             # A try on a node that has since been lost says nothing about the item.
             alive = {node["NodeID"] for node in ray.nodes() if node["Alive"]}
             deaths = sum(node in alive for node in tried_on)
-            if deaths >= ITEM_ATTEMPTS:
-                raise TokenloomError(f"{item}: {ITEM_KILLS_WORKERS}")
-            LAST_TRY.set(deaths == ITEM_ATTEMPTS - 1)
+            if deaths >= attempts:
+                raise TokenloomError(
+                    TASK_KILLS_WORKERS if is_task else f"{item}: {ITEM_KILLS_WORKERS}"
+                )
+            LAST_TRY.set(deaths == attempts - 1)
         internal_kv._internal_kv_put(key, " ".join([*tried_on, this_node]).encode())
         try:
-            if self._worker is None:
+            if self._work is None:
                 # Made here, not in __init__, so that a failure is counted and keeps its message.
-                make_worker, check = cloudpickle.loads(self._settings)
-                if check:
-                    check_node(check)
-                self._worker = make_worker()
-            return self._worker(item)
+                self._work = self._make()
+            return self._work(item)
         finally:
             internal_kv._internal_kv_del(key)
+
+    def _make(self) -> Callable[[Any], Any]:
+        setup: Setup = cloudpickle.loads(self._setup)
+        if setup.check:
+            check_node(setup.check)
+        if setup.make_worker is None:
+            return Task.run
+        self.is_made = True
+        return setup.make_worker()

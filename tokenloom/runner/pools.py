@@ -6,9 +6,8 @@ cannot be pickled, the GPU's worker runs the whole stage instead.
 """
 
 import hashlib
-import io
 import itertools
-import pickle
+import statistics
 import uuid
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -17,11 +16,9 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-import cloudpickle
-import pyarrow as pa
-
 from tokenloom.document import Batch
 from tokenloom.executors.base import Executor, GpuExecutor
+from tokenloom.executors.packed import Packed
 from tokenloom.plan.plan import Stage
 from tokenloom.runner.worker import IncompleteError, Outcome, Stages, StageWorker, Task
 from tokenloom.steps.blame import started
@@ -62,6 +59,7 @@ def run_tasks(
                 yield chosen[position], result
 
     if isinstance(executor, GpuExecutor):
+        left = {number: tasks[number] for number in largest_first([t.unit.work for t in tasks])}
         folders = {}
         shapes = {}
         for source, (_, _, stage) in stages.items():
@@ -85,6 +83,15 @@ def run_tasks(
     for gpus in sorted({gpus_of[task.source] for task in left.values()}):
         chosen = [number for number, task in left.items() if gpus_of[task.source] == gpus]
         yield from settled(chosen, executor.pool(worker, [left[n] for n in chosen], gpus))
+
+
+def largest_first(sizes: Sequence[int]) -> list[int]:
+    """The positions of units in the order to start them, so that no cluster waits for a large last one.
+
+    Units of about the usual size keep the input's order.
+    """
+    usual = 1.5 * statistics.median(sizes or [0])
+    return sorted(range(len(sizes)), key=lambda number: -max(sizes[number], usual))
 
 
 def _may_be_cached(task: Task, folders: list[str], stored: Collection[str]) -> bool:
@@ -176,7 +183,7 @@ class UnsendableError(Exception):
 
 @dataclass(frozen=True)
 class Parcel:
-    blocks: list[bytes]
+    blocks: list[Packed]
     stored: list[tuple[Segment, bytes]]
     """Further blocks, each with its SHA-256. Others may write to scratch, and a pickle is code."""
     cache: Mapping[str, CacheCounts] = field(default_factory=dict)
@@ -189,40 +196,31 @@ class Parcel:
         size = 0
         writer = None
         with ExitStack() as stack:
-            for data in map(_dump, blocks):
-                size += len(data)
+            for packed in map(_pack, blocks):
+                size += packed.nbytes
                 if size <= _MOST_SENT:
-                    parcel.blocks.append(data)
+                    parcel.blocks.append(packed)
                     continue
+                data = packed.to_bytes()
                 writer = writer or SegmentWriter(overflow, stack.enter_context(overflow.create()))
                 writer.write(data)
                 parcel.stored.append((writer.end(), hashlib.sha256(data).digest()))
         return parcel
 
     def __iter__(self) -> Iterator[Documents]:
-        yield from map(pickle.loads, self.blocks)
+        yield from map(Packed.value, self.blocks)
         for segment, digest in self.stored:
             data = bytes(segment.view())
             if hashlib.sha256(data).digest() != digest:
                 raise DamagedError.at(segment.location)
-            yield pickle.loads(data)
+            yield Packed.from_bytes(data).value()
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def reducer_override(self, value: Any) -> Any:
-        # A slice would take along all of the buffers that it is a view of.
-        if isinstance(value, pa.Array) and value.get_total_buffer_size() > 2 * value.nbytes:
-            return pa.concat_arrays([value]).__reduce__()
-        return super().reducer_override(value)
-
-
-def _dump(documents: Documents) -> bytes:
+def _pack(documents: Documents) -> Packed:
     block = documents.ledger.block
     records = replace(block.records, columns={}, fields=lambda row: ())
     ledger = replace(documents.ledger, block=replace(block, records=records), call=None)
-    file = io.BytesIO()
     try:
-        _Pickler(file).dump(replace(documents, ledger=ledger))
+        return Packed.of(replace(documents, ledger=ledger))
     except Exception as error:
         raise UnsendableError from error
-    return file.getvalue()

@@ -11,7 +11,7 @@ from tokenloom.executors.choose import EngineChoice, Engines
 from tokenloom.exports.base import Exporter
 from tokenloom.exports.plan import plan_exports, write_standalone
 from tokenloom.output.commit import check_expectation, commit
-from tokenloom.output.ownership import OutputFolder, claim
+from tokenloom.output.ownership import Built, OutputFolder, claim
 from tokenloom.plan.inputs import data_folder
 from tokenloom.plan.places import check_places
 from tokenloom.plan.plan import Plan
@@ -88,12 +88,18 @@ def run(
             claim(plan.places, identity, plan.scratch, overwrite, report) as folder,
             Engines(choice, report) as engines,
         ):
-            built = folder.built() if folder.has_data else build(plan, engines, folder, report)
+            built = folder.built() if folder.has_data else _build(plan, engines, folder, report)
             commit(built, plan.exports, folder, engines, report)
             folder.tidy(keep_parts or bool(config.parts))
     warn_of_losses(plan, built.manifest, report)
     data = open_dataset(plan.output.url, storage_options=plan.output.options)
     return _with_settings_printed(plan, data, report)
+
+
+def _build(plan: Plan, engines: Engines, folder: OutputFolder, report: Reporter) -> Built:
+    if not any(source.stages[0].gpus for source in plan.sources):  # Those have other workers.
+        engines.start_early(sum(len(source.inputs.units) for source in plan.sources))
+    return build(plan, engines, folder, report)
 
 
 def _with_settings_printed(plan: Plan, data: Dataset, report: Reporter) -> Dataset:

@@ -1,8 +1,9 @@
 """What the planner and the workers need of a step, and how a list of steps is run on a block."""
 
+import uuid
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -35,14 +36,22 @@ class Context:
     seed: int
     finder: "Finder | None" = None
     """The index of the benchmarks to decontaminate against."""
+    _identity: str = field(default_factory=lambda: uuid.uuid4().hex, init=False, compare=False)
 
     @cached_property
     def tokenizer(self) -> DocumentTokenizer:
         assert self.spec, "the planner gives a job without a tokenizer no step that needs one"
         return DocumentTokenizer(self.spec, self.fast)
 
-    def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "tokenizer"}
+    def __reduce__(self) -> tuple[object, ...]:
+        state = {name: value for name, value in vars(self).items() if name != "tokenizer"}
+        return _context_in_worker, (self._identity,), state
+
+
+@lru_cache(maxsize=1)
+def _context_in_worker(identity: str) -> Context:
+    """A job's context arrives anew with each stage, but stays one object, whose tokenizer is warm."""
+    return Context.__new__(Context)
 
 
 class Step:
