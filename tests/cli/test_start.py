@@ -1,12 +1,16 @@
 """A job pays, as it starts, only for what it uses."""
 
+import pickle
 import subprocess
 import sys
 from pathlib import Path
 
 from support import build, run_record, write_jsonl
 
+from tokenloom.config.sections import TokenizerConfig
 from tokenloom.corpus.builtin import CORPUS_STEPS
+from tokenloom.steps.step import Context
+from tokenloom.tokenizers.find import resolve
 
 SLOW_TO_IMPORT = {
     "awkward",
@@ -52,3 +56,12 @@ def test_only_a_job_that_is_sure_to_be_tiny_does_without_the_fast_path():
 
 def test_each_corpus_step_is_listed_under_its_own_name():
     assert [operator.name for operator in CORPUS_STEPS.values()] == list(CORPUS_STEPS)
+
+
+def test_a_forked_worker_gets_the_tokenizer_that_the_driver_has_loaded():
+    spec = resolve(TokenizerConfig(name="bytes"))
+    context = Context(spec, fast=False, seed=0)
+    loaded = context.tokenizer
+    # A fork has the driver's memory, and is sent its context as a pickle.
+    assert pickle.loads(pickle.dumps(context)).tokenizer is loaded
+    assert Context(spec, fast=False, seed=0).tokenizer is not loaded

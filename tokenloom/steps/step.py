@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Self
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -23,6 +24,8 @@ Transform = Callable[[Documents], Documents]
 Recipe = Mapping[str, str]
 """A fingerprint of each thing that a result depends on, under a name that a user would know."""
 _ROW = "row before the step"
+_TOKENIZERS = WeakValueDictionary[str, DocumentTokenizer]()
+"""By their contexts' identities. A forked worker finds the driver's here, loaded and probed."""
 
 
 @dataclass
@@ -41,7 +44,7 @@ class Context:
     @cached_property
     def tokenizer(self) -> DocumentTokenizer:
         assert self.spec, "the planner gives a job without a tokenizer no step that needs one"
-        return DocumentTokenizer(self.spec, self.fast)
+        return _TOKENIZERS.setdefault(self._identity, DocumentTokenizer(self.spec, self.fast))
 
     def __reduce__(self) -> tuple[object, ...]:
         state = {name: value for name, value in vars(self).items() if name != "tokenizer"}
