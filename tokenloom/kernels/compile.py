@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
+from llvmlite import ir  # type: ignore[import-untyped]
+from numba.extending import intrinsic
 
 from tokenloom.arrays import Array
 
@@ -34,6 +36,22 @@ def inner(function: Function) -> Function:
     """Decorate an inlined helper that only kernels call. It must not allocate arrays."""
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return _njit(_nrt=False, forceinline=True, **options)(function)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def prefetch(context: Any, array: Any, index: Any) -> Any:
+    """Start loading `array[index]`, inside a kernel. An index out of range does no harm."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(8).as_pointer())
+        number = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, number, number, number])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+        builder.call(function, [address, number(0), number(3), number(1)])  # Read, keep, data.
+        return context.get_dummy_value()
+
+    return numba.void(array, numba.int64), generate
 
 
 def read_only(array: Array) -> Array:

@@ -38,7 +38,7 @@ LONGEST = 2**31 - 1
 _ROWS = 4096
 """The suffixes that a page describes."""
 _SPACING = 16
-"""Every so many positions of the text are stored, or *marked*."""
+"""Every so many positions of the text are stored, or *marked*. It is a power of two."""
 _END = 0xFF
 # A page has a count for each byte and for the marks, then the marks, the letters and a checksum.
 _MARKS = 4 * 257
@@ -50,7 +50,7 @@ _CHUNK = 256 * _ROWS
 _HEADER = struct.Struct("<32s3I256I")
 _number = struct.Struct("<I").unpack_from
 
-_MEMORY_PER_BYTE = 7
+_MEMORY_PER_BYTE = 8
 """About how many bytes building an index takes for each byte of a shard's text."""
 _BYTES_PER_TOKEN = 5
 
@@ -61,9 +61,9 @@ class UnusableIndexError(TokenloomError):
 
 def pages_of(text: Array, starts: Ints, identity: str) -> Iterator[bytes]:
     """The file for `text`, whose documents begin at `starts` and each end in the byte 0xFF."""
-    from pydivsufsort import divsufsort
+    from tokenloom.kernels.suffixes import byte_counts, letters_before, sorted_suffixes
 
-    suffixes = divsufsort(text) if len(text) else np.empty(0, np.int32)
+    suffixes = sorted_suffixes(text)
     samples = []
     totals = np.zeros(257, np.int64)
     numbers = itertools.count()
@@ -75,17 +75,17 @@ def pages_of(text: Array, starts: Ints, identity: str) -> Iterator[bytes]:
     for first in range(0, len(text) + 1, _CHUNK):
         chunk = suffixes[first : first + _CHUNK]
         pages = min(len(chunk) // _ROWS + 1, _CHUNK // _ROWS)
-        letters = text[chunk - 1]
+        letters = letters_before(text, chunk)
         # A search never steps back over the end of a text, so each start has its position stored.
-        is_marked = (chunk % _SPACING == 0) | (letters == _END)
-        samples.append(chunk[is_marked])
-        page_keys = np.arange(len(chunk)) // _ROWS * 257
-        keys = np.append(page_keys + letters, page_keys[is_marked] + 256)
-        counts = np.bincount(keys, minlength=257 * pages).reshape(pages, 257)
-        before = (totals + np.cumsum(counts, axis=0) - counts).astype("<u4")
-        totals += counts.sum(axis=0)
+        is_marked = (chunk & _SPACING - 1 == 0) | (letters == _END)
+        samples.append(chunk.compress(is_marked))
         padding = 0, pages * _ROWS - len(chunk)
         marks = np.packbits(np.pad(is_marked, padding).reshape(pages, -1), 1, "little")
+        counts = np.zeros((pages, 257), np.int64)
+        byte_counts(letters, _ROWS, counts)
+        counts[:, 256] = np.bitwise_count(marks).sum(axis=1)
+        before = (totals + np.cumsum(counts, axis=0) - counts).astype("<u4")
+        totals += counts.sum(axis=0)
         letters = np.pad(letters, padding).reshape(pages, -1)
         yield checksummed(np.hstack([before.view(np.uint8), marks, letters]))
     stored = np.concatenate([*samples, starts], dtype="<u4", casting="unsafe")
@@ -253,7 +253,9 @@ class _Builder:
             if len(text) > LONGEST:
                 return False
         starts = offsets_of(np.concatenate(sizes))[:-1]
-        pages = pages_of(np.frombuffer(text, np.uint8), starts, self._indexes.identity(shard))
+        letters = np.array(text, np.uint8)  # NumPy's memory has huge pages, which sorting needs.
+        del text
+        pages = pages_of(letters, starts, self._indexes.identity(shard))
         with (self._indexes.folder / self._indexes.name(shard)).create() as file:
             file.writelines(pages)
         return True
