@@ -1,4 +1,7 @@
-"""Each tokenizer's speed on its back end, and the reference back end against its library called directly."""
+"""Each tokenizer's speed on its back end, and the reference back end against its library called directly.
+
+The fast path caches words, so it is timed on the text twice. A long job lies between the two.
+"""
 
 import itertools
 import json
@@ -16,7 +19,7 @@ import tokenizers
 from measure import command_line, machine, print_table
 
 from tokenloom.config.sections import TokenizerConfig
-from tokenloom.tokenizers.fast import UnsupportedError
+from tokenloom.tokenizers.base import UnsupportedError
 from tokenloom.tokenizers.find import resolve
 from tokenloom.tokenizers.tokenizer import DocumentTokenizer
 
@@ -56,28 +59,36 @@ def row(name: str, texts: list[str], few: list[str], repeats: int) -> list[str]:
 
     try:
         (fast := DocumentTokenizer(spec, fast=True)).probe()
-        fast_rate = f"{ours(fast, texts):.0f}"
+        fast_rates = [f"{ours(fast, texts):.0f}" for _ in range(2)]
     except UnsupportedError:
-        fast_rate = "cannot"
+        fast_rates = ["cannot"] * 2
     (reference := DocumentTokenizer(spec)).encode("loaded")
     size = sum(len(text.encode()) for text in few)
     pairs = [(ours(reference, few), rate(direct, [few], size)) for _ in range(repeats)]
     own, theirs = map(statistics.median, zip(*pairs, strict=True))
-    return [name, fast_rate, f"{own:.1f}", f"{theirs:.1f}", f"{own / theirs:.2f}×"]
+    return [name, *fast_rates, f"{own:.1f}", f"{theirs:.1f}", f"{own / theirs:.2f}×"]
 
 
 if __name__ == "__main__":
-    parser = command_line(__doc__, repeats=3)
+    parser = command_line(__doc__, "pages", repeats=3)
     parser.add_argument("names", nargs="*", help="more tokenizers")
+    parser.add_argument("--documents", type=int, default=5000)
     arguments = parser.parse_args()
-    with min(arguments.corpus.glob("*.jsonl")).open("rb") as lines:
-        texts = [json.loads(line)["text"] for line in itertools.islice(lines, 20_000)]
+    with arguments.pages.open("rb") as lines:
+        texts = [json.loads(line)["text"] for line in itertools.islice(lines, arguments.documents)]
     few = texts[:: max(len(texts) // 400, 1)]
     gpt2_encoding()
     sizes = [f"{sum(len(text.encode()) for text in each) / 1e6:.0f} MB" for each in (texts, few)]
     print(f"{machine()}; the fast path on {sizes[0]}, the others on {sizes[1]}")
     print_table(
-        ["MB/s", "fast path, one core", "reference, all cores", "its library directly", "ratio"],
+        [
+            "MB/s",
+            "fast path, new text",
+            "the same text again",
+            "reference, all cores",
+            "its library directly",
+            "ratio",
+        ],
         [
             row(n, texts, few, arguments.repeats)
             for n in (*TOKENIZERS, "tiktoken:made", *arguments.names)

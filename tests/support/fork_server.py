@@ -24,7 +24,7 @@ IMPORTS = (
     "tokenloom.runner.run",
     "tokenloom.config.syntax",
     "tokenloom.plan.chats",
-    "tokenloom.tokenizers.fast",
+    "tokenloom.tokenizers.on_gigatoken",
     "pandas",
     "pyarrow.dataset",
     "pyarrow.parquet",

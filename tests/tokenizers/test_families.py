@@ -29,7 +29,7 @@ CODES = (
     if os.environ.get("TOKENLOOM_TEST_EVERY_CODE_POINT")
     else [*EVERY[:768], *EVERY[768:0x34000:37], *EVERY[::4001]]
 )
-FAST = [
+BPE = [
     "gpt2",
     "FacebookAI/roberta-base",
     "HuggingFaceTB/SmolLM2-135M-Instruct",
@@ -58,7 +58,7 @@ def sentencepiece():
     return json.dumps(model | {"pre_tokenizer": None, "added_tokens": model["added_tokens"][:3]})
 
 
-@pytest.fixture(scope="module", params=FAST + OTHERS)
+@pytest.fixture(scope="module", params=BPE + OTHERS)
 def pair(request, tmp_path_factory):
     """tokenloom's way to encode some texts, and the library's own."""
     name = request.param
@@ -70,9 +70,8 @@ def pair(request, tmp_path_factory):
         library = tokenizers.Tokenizer.from_file(str(name))
     else:
         library = reference(name)
-    tokenizer = DocumentTokenizer(
-        resolve(TokenizerConfig(name=name, bos=False, eos=False)), request.param in FAST
-    )
+    spec = resolve(TokenizerConfig(name=name, bos=False, eos=False))
+    tokenizer = DocumentTokenizer(spec, fast=True)
     tokenizer.probe()
 
     def ours(strings):
@@ -135,7 +134,7 @@ def test_a_text_that_the_library_fails_on_is_a_bad_record_on_either_path(backend
     assert skipped()[0]["line"] == 2
 
 
-@pytest.mark.parametrize("name", [*FAST[:3], *OTHERS])
+@pytest.mark.parametrize("name", [*BPE[:3], *OTHERS])
 def test_no_document_can_forge_a_special_token(name):
     special = {
         token.content: n

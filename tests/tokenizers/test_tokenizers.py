@@ -14,7 +14,7 @@ from support.gpt2_encoding import gpt2_encoding
 
 from tokenloom import JobError, TokenloomError
 from tokenloom.config.sections import TokenizerConfig
-from tokenloom.tokenizers import fast
+from tokenloom.tokenizers import on_gigatoken
 from tokenloom.tokenizers.find import resolve
 from tokenloom.tokenizers.tokenizer import DocumentTokenizer
 
@@ -99,13 +99,13 @@ def test_code_points_on_which_the_libraries_differ_get_the_references_tokens(fas
 
 
 def sabotage(monkeypatch, wrong_id):
-    encode = fast.Fast.encode
+    encode = on_gigatoken.Gigatoken.encode
 
     def wrong(self, strings):
         ids, offsets = encode(self, strings)
         return np.where(ids == wrong_id, 0, ids).astype(ids.dtype), offsets
 
-    monkeypatch.setattr(fast.Fast, "encode", wrong)
+    monkeypatch.setattr(on_gigatoken.Gigatoken, "encode", wrong)
 
 
 def test_a_fast_path_that_errs_on_one_character_is_bypassed_for_it(monkeypatch):
@@ -127,10 +127,14 @@ def test_the_sample_stops_a_fast_path_that_errs_on_the_jobs_text(monkeypatch):
 
 
 def test_a_tokenizer_that_the_fast_path_refuses_says_so_in_one_line(capsys):
-    documents(["a"], "google-t5/t5-small")
+    gpt2_folder()
+    model = json.loads(reference("google-t5/t5-small").to_str())
+    Path("own/tokenizer.json").write_text(json.dumps(model | {"pre_tokenizer": None}))
+    keys = {"name": "own/tokenizer.json", "eos": "</s>"}
+    documents(["a" + " word" * 20_000], keys)
     assert capsys.readouterr().err.count("The fast path cannot run") == 1
     with pytest.raises(JobError, match="The fast path cannot run"):
-        documents(["b"], {"name": "google-t5/t5-small", "backend": "fast"})
+        documents(["b"], keys | {"backend": "fast"})
 
 
 def test_ids_above_65535_are_stored_as_uint32_even_if_only_added_tokens_have_them():
@@ -197,9 +201,11 @@ def test_a_wrong_tokenizer_is_explained(keys, message):
 
 @pytest.mark.parametrize(("growth", "loads"), [(2**40, 1), (-1, 2)])
 def test_the_fast_path_starts_a_new_cache_only_when_memory_has_grown(monkeypatch, growth, loads):
-    loaded, load = [], fast._huggingface
-    monkeypatch.setattr(fast, "_huggingface", lambda spec: loaded.append(spec) or load(spec))
-    monkeypatch.setattr(fast, "MOST_GROWTH", growth)
+    loaded, load = [], on_gigatoken._huggingface
+    monkeypatch.setattr(
+        on_gigatoken, "_huggingface", lambda spec: loaded.append(spec) or load(spec)
+    )
+    monkeypatch.setattr(on_gigatoken, "MOST_GROWTH", growth)
     tokenizer = DocumentTokenizer(resolve(TokenizerConfig(name="gpt2")), fast=True)
     tokenizer.encode("word " * 2**20)
     assert encode_each(tokenizer, SAMPLES) == list(map(reference_ids, SAMPLES))

@@ -1,4 +1,4 @@
-"""Cuts text into words and punctuation marks, much as a treebank does. `docs/web.md` has the rules."""
+"""Cuts text into words and punctuation marks, by the rules in `steps/builtin/word_filter.py`."""
 
 from collections.abc import Iterable
 from typing import NamedTuple

@@ -29,6 +29,7 @@ from tokenloom.steps.step import Chain, Context, Step
 from tokenloom.steps.tokenize import FAST_RATE, Tokenize
 from tokenloom.storage.location import Location
 from tokenloom.terminal import plural, size
+from tokenloom.tokenizers.base import UnsupportedError
 from tokenloom.tokenizers.spec import TokenizerSpec
 
 _TEXT_PER_TOKEN = 3
@@ -55,8 +56,6 @@ def make_context(
     """The steps' context. It takes the fast path if that can run the tokenizer, and passes a test."""
     if not spec or not keys or spec.kind == "bytes" or keys.backend == "reference":
         return Context(spec, fast=False, seed=seed)
-    from tokenloom.tokenizers.fast import UnsupportedError
-
     context = Context(spec, fast=True, seed=seed)
     try:
         context.tokenizer.probe()

@@ -44,6 +44,7 @@ from tokenloom.tokenizers.tokenizer import DocumentTokenizer
 CHECK_ONE_IN = 2000
 """The share of documents, chosen by content, that the reference tokenizer checks."""
 FAST_RATE = 80e6
+WORD_CACHE_RATE = 10e6
 REFERENCE_RATE = 3e6
 """Bytes of text a second on one core, reading and storing included."""
 UNMASKED = -1
@@ -59,6 +60,8 @@ def tokenizer_fingerprint(spec: TokenizerSpec, backend: str) -> str:
 
 def tokenizing_seconds(context: Context) -> float:
     """For each byte."""
+    if context.fast and context.tokenizer.caches_words:
+        return 1 / WORD_CACHE_RATE
     is_fast = context.fast or (context.spec and context.spec.kind == "bytes")
     return 1 / (FAST_RATE if is_fast else REFERENCE_RATE)
 

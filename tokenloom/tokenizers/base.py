@@ -34,6 +34,10 @@ class MismatchError(TokenloomError):
         )
 
 
+class UnsupportedError(Exception):
+    """The fast path cannot run this tokenizer."""
+
+
 class NoTokensError(TokenloomError):
     """The tokenizer's own library fails on a text."""
 

@@ -1,8 +1,9 @@
-"""Finds where a long text can be cut without changing what a tokenizer.json makes of it.
+"""Finds where a text can be cut without changing what a tokenizer.json makes of it.
 
 Hugging Face's library needs about 200 bytes for each byte of a text, so a long one is given to it
-in pieces. A cut is safe if none of the library's phases acts across it: matching added tokens,
-normalising, splitting into words, and merging. A component that is not listed here allows no cut.
+in pieces, which `Cutter` finds. The fast path of Unigram and WordPiece cuts at each word, by `WordRules`.
+A cut is safe if none of the library's phases acts across it: matching added tokens, normalising,
+splitting into words, and merging. A component that is not listed here allows no cut.
 """
 
 import string
@@ -57,10 +58,11 @@ _RUN_PATTERNS = {" ", r"\p{N}{1,3}", "[一-龥぀-ゟ゠-ヿ]+"}
 """Patterns that match a run of one class of characters, and leave the rest to a later stage."""
 _KINDS = {"Lu": "letter", "Ll": "letter", "Lo": "letter", "Nd": "digit"}
 _KINDS |= dict.fromkeys(("Pc", "Pd", "Ps", "Pe", "Po"), "punctuation")
+_DROPS_SPACES = ("Whitespace", "WhitespaceSplit", "BertPreTokenizer")
 
 
-class Cutter:
-    """Cuts texts for one tokenizer, given as its parsed tokenizer.json and as loaded from that."""
+class _Phases:
+    """What decides the cuts of one tokenizer, given as its parsed tokenizer.json and as loaded."""
 
     def __init__(self, model: dict[str, Any], tokenizer: Any) -> None:
         self._tokenizer = tokenizer
@@ -73,12 +75,26 @@ class Cutter:
             or (each.get("pattern") in _SPACES and each["content"] in (" ", "▁"))
             for each in normalizers
         )
+        self._replaces_spaces = any("pattern" in each for each in normalizers)
         self.may_drift = any(each["type"] == "Precompiled" for each in normalizers)
         """Whether a character that is removed from a text's start shifts all the offsets after it."""
         added = [token["content"] for token in model.get("added_tokens") or []]
         added += map(self._normalize, tuple(added))
+        self._added = added
         self._in_added = _pairs(added)
         self._ends_added = {token[-1:] for token in added}
+
+    def _has_tokens(self, context: str) -> bool:
+        """The offsets of a text's first token are special, so the context must supply that token."""
+        encode = partial(self._tokenizer.encode, add_special_tokens=False)
+        try:
+            return len(explaining(encode, context)) > 0
+        except NoTokensError:  # Half a word, and the tokenizer has no token for unknown ones.
+            return False
+
+
+class Cutter(_Phases):
+    """Cuts a long text into pieces."""
 
     def pieces(self, text: str) -> Iterator[tuple[int, int, int]]:
         """Yield each piece as three offsets: where its context starts, and its own start and stop.
@@ -110,14 +126,6 @@ class Cutter:
             and self._has_tokens(before)
         )
 
-    def _has_tokens(self, context: str) -> bool:
-        """The offsets of a text's first token are special, so the context must supply that token."""
-        encode = partial(self._tokenizer.encode, add_special_tokens=False)
-        try:
-            return len(explaining(encode, context)) > 0
-        except NoTokensError:  # Half a word, and the tokenizer has no token for unknown ones.
-            return False
-
     def _separates(self, left: str, right: str) -> bool:
         """Whether no token can hold both of these neighbours in the normalised text."""
         for stage in self._stages:
@@ -139,6 +147,81 @@ class Cutter:
     @cached_property
     def _in_vocabulary(self) -> set[str]:
         return _pairs(self._tokenizer.get_vocab())
+
+
+class WordRules(_Phases):
+    """Where the tokens after a cut are the same whatever stands before it, character by character.
+
+    Such a cut lies between a character that `ends_word` and one that `starts_word`. No character that
+    `attaches` may follow the latter. The former may be one, if the rule holds for its predecessor too.
+    """
+
+    def __init__(self, model: dict[str, Any], tokenizer: Any) -> None:
+        super().__init__(model, tokenizer)
+        self._spaces = {" ", "▁", *(stage.get("replacement", " ") for stage in self._stages)}
+        before_space = {pair[0] for pair in self._in_added if pair[1] == " "}
+        self._never_ends = self._ends_added | before_space
+        self._never_starts = {token[:1] for token in self._added}
+        self._never_starts |= {pair[1] for pair in self._in_added if pair[1] != " "}
+        has_normalized = any(token.get("normalized") for token in model.get("added_tokens") or [])
+        # Metaspace knows a text's first word by its offset, which a drift can give to a later word.
+        can_mistake_first = (
+            self.may_drift
+            and any(stage.get("prepend_scheme") == "first" for stage in self._stages)
+            and (len(self._stages) > 1 or has_normalized)
+        )
+        first_stage = self._stages[0]["type"] if self._stages else None
+        self._can_cut &= first_stage in ("Metaspace", *_DROPS_SPACES) and not can_mistake_first
+        self._ignores_spaces = (
+            first_stage in _DROPS_SPACES
+            and not self._replaces_spaces
+            and not any(map(str.isspace, "".join(self._added)))
+        )
+
+    def plain_words(self) -> list[str]:
+        """Letters that may stand before any cut, rare ones first. None may, if no cut is safe."""
+        # Without a token for unknown characters, the library would fail on the checks' own texts.
+        if (
+            not self._can_cut
+            or not self.starts_word(" ")
+            or not self._has_tokens("\u2603 \U00013000")
+        ):
+            return []
+        return list(filter(self.ends_word, "QZXJYKVWqzxjykvw" + string.ascii_letters))
+
+    def attaches(self, character: str) -> bool:
+        """Whether a character may combine with the one before it, or vanish from between two."""
+        if _kind(character) is None:
+            base = unicodedata.normalize("NFKD", character)[0]
+            categories = set(map(unicodedata.category, (character, base)))
+            if "\u1160" <= base <= "\u11ff" or any(c[0] in "MC" or c == "Sk" for c in categories):
+                return True
+        return self._normalize(f"a{character}a") == self._normalize("aa")
+
+    def starts_word(self, character: str) -> bool:
+        if _kind(character) is None or character in self._never_starts:
+            return False
+        at = len(self._normalize("a"))
+        # A normaliser may treat one space and several differently.
+        rights = [self._normalize(f"a{character}{rest}")[at : at + 1] for rest in ("a", " a")]
+        return all(
+            right and right not in self._never_starts and _splits(self._stages[0], "a", right)
+            for right in rights
+        )
+
+    def ends_word(self, character: str) -> bool:
+        head = self._normalize(f"a{character}")
+        space = self._normalize("a a").removeprefix(self._normalize("a"))
+        # This fails for a character that is stripped from a text's end, or that swallows a space.
+        if character.isspace() or not head or self._normalize(f"a{character} a") != head + space:
+            return False
+        ends_in_space = head[-1].isspace() or head[-1] in self._spaces  # As BERT's ideographs do.
+        if ends_in_space and not self._ignores_spaces:
+            return False
+        # What a mark makes of the letter before it is not known here, but is never ASCII.
+        if self.attaches(character) and not "".join(self._never_ends).isascii():
+            return False
+        return self._never_ends.isdisjoint((character, head[-1]))
 
 
 def _splits(stage: dict[str, Any], left: str, right: str) -> bool:

@@ -24,7 +24,7 @@ from tokenloom.tokenizers.base import (
     joined,
     replace_rows,
 )
-from tokenloom.tokenizers.cuts import Cutter
+from tokenloom.tokenizers.cuts import Cutter, WordRules
 from tokenloom.tokenizers.spec import MODEL, TokenizerSpec
 
 LONG = 2**18
@@ -155,6 +155,13 @@ class HuggingFace(Reference):
     @cached_property
     def _cutter(self) -> Cutter:
         return Cutter(plain_model(self._spec), self._tokenizer)
+
+    @cached_property
+    def is_bpe(self) -> bool:
+        return "merges" in plain_model(self._spec)["model"]
+
+    def word_rules(self) -> WordRules:
+        return WordRules(plain_model(self._spec), self._tokenizer)
 
     def encode(self, texts: pa.LargeStringArray) -> Tokens:
         strings = texts.to_pylist()

@@ -18,6 +18,7 @@ from tokenloom.tokenizers.base import (
     NotSpecialError,
     Reference,
     Tokens,
+    UnsupportedError,
     characters_of,
     replace_rows,
 )
@@ -155,6 +156,12 @@ class DocumentTokenizer(Tokenizer):
         if not isinstance(self._backend, Reference):
             self._backend.probe()
 
+    @property
+    def caches_words(self) -> bool:
+        """Whether it takes the fast path of Unigram and WordPiece, which is the slower one."""
+        reference = self._reference
+        return self._is_fast and isinstance(reference, HuggingFace) and not reference.is_bpe
+
     def locate_documents(self, texts: list[str], checked: Ints) -> list[Located]:
         """`encode_with_offsets` for each text. The rows `checked` are verified by the reference."""
         located = list(self._locate(texts))
@@ -242,8 +249,6 @@ class DocumentTokenizer(Tokenizer):
         spec = without_first_space(self._spec)
         if spec is self._spec:
             return self
-        from tokenloom.tokenizers.fast import UnsupportedError
-
         try:
             tokenizer = DocumentTokenizer(spec, self._is_fast)
             tokenizer.probe()
