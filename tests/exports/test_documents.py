@@ -7,6 +7,7 @@ from support import build, build_both_ways, texts, write_jsonl
 
 import tokenloom
 from tokenloom import Document, TokenloomError
+from tokenloom.exports import documents
 
 TEXTS = sorted(set(texts(60)))
 
@@ -37,3 +38,13 @@ def test_a_dataset_without_its_text_is_decoded_if_that_gives_the_text_back():
     lossy = build("in.jsonl", tokenizer={"name": "google-bert/bert-base-uncased", "eos": "[SEP]"})
     with pytest.raises(TokenloomError, match="do not give back its text"):
         tokenloom.export(lossy, "documents", "lossy")
+
+
+def test_texts_are_joined_from_their_tokens_in_each_batch_and_shard(monkeypatch):
+    monkeypatch.setattr(documents, "_BATCH_DOCUMENTS", 7)
+    monkeypatch.delattr(documents, "_decoded")
+    keys = {"tokenizer": {"name": "gpt2", "bos": 0}, "shard_tokens": 640}
+    data = build(write_jsonl("in.jsonl", TEXTS), **keys)
+    tokenloom.export(data, "documents", "text", options={"type": "jsonl"}, engine="inline")
+    lines = b"".join(map(Path.read_bytes, Path("text/train").iterdir())).splitlines()
+    assert sorted(json.loads(line)["text"] for line in lines) == TEXTS

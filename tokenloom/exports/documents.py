@@ -7,6 +7,7 @@ text is decoded, and checked against its hash.
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -14,12 +15,13 @@ import pyarrow as pa
 import xxhash
 
 from tokenloom.api import Dataset
-from tokenloom.arrays import to_numpy
+from tokenloom.arrays import offsets_of, runs_of, to_numpy, to_strings
 from tokenloom.dataset.manifest import FINAL_TEXT
 from tokenloom.dataset.tokens import without_ends
 from tokenloom.errors import TokenloomError
 from tokenloom.exports.base import Arrays, BuiltInExporter
 from tokenloom.readers.values import parsed, values_of
+from tokenloom.search.texts import NotByTokenError, Vocabulary
 from tokenloom.storage.checksums import SummedFolder, parquet_file
 
 _BATCH_DOCUMENTS = 2**12
@@ -65,6 +67,7 @@ class DocumentsExporter(BuiltInExporter):
         content = data.reader.content
         stored = (*content[1:], *origin, *data.reader.kept_columns.values())
         names = {name: "kept_text" if name == "text" else name for name in stored}
+        decoder = _Decoder(data, stream)
         # A row group's bytes are bounded, however wide its columns are.
         groups = data[stream].shards.row_groups(shard)
         for batch in (batch for group in groups for batch in group.to_batches(_BATCH_DOCUMENTS)):
@@ -75,8 +78,7 @@ class DocumentsExporter(BuiltInExporter):
             if content or FINAL_TEXT in batch.column_names:
                 text = batch["text" if content else FINAL_TEXT]
             else:
-                decoded = [_decoded(data, stream, row) for row in batch.to_pylist()]
-                text = pa.array(decoded, pa.string())
+                text = decoder.texts(batch)
             yield pa.table({"text": text} | {new: batch[old] for old, new in names.items()})
 
 
@@ -86,6 +88,47 @@ def _rows(table: pa.Table, content: Sequence[str]) -> Iterator[dict[str, Any]]:
     if "tools" in content:
         columns["tools"] = list(map(parsed, columns["tools"]))
     return (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+
+
+class _Decoder:
+    """Joins the bytes of a batch's tokens, which is far faster than the tokenizer's own decoding."""
+
+    def __init__(self, data: Dataset, stream: str) -> None:
+        self._data = data
+        self._stream = stream
+
+    @cached_property
+    def _vocabulary(self) -> Vocabulary | None:
+        try:
+            return Vocabulary(self._data)
+        except NotByTokenError:
+            return None
+
+    def texts(self, batch: pa.RecordBatch) -> pa.StringArray:
+        """The documents' texts. The tokenizer decodes any whose joined bytes have another hash."""
+        texts = self._joined(batch)
+        hashes = batch["content_hash"].to_pylist()
+        for row, (text, expected) in enumerate(zip(texts, hashes, strict=True)):
+            if xxhash.xxh3_128_digest(text) != expected:
+                (entry,) = batch.slice(row, 1).to_pylist()
+                texts[row] = _decoded(self._data, self._stream, entry).encode()
+        return to_strings(texts).cast(pa.string())
+
+    def _joined(self, batch: pa.RecordBatch) -> list[bytes]:
+        if not len(batch) or self._vocabulary is None:
+            return [b""] * len(batch)
+        positions = to_numpy(batch["position"]).astype(np.int64)
+        first = int(positions.min())
+        starts = positions - first
+        stops = starts + to_numpy(batch["length"]).astype(np.int64)
+        ids = np.asarray(self._data[self._stream].tokens[first : first + int(stops.max())])
+        tokenizer = self._data.manifest["tokenizer"]
+        has_bos = ids[starts] == tokenizer["bos"]
+        has_eos = ids[stops - 1] == tokenizer["eos"]
+        data, sizes = self._vocabulary.joined(
+            ids, starts + has_bos, np.maximum(stops - has_eos, starts + has_bos)
+        )
+        return [bytes(text[:-1]) for text in runs_of(data, offsets_of(sizes))]
 
 
 def _decoded(data: Dataset, stream: str, row: dict[str, Any]) -> str:
