@@ -47,8 +47,8 @@ Records = list[dict[str, Any]]
 Case = Callable[[], list[str]]
 """Prepares a piece of work in the current folder, and returns the command to time."""
 
-FEW = 200_000
-"""The bytes of text in the first run."""
+FEW = 100_000
+"""The bytes of text in the runs that warm up and show the fixed cost."""
 SHORT = 200
 """The characters of a short document."""
 FIM = {"name": "gpt2", "add": ["<fim_prefix>", "<fim_middle>", "<fim_suffix>"]}
@@ -75,9 +75,10 @@ JOB_KEYS: dict[str, dict[str, Any]] = {
     "exclude passages": {"exclude": [{"passages": "../passages.txt"}]},
     "pack best_fit": {"pack": {"kind": "best_fit", "seq_len": 2048}},
     "pack pad": {"pack": {"kind": "pad", "seq_len": 256}},
-    "keep": {"keep": ["url", "score"]},
 }
 """Work that a job asks for outside its `steps`."""
+SLOW = ("step generate", "step extract", "input html")
+"""These get a tenth of the text, since each document takes them about a millisecond or more."""
 INLINE = ["--engine", "inline"]
 ARGUMENTS: dict[str, list[str]] = {
     "init": ["out"],
@@ -100,16 +101,18 @@ ARGUMENTS: dict[str, list[str]] = {
 DATASETS: dict[str, dict[str, Any]] = {
     "plain": {},
     "sampled": {"steps": [{"use": "sample", "share": 0.9}]},
+    "bytes": {"tokenizer": "bytes"},
     "rows": {"pack": {"seq_len": 2048}},
 }
-EXPORTED = {"litgpt": "rows"}
+EXPORTED = {"litgpt": "rows", "text": "bytes"}
 """The exports that take another dataset than the plain one."""
 
 
 def run(arguments: list[str]) -> float:
     """The CPU seconds of a command, run in this process."""
     started = time.process_time() + children_seconds()
-    if app(arguments, standalone_mode=False):
+    # `diff` gives the status 1 for datasets that differ.
+    if app(arguments, standalone_mode=False) and arguments[0] != "diff":
         raise RuntimeError(f"`{arguments[0]}` failed")
     return time.process_time() + children_seconds() - started
 
@@ -283,14 +286,14 @@ def _measure(case: Case, folders: list[Path], repeats: int) -> list[float]:
             os.dup2(nowhere.fileno(), descriptor)
     gc.freeze()
     gc.set_threshold(COLLECT_AFTER)
-    few, *others = folders
-    timed(case, few, 1)  # Imports and compiles.
+    warm_up, few, *others = folders
+    timed(case, warm_up, 1)  # Imports and compiles.
     fixed = timed(case, few, repeats)
     return [fixed, *(timed(case, folder, repeats) - fixed for folder in others)]
 
 
 def measured(case: Case, folders: list[Path], repeats: int) -> list[float]:
-    """The seconds on the first input, and what each other adds, in a process of their own."""
+    """In a new process that is warmed up on the first input: the second's seconds, and what others add."""
     sys.stdout.flush()
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
         return process.submit(_measure, case, folders, repeats).result()
@@ -304,25 +307,32 @@ def main(pages: Path, megabytes: float, only: list[str], repeats: int, scratch: 
         importlib.import_module(module)
     os.chdir(scratch)
     write_shared_files(texts)
-    few = write_input(scratch / "few", documents(texts, FEW, is_short=False))
-    inputs = [
-        write_input(scratch / name, documents(texts, FEW + megabytes * 1e6, name == "short"))
-        for name in ("long", "short")
+    small = [
+        write_input(scratch / "warm-up", documents(texts, FEW, is_short=True)),
+        write_input(scratch / "few", documents(texts, FEW, is_short=False)),
     ]
-    plain_fixed, *plain = measured(job, [few, *inputs], repeats + 2)
+    inputs = {
+        share: [
+            write_input(scratch / f"{name}-{share}", documents(texts, FEW + size, name == "short"))
+            for name in ("long", "short")
+        ]
+        for share, size in ((1, megabytes * 1e6), (0.1, megabytes * 1e5))
+    }
+    plain_fixed, *plain = measured(job, [*small, *inputs[1]], repeats + 2)
     rows = []
     failures = []
     with serving() as server:
         for name, case in cases(server.url).items():
             if not any(fnmatch.fnmatch(name, pattern) for pattern in only):
                 continue
+            share = 0.1 if name in SLOW else 1
             try:
-                fixed, *added = measured(case, [few, *inputs], repeats)
+                fixed, *added = measured(case, [*small, *inputs[share]], repeats)
             except Exception as error:
                 failures.append(f"Not timed, {name}: {error!r}")
                 print(failures[-1], file=sys.stderr)
                 continue
-            ratios = [max(own, 0) / other for own, other in zip(added, plain, strict=True)]
+            ratios = [max(own, 0) / share / other for own, other in zip(added, plain, strict=True)]
             rows.append((max(ratios), [name, *(f"{r:.1f}×" for r in ratios), f"{fixed:.1f}"]))
             print(*rows[-1][1], file=sys.stderr)
     print(f"{machine()}; {megabytes:g} MB of text")
