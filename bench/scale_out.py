@@ -36,16 +36,20 @@ def sleeps(text, seconds_per_byte, slow_node, slowdown):
     return [None] * len(text)
 
 def meets(text, log, workers):
+    sleeps(text, 0, "", 1)
     open(f"{log}/{os.getpid()}", "w").close()
     while len(os.listdir(log)) < workers:
         time.sleep(0.2)
+    return [None] * len(text)
 """
 
 
 @contextmanager
-def cluster_of(nodes: int) -> Iterator[list[str]]:
+def cluster_of(nodes: int, folder: Path) -> Iterator[list[str]]:
     """Joins a new cluster on loopback, whose head has no CPUs. Gives the ids of its other nodes."""
-    os.environ.update(ray_private.ENVIRONMENT, RAY_BACKEND_LOG_LEVEL="fatal")
+    os.environ.update(
+        ray_private.ENVIRONMENT, RAY_BACKEND_LOG_LEVEL="fatal", RAY_TMPDIR=str(folder)
+    )
     import ray
     from ray.cluster_utils import Cluster
 
@@ -109,7 +113,7 @@ def main(corpus: Path, nodes: int, rounds: int, seconds: float, scratch: Path) -
         job = {
             "tokenizer": "bytes",
             "sources": [{"name": "main", "path": str(folder)}],
-            "steps": [{"cache": False, **step}],
+            "steps": [{"cache": False, "batch": True, **step}],
             "tuning": {"unit_bytes": UNIT_BYTES},
         }
         started = time.monotonic()
@@ -122,19 +126,19 @@ def main(corpus: Path, nodes: int, rounds: int, seconds: float, scratch: Path) -
 
     rows = []
     with (
-        cluster_of(nodes) as node_ids,
+        cluster_of(nodes, scratch) as node_ids,
         session.ray_engine(None, None, False, Reporter(quiet=True)) as executor,
         mock.patch.object(session, "ray_engine", lambda *arguments: nullcontext(executor)),
     ):
         meets = f"{scratch}/step.py:meets"
         start, _ = run(equal, "start", filter=meets, log=f"{scratch}/log", workers=cores)
+        executor.on_every_node = lambda check: None  # That too starts a process on each node.
         for number, (name, folder) in enumerate(cases.items()):
             has_slow_node = number == len(cases) - 1
             whole, stage = run(
                 folder,
                 str(number),
                 filter=f"{scratch}/step.py:sleeps",
-                batch=True,
                 seconds_per_byte=seconds * cores / size,
                 slow_node=node_ids[-1] if has_slow_node else "",
                 slowdown=SLOWDOWN,

@@ -118,3 +118,16 @@ def test_a_span_is_sent_to_a_worker_with_every_field():
         sent = pickle.loads(pickle.dumps(span))
         assert (type(sent), dataclasses.asdict(sent)) == (type(span), dataclasses.asdict(span))
     assert len(dataclasses.fields(file)) == 3 + len(values)
+
+
+def test_a_file_that_is_half_of_the_text_is_shared_though_it_is_few_of_the_bytes():
+    draw = random.Random(0)
+    made = lines_of(draw.randbytes(50).hex() * 2 for _ in range(400))
+    Path("in").mkdir()
+    Path("in/a.jsonl").write_bytes(made)
+    Path("in/b.jsonl.gz").write_bytes(gzip.compress(made))
+    assert 2 * Path("in/b.jsonl.gz").stat().st_size < len(made)
+
+    build("in", tuning={"unit_bytes": len(made) // 8})
+
+    assert run_record()["parts"]["made"] >= 16

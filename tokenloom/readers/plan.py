@@ -14,7 +14,14 @@ from tokenloom.readers.listing.search import Listing, list_files
 from tokenloom.readers.listing.splits import Wanted
 from tokenloom.readers.naming import OF_FILES, Naming
 from tokenloom.readers.partitions import Partitions
-from tokenloom.readers.spans import UNIT_BYTES, FileSpan, cut, cut_by_records, is_worth_sharing
+from tokenloom.readers.spans import (
+    UNIT_BYTES,
+    FileSpan,
+    cut,
+    cut_by_records,
+    is_worth_sharing,
+    text_bytes,
+)
 from tokenloom.readers.units import Unit, make_units
 from tokenloom.storage.location import Location, working_directory
 from tokenloom.storage.roots import Roots
@@ -92,7 +99,7 @@ def plan_inputs(
     request = replace(request, partitions=partitions)
 
     span_bytes = 2**62 if limit else tuning.unit_bytes
-    total = sum(file.size for file in listing.files)
+    total = sum(map(text_bytes, listing.files))
     files = []
     for file in listing.files:
         of_file = cut(file, span_bytes, root)

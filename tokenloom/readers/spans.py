@@ -225,12 +225,19 @@ class RecordSpan(FileSpan):
         return _Cursor(reading, batches, next(batches, None))
 
 
+def text_bytes(file: InputFile) -> int:
+    """An estimate of a file's bytes once it is decompressed."""
+    return file.size * _expansion(file)
+
+
 def is_worth_sharing(file: InputFile, source_bytes: int) -> bool:
     """Whether a file would keep one worker busy long after the others have run out of files.
 
-    A remote one is not, since each worker would download it.
+    `source_bytes` is the `text_bytes` of all files. A remote file is not worth it, since each worker
+    would download it.
     """
-    return 3 * file.size > source_bytes and file.location.is_local and not is_splittable(file.url)
+    is_large = 3 * text_bytes(file) > source_bytes
+    return is_large and file.location.is_local and not is_splittable(file.url)
 
 
 def cut_by_records(whole: FileSpan, unit_bytes: int | None, request: Request) -> list[FileSpan]:
