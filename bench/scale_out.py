@@ -19,6 +19,7 @@ from measure import command_line, launch, machine, print_table, write_jsonl
 import tokenloom
 from tokenloom.executors import ray_private, session
 from tokenloom.progress import Reporter
+from tokenloom.runner import preflight
 
 CPUS_PER_NODE = 4
 SLOWDOWN = 5
@@ -129,10 +130,10 @@ def main(corpus: Path, nodes: int, rounds: int, seconds: float, scratch: Path) -
         cluster_of(nodes, scratch) as node_ids,
         session.ray_engine(None, None, False, Reporter(quiet=True)) as executor,
         mock.patch.object(session, "ray_engine", lambda *arguments: nullcontext(executor)),
+        mock.patch.object(preflight, "check_nodes"),  # That too starts a process on each node.
     ):
         meets = f"{scratch}/step.py:meets"
         start, _ = run(equal, "start", filter=meets, log=f"{scratch}/log", workers=cores)
-        executor.on_every_node = lambda check: None  # That too starts a process on each node.
         for number, (name, folder) in enumerate(cases.items()):
             has_slow_node = number == len(cases) - 1
             whole, stage = run(
