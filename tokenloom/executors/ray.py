@@ -22,7 +22,8 @@ from tokenloom.errors import TokenloomError
 from tokenloom.executors import ray_worker, worker
 from tokenloom.executors.base import Item, Pool, T
 from tokenloom.executors.packed import Packed
-from tokenloom.executors.ray_pool import LAST_ROUNDS, ActorPool
+from tokenloom.executors.ray_pool import ActorPool
+from tokenloom.executors.ray_pace import LAST_ROUNDS, Paces
 from tokenloom.executors.ray_worker import Numbered, Setup, Task
 from tokenloom.progress import Reporter
 
@@ -84,6 +85,7 @@ class RayExecutor:
         """
         call = self._actors.open(cloudpickle.dumps(setup))
         unfinished: dict[int, Numbered] = {}
+        paces = Paces()
         try:
             with self._watching():
                 while True:
@@ -96,6 +98,9 @@ class RayExecutor:
                     answer = self._actors.result(call)
                     results = cloudpickle.loads(answer["results"])
                     answered(unfinished.pop(answer["ticket"]), len(results), answer["seconds"])
+                    if setup.make_worker:  # Tasks differ too much to tell a node's pace.
+                        paces.add(answer["node"], answer["seconds"] / len(results))
+                        self._actors.avoid(paces.slow_nodes())
                     for position, result in results:
                         yield position, worker.unwrap(result)
         finally:

@@ -13,6 +13,7 @@ import uuid
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import ray
@@ -27,14 +28,10 @@ from ray.data._internal.logical.optimizers import get_execution_plan
 from ray.data.block import BlockAccessor
 
 from tokenloom.executors import ray_worker
+from tokenloom.executors.ray_pace import LAST_ROUNDS, Load, places_for
 
 IDLE_SECONDS = 60.0
 """Idle actors give back their CPUs once there has been no new block for this long."""
-LAST_ROUNDS = 4
-"""With fewer blocks than this left for each actor, a block goes only to an idle actor.
-
-Until then each actor has a second block in reserve, so that it never waits for the driver.
-"""
 _PAUSE_SECONDS = 0.1
 
 
@@ -98,6 +95,7 @@ class ActorPool:
             self._unfinished = others
             self.stop()
         self._calls = [each for each in self._calls if each is not call]
+        self.avoid({})
 
     def submit(self, call: Call, items: bytes) -> int:
         """Queue a block of pickled items, and return its ticket."""
@@ -109,6 +107,11 @@ class ActorPool:
         self._unfinished[ticket] = call, bundle
         execution.feed.put(bundle)
         return ticket
+
+    def avoid(self, slow_nodes: dict[str, float]) -> None:
+        """Keep the last blocks from these nodes, until the call ends."""
+        if self._execution:
+            self._execution.feed.slow_nodes = slow_nodes
 
     def result(self, call: Call) -> dict[str, Any]:
         """Wait for the answer to any one of the call's blocks."""
@@ -131,6 +134,7 @@ class _Feed(PhysicalOperator):  # type: ignore[misc]
         self.waiting: deque[RefBundle] = deque()
         self.has_news = threading.Event()
         self.last_given_at = math.inf  # Actors that were started early wait for the first block.
+        self.slow_nodes: dict[str, float] = {}
         self._given = 0
 
     @property
@@ -152,11 +156,28 @@ class _Feed(PhysicalOperator):  # type: ignore[misc]
 
     def has_next(self) -> bool:
         actors = self.actors
-        if len(self.waiting) > LAST_ROUNDS * actors.current_size():
+        if self.slow_nodes:  # Only then is it worth looking at each of what may be thousands.
+            room = sum(self._places().values())
+        elif len(self.waiting) > LAST_ROUNDS * actors.current_size():
             room = 2 * actors.num_alive_actors() - actors.num_tasks_in_flight()
         else:
             room = actors.num_idle_actors()
         return bool(self.waiting) and room > self.on_the_way
+
+    def choose_actor(self, least_busy: Callable[..., Any], *given: Any, **options: Any) -> Any:
+        """Takes the place of Ray Data's choice, which is the `least_busy` actor however slow."""
+        places = self._places() if self.slow_nodes else {}
+        best = max(places, key=places.__getitem__, default=None)
+        return best if places.get(best) else least_busy(*given, **options)
+
+    def _places(self) -> dict[Any, int]:
+        states = self.actors._running_actors
+        alive = self.actors._alive_actors_to_in_flight_tasks_heap
+        loads = [
+            Load(states[each].actor_location, states[each].num_tasks_in_flight) for each in alive
+        ]
+        waiting = len(self.waiting) + self.on_the_way
+        return dict(zip(alive, places_for(loads, waiting, self.slow_nodes), strict=True))
 
     def _get_next_inner(self) -> RefBundle:
         self._given += 1
@@ -234,6 +255,8 @@ class _Execution(StreamingExecutor):  # type: ignore[misc]
             mapper: Any = get_execution_plan(dataset._logical_plan)[0].dag
         mapper._input_dependencies = [self.feed]  # In place of that one block.
         self.feed._output_dependencies = [mapper]
+        actors = self.feed.actors
+        actors.select_actors = partial(self.feed.choose_actor, actors.select_actors)
         mapper.add_map_task_kwargs_fn(task_arguments)
         super().__init__(context, name)
         self.outputs = self.execute(mapper)

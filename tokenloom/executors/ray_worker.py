@@ -98,7 +98,10 @@ class PoolActor:
         answer = _answer(lambda: worker.results(cloudpickle.loads(row["items"])), cloudpickle.dumps)
         pickled = pa.array([answer], pa.large_binary())
         seconds = [time.monotonic() - started]
-        return pa.table({"ticket": block["ticket"], "results": pickled, "seconds": seconds})
+        node = [ray.get_runtime_context().get_node_id()]
+        return pa.table(
+            {"ticket": block["ticket"], "results": pickled, "seconds": seconds, "node": node}
+        )
 
 
 class ChainActor:
