@@ -40,8 +40,10 @@ class InputFile:
     format: Any = field(default=None, compare=False)
     """The `InputFormat` of a file that can be read only as a part of its dataset."""
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce_ex__(self, protocol: Any) -> Any:
         # The driver pickles every file for every stage, and the default is several times slower.
+        if type(self) is not InputFile:
+            return object.__reduce_ex__(self, protocol)
         rest = self.content, self.has_ranges, self.partition, self.format
         return InputFile, (self.location, self.size, self.version, *rest)
 

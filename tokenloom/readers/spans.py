@@ -14,7 +14,6 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 from tokenloom.errors import TokenloomError
@@ -51,7 +50,9 @@ class FileSpan:
     root: str = ""
     """The working directory and a slash, if the job gave the file's path relative to it."""
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if type(self) is not FileSpan:  # As in `InputFile`.
+            return object.__reduce_ex__(self, protocol)
         return FileSpan, (self.file, self.start, self.stop, self.root)
 
     @property
@@ -184,10 +185,6 @@ class RecordSpan(FileSpan):
 
     first: int
     end: int | None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        with_records = partial(RecordSpan, first=self.first, end=self.end)
-        return with_records, (self.file, self.start, self.stop, self.root)
 
     @property
     def identity(self) -> Any:
