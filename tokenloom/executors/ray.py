@@ -22,8 +22,8 @@ from tokenloom.errors import TokenloomError
 from tokenloom.executors import ray_worker, worker
 from tokenloom.executors.base import Item, Pool, T
 from tokenloom.executors.packed import Packed
-from tokenloom.executors.ray_pool import ActorPool
 from tokenloom.executors.ray_pace import LAST_ROUNDS, Paces
+from tokenloom.executors.ray_pool import ActorPool
 from tokenloom.executors.ray_worker import Numbered, Setup, Task
 from tokenloom.progress import Reporter
 
