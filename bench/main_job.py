@@ -14,6 +14,7 @@ from measure import (
     Result,
     absolute,
     command_line,
+    in_turns,
     launch,
     machine,
     main_job,
@@ -47,12 +48,6 @@ def main(
         with_peers(corpus, peers, repeats, scratch)
     else:
         with_ceiling(corpus, repeats, scratch / "out")
-
-
-def in_turns(commands: dict[str, list[str | Path]], repeats: int, out: Path) -> dict[str, float]:
-    """Each command's median seconds."""
-    turns = [[measure(command, out) for command in commands.values()] for _ in range(repeats)]
-    return dict(zip(commands, map(median_seconds, zip(*turns, strict=True)), strict=True))
 
 
 def print_ratios(title: str, seconds: dict[str, float]) -> None:

@@ -144,6 +144,12 @@ def median_seconds(results: Sequence[Result]) -> float:
     return statistics.median(result.seconds for result in results)
 
 
+def in_turns(commands: dict[str, list[str | Path]], repeats: int, out: Path) -> dict[str, float]:
+    """Each command's median seconds."""
+    turns = [[measure(command, out) for command in commands.values()] for _ in range(repeats)]
+    return dict(zip(commands, map(median_seconds, zip(*turns, strict=True)), strict=True))
+
+
 def machine() -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     cores, memory = len(os.sched_getaffinity(0)), psutil.virtual_memory().total / 2**30

@@ -11,10 +11,10 @@ from huggingface_hub import hf_hub_download
 from measure import (
     TOKENLOOM,
     command_line,
+    in_turns,
     launch,
     machine,
     measure,
-    median_seconds,
     one_worker,
     print_table,
     write_jsonl,
@@ -55,8 +55,7 @@ def main(corpus: Path, peers: Path, repeats: int, every: int, scratch: Path) -> 
         job = scratch / f"{len(steps)}.yaml"
         job.write_text(json.dumps(plain | {"steps": steps}))
         commands[name] = [*TOKENLOOM, "run", job]
-    turns = [[measure(command, out) for command in commands.values()] for _ in range(repeats)]
-    seconds = dict(zip(commands, map(median_seconds, zip(*turns, strict=True)), strict=True))
+    seconds = in_turns(commands, repeats, out)
     tokens = tokenloom.open(out).info()["streams"]["train"]["tokens"]
     peer = measure([peers, PEER, tree, out, hf_hub_download("gpt2", "tokenizer.json")], out)
     seconds["datasets"] = peer.seconds

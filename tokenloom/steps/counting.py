@@ -8,10 +8,9 @@ from functools import partial
 import numpy as np
 
 from tokenloom.arrays import Ints, to_arrow
-from tokenloom.errors import JobError
 from tokenloom.hashing import fingerprint
 from tokenloom.steps.documents import Documents
-from tokenloom.steps.function import FunctionStep
+from tokenloom.steps.function import DirectStep
 from tokenloom.steps.step import Chain, Context, Recipe, Step, Transform
 from tokenloom.steps.tokenize import counted, lengths_of, reject_untokenizable, tokenizing_seconds
 from tokenloom.tokenizers.base import NoTokensError
@@ -20,13 +19,9 @@ _ROW = "row before rendering"
 
 
 @dataclass(frozen=True)
-class CountingStep(FunctionStep):
+class CountingStep(DirectStep):
     rendering: Sequence[Step] = ()
     """The steps that give a chat, a completion or a pair its tokens."""
-
-    def __post_init__(self) -> None:
-        if self.definition.is_cached or self.gpus:
-            raise JobError(f"{self.name} is quicker than its cache. Leave out cache and gpus.")
 
     @property
     def recipe(self) -> Recipe:

@@ -180,6 +180,15 @@ class FunctionStep(KindStep):
         return Caller(self, context)
 
 
+@dataclass(frozen=True)
+class DirectStep(FunctionStep):
+    """A built-in step that works on a block itself, without the calls that a cache would store."""
+
+    def __post_init__(self) -> None:
+        if self.definition.is_cached or self.gpus:
+            raise JobError(f"{self.name} is quicker than its cache. Leave out cache and gpus.")
+
+
 def _is_filter(kind: str, step: Any, name: str) -> bool:
     declared = None
     if isinstance(step, Filter | Map):

@@ -5,6 +5,7 @@ cannot tell what becomes of a record. The members of each document that a step d
 side table `LOST`, and `corpus/join/losses.py` counts their records at the end.
 """
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,6 +18,7 @@ from tokenloom.arrays import (
     flatten,
     from_strings,
     nest,
+    offsets_of,
     rank_in_group,
     rows_of,
     sorted_by,
@@ -71,9 +73,9 @@ def without_columns(members: pa.LargeListArray) -> pa.LargeListArray:
 def marked_members(documents: Documents) -> list[bytes]:
     """The marked text of every member, with its header."""
     assert documents.members is not None
-    edges = np.cumsum(column(flatten(documents.members)[0], "marked_bytes")).tolist()
+    edges = offsets_of(column(flatten(documents.members)[0], "marked_bytes")).tolist()
     marked = b"".join(documents.marked())
-    return [marked[start:stop] for start, stop in zip([0, *edges], edges, strict=False)]
+    return [marked[start:stop] for start, stop in itertools.pairwise(edges)]
 
 
 def lost_members(members: pa.LargeListArray, reasons: Sequence[str]) -> pa.Table:

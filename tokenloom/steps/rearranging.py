@@ -11,7 +11,7 @@ import pyarrow as pa
 from tokenloom.errors import JobError
 from tokenloom.hashing import fractions, mix
 from tokenloom.steps.documents import Documents
-from tokenloom.steps.function import FunctionStep
+from tokenloom.steps.function import DirectStep
 from tokenloom.steps.step import Context, Recipe, Transform
 from tokenloom.tokenizers.marked import FIM_TOKENS
 from tokenloom.tokenizers.spec import TokenizerSpec
@@ -27,12 +27,8 @@ def tokens_in(recipe: Recipe) -> list[list[str]]:
 
 
 @dataclass(frozen=True)
-class RearrangingStep(FunctionStep):
+class RearrangingStep(DirectStep):
     """Chats, completions, pairs and documents with arrays pass through unchanged."""
-
-    def __post_init__(self) -> None:
-        if self.definition.is_cached or self.gpus:
-            raise JobError(f"{self.name} is quicker than its cache. Leave out cache and gpus.")
 
     @property
     def tokens(self) -> list[str]:
