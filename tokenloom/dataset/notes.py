@@ -71,9 +71,10 @@ def of_source(name: str, sources: Mapping[str, SourceCounts], quote: Quote) -> I
         documents = plural(cuts["documents"], "document")
         yield f"{name}: {quote(step)} cut {size(cuts['bytes'])} out of {documents}."
     if late := source.get("timed_out"):
-        has_failed_calls = "generate.failed" in source["dropped"] | source["notes"]
-        happened = "got no reply" if has_failed_calls else "timed out"
-        yield f"{name}: {plural(late, 'record')} {happened}, so another run may give another digest."
+        yield (
+            f"{name}: {plural(late, 'record')} timed out or got no reply, so another run may give "
+            "another digest."
+        )
     if source["repaired"]:
         yield f"{name}: lone surrogates became U+FFFD in {plural(source['repaired'], 'record')}."
 

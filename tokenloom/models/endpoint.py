@@ -24,7 +24,7 @@ from tokenloom.terminal import one_line, plural
 T = TypeVar("T")
 KEY_VARIABLE = "OPENAI_API_KEY"
 FAILED = "failed"
-"""The fault of a call that may go well another time. The other faults are final."""
+TOO_LONG = "too_long"
 
 _STARTS_AT_ONCE = 16
 _RETRIES = 3
@@ -34,7 +34,7 @@ _MOST_BUSY_SECONDS = 900
 """How long a server may turn every call away before the job stops."""
 _FEWEST_FAILURES = 8
 """From so many failures on, the job stops if they are most of its calls."""
-_TOO_LONG = re.compile(
+_EXCEEDS_CONTEXT = re.compile(
     r"context[ _-]?(length|size|window)|max_model_len|maximum model length|too many tokens"
     r"|(prompt|input|message)s?\b[^.]{0,40}too long|string_above_max_length|Input validation.*tokens",
     re.IGNORECASE,
@@ -56,6 +56,11 @@ class Reply(NamedTuple):
     """Why there is no usable text: cut_off, refused, too_long or failed."""
     input_tokens: int = 0
     output_tokens: int = 0
+
+    @property
+    def is_final(self) -> bool:
+        """False if the server took no pay, and may answer once it is mended or has a larger context."""
+        return self.fault not in (FAILED, TOO_LONG)
 
 
 @dataclass(frozen=True)
@@ -104,7 +109,7 @@ class Session:
         """The calls that were answered."""
         self.failed = 0
         self.last_failure = ""
-        self._too_long = 0
+        self.too_long = 0
         self._last_too_long = ""
         self._requests = 0
         self._begun = 0
@@ -146,24 +151,22 @@ class Session:
     def has_mostly_failed(self, has_older_replies: bool) -> bool:
         """Whether to stop, once all calls have ended. A few new documents may all be bad ones."""
         fewest = _FEWEST_FAILURES if has_older_replies else 1
-        return self.failed > self.paid.calls and self.failed >= fewest
+        return self.failed > self.paid.calls + self.too_long and self.failed >= fewest
 
     def failing(self) -> EndpointError:
-        total = self.failed + self.paid.calls
+        total = self.failed + self.paid.calls + self.too_long
         return self._stop(
             f"most calls are failing ({self.failed:,} of {total:,} so far), the last with: "
             f"{self.last_failure}. Check the server and `request`"
         )
 
-    def fits_no_prompt(self) -> bool:
-        """Whether the server found every prompt too long, as it does if `max_tokens` fills its context."""
-        return self._too_long == self.paid.calls >= _FEWEST_FAILURES
-
-    def too_small(self) -> EndpointError:
-        return self._stop(
-            f"all {self._too_long:,} prompts are too long, the last with: {self._last_too_long}. "
-            "Give the server a larger context, or lower max_chars or the request's max_tokens"
-        )
+    def check_context(self) -> None:
+        """Raise if the server found every prompt too long, as it does if `max_tokens` fills its context."""
+        if self.too_long >= _FEWEST_FAILURES and not self.paid.calls:
+            raise self._stop(
+                f"all {self.too_long:,} prompts are too long, the last with: {self._last_too_long}. "
+                "Give the server a larger context, or lower max_chars or the request's max_tokens"
+            )
 
     def _is_mostly_failing(self) -> bool:
         # Failures come back sooner than replies, so a call in flight counts as a good one.
@@ -222,11 +225,12 @@ class Session:
                     break
                 await self._sleep(_backoff(failures))
         self._busy_since = None
+        if reply.is_final:
+            self.paid.add(reply)
         if reply.fault == FAILED:
             self.failed += 1
             self._failed_in_a_row += 1
         else:
-            self.paid.add(reply)
             self._failed_in_a_row = 0
         return reply
 
@@ -290,10 +294,10 @@ class Session:
         if status in (429, 503) and "request too large" not in text.lower():
             self._pause(_asked_wait(response.headers), said)
             raise _BusyError
-        if status == 413 or _TOO_LONG.search(text):
-            self._too_long += 1
+        if status == 413 or _EXCEEDS_CONTEXT.search(text):
+            self.too_long += 1
             self._last_too_long = said
-            return Reply("", "too_long")
+            return Reply("", TOO_LONG)
         if status < 500 and _REFUSED.search(text):
             return Reply("", "refused")
         if status in (404, 405) or (not self.paid.calls and _NO_SUCH_MODEL.search(text)):

@@ -38,7 +38,7 @@ from tokenloom.store.cache_files import (
     list_files,
     new_file_name,
 )
-from tokenloom.store.guesses import FEW, Guesser, Guesses
+from tokenloom.store.guesses import FEW, Example, Guesser, Guesses
 from tokenloom.store.replies import Prompt, ReplyWriter
 from tokenloom.store.search import Found, Search, by_unit
 from tokenloom.terminal import plural
@@ -123,9 +123,10 @@ class Calls:
         return files
 
     def _ask(self, lacking: Lacking, replies: ReplyWriter, is_retry: bool) -> list[CacheFile]:
-        """Returns the files of the calls that failed. `is_retry` is whether all have failed before.
+        """Returns the files of the replies that are not final.
 
-        Those may fail again, even with the server off, so that a dataset can be made again without it.
+        `is_retry` is whether every prompt has had such a reply before. The calls may then fail, even
+        with the server off, so that a dataset can be made again without it.
         """
         step = lacking.step
         sessions = self.sessions if self.plan.sessions is None else self.plan.sessions
@@ -140,7 +141,7 @@ class Calls:
 
         async def keep(prompt: Prompt, reply: Reply) -> None:
             nonlocal done, logged
-            await (failures if reply.fault == FAILED_CALL else replies).keep(prompt, reply)
+            await (replies if reply.is_final else failures).keep(prompt, reply)
             done += 1
             if time.monotonic() - logged >= LOG_SECONDS:
                 logged = time.monotonic()
@@ -152,8 +153,8 @@ class Calls:
             finally:
                 replies.close()
                 failures.close()
-                if not has_older_replies:
-                    _check_context(session, replies)
+            if not has_older_replies:
+                session.check_context()
             if not is_retry and session.has_mostly_failed(has_older_replies):
                 raise session.failing()
         except EndpointError as error:
@@ -185,9 +186,11 @@ class Calls:
         answered = set()
 
         async def keep(prompt: Prompt, reply: Reply) -> None:
-            if reply.fault != FAILED_CALL:
+            if reply.is_final:
                 await kept.keep(prompt, reply)
                 answered.add(prompt.hashes)
+            elif reply.fault != FAILED_CALL:
+                guesses.examples[folder].append(Example(reply, prompt.size))
 
         if chosen:
             guesses.report.say(
@@ -198,7 +201,7 @@ class Calls:
                 _run(session.ask_all(iter(chosen), keep))
             finally:
                 kept.close()
-            _check_context(session, kept)
+            session.check_context()
             guesses.learn(folder, [file for own in kept.files.values() for file in own])
         if not guesses.examples[folder]:
             if session.failed:
@@ -230,13 +233,6 @@ class Calls:
             reused[what] = max(used - paid[what], 0)
         failed = sum(totals[f"{name} {FAILED_CALL}"] for name in names)
         return {"calls": {"paid": paid, "reused": reused, "failed": failed}}
-
-
-def _check_context(session: Session, replies: ReplyWriter) -> None:
-    """If no prompt fits, the server is at fault, and all are asked again once it is mended."""
-    if session.fits_no_prompt():
-        replies.remove()
-        raise session.too_small()
 
 
 def _place(step: AskingStep) -> str:

@@ -111,7 +111,7 @@ class _Asker(Caller):
         ledger = asked.ledger
         usage = Usage()
         for reply in replies:
-            if reply.fault != FAILED:
+            if reply.is_final:
                 usage.add(reply)
         failed = len(replies) - usage.calls
         ledger.timed_out += failed  # So that the part is not reused.

@@ -113,7 +113,7 @@ FAULTS = {
 }
 
 
-def test_each_fault_drops_its_document_and_only_a_failed_call_is_made_again(server, capsys):
+def test_each_fault_drops_its_document_and_only_an_unpaid_call_is_made_again(server, capsys):
     faults = dict(zip(PAGES[5:], FAULTS.values(), strict=False))
     server.answer = lambda prompt: faults.get(prompt, "4")
     keys = {"column": "grade", "parse": "number"}
@@ -122,13 +122,23 @@ def test_each_fault_drops_its_document_and_only_a_failed_call_is_made_again(serv
     assert "1 call failed, the last with: HTTP 400: Bad." in capsys.readouterr().err
     again = {"parts": "store", "run": {"overwrite": False}}
     assert run(server, again, **keys).digest == data.digest
-    assert server.prompts[40:] == [PAGES[10]]
+    assert sorted(server.prompts[40:]) == sorted(PAGES[9:11])
     server.stop()
     assert run(server, {"parts": "store"}, **keys).digest == data.digest
     with serving() as mended:
         mended.answer = lambda prompt: "5"
-        assert counts(run(mended, again, **keys))[1] == 35
-        assert mended.prompts == [PAGES[10]]
+        assert counts(run(mended, again, **keys))[1] == 36
+        assert sorted(mended.prompts) == sorted(PAGES[9:11])
+
+
+def test_prompts_that_were_too_long_get_their_replies_once_the_context_has_grown(server):
+    server.answer = lambda prompt: FAULTS["too_long"] if prompt in PAGES[10:] else prompt
+    again = {"run": {"overwrite": False}}
+    for _ in range(2):
+        assert counts(run(server, again)) == (40, 10, {"generate.too_long": 30})
+    server.answer = lambda prompt: prompt
+    assert sorted(stored(run(server, again))) == sorted(PAGES)
+    assert {server.prompts.count(page) for page in PAGES[:10]} == {1}
 
 
 def test_a_prompt_that_fails_is_asked_once_however_many_units_have_it(server):
