@@ -197,6 +197,7 @@ HARMLESS = [
     "h" + "f_convertCheckpointToTransformerModel",
     "task-" + noise(40),
     "ASIAPACIFICREGIONONE",
+    *("github://fsspec:filesystem_spec@/README.md", "github://dask:fastparquet@main/test-data"),
     *("http://localhost:8080/@jo", "http://a.test:80?to=jo@b.test", "https://a.test/x:y@z"),
     *("ssh://git@a.test:22/x", "docker://alpine:3.1@sha256:" + "0f" * 32, "f(a, b);password=c"),
     *(

@@ -8,6 +8,7 @@ MAY_HAVE_ONE = r":(?:\\*/){2}[^\s/]*:\S+@|[?&;](?i:password|passwd|pwd)="
 _OUTSIDE = r"""\s"'`<>\\\x00"""
 """Characters that end a URL, since they may belong to the code around it."""
 _PASSWORD = re.compile(
+    r"(?<!github)"  # In fsspec's `github://org:repo@commit/path`, the repository is no password.
     rf":(?:\\{{0,4}}/){{2}}[^{_OUTSIDE}/:?#\[]{{0,200}}+:"
     rf"(?P<login>[^{_OUTSIDE}@]{{1,256}}+(?:@[^{_OUTSIDE}@/?,;]{{0,64}}+(?=@)){{0,4}})"
     r"@(?!sha256:)(?=[\w\[{$%<(/#\"'])"
