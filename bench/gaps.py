@@ -77,6 +77,17 @@ JOB_KEYS: dict[str, dict[str, Any]] = {
     "pack pad": {"pack": {"kind": "pad", "seq_len": 256}},
 }
 """Work that a job asks for outside its `steps`."""
+OWN_STEPS = """
+def keeps(text):
+    return len(text) > 10
+
+def changes(text):
+    return text.strip()
+
+def counts_tokens(text, tokenizer):
+    return len(tokenizer.encode(text)) > 1
+"""
+"""A user's functions, which are called on one document at a time."""
 SLOW = ("step generate", "step extract", "input html")
 """These get a tenth of the text, since each document takes them about a millisecond or more."""
 INLINE = ["--engine", "inline"]
@@ -215,6 +226,8 @@ def cases(url: str) -> dict[str, Case]:
     extensions = {each.extensions[0] for each in registry.FORMATS} | WRITERS.keys()
     commands = typer.main.get_command(app).commands.keys() | ARGUMENTS.keys()
     found = {f"step {n}": partial(step_case, n, url) for n in (*STEPS, *CORPUS_STEPS)}
+    for kind, name in (("filter", "keeps"), ("map", "changes"), ("filter", "counts_tokens")):
+        found[f"own step {name}"] = partial(job, steps=[{kind: f"../own_steps.py:{name}"}])
     found |= {f"key {name}": partial(job, **keys) for name, keys in JOB_KEYS.items()}
     for name in (*TOKENIZERS[1:], "bytes", None):
         found[f"tokenizer {name or 'none'}"] = partial(job, tokenizer=name)
@@ -263,6 +276,7 @@ def write_shared_files(pages: list[str]) -> None:
     Path("lists/banned_subwords").write_text("xxx\n")
     write_config("eng_Latn", stopwords=["the", "of", "and", "to"])
     quality_model()
+    Path("own_steps.py").write_text(OWN_STEPS)
     passages = [" ".join(text.split()[40:0:-1]) for text in pages[:500] if len(text) > 500]
     write_jsonl(Path("benchmark.jsonl"), ({"text": text} for text in passages))
     Path("passages.txt").write_text("\n".join(passages))

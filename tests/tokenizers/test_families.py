@@ -97,6 +97,11 @@ def test_prose_and_code_get_the_librarys_tokens(pair):
     assert_same(pair, [*texts(), *CODE, "x = 1024  2 \n 3e8\x04\x06 ½  ²"])
 
 
+def test_a_text_that_is_encoded_alone_gets_the_librarys_tokens(pair):
+    for text in ["", " ", *CODE]:
+        assert_same(pair, [text])
+
+
 def test_code_points_in_several_contexts_get_the_librarys_tokens(pair):
     # Not the contexts that the product probes with.
     for start in range(0, len(CODES), 20_000):

@@ -59,6 +59,9 @@ class Gigatoken:
         if self._unmeasured >= _MEASURE_EVERY:
             self._bound_cache()
         self._unmeasured += len(data)
+        if len(texts) == 1:  # A step may encode text by text, and a batch costs a millisecond.
+            alone = self._tokenizer.encode(data.tobytes())
+            return alone, np.array([0, len(alone)])
         strings = ak.contents.ListOffsetArray(
             ak.index.Index64(offsets),
             ak.contents.NumpyArray(data, parameters={"__array__": "char"}),

@@ -105,7 +105,7 @@ class Tokenizer:
         if sizes is None:
             per_text: Iterable[Any] = [None] * len(texts)
         else:
-            all_ids, cuts = self._backend.encode(pa.array(texts, pa.large_string()))
+            all_ids, cuts = self._backend.encode(to_strings([text.encode() for text in texts]))
             per_text = np.split(all_ids, cuts[1:-1])
         for text, ids in zip(texts, per_text, strict=False):
             data = np.frombuffer(text.encode(), np.uint8)
