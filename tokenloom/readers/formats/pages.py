@@ -1,5 +1,6 @@
 """Web pages: making records of them, and telling HTML from text."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -54,8 +55,13 @@ class Page(NamedTuple):
         return not self.unwanted and self.columns.get("content_type") in HTML
 
 
+@functools.cache  # Looking for the library takes longer than reading a small file.
+def _check_extra() -> None:
+    needs_extra("crawl", "turbohtml", "To read web pages")
+
+
 def check_request(file: InputFile, request: Request) -> None:
-    needs_extra("crawl", "turbohtml", f"To read {file.location}")
+    _check_extra()
     if request.text not in (*_TEXTS, None):
         raise JobError(f'{file.location} holds web pages, whose text is the field "text".')
 

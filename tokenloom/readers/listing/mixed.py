@@ -77,24 +77,28 @@ def sort_files(
     if kind != "auto":
         return _in_format(files, format_called(kind) or ARCHIVE), []
 
-    named = [file for file in files if _format(file)]
+    formats = {file.url: _format(file) for file in files}
+    named = [file for file in files if formats[file.url]]
     if not named:  # A glob's matches are read whatever their names.
         return [] if is_folder else files, []
     if len(named) > 1:
-        tables = [file for file in named if isinstance(_format(file), Csv)]
+        tables = [file for file in named if isinstance(formats[file.url], Csv)]
         side_tables = [file for file in tables if not_data.is_side_table(file, request)]
         files = _without_tables(files, side_tables, request)
     # Beside one kind of content, a file of another may be a note or a copy.
-    present = {_content(file) for file in files if not _METADATA.fullmatch(file.basename)}
+    contents = {url: format.content for url, format in formats.items() if format}
+    present = {contents.get(file.url) for file in files if not _METADATA.fullmatch(file.basename)}
     if content := next((content for content in Content if content in present), None):
-        data = [file for file in files if _content(file) is content]
+        data = [file for file in files if contents.get(file.url) is content]
     else:  # Only side tables and metadata have a format, so they are the best candidates.
-        data = [file for file in files if _format(file)] or named
+        data = [file for file in files if formats[file.url]] or named
     return data, _doubtful(_without_own_code(without(files, data)), data)
 
 
 def _doubtful(others: list[InputFile], data: list[InputFile]) -> list[InputFile]:
     """Those of `others` that no name shows to be leftovers, or that are too many to be."""
+    if not others:
+        return []
     formats = filter(None, set(map(_format, data)))
     has_records = not all(format.is_one_record(FormatConfig()) for format in formats)
     doubtful = []
@@ -120,6 +124,8 @@ def _without_tables(
 
     Reading such a table then reports the columns that it has.
     """
+    if not tables:
+        return files
     read = [file for file in without(files, tables) if _format(file)]
     for is_named, share in ((True, not_data.NAMED_SHARE), (False, not_data.UNNAMED_SHARE)):
         alike = [file for file in tables if not_data.is_named_as_description(file) == is_named]
@@ -165,11 +171,6 @@ def _format(file: InputFile) -> InputFormat | None:
     """The format by name. Like an archive, an lz4 file is often a copy of what lies beside it."""
     format = format_by_name(file.url)
     return ARCHIVE if format and _is_lz4(file) else format
-
-
-def _content(file: InputFile) -> Content | None:
-    format = _format(file)
-    return format.content if format else None
 
 
 def _is_lz4(file: InputFile) -> bool:
