@@ -8,12 +8,8 @@ from tokenloom.config.job import Job
 from tokenloom.corpus.dedup.documents import Dedup
 from tokenloom.corpus.join.held_out import KeepApart
 from tokenloom.corpus.operator import CorpusOperator, Placement
-from tokenloom.document import Token
 from tokenloom.errors import JobError, at_key
-from tokenloom.steps.rearranging import RearrangingStep
 from tokenloom.steps.step import Step
-from tokenloom.tokenizers.marked import template_pieces
-from tokenloom.tokenizers.spec import TokenizerSpec
 
 T = TypeVar("T")
 _Listed = Step | CorpusOperator
@@ -85,25 +81,6 @@ def _drawing_by_group(chain: list[_Listed], join: Any) -> list[_Listed]:
             steps += join.signals_for(step)
         steps.append(step)
     return steps + chain[at:]
-
-
-def check_fim(chain: Sequence[object], spec: TokenizerSpec | None) -> None:
-    """Refuse to join rearranged texts unless a token ends each. The last part has no end of its own."""
-    at = join_in(chain)
-    if at is None:
-        return
-    if any(isinstance(step, RearrangingStep) for step in chain[at:]):
-        raise JobError("fim rearranges each file on its own, so list it before join.")
-    if not spec or not any(isinstance(step, RearrangingStep) for step in chain[:at]):
-        return
-    barrier: Any = chain[at]
-    pieces = template_pieces(barrier.operator.alone.header.template, spec)
-    if not pieces or not isinstance(pieces[0], Token):
-        raise JobError(
-            "join: after fim, the header must begin with a special token, or a model could not tell "
-            'where a middle ends. Write header: "<file_sep>{file}\\n", and list that token under '
-            "tokenizer.add."
-        )
 
 
 def _check_pack(job: Job) -> None:

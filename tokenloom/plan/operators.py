@@ -187,8 +187,6 @@ def _plan_code(config: StepConfig, job: Job) -> tuple[FunctionStep | CorpusOpera
     if definition.endpoint:
         parameters.pop("api_key", None)
     recorded = recorded_step(config, parameters, options)
-    if definition.endpoint:
-        return AskingStep.plan(definition, instance, config.kind), recorded
     if definition.planned_as:
         return definition.planned_as.plan(definition, instance, config.kind), recorded
     if not isinstance(instance, CorpusStep):

@@ -20,7 +20,7 @@ from tokenloom.hashing import fingerprint
 from tokenloom.plan.fuse import ColumnTies, check_scores, fuse, hashing_records, noting_scores
 from tokenloom.plan.held import hold_step, unread
 from tokenloom.plan.inputs import check_source_keys, source_inputs, with_format_names
-from tokenloom.plan.joins import before_join, check_fim
+from tokenloom.plan.joins import before_join
 from tokenloom.plan.kinds import following_records, record_kind
 from tokenloom.plan.markup import markup_checks
 from tokenloom.plan.operators import Barrier, Chains, Operator, after_sink, before_sink, plan_chains
@@ -93,8 +93,6 @@ def make_plan(
         benchmarks = [Benchmark.plan(config, output) for config in job.decontaminate]
     tokenizer = resolve(job.tokenizer) if job.tokenizer else None
     check_rearranging(job.sources, chains.of_sources, tokenizer)
-    for chain in chains.of_sources:
-        check_fim(chain, tokenizer)
     sink = _sink(job, tokenizer)
     operators = [*first_operators, *sink.operators, *last_operators]
 

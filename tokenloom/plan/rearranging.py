@@ -1,11 +1,15 @@
 """Refuses a job whose `fim` cannot do what it is there for."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from tokenloom.config.source import SourceConfig
+from tokenloom.document import Token
 from tokenloom.errors import JobError
+from tokenloom.plan.joins import join_in
 from tokenloom.plan.operators import Operator
 from tokenloom.steps.rearranging import RearrangingStep
+from tokenloom.tokenizers.marked import template_pieces
 from tokenloom.tokenizers.spec import TokenizerSpec
 
 
@@ -25,3 +29,24 @@ def check_rearranging(
             )
         if tokenizer:
             step.check_tokens(tokenizer)
+    for chain in chains:
+        _check_join(chain, tokenizer)
+
+
+def _check_join(chain: Sequence[Operator], spec: TokenizerSpec | None) -> None:
+    """Refuse to join rearranged texts unless a token ends each. The last part has no end of its own."""
+    at = join_in(chain)
+    if at is None:
+        return
+    if any(isinstance(step, RearrangingStep) for step in chain[at:]):
+        raise JobError("fim rearranges each file on its own, so list it before join.")
+    if not spec or not any(isinstance(step, RearrangingStep) for step in chain[:at]):
+        return
+    barrier: Any = chain[at]
+    pieces = template_pieces(barrier.operator.alone.header.template, spec)
+    if not pieces or not isinstance(pieces[0], Token):
+        raise JobError(
+            "join: after fim, the header must begin with a special token, or a model could not tell "
+            'where a middle ends. Write header: "<file_sep>{file}\\n", and list that token under '
+            "tokenizer.add."
+        )

@@ -19,8 +19,8 @@ from tokenloom.readers.spans import (
     FileSpan,
     cut,
     cut_by_records,
+    decompressed_size,
     is_worth_sharing,
-    text_bytes,
 )
 from tokenloom.readers.units import Unit, make_units
 from tokenloom.storage.location import Location, working_directory
@@ -99,7 +99,7 @@ def plan_inputs(
     request = replace(request, partitions=partitions)
 
     span_bytes = 2**62 if limit else tuning.unit_bytes
-    total = sum(map(text_bytes, listing.files))
+    total = sum(map(decompressed_size, listing.files))
     files = []
     for file in listing.files:
         of_file = cut(file, span_bytes, root)

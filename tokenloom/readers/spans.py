@@ -222,7 +222,7 @@ class RecordSpan(FileSpan):
         return _Cursor(reading, batches, next(batches, None))
 
 
-def text_bytes(file: InputFile) -> int:
+def decompressed_size(file: InputFile) -> int:
     """An estimate of a file's bytes once it is decompressed."""
     return file.size * _expansion(file)
 
@@ -230,10 +230,10 @@ def text_bytes(file: InputFile) -> int:
 def is_worth_sharing(file: InputFile, source_bytes: int) -> bool:
     """Whether a file would keep one worker busy long after the others have run out of files.
 
-    `source_bytes` is the `text_bytes` of all files. A remote file is not worth it, since each worker
+    `source_bytes` is the `decompressed_size` of all files. A remote file is not worth it, since each worker
     would download it.
     """
-    is_large = 3 * text_bytes(file) > source_bytes
+    is_large = 3 * decompressed_size(file) > source_bytes
     return is_large and file.location.is_local and not is_splittable(file.url)
 
 

@@ -14,6 +14,7 @@ from tokenloom.config.source import SourceConfig
 from tokenloom.corpus.catalog import StoredChunk, StoredPart
 from tokenloom.corpus.operator import CorpusOperator
 from tokenloom.corpus.tables import Corpus
+from tokenloom.dataset.content import CONTENT_COLUMNS
 from tokenloom.dataset.manifest import ShardEntry
 from tokenloom.exchange.repartition import Repartitioner
 from tokenloom.sinks.layout import ArrayLayout
@@ -26,6 +27,8 @@ from tokenloom.storage.segments import Segment
 
 table_file = partial(parquet_file, use_dictionary=["source", "file"], store_schema=False)
 """Opens a shard's table for writing."""
+FINAL = "final "
+"""Begins the name under which a content column is kept, as the last step left it."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,17 @@ class ShardWriter:
     """A table of the source and the name of each input file."""
     is_joined: bool = field(default=False, kw_only=True)
     """Whether any source's documents have members."""
+
+    @property
+    def content_columns(self) -> list[str]:
+        """The columns that hold the documents themselves, in a dataset of documents."""
+        return [name for name in CONTENT_COLUMNS if FINAL + name in self.kept]
+
+    @property
+    def kept_columns(self) -> list[str]:
+        """The columns that the job asked to keep."""
+        content = {FINAL + name for name in CONTENT_COLUMNS}
+        return [name for name in self.kept if name not in content]
 
     def write(
         self, shard: Shard, arrays: Mapping[str, Array], row_groups: Iterable[pa.Table]

@@ -18,7 +18,7 @@ from tokenloom.config.sections import PackConfig
 from tokenloom.config.source import SourceConfig
 from tokenloom.corpus.catalog import StoredChunk, StoredPart
 from tokenloom.corpus.tables import Corpus
-from tokenloom.dataset.content import CONTENT_COLUMNS, column_name, hash_content
+from tokenloom.dataset.content import column_name, hash_content
 from tokenloom.dataset.manifest import (
     DOCUMENTS_VERSION,
     FINAL_TEXT,
@@ -29,7 +29,7 @@ from tokenloom.dataset.manifest import (
 from tokenloom.errors import TokenloomError
 from tokenloom.exchange.repartition import Repartitioner
 from tokenloom.hashing import fingerprint
-from tokenloom.sinks.base import ShardWriter, Sink, WrittenShard, table_file
+from tokenloom.sinks.base import FINAL, ShardWriter, Sink, WrittenShard, table_file
 from tokenloom.sinks.layout import ArrayLayout
 from tokenloom.sinks.members import as_written
 from tokenloom.sinks.pack import Ordered, Packed, Shard, keep_whole, pack_end_to_end
@@ -43,8 +43,6 @@ from tokenloom.storage.segments import Segment
 from tokenloom.store.kept import TYPES, from_text, keep_column, type_of
 from tokenloom.store.part import KEPT
 
-FINAL = "final "
-"""The prefix under which a part keeps each content column, as it does `final text`."""
 MESSAGE_KEY = "key of a message: "
 """The prefix under which a part's summary has the types of each key of the messages."""
 FORM = "form of: "
@@ -132,14 +130,13 @@ class DocumentSink(Sink):
         return _Writer(output, ArrayLayout({}, PackConfig(), None), columns, files, message, chats)
 
     def describe(self, writer: ShardWriter) -> dict[str, Any]:
-        content, kept = _names(writer)
         return {
             "format_version": DOCUMENTS_VERSION,
             "tokenizer": None,
             "seq_len": None,
             "arrays": {},
-            "content": content,
-            "columns": kept,
+            "content": writer.content_columns,
+            "columns": writer.kept_columns,
         }
 
     def texts_of(self, rows: list[tuple[StoredChunk, int]], writer: ShardWriter) -> Iterator[str]:
@@ -155,12 +152,6 @@ class DocumentSink(Sink):
 def _with_length(shard_size: int, table: pa.Table) -> pa.Table:
     """A document's length is its bytes, but at most a shard's, so that one ends in every shard."""
     return with_columns(table, length=np.minimum(column(table, "bytes"), shard_size))
-
-
-def _names(writer: ShardWriter) -> tuple[list[str], list[str]]:
-    """The dataset's content columns, and its kept columns."""
-    content = [name for name in CONTENT_COLUMNS if FINAL + name in writer.kept]
-    return content, [name for name in writer.kept if name not in {FINAL + n for n in content}]
 
 
 @dataclass(frozen=True)
@@ -188,18 +179,17 @@ class _Writer(ShardWriter):
                     counts["bytes"] += pc.sum(pc.binary_length(table["text"])).as_py()
                     yield table
 
-        content, _ = _names(self)
-        texts = hash_content(written(), content)
+        texts = hash_content(written(), self.content_columns)
         entry = ShardEntry(name=shard.name, position=0, size=0, documents=counts["documents"])
         entry["texts"] = texts
         entry["bytes"] = counts.pop("bytes")
         return WrittenShard(entry, folder.sums, counts)
 
     def _table(self, pieces: pa.Table, files: pa.Table) -> pa.Table:
-        content, kept = _names(self)
+        content = self.content_columns
         columns = {name: pieces[KEPT + FINAL + name] for name in content}
         columns |= {name: self._messages(columns[name]) for name in self.chats}
-        for name in kept:
+        for name in self.kept_columns:
             columns[column_name(name, content)] = from_text(pieces[KEPT + name], self.kept[name])
         joined = {JOINED: as_written(pieces[JOINED], files, self)} if self.is_joined else {}
         files = files.take(pieces["file"])

@@ -19,7 +19,6 @@ from tokenloom.arrays import (
 )
 from tokenloom.corpus.catalog import StoredChunk
 from tokenloom.corpus.tables import CONTENT
-from tokenloom.dataset.content import CONTENT_COLUMNS
 from tokenloom.hashing import as_binary
 from tokenloom.sinks.base import ShardWriter
 from tokenloom.steps.members import MEMBER
@@ -53,7 +52,7 @@ def members_of_pieces(
         "file": column(table, "file") + np.int32(chunk.first_file),
         "record": column(table, "record") + chunk.first_record,
     }
-    for name in _kept_names(writer):
+    for name in writer.kept_columns:
         columns[KEPT + name] = pa.nulls(len(chosen), pa.large_string())
         if KEPT_OF_MEMBERS + name in payload.column_names:
             own = one_chunk(payload[KEPT_OF_MEMBERS + name]).flatten()
@@ -74,12 +73,7 @@ def as_written(lists: pa.ChunkedArray, files: pa.Table, writer: ShardWriter) -> 
     }
     if writer.layout.arrays:
         columns |= {name: members[name] for name in ("offset", "length")}
-    if names := _kept_names(writer):
+    if names := writer.kept_columns:
         kept = [one_chunk(from_text(members[KEPT + name], writer.kept[name])) for name in names]
         columns["columns"] = pa.StructArray.from_arrays(kept, names)
     return nest(table_of(columns), offsets, ~are_valid(one_chunk(lists)))
-
-
-def _kept_names(writer: ShardWriter) -> list[str]:
-    content = {f"final {name}" for name in CONTENT_COLUMNS}
-    return [name for name in writer.kept if name not in content]

@@ -17,6 +17,7 @@ from tokenloom.errors import TokenloomError, needs_extra
 from tokenloom.models.endpoint import Endpoint, Reply
 from tokenloom.nested import leaves
 from tokenloom.readers.values import parsed
+from tokenloom.steps.asking import AskingStep
 from tokenloom.steps.base import Map
 from tokenloom.steps.builtin.parameters import STRICT, Text
 
@@ -77,6 +78,7 @@ class Generate(Map):
     timeout: PositiveFloat = 600
     """Seconds to wait for one reply."""
 
+    planned_as = AskingStep
     batch = True
     is_quick = True
     ignored_parameters = ("url", "api_key", "concurrency", "max_calls", "timeout")

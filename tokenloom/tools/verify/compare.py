@@ -22,7 +22,8 @@ from tokenloom.errors import TokenloomError
 from tokenloom.hashing import Hashes
 from tokenloom.readers.base import Request
 from tokenloom.readers.fields import Fields
-from tokenloom.sinks.documents import FINAL, FORM
+from tokenloom.sinks.base import FINAL
+from tokenloom.sinks.documents import FORM
 from tokenloom.sinks.layout import ArrayLayout
 from tokenloom.steps.documents import Documents, hash_texts
 from tokenloom.steps.step import Chain, Context, Step
