@@ -46,6 +46,14 @@ def spreads(out="out"):
     return json.loads(next(filter(Path.exists, places)).read_text())
 
 
+def test_the_tokens_at_a_threshold_are_not_judged_by_how_texts_begin():
+    texts = [f"{n} " + "licence " * 250 + "é[0]; " * 4000 for n in range(20)]
+    records = [{"text": text, "score": number} for number, text in enumerate(texts)]
+    data = build(write_jsonl("in.jsonl", records), steps=STEPS[:1], tokenizer="gpt2")
+    everything = spreads()["score"]["thresholds"][0]
+    assert everything["tokens"] == pytest.approx(len(data["train"].tokens), rel=0.1)
+
+
 def test_each_threshold_counts_what_it_would_keep_among_the_dropped_too(monkeypatch):
     monkeypatch.setattr(building, "_TASK_BYTES", 20_000)
     records = rows(600)

@@ -28,6 +28,7 @@ from tokenloom.tokenizers.tokenizer import DocumentTokenizer
 
 _SAMPLED_TEXTS = 300
 _SAMPLED_CHARACTERS = 2000
+_PASSAGE_BYTES = 2000
 _SAMPLED_SCORES = 20_000
 """The size of the sample that percentiles and bins are taken from."""
 _MOST_BINS = 40
@@ -64,6 +65,8 @@ class NoteScores(Step):
             sample = {key: each[is_sampled] for key, each in noted.items()}
             texts = documents.text.take(to_arrow(rows[is_sampled]))
             sample["text"] = pc.utf8_slice_codeunits(texts, 0, _SAMPLED_CHARACTERS)
+            passages = map(_passage, texts, sample["key"].tolist())
+            sample["passage"] = pa.array(passages, pa.large_string())
             documents.ledger.add_rows(_texts_table(title), records[is_sampled], **sample)
         return documents
 
@@ -71,6 +74,16 @@ class NoteScores(Step):
     def write_up(findings: Findings, context: Context) -> None:
         if found := spreads(findings, context):
             write_scores(found, findings.public, findings.private)
+
+
+def _passage(text: pa.Scalar, key: int) -> str:
+    """A part of a text, chosen by its key, on which to measure the tokens in a byte.
+
+    The start would mislead: a source file begins with prose, which takes fewer tokens than code.
+    """
+    data = text.as_buffer()
+    start = key % max(len(data) - _PASSAGE_BYTES + 1, 1)
+    return data[start : start + _PASSAGE_BYTES].to_pybytes().decode(errors="ignore")
 
 
 def _values_table(title: str) -> SideTable:
@@ -210,7 +223,7 @@ def _tokens_per_byte(sample: pa.Table, edges: Array, tokenizer: DocumentTokenize
     """The rate in each range of scores. A sampled text counts by the size of its whole document."""
     sample = sorted_by(sample, "score", "key")
     sizes = column(sample, "bytes")
-    rates = np.array([_rate(text, tokenizer) for text in sample["text"].to_pylist()])
+    rates = np.array([_rate(text, tokenizer) for text in sample["passage"].to_pylist()])
     groups = np.array_split(np.arange(len(sample)), max(len(sample) * _RATES // _SAMPLED_TEXTS, 1))
     means = [math.fsum(rates[rows] * sizes[rows]) / max(sizes[rows].sum(), 1) for rows in groups]
     starts = column(sample, "score")[[rows[0] for rows in groups[1:]]]
