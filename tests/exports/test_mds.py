@@ -91,6 +91,11 @@ def test_a_mask_cannot_be_left_out():
         masked_by_case(["Ab"], export={"format": "mds", "labels": False})
 
 
+def test_the_user_is_told_that_llm_foundry_would_misread_a_mask(capsys):
+    masked_by_case(["Ab"], pack={"seq_len": 4}, export="mds")
+    assert "fine-tuning loader would append the labels" in capsys.readouterr().err
+
+
 def test_the_user_is_told_what_llm_foundry_would_drop(capsys):
     build(write_jsonl("in.jsonl", texts(5)), export="mds")
     assert "LLM Foundry drops what is over max_seq_len" in capsys.readouterr().err

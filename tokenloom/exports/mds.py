@@ -110,6 +110,11 @@ class MdsExporter(BuiltInExporter):
             yield f"LLM Foundry's text loader needs max_seq_len: {width}, and drops what is over it."
         elif LOSS_MASK not in data.manifest["arrays"]:
             yield "LLM Foundry's text loader needs tokens: for it, use pack.kind: concat."
+        else:
+            yield (
+                "Use Mosaic's StreamingDataLoader. LLM Foundry's fine-tuning loader would append "
+                "the labels to the input_ids."
+            )
 
     def _columns(self, data: Dataset) -> dict[str, _Column]:
         """The columns of a sample, in the order of their names."""
