@@ -1,10 +1,15 @@
 from dataclasses import dataclass
 
+import pyarrow as pa
 import pytest
 from support import ROOT
 
+from tokenloom.corpus.builtin import CORPUS_STEPS
+from tokenloom.plan.operators import DROPPING
 from tokenloom.reference.pages import generated_files
 from tokenloom.reference.schema import described
+from tokenloom.steps.builtin_code import BuiltInCode
+from tokenloom.steps.languages import LanguageRules
 
 FILES = generated_files(ROOT)
 
@@ -28,6 +33,22 @@ def test_the_committed_file_is_the_one_that_the_code_gives(path):
 )
 def test_a_page_gives_choices_and_defaults(page, words):
     assert words in FILES[ROOT / "docs/reference" / page]
+
+
+def section(title):
+    return FILES[ROOT / "docs/reference/steps.md"].split(f"# {title}\n")[1].split("\n#")[0]
+
+
+def test_each_reason_of_a_corpus_step_can_be_looked_up():
+    reasons = {reason for kind in (*DROPPING, *CORPUS_STEPS.values()) for reason in kind.reasons}
+    assert [reason for reason in reasons if f"`{reason}" not in section("Drop reasons")] == []
+
+
+@pytest.mark.parametrize("name", ["fineweb", "gopher_quality", "gopher_repetition"])
+def test_each_reason_of_a_web_filter_can_be_looked_up(name):
+    text = pa.array(["One line."], pa.large_string())
+    for reason in BuiltInCode(name).load()().rules(text, LanguageRules().words(text)):
+        assert f"`{reason}`" in section(name) or f"`max_{reason}`" in section(name)
 
 
 def test_a_parameter_without_a_description_is_refused():

@@ -23,7 +23,7 @@ TextColumn = Annotated[
 AsJson = Annotated[bool, Option("--json", help="Print JSON, for programs.")]
 Settings = Annotated[
     list[str] | None,
-    Option("--set", metavar="KEY=VALUE", help="Change a job key, such as sources.web.text=body."),
+    Option("--set", metavar="KEY=VALUE", help="Change a job key, such as pack.kind=best_fit."),
 ]
 Workers = Annotated[
     int | None, Option(min=1, metavar="N", help="At most N worker processes. [default: all cores]")
@@ -76,7 +76,7 @@ Full = Annotated[bool, Option("--full/--brief", help="Print long texts whole, or
 # The loader's arguments.
 BatchSize = Annotated[int | None, number("The loader's batch size, for each rank.", 1)]
 LoaderSeed = Annotated[int, number("The loader's seed.", None)]
-WorldSize = Annotated[int, number("How many ranks there were.", 1)]
+WorldSize = Annotated[int, number("The loader's number of ranks.", 1)]
 Epochs = Annotated[int | None, number("The loader's epochs.", 1)]
 Steps = Annotated[int | None, number("The loader's steps.", 1)]
 State = Annotated[
@@ -87,7 +87,9 @@ State = Annotated[
         help="A loader's state as JSON, or a Trainer's trainer_state.json, in place of its arguments.",
     ),
 ]
-ResumedAt = Annotated[int, number("Count steps from the state with this position.")]
+ResumedAt = Annotated[
+    int, number("Count steps from a checkpoint, whose loader state has this `position`.")
+]
 SeqLen = Annotated[int | None, number("The loader's seq_len. [default: a row]", 1)]
 
 

@@ -37,7 +37,7 @@ def remove(
         list[str] | None,
         Option(
             metavar="TEXT",
-            help="Documents that hold this text, or any of several. With --where, both must hold.",
+            help="Documents that have this text. May be given again. With --where, both must match.",
         ),
     ] = None,
     loose: Annotated[
@@ -109,7 +109,7 @@ def prune(
         list[str] | None,
         Option(
             metavar="FILE",
-            help="Clear out what a removed.txt lists, or what '{passages: FILE}' does.",
+            help="Remove all that was made of the documents in a removed.txt, or in '{passages: FILE}'.",
         ),
     ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Say what would go, and stop.")] = False,

@@ -45,16 +45,16 @@ class JoinConfig(Config):
     order: ColumnName | None = None
     """The column by which a group is sorted. By default the job's seed shuffles it."""
     header: Annotated[str, AfterValidator(_checked)] = ""
-    """Goes before each text, with columns in braces. A special token that it spells is that token."""
+    """Goes before each text, with columns in braces. The job's special tokens in it become tokens."""
     max_bytes: Annotated[int, BeforeValidator(_bytes), Field(gt=0, lt=2**62)] = 2**22
-    """A larger group becomes several documents, between two texts. No text is cut."""
+    """A larger group is split into several documents. No text is cut."""
     missing: Literal["keep"] | None = None
-    """With keep, a file in which no record has a column that is named here does not stop the job."""
+    """`keep` accepts a file that lacks the columns."""
 
 
 @dataclass(frozen=True)
 class Join(CorpusOperator):
-    """Join the documents of each group, such as the files of a repository. Each stays a record."""
+    """Joins the documents of each group, such as the files of a repository. Each stays a record."""
 
     by: tuple[str, ...]
     max_bytes: int

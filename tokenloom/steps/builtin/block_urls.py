@@ -1,4 +1,6 @@
-"""Drops documents by their URL, with lists such as those of RefinedWeb (Penedo et al. 2023)."""
+"""Drops documents by their URL, with lists such as those of RefinedWeb (Penedo et al. 2023).
+The reason names the list: `domain`, `url`, `word`, `soft_words` or `subword`.
+"""
 
 import difflib
 import re

@@ -38,7 +38,7 @@ class C4(Map):
     drop_curly_bracket: bool = True
     """Drops documents with `{`."""
     min_sentences: NonNegativeInt | None = 5
-    """Drops documents with fewer sentences left."""
+    """Drops documents with fewer sentences left, as `few_sentences`."""
     language: LanguageName = "en"
     """Chooses the rules for words and sentences."""
 

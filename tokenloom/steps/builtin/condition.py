@@ -30,9 +30,7 @@ _MAX_DEPTH = 50
 @dataclass(config=STRICT)
 class Condition(Filter):
     keep: Text
-    """The condition, in Python's syntax but never run as Python. It may have columns (`meta.lang`,
-    `turns[0].role`, `column("is-new")`, `text`), constants, `true`, `false`, `null`, comparisons,
-    `in`, `and`, `or`, `not`, `len` and `number`, which reads a string."""
+    """The condition, in Python's syntax but never run as Python, such as `0.2 < score <= 0.8`."""
     reason: Name = "unmet"
     """The reason for a drop."""
     missing: Literal["drop", "keep", "fail"] | None = None

@@ -1,4 +1,6 @@
-"""Turns a page's HTML into its main text, which is cached. Needs the extra `crawl`."""
+"""Turns a page's HTML into its main text, which is cached. Needs the extra `crawl`. A page without
+a result is dropped as `no_text`, `too_deep`, `failed`, `crashed` or `timed_out`.
+"""
 
 import logging
 import warnings
@@ -37,7 +39,7 @@ class Extract(Map):
     favor: Literal["precision", "recall"] | None = None
     """Trafilatura's setting of this name."""
     max_chars: PositiveInt = 5_000_000
-    """Drops a longer page."""
+    """Drops a longer page, as `too_large`."""
 
     optional_columns = ("content_type",)
     drops_on_failure = True

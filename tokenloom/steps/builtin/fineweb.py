@@ -1,4 +1,6 @@
-"""The rules that FineWeb adds to Gopher's and C4's (Penedo et al. 2024)."""
+"""The rules that FineWeb adds to Gopher's and C4's (Penedo et al. 2024). A text of only white space
+is dropped as `blank`.
+"""
 
 from typing import TYPE_CHECKING, Any
 
@@ -23,7 +25,7 @@ _LONG_LINE_BYTES = 150
 @dataclass(config=STRICT)
 class FineWeb(WordFilter):
     min_punctuated_lines: Share | None = 0.12
-    """The share of lines that end a sentence, or a long clause."""
+    """The share of lines that end a sentence, or a long clause. Drops as `few_punctuated_lines`."""
     max_short_lines: Share | None = 0.67
     """The share of short lines."""
     short_line_length: NonNegativeInt = 30
@@ -31,7 +33,7 @@ class FineWeb(WordFilter):
     max_repeated_line_chars: Share | None = 0.01
     """The share of characters in repeated lines."""
     max_newlines_per_word: NonNegativeFloat | None = 0.3
-    """Line breaks per word, which mark a list."""
+    """Line breaks per word, which mark a list. Drops as `list`."""
     language: LanguageName = "en"
     """Chooses the rules for words and sentences."""
 

@@ -1,4 +1,7 @@
-"""The rules of FineWeb-2 (Penedo et al. 2025), with the thresholds and stop words of each language."""
+"""The rules of FineWeb-2 (Penedo et al. 2025), with the thresholds and stop words of each language.
+Drops as `no_language`, as `no_config` if the language has no thresholds, or with a reason of
+`fineweb` or the `gopher` steps.
+"""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -40,7 +43,7 @@ class FineWeb2(Filter):
     language: LanguageName | None = None
     """One language for all documents, in place of the column `language`."""
     check_score: bool = True
-    """Drops documents whose `language_score` is too low for their language."""
+    """Drops documents whose `language_score` is too low for their language, as `low_language_score`."""
     adjust: bool = True
     """Corrects the thresholds and stop words that drop ordinary text."""
 

@@ -1,5 +1,6 @@
 """Asks a language model about each document, through an OpenAI-compatible server. The replies are
-cached. Needs the extra `generate`.
+cached. Needs the extra `generate`. A document without a usable reply is dropped as `cut_off`,
+`refused`, `empty`, `unparsable`, `too_long` or `failed`.
 """
 
 import json
@@ -66,7 +67,7 @@ class Generate(Map):
     keep_original: bool = False
     """Keeps a rewritten document beside its rewrite."""
     max_chars: PositiveInt | None = None
-    """How much of each value goes into the prompt."""
+    """How much of each value goes into the prompt. A longer text is noted as `shortened`."""
     request: dict[str, Any] = Field(default_factory=dict)
     """Further fields of the request, such as `temperature`."""
     api_key: str | None = Field(default=None, repr=False)

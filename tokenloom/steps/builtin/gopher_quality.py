@@ -30,13 +30,13 @@ _WORD = regex.compile(r"[\pL\pM\pN]+")
 @dataclass(config=STRICT)
 class GopherQuality(WordFilter):
     min_words: NonNegativeInt | None = 50
-    """The number of words."""
+    """The number of words. Drops as `too_short` and `too_long`."""
     max_words: NonNegativeInt | None = 100_000
-    """The number of words."""
+    """The number of words. Drops as `too_short` and `too_long`."""
     min_word_length: NonNegativeFloat | None = 3
-    """The mean length of a word."""
+    """The mean length of a word. Drops as `short_words` and `long_words`."""
     max_word_length: NonNegativeFloat | None = 10
-    """The mean length of a word."""
+    """The mean length of a word. Drops as `short_words` and `long_words`."""
     max_hashes: NonNegativeFloat | None = 0.1
     """`#` per word."""
     max_ellipses: NonNegativeFloat | None = 0.1
@@ -46,9 +46,9 @@ class GopherQuality(WordFilter):
     max_ellipsis_lines: Share | None = 0.3
     """The share of lines that end in an ellipsis."""
     min_alphabetic_words: Share | None = 0.8
-    """The share of words with a letter."""
+    """The share of words with a letter. Drops as `few_alphabetic_words`."""
     min_stop_words: NonNegativeInt | None = 2
-    """How many of `stop_words` occur."""
+    """How many of `stop_words` occur. Drops as `few_stop_words`."""
     stop_words: OneOrMany[Text] | None = None
     """By default eight common words for English, and none for other languages."""
     language: LanguageName = "en"

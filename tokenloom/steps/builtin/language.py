@@ -40,9 +40,9 @@ _INDONESIAN = r"(?i)\b(karena|yaitu|bahwa|mau|saja|setelah|bisa|saat|berbeda|seb
 @dataclass(config=STRICT)
 class Language(Map):
     keep: OneOrMany[LanguageCode] = field(default_factory=list)
-    """The codes of the languages to keep. By default all."""
+    """The codes of the languages to keep. By default all. Drops the rest as `other`."""
     min_score: Share = 0
-    """Drops documents with a lower score."""
+    """Drops documents with a lower score, as `low_score`."""
     max_chars: PositiveInt | None = None
     """Reads only the start of each document, which is faster."""
     model: values.Path | None = None

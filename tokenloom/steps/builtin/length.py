@@ -1,4 +1,4 @@
-"""Drops documents that are too short or too long."""
+"""Drops documents that are too short or too long, as `too_few_words`, `too_many_bytes` and so on."""
 
 from typing import Annotated, Any
 

@@ -28,9 +28,10 @@ Patterns = dict[Name, OneOrMany[Text]]
 @dataclass(config=STRICT)
 class Regex(Filter):
     drop: Annotated[Patterns, _under("matched")] = field(default_factory=dict)
-    """Patterns that must not occur: one, a list, or a mapping from reasons to either."""
+    """Patterns that must not occur: one, a list, or a mapping from reasons to either. The default
+    reason is `matched`."""
     require: Annotated[Patterns, _under("unmatched")] = field(default_factory=dict)
-    """Patterns that must all occur, written likewise."""
+    """Patterns that must all occur, written likewise. The default reason is `unmatched`."""
     column: Text = "text"
     """The column to search."""
     ignore_case: bool = False

@@ -1,4 +1,4 @@
-"""Keeps a share of the documents, chosen by the job's seed and their text."""
+"""Keeps a share of the documents, chosen by the job's seed and their text. The rest is `left_out`."""
 
 from typing import Any
 
