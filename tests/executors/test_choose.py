@@ -12,7 +12,7 @@ from tokenloom import JobError, TokenloomError
 from tokenloom.executors import choose, session
 from tokenloom.executors.choose import EngineChoice, Engines
 from tokenloom.progress import Reporter
-from tokenloom.runner import preflight
+from tokenloom.runner import pace
 
 
 @pytest.fixture
@@ -92,7 +92,7 @@ def test_auto_tries_the_steps_to_learn_whether_they_are_slow(
     def step(text):
         clock[0] += seconds
 
-    monkeypatch.setattr(preflight, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    monkeypatch.setattr(pace, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
     keys = {"source": {"steps": [{"filter": step}]}, "tuning": {"unit_bytes": 6000}}
     assert build("in", run={"engine": "auto"}, **keys).digest == build("in", "plain").digest
     assert run_record()["engine"] == engine

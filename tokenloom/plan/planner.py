@@ -17,7 +17,7 @@ from tokenloom.errors import JobError, at_key
 from tokenloom.exports.base import needs_text
 from tokenloom.exports.plan import plan_exports
 from tokenloom.hashing import fingerprint
-from tokenloom.plan.fuse import ColumnTies, check_scores, fuse, hashing_records, noting_scores
+from tokenloom.plan.fuse import fuse
 from tokenloom.plan.held import hold_step, unread
 from tokenloom.plan.inputs import check_source_keys, source_inputs, with_format_names
 from tokenloom.plan.joins import before_join
@@ -28,6 +28,8 @@ from tokenloom.plan.places import SCRATCH, places
 from tokenloom.plan.plan import Plan, SourcePlan
 from tokenloom.plan.publish import Published
 from tokenloom.plan.rearranging import check_rearranging
+from tokenloom.plan.scores import check_scores, noting_scores
+from tokenloom.plan.ties import ColumnTies, hashing_records
 from tokenloom.plan.watched import watched_source
 from tokenloom.plan.weights import with_weights_read
 from tokenloom.progress import Reporter

@@ -30,6 +30,7 @@ from tokenloom.progress import Reporter
 from tokenloom.readers.formats.base import RECORD_COST
 from tokenloom.runner import preflight
 from tokenloom.runner.build import index_benchmarks
+from tokenloom.runner.pace import guessed_pace
 from tokenloom.steps.documents import Documents
 from tokenloom.steps.step import Context, Step
 from tokenloom.store.kept import Keep, keep_column
@@ -78,7 +79,7 @@ def gather(plan: Plan, size: float, engines: Engines, report: Reporter) -> Pool:
     work = np.array([_work(source) for source in plan.sources])
     budgets = np.full(len(work), float(size))
     drawn = np.minimum(work, size)
-    engines.start(sum(drawn * [preflight.guessed_pace(each, context) for each in plan.sources]))
+    engines.start(sum(drawn * [guessed_pace(each, context) for each in plan.sources]))
     if work.sum() > _SLACK * size:
         small = size * _PILOT_SHARE
         pilot, _ = _run(plan, [small] * len(work), context, engines, Reporter(quiet=True))

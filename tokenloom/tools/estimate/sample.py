@@ -28,7 +28,7 @@ from tokenloom.plan.operators import Round
 from tokenloom.plan.plan import Plan
 from tokenloom.plan.unjoined import unjoined
 from tokenloom.progress import Reporter, Stopwatch
-from tokenloom.runner.preflight import guessed_pace, shareable_seconds
+from tokenloom.runner.pace import guessed_pace, shareable_seconds
 from tokenloom.runner.reuse import Reuse
 from tokenloom.runner.stages import Parts, StageRunner
 from tokenloom.runner.waves import Waves
