@@ -150,6 +150,30 @@ def in_turns(commands: dict[str, list[str | Path]], repeats: int, out: Path) -> 
     return dict(zip(commands, map(median_seconds, zip(*turns, strict=True)), strict=True))
 
 
+def against_first(
+    commands: dict[str, tuple[list[str | Path], Path]], repeats: int, title: str
+) -> None:
+    """Print each command's median time, also against the first's. Each comes with its `out`."""
+    runs: dict[str, list[tuple[float, float, int]]] = {name: [] for name in commands}
+    for _, name in itertools.product(range(repeats), commands):
+        before = children_seconds()
+        result = measure(*commands[name])
+        runs[name].append((result.seconds, children_seconds() - before, result.memory))
+    medians = [list(map(statistics.median, zip(*each, strict=True))) for each in runs.values()]
+    base, base_cpu, _ = medians[0]
+    rows = [
+        [
+            name,
+            f"{seconds:.1f}",
+            f"{seconds / base:.1f}",
+            f"{cpu / base_cpu:.1f}",
+            f"{memory / 1e6:,.0f}",
+        ]
+        for name, (seconds, cpu, memory) in zip(runs, medians, strict=True)
+    ]
+    print_table([title, "seconds", f"× {next(iter(runs))}", "× its CPU time", "peak MB"], rows)
+
+
 def machine() -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     cores, memory = len(os.sched_getaffinity(0)), psutil.virtual_memory().total / 2**30

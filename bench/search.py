@@ -1,4 +1,4 @@
-"""`search` beside `verify`, without an index and with one, on the main job's dataset."""
+"""`index` beside the main job, then `search` beside `verify`, without an index and with one."""
 
 import json
 import random
@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from measure import (
     TOKENLOOM,
+    against_first,
     command_line,
     launch,
     machine,
@@ -16,6 +17,7 @@ from measure import (
     measure,
     median_seconds,
     print_table,
+    resized,
 )
 
 import tokenloom
@@ -39,9 +41,23 @@ def passages(data: tokenloom.Dataset, length: int, count: int) -> list[str]:
     return [data.decode(tokens[start : start + 1000])[3 : 3 + length] for start in starts]
 
 
-def main(corpus: Path, repeats: int, scratch: Path) -> None:
+def index_beside_build(corpus: Path, repeats: int, out: Path, nothing: Path) -> None:
+    commands = {
+        "build": (main_job(corpus, out), out),
+        "index": ([*TOKENLOOM, "index", out], nothing),
+    }
+    measure(main_job(resized(corpus, 2e6, out.with_name("small")), out), out)
+    measure(*commands["index"])  # Compiles whatever has not been.
+    against_first(commands, repeats, "")
+
+
+def main(corpus: Path, repeats: int, only_index: bool, scratch: Path) -> None:
     out, nothing, file = scratch / "out", scratch / "nothing", scratch / "queries.jsonl"
-    measure(main_job(corpus, out), out)
+    print(machine())
+    index_beside_build(corpus, repeats, out, nothing)
+    if only_index:
+        return
+    (out / ".index").rename(scratch / "index")
     data = tokenloom.open(out)
     file.write_text("".join(json.dumps(each) + "\n" for each in passages(data, 100, 10_000)))
     commands = {
@@ -64,7 +80,7 @@ def main(corpus: Path, repeats: int, scratch: Path) -> None:
     runs = {
         n: [measure([*TOKENLOOM, *c], nothing) for _ in range(repeats)] for n, c in commands.items()
     }
-    runs["index"] = [measure([*TOKENLOOM, "index", out], nothing)]
+    (scratch / "index").rename(out / ".index")
     runs["search, a rare text, with the index"] = [
         measure([*TOKENLOOM, *commands["search, a rare text"]], nothing) for _ in range(repeats)
     ]
@@ -79,7 +95,7 @@ def main(corpus: Path, repeats: int, scratch: Path) -> None:
         for name, r in runs.items()
     ]
     size = sum(each.stat().st_size for each in (out / ".index").rglob("*.index"))
-    print(f"{machine()}; {tokens:,} tokens; the index has {size / tokens:.1f} bytes for each")
+    print(f"\n{tokens:,} tokens; the index has {size / tokens:.1f} bytes for each")
     print_table(["", "seconds", "× verify", "peak MB"], rows)
     rows = []
     for length in (3, 10, 30, 100, 500):
@@ -94,4 +110,6 @@ def main(corpus: Path, repeats: int, scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    launch(main, command_line(__doc__, repeats=3))
+    parser = command_line(__doc__, repeats=3)
+    parser.add_argument("--only-index", action="store_true")
+    launch(main, parser)

@@ -4,6 +4,7 @@
 cached for `cached/job.yaml`. Change none of them.
 """
 
+import hashlib
 import json
 import shutil
 from pathlib import Path
@@ -125,6 +126,14 @@ def test_a_job_gives_its_digest_again(name):
 def test_a_removal_gives_its_digest_again(name):
     cli("remove", STORED / name, "-o", "again", "--containing", "shuttle")
     assert tokenloom.open("again").digest == tokenloom.open(STORED / f"{name}-removed").digest
+
+
+def test_an_index_has_the_bytes_that_it_wrote_so_its_own_still_open():
+    shutil.copytree(STORED / "tokens", "out")
+    cli("index", "out")
+    files = sorted(Path("out/.index/train").iterdir())
+    sums = [hashlib.sha256(file.read_bytes()).hexdigest()[:16] for file in files]
+    assert sums == ["77ddf22bd8558f9a", "198575f1bb1024b5"]
 
 
 @pytest.mark.parametrize("name", ["records.jsonl", "renamed.jsonl"])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tokenloom.arrays import Array, Ints, offsets_of
-from tokenloom.kernels.compile import inner, kernel, read_only
+from tokenloom.kernels.compile import BLOCK, copy_block, inner, kernel, read_only
 
 _DENSE_STATES = 4096
 """The states nearest the root have a full row of moves. The others have only their children."""
@@ -217,7 +217,10 @@ def _known(ids: Array, index: int, by_token: Array) -> np.uint64:
 def spelled(
     ids: Array, starts: Ints, stops: Ints, spellings: Spellings, end: int
 ) -> tuple[Array, Ints]:
-    """The bytes of the texts that `scan` takes, with `end` after each, and their sizes with that."""
+    """The bytes of the texts that `scan` takes, with `end` after each, and their sizes with that.
+
+    `BLOCK` spare bytes must follow the last spelling.
+    """
     data, offsets, skips = spellings
     sizes = np.ones(len(starts), np.int64)
     for text in range(len(starts)):
@@ -225,18 +228,22 @@ def spelled(
             token = _known(ids, index, skips)
             skipped = skips[token] * (index == starts[text])
             sizes[text] += offsets[token + np.uint64(1)] - offsets[token] - skipped
-    joined = np.empty(sizes.sum(), np.uint8)
+    joined = np.empty(sizes.sum() + BLOCK, np.uint8)
     size = 0
     for text in range(len(starts)):
-        for index in range(starts[text], stops[text]):
+        start = starts[text]
+        for index in range(start, stops[text]):
             token = _known(ids, index, skips)
-            skipped = skips[token] * (index == starts[text])
-            for at in range(offsets[token] + skipped, offsets[token + np.uint64(1)]):
-                joined[size] = data[at]
-                size += 1
+            first = offsets[token] + skips[token] * (index == start)
+            length = offsets[token + np.uint64(1)] - first
+            copied = 0
+            while copied < length:  # The next token overwrites what is copied in excess.
+                copy_block(joined, size + copied, data, first + copied)
+                copied += BLOCK
+            size += length
         joined[size] = end
         size += 1
-    return joined, sizes
+    return joined[:size], sizes
 
 
 @kernel

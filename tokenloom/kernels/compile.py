@@ -7,12 +7,15 @@ from typing import Any, TypeVar
 
 import numba
 from llvmlite import ir  # type: ignore[import-untyped]
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from tokenloom.arrays import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+BLOCK = 16
+"""The bytes that `copy_block` copies."""
 _njit: Any = numba.njit
 _SOURCES = hashlib.sha256(
     b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))
@@ -52,6 +55,21 @@ def prefetch(context: Any, array: Any, index: Any) -> Any:
         return context.get_dummy_value()
 
     return numba.void(array, numba.int64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def copy_block(context: Any, target: Any, to: Any, source: Any, at: Any) -> Any:
+    """Copy `BLOCK` bytes from `source[at]` on to `target[to]`, inside a kernel and without a loop."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def address(n: int) -> Any:
+            array = context.make_array(signature.args[n])(context, builder, arguments[n])
+            return builder.gep(array.data, [arguments[n + 1]])
+
+        cgutils.raw_memcpy(builder, address(0), address(2), ir.IntType(64)(BLOCK), 1)
+        return context.get_dummy_value()
+
+    return numba.void(target, numba.int64, source, numba.int64), generate
 
 
 def read_only(array: Array) -> Array:

@@ -50,8 +50,8 @@ _CHUNK = 256 * _ROWS
 _HEADER = struct.Struct("<32s3I256I")
 _number = struct.Struct("<I").unpack_from
 
-_MEMORY_PER_BYTE = 8
-"""About how many bytes building an index takes for each byte of a shard's text."""
+_MEMORY_PER_BYTE = 10
+"""The bytes that building an index takes for each byte of text: 6.5 for prose, and this for noise."""
 _BYTES_PER_TOKEN = 5
 
 
@@ -61,9 +61,9 @@ class UnusableIndexError(TokenloomError):
 
 def pages_of(text: Array, starts: Ints, identity: str) -> Iterator[bytes]:
     """The file for `text`, whose documents begin at `starts` and each end in the byte 0xFF."""
-    from tokenloom.kernels.suffixes import byte_counts, letters_before, sorted_suffixes
+    from tokenloom.kernels.suffixes import describe_rows, sorted_suffixes
 
-    suffixes = sorted_suffixes(text)
+    suffixes, transform = sorted_suffixes(text)
     samples = []
     totals = np.zeros(257, np.int64)
     numbers = itertools.count()
@@ -75,18 +75,14 @@ def pages_of(text: Array, starts: Ints, identity: str) -> Iterator[bytes]:
     for first in range(0, len(text) + 1, _CHUNK):
         chunk = suffixes[first : first + _CHUNK]
         pages = min(len(chunk) // _ROWS + 1, _CHUNK // _ROWS)
-        letters = letters_before(text, chunk)
-        # A search never steps back over the end of a text, so each start has its position stored.
-        is_marked = (chunk & _SPACING - 1 == 0) | (letters == _END)
-        samples.append(chunk.compress(is_marked))
-        padding = 0, pages * _ROWS - len(chunk)
-        marks = np.packbits(np.pad(is_marked, padding).reshape(pages, -1), 1, "little")
+        letters = transform[first : first + _CHUNK]
+        marks = np.zeros((pages, _ROWS // 8), np.uint8)
         counts = np.zeros((pages, 257), np.int64)
-        byte_counts(letters, _ROWS, counts)
-        counts[:, 256] = np.bitwise_count(marks).sum(axis=1)
+        # A search never steps back over the end of a text, so each start has its position stored.
+        samples.append(describe_rows(chunk, letters, _SPACING, _END, marks, counts))
         before = (totals + np.cumsum(counts, axis=0) - counts).astype("<u4")
         totals += counts.sum(axis=0)
-        letters = np.pad(letters, padding).reshape(pages, -1)
+        letters = np.pad(letters, (0, pages * _ROWS - len(chunk))).reshape(pages, -1)
         yield checksummed(np.hstack([before.view(np.uint8), marks, letters]))
     stored = np.concatenate([*samples, starts], dtype="<u4", casting="unsafe")
     yield checksummed(np.pad(stored, (0, -len(stored) % _NUMBERS)))
@@ -244,18 +240,18 @@ class _Builder:
         self._vocabulary = texts.vocabulary
 
     def __call__(self, shard: ShardId) -> bool:
-        text = bytearray()
+        parts = [np.empty(0, np.uint8)]
         sizes = [np.empty(0, np.int64)]
         for batch in self._texts.of(shard):
             joined, batch_sizes = self._vocabulary.joined(batch.ids, batch.starts, batch.stops)
-            text += joined.data
+            parts.append(joined)
             sizes.append(batch_sizes)
-            if len(text) > LONGEST:
+            if sum(map(len, parts)) > LONGEST:
                 return False
         starts = offsets_of(np.concatenate(sizes))[:-1]
-        letters = np.array(text, np.uint8)  # NumPy's memory has huge pages, which sorting needs.
-        del text
-        pages = pages_of(letters, starts, self._indexes.identity(shard))
+        text = np.concatenate(parts)
+        del parts
+        pages = pages_of(text, starts, self._indexes.identity(shard))
         with (self._indexes.folder / self._indexes.name(shard)).create() as file:
             file.writelines(pages)
         return True

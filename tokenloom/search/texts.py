@@ -64,8 +64,9 @@ class Vocabulary:
     @cached_property
     def spellings(self) -> "Spellings":
         from tokenloom.kernels.automaton import Spellings
+        from tokenloom.kernels.compile import BLOCK
 
-        data = np.frombuffer(b"".join(self._inside), np.uint8)
+        data = np.frombuffer(b"".join([*self._inside, bytes(BLOCK)]), np.uint8)
         return Spellings(data, offsets_of(self._sizes), self._skips)
 
     @cached_property
