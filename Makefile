@@ -93,7 +93,7 @@ $(VENV)/.neural: | $(DEVELOPING)
 
 # Each is a module in bench/. `make bench` runs them all, and `make bench-formats` one.
 ON_CORPUS := main_job engines ray_costs gpus scale_out commands large scale loop estimate quality mix near cuts contamination search chats packing loader reference train_tokenizer repositories
-ON_PAGES := gaps backends traffic web_filters web_job
+ON_PAGES := gaps backends tokenizer_jobs traffic web_filters web_job
 BENCHES := $(ON_CORPUS) formats $(ON_PAGES) crawl extract languages harms distil code_rules generate memory_text memory_tables memory_maps
 WITH_PEERS := $(addprefix bench-,main_job repositories near harms distil crawl languages web_filters web_job)
 .NOTPARALLEL:

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import tiktoken
+import tokenizers
 from huggingface_hub import hf_hub_download
 from hypothesis import given
 from hypothesis import strategies as st
@@ -210,3 +211,36 @@ def test_the_fast_path_starts_a_new_cache_only_when_memory_has_grown(monkeypatch
     tokenizer.encode("word " * 2**20)
     assert encode_each(tokenizer, SAMPLES) == list(map(reference_ids, SAMPLES))
     assert len(loaded) == loads
+
+
+def small_unigram(pieces, special):
+    library = tokenizers.Tokenizer(tokenizers.models.Unigram([(p, -1.0) for p in pieces], 0))
+    library.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
+    library.add_special_tokens(special)
+    library.save("tokenizer.json")
+    return library
+
+
+@pytest.mark.parametrize(("add", "loads"), [([], 1), (["<new>"], 2)])
+def test_a_unigram_tokenizer_is_loaded_once_and_once_more_to_add_tokens(monkeypatch, add, loads):
+    library = small_unigram(["<unk>", "▁", "</s>", "▁Q", f"own{loads}"], ["</s>", "<far>", "<unk>"])
+    library.add_special_tokens(add)
+    loaded = []
+    load = tokenizers.Tokenizer.from_buffer
+    monkeypatch.setattr(tokenizers.Tokenizer, "from_buffer", lambda b: loaded.append(b) or load(b))
+    spec = resolve(TokenizerConfig(name="tokenizer.json", eos="</s>", add=add))
+    tokenizer = DocumentTokenizer(spec, fast=True)
+    tokenizer.probe()
+    special = ["<unk>", "</s>", "<far>", *add]
+    assert tokenizer.special_ids == {token: library.token_to_id(token) for token in special}
+    assert spec.vocab_size == library.get_vocab_size()
+    assert tokenizer.encode("Q </s>").tolist() == [3, 1, 0]
+    assert len(loaded) == loads
+
+
+def test_a_special_piece_is_text_even_if_the_file_gives_it_a_stale_id():
+    model = json.loads(small_unigram(["<unk>", "▁", "a", "</s>"], ["</s>"]).to_str())
+    model["added_tokens"][0]["id"] = 2
+    Path("tokenizer.json").write_text(json.dumps(model))
+    tokenizer = DocumentTokenizer(resolve(TokenizerConfig(name="tokenizer.json", eos="</s>")))
+    assert (tokenizer.eos, tokenizer.encode("a</s>").tolist()) == (3, [1, 2, 0])

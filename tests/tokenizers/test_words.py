@@ -22,7 +22,7 @@ from tokenloom.tokenizers.spec import MODEL, TokenizerSpec
 
 T5, BERT = "google-t5/t5-small", "google-bert/bert-base-uncased"
 ATOMS = [
-    *"aAbeqzsB17.,'=/<>[]_#      \n\n\r\t",
+    *"aAbeqzsB17.,'`=/<>[]_#      \n\n\r\t",
     *"\xa0\x85\x0b\x0c\x1c\u2003\u2028\u3000\u200b\u200c\u200d\ufeff\xad\x00\x01\x7f\ufffd",
     *"\u0301\u0323\u0338\u093f\u0e33\u0600\u0d4e\uff9e\ufe0f\U0001f3fb¨éİßΣक日本の。，“”",
     *"한\u1100\u1161\u11a8٣½ﬁ\ufdfa▁😀\U00010940",
@@ -30,6 +30,7 @@ ATOMS = [
     *("<s>", "</s>", "<mask>", "<unk>", "<extra_id_0>", "[SEP]", "[MASK]", "[sep]"),
 ]
 SPACE_RUNS = Regex(" {2,}")
+QUOTES = [norm.Replace("``", '"'), norm.Replace("''", '"')]
 ADDED = [
     AddedToken("<mask>", lstrip=True, rstrip=True, special=True),
     AddedToken("tok", rstrip=True),
@@ -50,6 +51,11 @@ def layouts():
             [],
         ),
         "nfkc": ([norm.Nmt(), norm.NFKC(), norm.Strip()], pre.Metaspace(), ADDED),
+        "albert": (
+            [*QUOTES, norm.NFKD(), norm.StripAccents(), norm.Lowercase(), charsmap],
+            pre.Sequence([pre.WhitespaceSplit(), pre.Metaspace()]),
+            [],
+        ),
         "raw": ([], pre.Metaspace(prepend_scheme="never"), ADDED),
         "composing bert": (
             [norm.BertNormalizer(lowercase=False), norm.NFC()],
@@ -109,6 +115,7 @@ NAMES = [
     "flan-t5",
     "mt5",
     "nfkc",
+    "albert",
     "raw",
     "composing bert",
     "bert with tokens",
@@ -129,16 +136,22 @@ def test_gathered_tokens_are_those_of_the_whole_text(name, extra, seed):
     assert_same(*pair(name), strings)
 
 
+def test_a_character_that_becomes_a_space_and_is_stripped_ends_no_word():
+    normalizers = [norm.Nmt(), norm.Replace(SPACE_RUNS, " "), norm.Strip()]
+    library = unigram(normalizers, pre.Metaspace(prepend_scheme="never"))
+    assert_same(cache_for(library), library, ["\ufffd a b", "a \ufffd b", "a\ufffd b"])
+
+
 @pytest.mark.parametrize("name", [T5, BERT, "flan-t5"])
-def test_the_reference_gets_a_repeated_word_once(name, monkeypatch):
+def test_a_repeated_word_is_tokenized_once(name, monkeypatch):
     ours, library = pair(name)
     given_bytes = []
-    encode = HuggingFace.encode
+    encode = ours._encoder._encode
     monkeypatch.setattr(
-        HuggingFace, "encode", lambda self, s: given_bytes.append(s.nbytes) or encode(self, s)
+        ours._encoder, "_encode", lambda s: given_bytes.append(s.nbytes) or encode(s)
     )
     assert_same(ours, library, ["One “word”, नमस्ते दुनिया\nand another. " * 1000])
-    assert sum(given_bytes) < 300
+    assert 0 < sum(given_bytes) < 300
 
 
 @pytest.mark.parametrize("limit", ["MOST_WORDS", "MOST_BYTES", "MOST_TOKENS"])
@@ -179,6 +192,7 @@ def test_a_failure_of_the_library_names_the_text_and_spoils_no_later_one(monkeyp
 
     ours, library = pair(BERT)
     monkeypatch.setattr(HuggingFace, "encode", failing)
+    monkeypatch.setattr(ours._encoder, "_encode", ours._reference.encode)
     with pytest.raises(NoTokensError) as error:
         ours.encode(pa.array(["an unseen phrase", "some poison here"], pa.large_string()))
     assert error.value.text == "some poison here"
@@ -193,6 +207,11 @@ def test_a_failure_of_the_library_names_the_text_and_spoils_no_later_one(monkeyp
         ([], pre.Split(Regex(r"\S+ \S+"), "isolated")),
         ([norm.Replace("e l", "x")], pre.Whitespace()),
         ([norm.Replace(SPACE_RUNS, "▁")], pre.WhitespaceSplit()),
+        (
+            [norm.Replace(SPACE_RUNS, " "), norm.Nmt(), norm.Replace(SPACE_RUNS, "▁")],
+            pre.WhitespaceSplit(),
+        ),
+        (QUOTES, pre.BertPreTokenizer()),
         ([], pre.Metaspace(), [AddedToken("  ", single_word=True)]),
     ],
 )

@@ -44,7 +44,7 @@ from tokenloom.tokenizers.tokenizer import DocumentTokenizer
 CHECK_ONE_IN = 2000
 """The share of documents, chosen by content, that the reference tokenizer checks."""
 FAST_RATE = 80e6
-WORD_CACHE_RATE = 10e6
+WORD_CACHE_RATE = 25e6
 REFERENCE_RATE = 3e6
 """Bytes of text a second on one core, reading and storing included."""
 UNMASKED = -1

@@ -48,7 +48,7 @@ def _in_model(spec: TokenizerSpec, strings: Sequence[str]) -> TokenizerSpec:
     had = {token["content"] for token in added_tokens(spec)}
     for string in strings:
         # A Unigram model may have it as a piece of its own that is meant as a control token.
-        if string not in had and reference.token_id(string) is not None and string[0] not in "<[":
+        if string not in had and string[0] not in "<[" and reference.token_id(string) is not None:
             raise _ordinary(spec, string)
     spec = adding(spec, [{"content": string, **_FLAGS} for string in strings])
     config = json.loads(spec.files.get(_CONFIG, b"{}"))

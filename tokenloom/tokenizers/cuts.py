@@ -27,6 +27,10 @@ _NORMALIZERS = {
     *("BertNormalizer", "Precompiled", "Prepend", "Strip"),
 }
 _SPACES = ({"String": " "}, {"Regex": " {2,}"}, {"Regex": r"\s+"})
+_QUOTES = [
+    {"type": "Replace", "pattern": {"String": pair}, "content": '"'} for pair in ("``", "''")
+]
+"""ALBERT's and XLNet's normalisers, which act across a cut only within a run of punctuation."""
 
 _SUFFIX = "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 _PREFIX = r"[^\r\n\p{L}\p{N}]?"
@@ -67,15 +71,18 @@ class _Phases:
     def __init__(self, model: dict[str, Any], tokenizer: Any) -> None:
         self._tokenizer = tokenizer
         self._model = model["model"]
-        self._stages = _members(model.get("pre_tokenizer"), "pretokenizers")
+        self._stages = members(model.get("pre_tokenizer"), "pretokenizers")
         self._normalize = tokenizer.normalizer.normalize_str if tokenizer.normalizer else str
-        normalizers = _members(model.get("normalizer"), "normalizers")
+        normalizers = members(model.get("normalizer"), "normalizers")
+        self._joins_quotes = any(each in _QUOTES for each in normalizers)
+        normalizers = [each for each in normalizers if each not in _QUOTES]
         self._can_cut = all(
             each["type"] in _NORMALIZERS
             or (each.get("pattern") in _SPACES and each["content"] in (" ", "▁"))
             for each in normalizers
         )
-        self._replaces_spaces = any("pattern" in each for each in normalizers)
+        self._for_spaces = {each["content"] for each in normalizers if "pattern" in each}
+        """What the normalisers put in place of spaces."""
         self.may_drift = any(each["type"] == "Precompiled" for each in normalizers)
         """Whether a character that is removed from a text's start shifts all the offsets after it."""
         added = [token["content"] for token in model.get("added_tokens") or []]
@@ -103,7 +110,8 @@ class Cutter(_Phases):
         `text[context:start]` has. The context takes whatever is done only to the start of a text.
         """
         context = start = 0
-        for first in range(PIECE, len(text), PIECE) if self._can_cut else ():
+        can_cut = self._can_cut and not self._joins_quotes
+        for first in range(PIECE, len(text), PIECE) if can_cut else ():
             for at in range(max(first, start + CONTEXT), min(first + REACH, len(text) - 1)):
                 if self._is_safe(text[at - CONTEXT : at], text[at : at + CONTEXT]):
                     yield context, start, at
@@ -172,9 +180,11 @@ class WordRules(_Phases):
         )
         first_stage = self._stages[0]["type"] if self._stages else None
         self._can_cut &= first_stage in ("Metaspace", *_DROPS_SPACES) and not can_mistake_first
+        if self._joins_quotes and (first_stage == "BertPreTokenizer" or '"' in self._never_ends):
+            self._can_cut = False
         self._ignores_spaces = (
             first_stage in _DROPS_SPACES
-            and not self._replaces_spaces
+            and not self._for_spaces
             and not any(map(str.isspace, "".join(self._added)))
         )
 
@@ -184,6 +194,7 @@ class WordRules(_Phases):
         if (
             not self._can_cut
             or not self.starts_word(" ")
+            or not all(_splits(self._stages[0], "a", each) for each in self._for_spaces)
             or not self._has_tokens("\u2603 \U00013000")
         ):
             return []
@@ -212,8 +223,9 @@ class WordRules(_Phases):
     def ends_word(self, character: str) -> bool:
         head = self._normalize(f"a{character}")
         space = self._normalize("a a").removeprefix(self._normalize("a"))
-        # This fails for a character that is stripped from a text's end, or that swallows a space.
-        if character.isspace() or not head or self._normalize(f"a{character} a") != head + space:
+        is_stripped = self._normalize(f"a{character}a") != f"{head}a"
+        swallows_space = self._normalize(f"a{character} a") != head + space
+        if character.isspace() or not head or is_stripped or swallows_space:
             return False
         ends_in_space = head[-1].isspace() or head[-1] in self._spaces  # As BERT's ideographs do.
         if ends_in_space and not self._ignores_spaces:
@@ -281,13 +293,13 @@ def _kind(character: str) -> str | None:
     return kinds.pop() if len(kinds) == 1 else None
 
 
-def _members(component: dict[str, Any] | None, key: str) -> list[dict[str, Any]]:
+def members(component: dict[str, Any] | None, key: str) -> list[dict[str, Any]]:
     """The normalisers or pre-tokenizers that `component` consists of, in order."""
     if not component:
         return []
     if key not in component:
         return [{"type": None} | component]
-    return [member for each in component[key] for member in _members(each, key)]
+    return [member for each in component[key] for member in members(each, key)]
 
 
 def _pairs(tokens: Iterable[str]) -> set[str]:

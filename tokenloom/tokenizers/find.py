@@ -19,7 +19,7 @@ from tokenloom.storage.hub import ask, is_offline, is_unavailable, remedy
 from tokenloom.terminal import some
 from tokenloom.tokenizers.added import with_added_tokens
 from tokenloom.tokenizers.base import Reference
-from tokenloom.tokenizers.on_huggingface import LEGACY, ROLES, with_configured_tokens
+from tokenloom.tokenizers.on_huggingface import LEGACY, ROLES, added_tokens, with_configured_tokens
 from tokenloom.tokenizers.spec import MODEL, TIKTOKEN_RANKS, TIKTOKEN_RULES, TokenizerSpec
 from tokenloom.tokenizers.tokenizer import reference_for
 
@@ -35,16 +35,16 @@ def resolve(config: TokenizerConfig) -> TokenizerSpec:
     spec = replace(_fetch(config), special=config.special)
     try:
         spec = with_configured_tokens(spec)
-        reference = reference_for(spec)
-        vocab_size = reference.vocab_size
         declared = {role: _declared(spec, role) for role in ROLES}
-    except Exception as error:
-        raise JobError(f"tokenizer: {config.name} is not a valid tokenizer: {error}.") from None
-    has_encoders_tokens = declared["mask"] or _OF_ENCODERS & set(reference.special_tokens())
-    if config.add:
+        own_special = {token["content"] for token in added_tokens(spec) if token.get("special")}
         spec = with_added_tokens(spec, config.add)
         reference = reference_for(spec)
         vocab_size = reference.vocab_size
+    except JobError:
+        raise
+    except Exception as error:
+        raise JobError(f"tokenizer: {config.name} is not a valid tokenizer: {error}.") from None
+    has_encoders_tokens = declared["mask"] or _OF_ENCODERS & own_special
 
     def choose_id(role: str, choice: Token, defaults: list[Any]) -> int | None:
         if choice is None or choice is True:

@@ -42,16 +42,20 @@ _UNGUESSABLE = uuid.uuid4().hex
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 
-def plain_model(spec: TokenizerSpec) -> dict[str, Any]:
-    """The parsed tokenizer.json, with truncation, padding and dropout turned off.
-
-    The large values under "model" are left as raw JSON, since every worker does this at startup.
-    """
-    raw = msgspec.json.decode(spec.files[MODEL], type=dict[str, msgspec.Raw])
+def _parsed(file: bytes) -> dict[str, Any]:
+    """The large values under "model" are left as raw JSON, since every worker does this at startup."""
+    raw = msgspec.json.decode(file, type=dict[str, msgspec.Raw])
     inner = msgspec.json.decode(raw.pop("model"), type=dict[str, msgspec.Raw])
     model = {key: msgspec.json.decode(value) for key, value in raw.items()}
     small = {key: msgspec.json.decode(value) for key, value in inner.items() if len(value) < 1000}
-    model["model"] = inner | small | ({"dropout": None} if "dropout" in inner else {})
+    return model | {"model": inner | small}
+
+
+def plain_model(spec: TokenizerSpec) -> dict[str, Any]:
+    """The parsed tokenizer.json, with truncation, padding and dropout turned off."""
+    model = _parsed(spec.files[MODEL])
+    if "dropout" in model["model"]:
+        model["model"]["dropout"] = None
     model["truncation"] = model["padding"] = None
     for token in model.get("added_tokens") or []:
         token["special"] = token.get("special") or token["id"] in (spec.bos, spec.eos)
@@ -61,23 +65,46 @@ def plain_model(spec: TokenizerSpec) -> dict[str, Any]:
     return model
 
 
-def _hide_special_pieces(model: dict[str, Any], only: Collection[str] | None = None) -> bool:
-    """Stop a Unigram model from matching special tokens in text. Returns whether it had any.
+class _Piece(msgspec.Struct, array_like=True, gc=False):
+    """An entry of a Unigram vocabulary."""
+
+    content: str
+    score: msgspec.Raw
+
+
+def _hide_special_pieces(
+    model: dict[str, Any], only: Collection[str] | None = None
+) -> dict[str, int]:
+    """Stop a Unigram model from matching special tokens in text. Returns the ids of those it had.
 
     Its special tokens are ordinary pieces of its vocabulary. They are renamed to contain a space,
     which no word has by the time that it reaches the model.
     """
     inner = model["model"]
     if inner.get("type", "Unigram" if "unk_id" in inner else None) != "Unigram":
-        return False
-    pieces = inner["vocab"] = msgspec.json.decode(msgspec.json.encode(inner["vocab"]))
+        return {}
     added = model.get("added_tokens") or []
-    hidden = [token for token in added if token["special"] and token["id"] < len(pieces)]
-    hidden = [token for token in hidden if only is None or token["content"] in only]
-    for token in hidden:
-        pieces[token["id"]][0] = f" \0{token['id']}"
-    model["added_tokens"] = [token for token in added if token not in hidden]
-    return bool(hidden)
+    special = {token["content"] for token in added if token["special"]}
+    if only is not None:
+        special.intersection_update(only)
+    pieces = msgspec.json.decode(msgspec.json.encode(inner["vocab"]), type=list[_Piece])
+    hidden = {}
+    for id, piece in enumerate(pieces):
+        if piece.content in special:
+            hidden[piece.content] = id
+            piece.content = f" \0{id}"
+    if hidden:
+        inner["vocab"] = pieces
+        model["added_tokens"] = [token for token in added if token["content"] not in hidden]
+    return hidden
+
+
+@lru_cache(maxsize=1)
+def _with_hidden_pieces(plain: bytes) -> tuple[bytes, dict[str, int]]:
+    """A tokenizer.json after `_hide_special_pieces`, and their ids. Cached like `_loaded`."""
+    model = _parsed(plain)
+    hidden = _hide_special_pieces(model)
+    return msgspec.json.encode(model) if hidden else plain, hidden
 
 
 @lru_cache(maxsize=2)
@@ -93,6 +120,9 @@ def _loaded(model: bytes, special_is_text: bool) -> Any:
 @lru_cache(maxsize=2)
 def _vocab_size(tokenizer: Any) -> int:
     """Cached, like `_token_sizes`, because listing a vocabulary takes a tenth of a second."""
+    if type(tokenizer.model).__name__ == "Unigram":  # Its ids have no gaps.
+        last = tokenizer.get_vocab_size(with_added_tokens=False) - 1
+        return max([last, *tokenizer.get_added_tokens_decoder()]) + 1
     return max(tokenizer.get_vocab().values()) + 1
 
 
@@ -126,12 +156,22 @@ class HuggingFace(Reference):
         return self._load(plain_model(self._spec))
 
     @cached_property
-    def _encoder(self) -> Any:
+    def encoder(self) -> Any:
         """The tokenizer to encode with, which honours `special: text` for Unigram models too."""
         if self._spec.special == "parse":
             return self._load(self._parsing_model()) if self._spec.added else self._tokenizer
-        model = plain_model(self._spec)
-        return self._load(model) if _hide_special_pieces(model) else self._tokenizer
+        return self._known[0]
+
+    @cached_property
+    def _known(self) -> tuple[Any, dict[str, int]]:
+        """A tokenizer that knows all tokens but some special ones, and the ids of those.
+
+        It is the `encoder` where it can be, so a job that decodes nothing loads only that.
+        """
+        if self._spec.special == "parse":
+            return self._tokenizer, {}
+        model, hidden = _with_hidden_pieces(msgspec.json.encode(plain_model(self._spec)))
+        return _loaded(model, True), hidden
 
     def _parsing_model(self) -> dict[str, Any]:
         """The model for `special: parse`, in which no text matches one of the spec's `added`."""
@@ -150,18 +190,18 @@ class HuggingFace(Reference):
 
     @cached_property
     def vocab_size(self) -> int:  # type: ignore[override]
-        return self._spec.vocab_size or _vocab_size(self._tokenizer)
+        return self._spec.vocab_size or _vocab_size(self._known[0])
 
     @cached_property
     def _cutter(self) -> Cutter:
-        return Cutter(plain_model(self._spec), self._tokenizer)
+        return Cutter(plain_model(self._spec), self._known[0])
 
     @cached_property
     def is_bpe(self) -> bool:
         return "merges" in plain_model(self._spec)["model"]
 
     def word_rules(self) -> WordRules:
-        return WordRules(plain_model(self._spec), self._tokenizer)
+        return WordRules(plain_model(self._spec), self._known[0])
 
     def encode(self, texts: pa.LargeStringArray) -> Tokens:
         strings = texts.to_pylist()
@@ -174,7 +214,7 @@ class HuggingFace(Reference):
         return replace_rows(tokens, np.array(long), (np.concatenate(each), offsets))
 
     def _encode_whole(self, strings: list[str]) -> Tokens:
-        encode = partial(self._encoder.encode_batch_fast, add_special_tokens=False)
+        encode = partial(self.encoder.encode_batch_fast, add_special_tokens=False)
         try:
             encodings = explaining(lambda _: encode(strings), "")
         except NoTokensError:
@@ -184,7 +224,7 @@ class HuggingFace(Reference):
         return np.fromiter(ids, np.uint32, offsets[-1]), offsets
 
     def _encode_in_pieces(self, text: str) -> Array:
-        encode = partial(self._encoder.encode_batch_fast, add_special_tokens=False)
+        encode = partial(self.encoder.encode_batch_fast, add_special_tokens=False)
         pieces = self._cutter.pieces(text)
         ids = []
         while batch := list(itertools.islice(pieces, _PIECES_AT_ONCE)):
@@ -197,7 +237,7 @@ class HuggingFace(Reference):
     def locate(self, text: str) -> Located:
         has_break = BREAK in text and self._spec.special == "parse"
         locate = self._locate_in_pieces if len(text) > LONG else _located
-        tokenizer = self._break_remover if has_break else self._encoder
+        tokenizer = self._break_remover if has_break else self.encoder
         return explaining(partial(locate, tokenizer), text)
 
     def _locate_in_pieces(self, tokenizer: Any, text: str) -> Located:
@@ -221,7 +261,7 @@ class HuggingFace(Reference):
 
     @cached_property
     def sizes(self) -> Ints | None:
-        is_byte_level = type(self._tokenizer.decoder).__name__ == "ByteLevel"
+        is_byte_level = type(self._known[0].decoder).__name__ == "ByteLevel"
         return _token_sizes(self._tokenizer, self.vocab_size) if is_byte_level else None
 
     def decode(self, ids: list[int]) -> str:
@@ -240,14 +280,17 @@ class HuggingFace(Reference):
         return each, each
 
     def token_id(self, token: str) -> int | None:
-        return self._tokenizer.token_to_id(token)
+        tokenizer, hidden = self._known
+        return hidden.get(token, tokenizer.token_to_id(token))
 
     def special_tokens(self) -> list[str]:
-        added = sorted(self._tokenizer.get_added_tokens_decoder().items())
-        return [token.content for _, token in added if token.special]
+        tokenizer, hidden = self._known
+        added = tokenizer.get_added_tokens_decoder()
+        ids = {token.content: id for id, token in added.items() if token.special} | hidden
+        return sorted(ids, key=ids.__getitem__)
 
     def added_around(self) -> tuple[list[int], list[int]]:
-        encoding = self._tokenizer.encode("a")
+        encoding = self._known[0].encode("a")
         are_added = encoding.special_tokens_mask
         start = sum(itertools.takewhile(bool, are_added))
         stop = len(are_added) - sum(itertools.takewhile(bool, reversed(are_added[start:])))

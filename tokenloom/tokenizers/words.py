@@ -1,4 +1,4 @@
-"""The fast path of Unigram and WordPiece: the reference tokenizes each distinct word once.
+"""The fast path of Unigram and WordPiece: each distinct word is tokenized once, by `subwords`.
 
 Text is cut only where `WordRules` knows that no token spans the cut and neither side affects the other.
 """
@@ -9,11 +9,12 @@ import threading
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.arrays import Array, Ints, covered, from_strings, runs_of, to_strings
+from tokenloom.arrays import Array, Ints, covered, from_strings, to_strings
 from tokenloom.kernels.compile import read_only
 from tokenloom.kernels.word_cache import PADDING, Roles, Words, cut_words, gather_runs, number_words
 from tokenloom.tokenizers.base import NoTokensError, Tokens, UnsupportedError
 from tokenloom.tokenizers.on_huggingface import HuggingFace
+from tokenloom.tokenizers.subwords import fastest_for
 
 SLICE = 2**18
 """The bytes of text that are cut and looked up at once. A longer word is not cached."""
@@ -22,7 +23,7 @@ MOST_BYTES = 2**25
 MOST_TOKENS = 2**24
 """The cache is emptied before it passes one of these three, so it stays near 150 MiB."""
 _JOINED = 32
-"""The new words that the reference gets as one text, which halves its time for each."""
+"""The new words that are tokenized as one text, which saves a call of the library for each."""
 _INSIDE, _FIRST, _LAST = range(3)
 """A word's place in its text."""
 _ROLES = Roles(met=1, starts=2, ends=4, attaches=8)
@@ -60,7 +61,7 @@ class WordCache:
             return self._reference.encode(texts)
 
     def unreliable(self, texts: pa.LargeStringArray, tokens: Tokens) -> Ints:
-        """No text is, since all tokens come from the reference."""
+        """No text is known to be."""
         return np.empty(0, np.int64)
 
     def _encode(self, data: Array, offsets: Ints) -> Tokens:
@@ -135,14 +136,13 @@ class WordCache:
 
 
 class _WordEncoder:
-    """Has the reference tokenize words, each as at its place in a text.
+    """Tokenizes words, each as at its place in a text.
 
     Words that do not begin a text follow a plain word, the *context*, whose tokens are left out. The
     context takes whatever the library does only to the start of a text.
     """
 
     def __init__(self, reference: HuggingFace, plain_words: list[str]) -> None:
-        self._reference = reference
         for word in plain_words:
             self._context = word.encode()
             self._separator = b" " + self._context
@@ -150,39 +150,60 @@ class _WordEncoder:
             ids, _ = reference.encode(to_strings([self._context + self._separator]))
             if len(ids) == self._skipped + 1:
                 self._separator_id = ids[-1]
+                self._encode = fastest_for(reference).encode
                 return
         raise UnsupportedError("it is not BPE, and its words cannot be tokenized apart")
 
     def encode(self, data: Array, cuts: Ints, places: Array) -> Tokens:
         """The tokens of each word of `data`."""
-        words = list(runs_of(data, cuts))
-        starts = np.empty(len(words), np.int64)
-        stops = np.empty(len(words), np.int64)
+        data = data[cuts[0] : cuts[-1]]
+        cuts = cuts.astype(np.int64) - cuts[0]
+        starts = np.empty(len(places), np.int64)
+        stops = np.empty(len(places), np.int64)
         inside = np.flatnonzero(places == _INSIDE)
-        joined_ids, is_found, found_starts, found_stops = self._joined([words[n] for n in inside])
+        joined_ids, is_found, found_starts, found_stops = self._joined(data, cuts, inside)
         found = inside[is_found]
         starts[found], stops[found] = found_starts, found_stops
-        rest = np.setdiff1d(np.arange(len(words)), found, assume_unique=True)
-        texts = [(b"" if places[n] == _FIRST else self._context) + words[n] for n in rest]
-        rest_ids, offsets = self._reference.encode(to_strings(texts))
+        rest = np.setdiff1d(np.arange(len(places)), found, assume_unique=True)
+        has_context = places[rest] != _FIRST
+        texts = _prefixed(data, cuts, rest, self._context, has_context * len(self._context))
+        rest_ids, offsets = self._encode(_strings(*texts))
         offsets = offsets + len(joined_ids)
-        starts[rest] = offsets[:-1] + np.where(places[rest] == _FIRST, 0, self._skipped)
+        starts[rest] = offsets[:-1] + has_context * self._skipped
         stops[rest] = offsets[1:]
         return gather_runs(np.concatenate([joined_ids, rest_ids]), starts, stops)
 
-    def _joined(self, words: list[memoryview]) -> tuple[Array, Array, Ints, Ints]:
+    def _joined(self, data: Array, cuts: Ints, words: Ints) -> tuple[Array, Array, Ints, Ints]:
         """Tokenize words in groups, with a separator of one token before each.
 
         Returns the ids, which of the words were found in them, and where those start and stop. A
         group's words are not found if one of them has the separator's token too.
         """
-        groups = [words[first : first + _JOINED] for first in range(0, len(words), _JOINED)]
-        sizes = np.array(list(map(len, groups)), np.int64)
-        texts = [self._separator.join([self._context, *group]) for group in groups]
-        ids, offsets = self._reference.encode(to_strings(texts))
-        is_context = covered(offsets[:-1], np.full(len(groups), self._skipped), len(ids))
+        firsts = np.append(np.arange(0, len(words), _JOINED), len(words))
+        sizes = np.diff(firsts)
+        opening = self._context + self._separator
+        prefix_sizes = np.full(len(words), len(self._separator))
+        prefix_sizes[firsts[:-1]] = len(opening)
+        joined, word_offsets = _prefixed(data, cuts, words, opening, prefix_sizes)
+        ids, offsets = self._encode(_strings(joined, word_offsets[firsts]))
+        is_context = covered(offsets[:-1], np.full(len(sizes), self._skipped), len(ids))
         separators = np.flatnonzero((ids == self._separator_id) & ~is_context)
         counts = np.diff(separators.searchsorted(offsets))
         stops = np.minimum(np.append(separators, len(ids))[1:], np.repeat(offsets[1:], counts))
         is_true = np.repeat(counts == sizes, counts)
         return ids, np.repeat(counts == sizes, sizes), separators[is_true] + 1, stops[is_true]
+
+
+def _prefixed(
+    data: Array, cuts: Ints, words: Ints, prefix: bytes, sizes: Ints
+) -> tuple[Array, Ints]:
+    """Some words of `data`, each after the last `sizes` bytes of `prefix`, and their offsets."""
+    source = np.concatenate([data, np.frombuffer(prefix, np.uint8)])
+    starts = np.stack([len(source) - sizes, cuts[words]], axis=1)
+    stops = np.stack([np.full(len(words), len(source)), cuts[words + 1]], axis=1)
+    joined, offsets = gather_runs(source, starts.ravel(), stops.ravel())
+    return joined, offsets[::2].copy()
+
+
+def _strings(data: Array, offsets: Ints) -> pa.LargeStringArray:
+    return pa.LargeStringArray.from_buffers(len(offsets) - 1, *map(pa.py_buffer, (offsets, data)))
