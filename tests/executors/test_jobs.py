@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
@@ -24,7 +25,7 @@ from support import (
 )
 
 from tokenloom import TokenloomError
-from tokenloom.executors import session
+from tokenloom.executors import ray_pace, session
 from tokenloom.executors.base import in_order
 from tokenloom.executors.choose import EngineChoice
 from tokenloom.progress import Reporter
@@ -181,6 +182,47 @@ def test_stages_and_tasks_share_one_ray_data_actor_even_when_calls_are_nested(ru
         assert in_order(executor.run(tasks())) == ["waiting", "later"]
         with pytest.raises(TokenloomError, match="A task failed on Ray: ZeroDivisionError"):
             list(executor.run([lambda: 1 / 0]))
+
+
+@pytest.mark.slow
+def test_a_trickle_of_tasks_keeps_only_the_actor_that_it_needs(running_ray, monkeypatch):
+    ray = sys.modules["ray"]
+    running_ray.close()
+    running_ray.start_workers(2)
+    wait_for(lambda: not ray.available_resources().get("CPU"))
+    monkeypatch.setattr(ray_pace, "IDLE_SECONDS", 2)
+    wait_for(lambda: list(running_ray.run([int])) and ray.available_resources().get("CPU") == 1)
+    wait_for(lambda: ray.available_resources().get("CPU") == 2)
+    assert list(running_ray.run([int])) == [(0, 0)]
+
+
+@pytest.mark.slow
+def test_closing_ends_a_call_that_is_still_held(running_ray):
+    started = os.path.abspath("started")
+    held = running_ray.run([int, lambda: (Path(started).touch(), time.sleep(600))])
+    assert next(held) == (0, 0)
+    wait_for(Path(started).exists)
+    running_ray.close()
+    assert not [thread for thread in threading.enumerate() if "_watch" in thread.name]
+    wait_for(lambda: sys.modules["ray"].available_resources().get("CPU") == 2)
+
+
+@pytest.mark.slow
+def test_a_run_says_so_when_other_work_holds_every_cpu(running_ray, monkeypatch, capfd):
+    from tokenloom.executors import ray as engine
+
+    ray = sys.modules["ray"]
+    running_ray.close()
+    other = ray.util.placement_group([{"CPU": 2}])
+    assert other.wait(60)
+    monkeypatch.setattr(engine, "_SECONDS_TO_START", 0)
+    with ThreadPoolExecutor() as thread:
+        run = thread.submit(list, running_ray.run([int]))
+        try:
+            wait_for(lambda: "Other work may be holding" in capfd.readouterr().err)
+        finally:
+            ray.util.remove_placement_group(other)
+    assert run.result() == [(0, 0)]
 
 
 def test_an_exception_in_a_step_arrives_as_one_sentence(corpus, engine):

@@ -2,24 +2,21 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tokenloom.executors.packed import Packed
+from tokenloom.executors.packed import pack, unpack
 
 
 @given(st.lists(st.lists(st.none() | st.text(), max_size=5), max_size=4), st.integers(0, 3))
-def test_a_value_comes_back_whole_from_a_block_that_holds_its_texts_as_a_column(columns, start):
-    arrays = [pa.array(column, pa.large_string())[start:] for column in columns]
-    expected = [column[start:] for column in columns]
-    inner = Packed.of({"texts": arrays, "again": arrays[:1], "other": {1, 2}})
-    block = Packed.of([(7, inner)]).to_block()
-    assert block["texts"].to_pylist() == [expected]
+def test_a_value_comes_back_whole_from_a_block_that_holds_its_tables_as_columns(columns, start):
+    tables = [pa.table({"text": pa.array(each, pa.large_string())})[start:] for each in columns]
+    expected = [[{"text": text} for text in each[start:]] for each in columns]
+    block = pack([(7, {"tables": tables, "other": {1, 2}})])
+    assert [column.to_pylist() for column in block.columns[1:]] == [[rows] for rows in expected]
 
-    [(position, sent)] = Packed.from_block(block).value()
-    for value in (sent.value(), Packed.from_bytes(sent.to_bytes()).value()):
-        assert [array.to_pylist() for array in value["texts"]] == expected
-        assert (position, value["again"], value["other"]) == (7, arrays[:1], {1, 2})
+    [(position, value)] = unpack(block)
+    assert [table.to_pylist() for table in value["tables"]] == expected
+    assert (position, value["other"]) == (7, {1, 2})
 
 
-def test_neither_a_text_nor_what_a_slice_leaves_out_is_in_the_pickle():
-    numbers = pa.array(range(100_000))
-    packed = Packed.of([pa.array(["x" * 100_000], pa.large_string()), numbers[:2]])
-    assert len(packed.rest) < 1000
+def test_no_column_is_in_the_pickle():
+    block = pack([pa.table({"text": ["x" * 100] * 1000, "number": range(1000)})])
+    assert block["rest"].nbytes < 100

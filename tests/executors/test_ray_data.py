@@ -24,13 +24,19 @@ class Note:
 
 def before(text):
     log("before")
-    return tokenloom.Document(columns={"note": Note()})
+    return tokenloom.Document(columns={"note": Note(), "varied": varied_for(text)})
 
-def score(text, note):
+def varied_for(text):  # Its type differs between units, and within some.
+    return [None, 1, "a", {"b": [0.5]}, b"c"][int(text.split()[0].replace("poison", "0")) // 60]
+
+def score(text, note, varied):
     log("score")
-    assert isinstance(note, Note)
+    assert isinstance(note, Note) and varied == varied_for(text)
     if text == "poison":
+        open("poisoned", "w").close()
         raise ValueError("bad text")
+    if os.path.exists("poisoned"):  # The error must not leave this actor its GPU.
+        time.sleep(600)
     if not os.path.exists("died"):
         open("died", "w").close()
         os._exit(1)
@@ -63,11 +69,13 @@ job = {job!r}
 found["pools"] = tokenloom.run(job, output="out").digest
 for name in ("before", "score", "after"):
     found[name] = sorted(set(open(f"{{name}}.log")))
-open("in/3.jsonl", "w").write('{{"text": "poison"}}')
+open("in/-.jsonl", "w").write('{{"text": "poison"}}')
 try:
     tokenloom.run(job, output="out")
 except tokenloom.TokenloomError as error:
     found["error"] = str(error)
+    while ray.available_resources().get("GPU") != 1:
+        time.sleep(0.1)
 json.dump(found, open("found.json", "w"))
 """
 
@@ -96,4 +104,4 @@ def test_ray_datasets_come_and_go_and_a_gpus_step_has_a_pool_to_itself(corpus):
     assert len({pid for each in actors.values() for pid, *_ in each}) == sum(
         map(len, actors.values())
     )
-    assert all(said in found["error"] for said in ("in/3.jsonl, line 1", "score", "bad text"))
+    assert all(said in found["error"] for said in ("in/-.jsonl, line 1", "score", "bad text"))

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tokenloom.executors.ray import TaskBlocks, share_out
+from tokenloom.executors.ray_pace import TaskBlocks, share_out
 
 
 def shares(items, cores, can_grow):
@@ -30,7 +30,7 @@ def test_every_task_is_done_once_however_many_of_each_block_are_left(count, rand
     while block := blocks.next():
         done = random.randint(1, len(block))
         finished += block[:done]
-        blocks.answered(block, done, random.choice([0, 0.01, 1]))
+        blocks.answered(block, done, random.choice([0, 0.01, 1]), "node")
     assert sorted(finished) == list(enumerate(range(count)))
 
 
@@ -40,5 +40,5 @@ def test_only_short_tasks_share_a_block():
     for seconds in (1, 0.001, 0.001, 0.001, 5, 1):
         block = blocks.next()
         sizes.append(len(block))
-        blocks.answered(block, len(block), seconds)
+        blocks.answered(block, len(block), seconds, "node")
     assert sizes == [1, 1, 2, 4, 8, 1]

@@ -9,7 +9,7 @@ from support import build, run_record
 from tokenloom import Document
 from tokenloom.executors import choose
 from tokenloom.executors.base import InlineExecutor
-from tokenloom.runner import pools
+from tokenloom.runner import parcels, pools
 
 
 @pytest.fixture
@@ -46,7 +46,7 @@ def steps(gpus, least=20):
 
 
 def test_each_gpu_step_has_its_own_pool_and_no_file_changes(corpus, asked, monkeypatch):
-    monkeypatch.setattr(pools, "_MOST_SENT", 8000)
+    monkeypatch.setattr(parcels, "_MOST_SENT", 8000)
     keys = {"tuning": {"unit_bytes": 9000, "block_bytes": 2000}}
     whole = build("in", "whole", steps=steps(0), **keys)
     asked.clear()

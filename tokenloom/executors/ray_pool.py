@@ -1,8 +1,8 @@
 """A Ray Data actor pool that lasts for a whole job, and takes blocks as the job makes them.
 
 A Ray Data actor needs seconds to start, and its process ends with its dataset. So a job has one
-dataset, whose input never ends. Ray Data has no public way to make one: `_Feed` and `_Execution`
-extend its internals, which is one reason why Ray's version is pinned.
+dataset, whose input never ends. Ray Data has no public way to make one: `_Execution` and the
+classes below it extend its internals, which is one reason why Ray's version is pinned.
 """
 
 import itertools
@@ -13,7 +13,6 @@ import uuid
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import ray
@@ -23,16 +22,18 @@ from ray.data._internal.execution.backpressure_policy import (
     ENABLED_BACKPRESSURE_POLICIES_CONFIG_KEY,
 )
 from ray.data._internal.execution.interfaces import BlockEntry, PhysicalOperator, RefBundle
+from ray.data._internal.execution.metadata_fetcher import InlineMetadataFetcher
 from ray.data._internal.execution.streaming_executor import StreamingExecutor
 from ray.data._internal.logical.optimizers import get_execution_plan
 from ray.data.block import BlockAccessor
 
 from tokenloom.executors import ray_worker
-from tokenloom.executors.ray_pace import LAST_ROUNDS, Load, places_for
+from tokenloom.executors.ray_pace import Demand, Load, Outlook, assign
+from tokenloom.executors.ray_worker import Answer
 
-IDLE_SECONDS = 60.0
-"""Idle actors give back their CPUs once there has been no new block for this long."""
 _PAUSE_SECONDS = 0.1
+_RECOUNT_SECONDS = 1.0
+_SECONDS_TO_STOP = 2.0
 
 
 @dataclass(eq=False)
@@ -42,12 +43,12 @@ class Call:
     setup: "ray.ObjectRef[bytes]"
     """The pickled `ray_worker.Setup`."""
     name: str = field(default_factory=lambda: uuid.uuid4().hex)
-    results: deque[dict[str, Any]] = field(default_factory=deque)
-    """The answers of `PoolActor` that the caller has not yet taken."""
+    answers: deque[Answer] = field(default_factory=deque)
+    """Those that have arrived, and that the caller has not yet taken."""
 
 
 class ActorPool:
-    """The driver's side of the pool. Calls may be nested or interleaved, in one thread.
+    """The caller's side of the pool. Calls may be nested or interleaved, in one thread.
 
     The pool has an actor for each unfinished block, up to `cores()`.
     """
@@ -60,6 +61,12 @@ class ActorPool:
         self._calls: list[Call] = []
         self._tickets = itertools.count()
         self._unfinished: dict[int, tuple[Call, RefBundle]] = {}
+
+    @property
+    def is_waiting_for_actors(self) -> bool:
+        """Whether the pool is running, and none of its actors is."""
+        execution = self._execution
+        return execution is not None and not execution.actors.num_alive_actors()
 
     def start(self, actors: int) -> "_Execution":
         """Start this many actors, if the pool is not running. Does not wait for them."""
@@ -74,7 +81,7 @@ class ActorPool:
             )
             self._execution = _Execution(self._context, compute, self._cores, self._task_arguments)
             for _, bundle in self._unfinished.values():
-                self._execution.feed.put(bundle)
+                self._execution.put(bundle)
         return self._execution
 
     def stop(self) -> None:
@@ -95,7 +102,7 @@ class ActorPool:
             self._unfinished = others
             self.stop()
         self._calls = [each for each in self._calls if each is not call]
-        self.avoid({})
+        self.expect(Outlook())
 
     def submit(self, call: Call, items: bytes) -> int:
         """Queue a block of pickled items, and return its ticket."""
@@ -105,127 +112,32 @@ class ActorPool:
         entry = BlockEntry(ray.put(block), BlockAccessor.for_block(block).get_metadata())
         bundle = RefBundle((entry,), block.schema, owns_blocks=False)
         self._unfinished[ticket] = call, bundle
-        execution.feed.put(bundle)
+        execution.put(bundle)
         return ticket
 
-    def avoid(self, slow_nodes: dict[str, float]) -> None:
-        """Keep the last blocks from these nodes, until the call ends."""
+    def expect(self, outlook: Outlook) -> None:
+        """Share out the queued blocks by this outlook, until the next one."""
         if self._execution:
-            self._execution.feed.slow_nodes = slow_nodes
+            self._execution.outlook = outlook
 
-    def result(self, call: Call) -> dict[str, Any]:
+    def answer(self, call: Call) -> Answer:
         """Wait for the answer to any one of the call's blocks."""
-        while not call.results:
+        while not call.answers:
             for block in ray.get(self.start(1).outputs.get_next().block_refs):
-                for row in block.to_pylist():
-                    owner, _ = self._unfinished.pop(row["ticket"])
-                    owner.results.append(row)
-        return call.results.popleft()
+                for answer in Answer.in_block(block):
+                    owner, _ = self._unfinished.pop(answer.ticket)
+                    owner.answers.append(answer)
+        return call.answers.popleft()
 
     def _task_arguments(self) -> dict[str, Any]:
         return {ray_worker.SETUPS: {call.name: call.setup for call in self._calls}}
 
 
-class _Feed(PhysicalOperator):  # type: ignore[misc]
-    """The dataset's input. It holds each block back until an actor can take it."""
-
-    def __init__(self, context: ray.data.DataContext) -> None:
-        super().__init__("Input", [], context)
-        self.waiting: deque[RefBundle] = deque()
-        self.has_news = threading.Event()
-        self.last_given_at = math.inf  # Actors that were started early wait for the first block.
-        self.slow_nodes: dict[str, float] = {}
-        self._given = 0
-
-    @property
-    def mapper(self) -> Any:
-        return self.output_dependencies[0]
-
-    @property
-    def actors(self) -> Any:
-        return self.mapper.get_autoscaling_actor_pools()[0]
-
-    @property
-    def on_the_way(self) -> int:
-        """The blocks that have left this operator, and not yet reached an actor."""
-        return int(self._given - self.mapper.metrics.num_tasks_submitted)
-
-    def put(self, bundle: RefBundle) -> None:
-        self.waiting.append(bundle)
-        self.has_news.set()
-
-    def has_next(self) -> bool:
-        actors = self.actors
-        if self.slow_nodes:  # Only then is it worth looking at each of what may be thousands.
-            room = sum(self._places().values())
-        elif len(self.waiting) > LAST_ROUNDS * actors.current_size():
-            room = 2 * actors.num_alive_actors() - actors.num_tasks_in_flight()
-        else:
-            room = actors.num_idle_actors()
-        return bool(self.waiting) and room > self.on_the_way
-
-    def choose_actor(self, least_busy: Callable[..., Any], *given: Any, **options: Any) -> Any:
-        """Takes the place of Ray Data's choice, which is the `least_busy` actor however slow."""
-        places = self._places() if self.slow_nodes else {}
-        best = max(places, key=places.__getitem__, default=None)
-        return best if places.get(best) else least_busy(*given, **options)
-
-    def _places(self) -> dict[Any, int]:
-        states = self.actors._running_actors
-        alive = self.actors._alive_actors_to_in_flight_tasks_heap
-        loads = [
-            Load(states[each].actor_location, states[each].num_tasks_in_flight) for each in alive
-        ]
-        waiting = len(self.waiting) + self.on_the_way
-        return dict(zip(alive, places_for(loads, waiting, self.slow_nodes), strict=True))
-
-    def _get_next_inner(self) -> RefBundle:
-        self._given += 1
-        self.last_given_at = time.monotonic()
-        return self.waiting.popleft()
-
-    def _add_input_inner(self, refs: RefBundle, input_index: int) -> None:
-        raise AssertionError("The feed has no operator before it.")
-
-    def has_execution_finished(self) -> bool:
-        return False
-
-    def get_stats(self) -> dict[str, Any]:
-        return {}
-
-
-class _Sizer:
-    """Takes the place of Ray Data's actor autoscaler, which would end idle actors between stages."""
-
-    def __init__(self, feed: _Feed, cores: Callable[[], int]) -> None:
-        self._feed = feed
-        self._cores = cores
-        self._last_counted = 0.0
-        self._most = 1
-
-    def try_trigger_scaling(self) -> None:
-        actors = self._feed.actors
-        now = time.monotonic()
-        if waiting := len(self._feed.waiting) + self._feed.on_the_way:
-            if now > self._last_counted + 1:
-                self._last_counted = now
-                # On a cluster without workers, one pending actor makes the autoscaler start a node.
-                self._most = max(self._cores(), 1)
-            wanted = min(waiting + actors.num_tasks_in_flight(), self._most)
-            change = max(wanted - actors.current_size(), 0)
-        elif now > self._feed.last_given_at + IDLE_SECONDS:
-            change = -actors.current_size()  # Ray spares the actors that have a block.
-        elif actors.num_restarting_actors():
-            # An actor from a lost node still has its blocks, and may need an idle actor's CPU.
-            change = min(self._cores() - actors.current_size(), 0)
-        else:
-            change = 0
-        if change:
-            actors.scale(ActorPoolScalingRequest(delta=change, force=True))
-
-
 class _Execution(StreamingExecutor):  # type: ignore[misc]
-    """One run of the dataset, from the start of its actors until they are killed."""
+    """One run of the dataset, from the start of its actors until they are killed.
+
+    It is a thread, which runs Ray Data's scheduling loop and hands out blocks between the steps.
+    """
 
     def __init__(
         self,
@@ -238,38 +150,132 @@ class _Execution(StreamingExecutor):  # type: ignore[misc]
         # The blocks are small, and the caller limits how many there are.
         context.set_config(ENABLED_BACKPRESSURE_POLICIES_CONFIG_KEY, [])
         context.op_resource_reservation_enabled = False
-        # Every block is on the driver's node, whose actors would otherwise get two before others one.
-        context.execution_options._actor_locality_enabled = False
-        self.feed = _Feed(context)
-        self._sizer = _Sizer(self.feed, cores)
         name = f"tokenloom_{uuid.uuid4().hex}"
-        with ray.data.DataContext.current(context):
-            dataset = ray.data.from_blocks([ray_worker.request(0, "", b"")]).map_batches(
-                ray_worker.PoolActor,
-                fn_constructor_args=(name,),
-                num_cpus=1,
-                batch_size=None,
-                batch_format="pyarrow",
-                compute=compute,
-            )
-            mapper: Any = get_execution_plan(dataset._logical_plan)[0].dag
-        mapper._input_dependencies = [self.feed]  # In place of that one block.
-        self.feed._output_dependencies = [mapper]
-        actors = self.feed.actors
-        actors.select_actors = partial(self.feed.choose_actor, actors.select_actors)
-        mapper.add_map_task_kwargs_fn(task_arguments)
+        # First, since planning with an executor's context would turn Ray Data's logging back on.
+        self._mapper = _endless_map(context, compute, name)
+        self._mapper.add_map_task_kwargs_fn(task_arguments)
         super().__init__(context, name)
-        self.outputs = self.execute(mapper)
+        # The default fetches in a thread, and finds an actor idle two steps of 0.1 s later.
+        self._metadata_fetcher = InlineMetadataFetcher()
+        self.actors = self._mapper.actor_pool
+        self.outlook = Outlook()
+        self._queue: deque[RefBundle] = deque()
+        self._has_news = threading.Event()
+        self._is_stopping = False
+        self._sizer = _Sizer(self.actors, self._queue, cores)
+        self.outputs = self.execute(self._mapper)
 
-    def _scheduling_loop_step(self, topology: Any) -> bool:
-        self._actor_autoscaler = self._sizer
-        if not self.feed.mapper.get_active_tasks():
-            # Ray's loop pauses only by waiting for tasks.
-            self.feed.has_news.wait(0.002 if self.feed.waiting else _PAUSE_SECONDS)
-            self.feed.has_news.clear()
-        return super()._scheduling_loop_step(topology)
+    def put(self, bundle: RefBundle) -> None:
+        self._queue.append(bundle)
+        self._has_news.set()
 
     def shutdown(self, force: bool, exception: Exception | None = None) -> None:
         """Always by force, or a step that never returns would keep its CPU."""
-        self.feed.has_news.set()
+        self._is_stopping = True
+        self._has_news.set()
+        if self.is_alive() and threading.current_thread() is not self:
+            self.join(_SECONDS_TO_STOP)
         super().shutdown(True, exception)
+
+    def _scheduling_loop_step(self, topology: Any) -> bool:
+        if self._is_stopping:
+            # Ray kills the actors first, and may then tell the user that their tasks will be retried.
+            for task in self._mapper.get_active_tasks():
+                ray.cancel(task.get_waitable())
+            return False
+        self._actor_autoscaler = self._sizer  # `execute` sets Ray's own, just before this loop.
+        self._has_news.clear()
+        self._hand_out()
+        if not self._mapper.get_active_tasks():  # Ray's loop pauses only by waiting for tasks.
+            self._has_news.wait(_PAUSE_SECONDS)
+            self._hand_out()
+        return super()._scheduling_loop_step(topology)
+
+    def _hand_out(self) -> None:
+        """Give queued blocks to the actors that `assign` chooses."""
+        if not self._queue:
+            return
+        alive = list(self.actors._alive_actors_to_in_flight_tasks_heap)
+        states = [self.actors._running_actors[actor] for actor in alive]
+        loads = [Load(state.actor_location, state.num_tasks_in_flight) for state in states]
+        for number in assign(loads, len(self._queue), self.outlook):
+            # Ray Data would choose the least busy actor, however slow.
+            self.actors.select_actors = lambda taker=alive[number], **_: taker
+            self._mapper.add_input(self._queue.popleft(), 0)
+            del self.actors.select_actors
+
+
+def _endless_map(
+    context: ray.data.DataContext, compute: ray.data.ActorPoolStrategy, name: str
+) -> Any:
+    """The physical operator of a `map_batches` with `PoolActor`, whose input never ends."""
+    with ray.data.DataContext.current(context):
+        dataset = ray.data.from_blocks([ray_worker.request(0, "", b"")]).map_batches(
+            ray_worker.PoolActor,
+            fn_constructor_args=(name,),
+            num_cpus=1,
+            batch_size=None,
+            batch_format="pyarrow",
+            compute=compute,
+        )
+        mapper: Any = get_execution_plan(dataset._logical_plan)[0].dag
+    source = _EndlessInput("Input", [], context)
+    mapper._input_dependencies = [source]  # In place of that one block.
+    source._output_dependencies = [mapper]
+    return mapper
+
+
+class _EndlessInput(PhysicalOperator):  # type: ignore[misc]
+    """Has no blocks, but keeps Ray Data from taking the next operator for finished."""
+
+    def has_next(self) -> bool:
+        return False
+
+    def has_execution_finished(self) -> bool:
+        return False
+
+    def get_stats(self) -> dict[str, Any]:
+        return {}
+
+    def _get_next_inner(self) -> RefBundle:
+        raise AssertionError("This operator has no blocks.")
+
+    def _add_input_inner(self, refs: RefBundle, input_index: int) -> None:
+        raise AssertionError("No operator comes before this one.")
+
+
+class _Sizer:
+    """Takes the place of Ray Data's actor autoscaler, which would end idle actors between stages."""
+
+    def __init__(self, actors: Any, queue: deque[RefBundle], cores: Callable[[], int]) -> None:
+        self._actors = actors
+        self._queue = queue
+        self._cores = cores
+        self._counted_at = -math.inf
+        self._most = 1
+        self._demand = Demand()
+        self._demand.peak(time.monotonic(), actors.initial_size())
+
+    def try_trigger_scaling(self) -> None:
+        now = time.monotonic()
+        if now > self._counted_at + _RECOUNT_SECONDS:
+            self._counted_at = now
+            # On a cluster without workers, one pending actor makes the autoscaler start a node.
+            self._most = max(self._cores(), 1)
+        blocks = len(self._queue) + self._actors.num_tasks_in_flight()
+        needed = min(blocks, self._most)
+        # An actor from a lost node still has its blocks, so the pool must shrink to leave it a CPU.
+        kept = min(self._demand.peak(now, needed), self._most)
+        size = self._actors.current_size()
+        if self._queue and size < needed:
+            self._actors.scale(ActorPoolScalingRequest(delta=needed - size, force=True))
+        elif size > kept:
+            self._release(size - kept)
+
+    def _release(self, count: int) -> None:
+        """End up to `count` actors that have no block: first those that have not started."""
+        pending = set(self._actors._pending_actors.values())
+        self._actors.scale(ActorPoolScalingRequest(delta=-count, force=True))
+        # Ray Data only forgets these, so the cluster would still start nodes for them.
+        for actor in pending - set(self._actors._pending_actors.values()):
+            ray.kill(actor)

@@ -6,8 +6,8 @@ import socket
 import time
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import asdict, dataclass
+from functools import cache, partial
 from typing import Any
 
 import cloudpickle
@@ -17,7 +17,8 @@ from ray.experimental import internal_kv
 
 from tokenloom.errors import TokenloomError
 from tokenloom.executors.base import T
-from tokenloom.executors.packed import Packed
+from tokenloom.executors.packed import pack, unpack
+from tokenloom.executors.ray_pace import TASK_SECONDS, Numbered
 from tokenloom.executors.worker import (
     ITEM_ATTEMPTS,
     ITEM_KILLS_WORKERS,
@@ -31,16 +32,13 @@ from tokenloom.usercode.interpreter import COLLECT_AFTER
 
 SETUPS = "tokenloom_setups"
 """The task argument that has a reference to the `Setup` of each call that has not ended."""
-TASK_SECONDS = 0.25
-"""After this long an actor starts no more of a block's tasks, and leaves them to all actors."""
-Numbered = list[tuple[int, Any]]
-"""Items or results, each with its position."""
 
 
-def check_node(check: Callable[[], None]) -> None:
-    """Call `check`, and put this node's name before the message of its error."""
+@cache
+def check_node(check: bytes) -> None:
+    """Call the pickled `check` until it has passed here, and put this node's name before its error."""
     try:
-        check()
+        cloudpickle.loads(check)()
     except TokenloomError as error:
         node = f"{socket.gethostname()} ({ray.util.get_node_ip_address()})"
         raise type(error)(f"The node {node} {error}") from None
@@ -52,8 +50,8 @@ class Setup:
 
     make_worker: Callable[[], Callable[[Any], Any]] | None
     """None if the items are tasks."""
-    check: Callable[[], None] | None
-    """The check of a node, which may have joined since `Executor.on_every_node`."""
+    check: bytes | None
+    """The pickled check of a node, which may have joined since `Executor.on_every_node`."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +70,29 @@ def request(ticket: int, call_name: str, items: bytes) -> pa.Table:
     return pa.table({"ticket": [ticket], "call": [call_name], "items": pickled})
 
 
+@dataclass(frozen=True)
+class Answer:
+    """What `PoolActor` made of a `request`."""
+
+    ticket: int
+    results: bytes
+    """A pickled list of positions and results."""
+    seconds: float
+    node: str
+
+    def to_block(self) -> pa.Table:
+        return pa.Table.from_pylist([asdict(self)], _ANSWER)
+
+    @classmethod
+    def in_block(cls, block: pa.Table) -> list["Answer"]:
+        return [cls(**row) for row in block.to_pylist()]
+
+
+_ANSWER = pa.schema(
+    {"ticket": pa.int64(), "results": pa.large_binary(), "seconds": pa.float64(), "node": pa.utf8()}
+)
+
+
 class PoolActor:
     """An actor of the job's pool of CPUs, which Ray Data calls with one `request` at a time."""
 
@@ -81,27 +102,33 @@ class PoolActor:
         self._workers: dict[str, _Worker] = {}
 
     def __call__(self, block: pa.Table) -> pa.Table:
+        [row] = block.to_pylist()
+        worker = self._worker_of(row["call"])
+        started = time.monotonic()
+        results = _dumped(
+            lambda: worker.results(cloudpickle.loads(row["items"])), cloudpickle.dumps
+        )
+        node = ray.get_runtime_context().get_node_id()
+        return Answer(row["ticket"], results, time.monotonic() - started, node).to_block()
+
+    def _worker_of(self, call_name: str) -> "_Worker":
+        """The call's worker. Those of calls that have ended are freed."""
         # Not at the top, since the plain task that checks a node need not import Ray Data.
         from ray.data._internal.execution.interfaces import TaskContext
 
-        [row] = block.to_pylist()
-        name = row["call"]
         setups = TaskContext.get_current().kwargs[SETUPS]
-        ended = [self._workers.pop(each) for each in self._workers.keys() - setups.keys()]
-        if any(each.is_made for each in ended):
-            del ended
+        ended = self._workers.keys() - setups.keys()
+        held_steps = any(self._workers[name].holds_steps for name in ended)
+        for name in ended:
+            del self._workers[name]
+        if held_steps:
             gc.collect()  # A stage's models must not add to the next stage's memory.
-        if name not in self._workers:
-            self._workers[name] = _Worker(ray.get(setups[name]), f"{self._execution}/{name}")
-        worker = self._workers[name]
-        started = time.monotonic()
-        answer = _answer(lambda: worker.results(cloudpickle.loads(row["items"])), cloudpickle.dumps)
-        pickled = pa.array([answer], pa.large_binary())
-        seconds = [time.monotonic() - started]
-        node = [ray.get_runtime_context().get_node_id()]
-        return pa.table(
-            {"ticket": block["ticket"], "results": pickled, "seconds": seconds, "node": node}
-        )
+            if not self._workers:
+                gc.freeze()  # What is left is the modules and the tokenizer, which stay.
+        if call_name not in self._workers:
+            name = f"{self._execution}/{call_name}"
+            self._workers[call_name] = _Worker(ray.get(setups[call_name]), name)
+        return self._workers[call_name]
 
 
 class ChainActor:
@@ -112,8 +139,7 @@ class ChainActor:
         self._worker = _Worker(setup, name)
 
     def __call__(self, block: pa.Table) -> pa.Table:
-        items = Packed.from_block(block)
-        return _answer(lambda: self._worker.results(items.value()), Packed.of).to_block()
+        return _dumped(lambda: self._worker.results(unpack(block)), pack)
 
 
 def _prepare_process() -> None:
@@ -123,7 +149,7 @@ def _prepare_process() -> None:
     gc.set_threshold(COLLECT_AFTER)
 
 
-def _answer(work: Callable[[], Numbered], dump: Callable[[Numbered], T]) -> T:
+def _dumped(work: Callable[[], Numbered], dump: Callable[[Numbered], T]) -> T:
     """The dumped results of `work`. No exception reaches Ray Data, which would end the whole pool."""
     try:
         return dump(work())
@@ -153,8 +179,11 @@ class _Worker:
         self._setup = setup
         self._name = name
         self._work: Callable[[Any], Any] | None = None
-        self.is_made = False
+
+    @property
+    def holds_steps(self) -> bool:
         """Whether the call is a pool's, and has made its worker here."""
+        return self._work not in (None, Task.run)
 
     def results(self, items: Numbered) -> Numbered:
         """The result of each item, up to the first failure. Tasks also end after `TASK_SECONDS`."""
@@ -198,7 +227,4 @@ class _Worker:
         setup: Setup = cloudpickle.loads(self._setup)
         if setup.check:
             check_node(setup.check)
-        if setup.make_worker is None:
-            return Task.run
-        self.is_made = True
-        return setup.make_worker()
+        return setup.make_worker() if setup.make_worker else Task.run

@@ -1,37 +1,31 @@
 """Runs a stage that has steps for GPUs as a chain of pools, so that no GPU waits for a CPU's work.
 
 Each such step gets a pool of its own, and so does each run of other steps. A unit's documents go from
-one pool to the next as a *parcel*. Only the last pool writes. With `take: first`, or a column that
-cannot be pickled, the GPU's worker runs the whole stage instead.
+one pool to the next as a *parcel* (`parcels.py`). Only the last pool writes. With `take: first`, or a
+column that cannot be pickled, the GPU's worker runs the whole stage instead.
 """
 
-import hashlib
 import itertools
 import statistics
 import uuid
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from tokenloom.document import Batch
 from tokenloom.executors.base import Executor, GpuExecutor
-from tokenloom.executors.packed import Packed
 from tokenloom.plan.plan import Stage
+from tokenloom.runner.parcels import Parcel, UnsendableError
 from tokenloom.runner.worker import IncompleteError, Outcome, Stages, StageWorker, Task
 from tokenloom.steps.blame import started
 from tokenloom.steps.documents import Documents
 from tokenloom.steps.function import FunctionStep
 from tokenloom.steps.step import Step
 from tokenloom.storage.location import Location
-from tokenloom.storage.segments import DamagedError, Segment, SegmentWriter
-from tokenloom.store.cache import CacheCounts, Compute
+from tokenloom.store.cache import Compute
 from tokenloom.store.cache_files import cache_folder
-
-_MOST_SENT = 2**26
-"""The bytes of a unit that go through Ray. The rest waits in scratch, so memory stays bounded."""
 
 
 def run_tasks(
@@ -53,7 +47,9 @@ def run_tasks(
         chosen: list[int], results: Iterator[tuple[int, object]]
     ) -> Iterator[tuple[int, Outcome]]:
         """Yield the outcomes of the `chosen` tasks. A task that got none is left for the next try."""
-        for position, result in results if chosen else ():
+        if not chosen:
+            return
+        for position, result in results:
             if isinstance(result, Outcome):
                 del left[chosen[position]]
                 yield chosen[position], result
@@ -61,10 +57,10 @@ def run_tasks(
     if isinstance(executor, GpuExecutor):
         left = {number: tasks[number] for number in largest_first([t.unit.work for t in tasks])}
         folders = {}
-        shapes = {}
+        shapes = {}  # The GPUs of each pool in a source's chain.
         for source, (_, _, stage) in stages.items():
             folders[source] = [cache_folder(step) for step in stage.functions if step.gpus]
-            shapes[source] = tuple(gpus for gpus, _ in _split(stage)) if gpus_of[source] else ()
+            shapes[source] = tuple(gpus for gpus, _ in _split(stage)) if stage.gpus else ()
         chosen = [n for n, t in left.items() if _may_be_cached(t, folders[t.source], stored)]
         trying = partial(_WithoutGpus, *worker.args)
         yield from settled(chosen, executor.pool(trying, [left[n] for n in chosen]))
@@ -106,7 +102,10 @@ def _split(stage: Stage) -> list[tuple[float, tuple[Step, ...]]]:
     pools: list[tuple[float, tuple[Step, ...]]] = []
     for has_gpus, run in itertools.groupby(stage.steps, lambda step: step.gpus > 0):
         steps = tuple(run)
-        pools += [(step.gpus, (step,)) for step in steps] if has_gpus else [(0, steps)]
+        if has_gpus:
+            pools += [(step.gpus, (step,)) for step in steps]
+        else:
+            pools.append((0, steps))
     if stage.steps[0].gpus:
         pools.insert(0, (0, ()))
     if stage.steps[-1].gpus:
@@ -155,7 +154,7 @@ class _Link(StageWorker):
     def __call__(self, task: Task | Outcome | None) -> Task | Outcome | None:  # type: ignore[override]
         if not isinstance(task, Task):
             return task
-        before = task.parcel if isinstance(task.parcel, Parcel) else Parcel([], [])
+        before = task.parcel or Parcel()
         overflow = self._scratch / task.part()
         if self._is_last:
             outcome = super().__call__(task)
@@ -175,52 +174,3 @@ class _Link(StageWorker):
         if wanted:
             return Outcome(None, cache=counts, varying=varying, wanted=wanted)
         return replace(task, parcel=replace(parcel, cache=counts, varying=varying))
-
-
-class UnsendableError(Exception):
-    """A column holds a value that cannot be sent to another process."""
-
-
-@dataclass(frozen=True)
-class Parcel:
-    blocks: list[Packed]
-    stored: list[tuple[Segment, bytes]]
-    """Further blocks, each with its SHA-256. Others may write to scratch, and a pickle is code."""
-    cache: Mapping[str, CacheCounts] = field(default_factory=dict)
-    varying: frozenset[str] = frozenset()
-    """These two are what the pools so far add to the unit's `Outcome`."""
-
-    @classmethod
-    def of(cls, blocks: Iterable[Documents], overflow: Location) -> "Parcel":
-        parcel = cls([], [])
-        size = 0
-        writer = None
-        with ExitStack() as stack:
-            for packed in map(_pack, blocks):
-                size += packed.nbytes
-                if size <= _MOST_SENT:
-                    parcel.blocks.append(packed)
-                    continue
-                data = packed.to_bytes()
-                writer = writer or SegmentWriter(overflow, stack.enter_context(overflow.create()))
-                writer.write(data)
-                parcel.stored.append((writer.end(), hashlib.sha256(data).digest()))
-        return parcel
-
-    def __iter__(self) -> Iterator[Documents]:
-        yield from map(Packed.value, self.blocks)
-        for segment, digest in self.stored:
-            data = bytes(segment.view())
-            if hashlib.sha256(data).digest() != digest:
-                raise DamagedError.at(segment.location)
-            yield Packed.from_bytes(data).value()
-
-
-def _pack(documents: Documents) -> Packed:
-    block = documents.ledger.block
-    records = replace(block.records, columns={}, fields=lambda row: ())
-    ledger = replace(documents.ledger, block=replace(block, records=records), call=None)
-    try:
-        return Packed.of(replace(documents, ledger=ledger))
-    except Exception as error:
-        raise UnsendableError from error

@@ -13,6 +13,7 @@ from tokenloom.readers.base import Request
 from tokenloom.readers.fields import Fields
 from tokenloom.readers.file import stat
 from tokenloom.readers.units import Unit, read_unit
+from tokenloom.runner.parcels import Parcel
 from tokenloom.runner.recheck import Recheck
 from tokenloom.runner.waves import Stop, until_full, want_for_quota
 from tokenloom.steps.documents import Documents
@@ -53,7 +54,7 @@ class Task:
     """How often it has been deferred."""
     lacks_records: bool = False
     """Whether records timed out in the stage before, so that no older part agrees with `blocks`."""
-    parcel: Iterable[Documents] | None = None
+    parcel: Parcel | None = None
     """Its documents as the pool before left them, if the stage is run by several."""
 
     def __str__(self) -> str:
@@ -156,7 +157,7 @@ class StageWorker:
             return self._chains[task.source](documents)
 
         if task.parcel is not None:
-            return _each(run, task.parcel, cache)
+            return _each(run, task.parcel.documents(task.unit, request), cache)
         if task.blocks is not None:
             stored = (
                 load_block(b, task.unit, request, self.skip) for b in read_blocks(task.blocks)
