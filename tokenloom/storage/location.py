@@ -233,15 +233,17 @@ class Location:
                     spool.flush()
                     self.request(lambda fs, path: remote.upload(fs, spool.name, path))
                 return
-            path = Path(self.url)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
+            folder, name = os.path.split(self.url)
+            if folder and not os.path.isdir(folder):
+                os.makedirs(folder, exist_ok=True)
+            temporary = os.path.join(folder, f".{name}.{uuid.uuid4().hex}.tmp")
             try:
                 with open(temporary, "wb") as file:
                     yield file
-                os.replace(temporary, path)
-            finally:
-                temporary.unlink(missing_ok=True)
+                os.replace(temporary, self.url)
+            except BaseException:
+                Path(temporary).unlink(missing_ok=True)
+                raise
 
     def remove(self, names: Iterable[str]) -> None:
         """Delete these files below this folder, if they exist, and the folders that this empties."""

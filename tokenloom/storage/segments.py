@@ -13,6 +13,8 @@ from tokenloom.errors import TokenloomError
 from tokenloom.storage.location import Location, MissingFileError
 
 _ALIGNMENT = 64
+_SMALL = 2**15
+"""Fewer bytes than this are quicker to read than to map."""
 _ZSTD = pa.Codec("zstd", 1)
 
 
@@ -67,7 +69,8 @@ class Segment:
     def view(self) -> memoryview:
         """The segment's bytes, unverified."""
         try:
-            data = self.location.view(self.start, self.stop)
+            fetch = self.location.read if self.size < _SMALL else self.location.view
+            data = memoryview(fetch(self.start, self.stop))
             if self.uncompressed:
                 return memoryview(_ZSTD.decompress(data, self.uncompressed, asbytes=True))
             return data

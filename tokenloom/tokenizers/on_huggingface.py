@@ -42,10 +42,16 @@ _UNGUESSABLE = uuid.uuid4().hex
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 
+@lru_cache(maxsize=2)
+def _raw_values(file: bytes) -> tuple[dict[str, msgspec.Raw], dict[str, msgspec.Raw]]:
+    """A tokenizer.json's keys, and those under "model". Cached, since a job asks several times."""
+    raw = msgspec.json.decode(file, type=dict[str, msgspec.Raw])
+    return raw, msgspec.json.decode(raw.pop("model"), type=dict[str, msgspec.Raw])
+
+
 def _parsed(file: bytes) -> dict[str, Any]:
     """The large values under "model" are left as raw JSON, since every worker does this at startup."""
-    raw = msgspec.json.decode(file, type=dict[str, msgspec.Raw])
-    inner = msgspec.json.decode(raw.pop("model"), type=dict[str, msgspec.Raw])
+    raw, inner = _raw_values(file)
     model = {key: msgspec.json.decode(value) for key, value in raw.items()}
     small = {key: msgspec.json.decode(value) for key, value in inner.items() if len(value) < 1000}
     return model | {"model": inner | small}

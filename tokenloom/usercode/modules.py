@@ -6,6 +6,7 @@ runs is what was fingerprinted, and a worker needs no copy of the user's folder.
 
 import ast
 import atexit
+import functools
 import importlib
 import importlib.abc
 import importlib.util
@@ -90,8 +91,10 @@ def watched(path: Path) -> Modules:
     return {name: module for name, module in found.items() if name != "own.file"}
 
 
-def _imports(name: str, module: Module) -> Iterator[str]:
+@functools.lru_cache(maxsize=256)  # A file is collected again for each of its steps.
+def _imports(name: str, module: Module) -> tuple[str, ...]:
     """Every module that an import statement may mean, each after its parents."""
+    found: list[str] = []
     package = name if module.path.name == "__init__.py" else name.rpartition(".")[0]
     for node in ast.walk(ast.parse(module.source or b"", str(module.path))):
         names = []
@@ -102,7 +105,8 @@ def _imports(name: str, module: Module) -> Iterator[str]:
             names = [f"{base}.{alias.name}" for alias in node.names]
         for dotted in names:
             parts = dotted.split(".")
-            yield from (".".join(parts[: n + 1]) for n in range(len(parts)))
+            found += (".".join(parts[: n + 1]) for n in range(len(parts)))
+    return tuple(found)
 
 
 def _find(name: str, roots: list[Path]) -> Module | None:
