@@ -2,17 +2,29 @@ import functools
 import gc
 import importlib.metadata
 import os
+from operator import attrgetter
 
 import datasets
 import pytest
 from hypothesis import HealthCheck, settings
-from support import texts, write_jsonl
+from support import ROOT, texts, write_jsonl
 
 from tokenloom.runner import preflight
+from tokenloom.storage.staging import Staging
+from tokenloom.tokenizers import on_gigatoken, on_huggingface
+from tokenloom.tokenizers.on_huggingface import HuggingFace
 from tokenloom.usercode import pickling
+
+LOADED_TOKENIZERS = 12
 
 # Ray lowers its workers' priority, and a busy test beside them would leave them no time at all.
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
+# The idle threads of PyTorch and of NumPy would spin on the core that another test needs.
+os.environ["OMP_WAIT_POLICY"] = "passive"
+os.environ["OPENBLAS_THREAD_TIMEOUT"] = "4"
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [os.environ.get("PYTHONPATH"), str(ROOT / "tests/support/site")])
+)
 
 settings.register_profile(
     "seeded",
@@ -36,13 +48,35 @@ def pytest_sessionfinish():
     gc.freeze()  # pytest is about to search five more times.
 
 
+def cached_by(key, function):
+    """Like `lru_cache`, for a function of one argument that cannot be hashed."""
+    results = {}
+
+    def cached(argument):
+        name = key(argument)
+        result = results.pop(name) if name in results else function(argument)
+        results[name] = result
+        if len(results) > LOADED_TOKENIZERS:
+            del results[next(iter(results))]
+        return result
+
+    return cached
+
+
 @pytest.fixture(scope="session", autouse=True)
 def remembering_between_runs():
     """A user's process makes one run, and this one thousands. What does not change is kept from
-    one to the next: libraries' versions, and which modules are the user's."""
+    one to the next: libraries' versions, which modules are the user's, and loaded tokenizers."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pickling, "is_users", functools.cache(pickling.is_users))
         patch.setattr(importlib.metadata, "version", functools.cache(importlib.metadata.version))
+        fast = cached_by(attrgetter("fingerprint", "vocab_size"), on_gigatoken._huggingface)
+        patch.setattr(on_gigatoken, "_huggingface", fast)
+        spellings = cached_by(attrgetter("_tokenizer", "vocab_size"), HuggingFace.spellings)
+        patch.setattr(HuggingFace, "spellings", spellings)
+        for name in ("_loaded", "_vocab_size", "_token_sizes"):
+            uncached = getattr(on_huggingface, name).__wrapped__
+            patch.setattr(on_huggingface, name, functools.lru_cache(LOADED_TOKENIZERS)(uncached))
         yield
 
 
@@ -50,7 +84,8 @@ def remembering_between_runs():
 def without_waiting_for_the_disk(monkeypatch):
     """Thousands of commits would each wait for it. `test_staging.py` checks what is flushed, and
     commands that run in a process of their own do flush."""
-    monkeypatch.setattr(os, "fsync", lambda file: None)
+    monkeypatch.setattr(Staging, "flush", lambda staging, names: None)
+    monkeypatch.setattr(Staging, "_flush_folders", lambda staging, names: None)
 
 
 @pytest.fixture(autouse=True)

@@ -34,7 +34,10 @@ CAREFUL = {"overwrite": False}
 # Runs a job once for each change that it makes to a folder, and kills it just before that change.
 KILLER = """
 import itertools, os, shutil, signal, sys
-import tokenloom.runner.run, pandas
+import tokenloom
+
+# Each fork would otherwise import, and set up, all that a first run needs.
+tokenloom.run("job.yaml", output="first", engine="inline", quiet=True)
 
 def doom(event, arguments):
     global left

@@ -64,6 +64,11 @@ class Stall:
         return committed
 
 
+@pytest.fixture
+def without_waiting_for_the_disk():
+    """Unlike other tests, these do flush."""
+
+
 @pytest.fixture(autouse=True)
 def short_leases(monkeypatch):
     monkeypatch.setattr(lock, "LEASE_SECONDS", 0.3)

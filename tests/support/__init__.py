@@ -91,11 +91,20 @@ def build(path, out="out", source=(), run=(), **keys):
 def build_both_ways(sources, **keys):
     """With many buckets and with one, which must give the same dataset and the same counts."""
     job, options = {"tokenizer": "bytes", "sources": sources, **keys}, {"engine": "inline"}
-    many = tokenloom.run(job | {"tuning": MANY_BUCKETS}, output="many", overwrite=True, **options)
     data = tokenloom.run(job, output="out", overwrite=True, **options)
+    tuning = _many_buckets_for(data.info()["sources"].values())
+    many = tokenloom.run(job | {"tuning": tuning}, output="many", overwrite=True, **options)
     assert many.info() == data.info()
     assert many.manifest["files"] == data.manifest["files"]
     return data
+
+
+def _many_buckets_for(sources):
+    """`MANY_BUCKETS`, scaled so that a larger input is cut into as many pieces as `texts()` is."""
+    by_records = max(1, sum(each["read"] for each in sources) // 300)
+    by_bytes = max(by_records, sum(each["bytes"] for each in sources) // 60_000)
+    scales = {"bucket_documents": by_records, "unit_bytes": by_bytes, "group_bytes": by_bytes}
+    return {name: value * scales.get(name, 1) for name, value in MANY_BUCKETS.items()}
 
 
 def stored(data, stream="train"):
