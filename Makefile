@@ -47,11 +47,12 @@ demo: $(INSTALLED)
 
 test: MARKED = not slow and not machines
 test: DIST = -n 2 --dist worksteal
-# The quick tests write and delete many small files. That is done in memory, where 4 GB are free.
-test: IN_MEMORY = $(shell df -Pk /dev/shm 2>/dev/null | awk 'NR == 2 && $$4 > 4e6 {print "TMPDIR=/dev/shm"}')
+# The tests write and delete many small files. That is done in memory, where 4 GB are free.
+test test-slow: IN_MEMORY = $(shell df -Pk /dev/shm 2>/dev/null | awk 'NR == 2 && $$4 > 4e6 {print "TMPDIR=/dev/shm"}')
 test-slow: MARKED = slow
 # A file's tests stay on one worker, so that they share a cluster. They often wait, so there are three.
-test-slow: DIST = -n 3 --dist loadfile
+# xdist would start with the files that have the most tests, and leave the longest for the end.
+test-slow: DIST = -n 3 --dist loadfile --no-loadscope-reorder
 test-slow: $(MOSAIC)
 
 test-machines: MARKED = machines
