@@ -11,6 +11,7 @@ import importlib
 import importlib.abc
 import importlib.util
 import linecache
+import os
 import shutil
 import sys
 import sysconfig
@@ -27,7 +28,10 @@ from tokenloom.storage.location import working_directory
 from tokenloom.usercode.opened import OPENED_BY, WRITTEN, Opened
 from tokenloom.usercode.stdout import diverted_stdout
 
-_INSTALLED = Path(sysconfig.get_path("stdlib")).resolve(), Path(__file__).resolve().parents[1]
+_INSTALLED = (
+    f"{Path(sysconfig.get_path('stdlib')).resolve()}/",
+    f"{Path(__file__).resolve().parents[1]}/",
+)
 
 
 @dataclass(frozen=True)
@@ -44,9 +48,9 @@ Modules = dict[str, Module]
 
 def is_local(path: Path) -> bool:
     """Whether a path is user code, rather than part of Python or of an installed package."""
-    path = path.resolve()
-    packaged = {"site-packages", "dist-packages"} & set(path.parts)
-    return not packaged and not any(path.is_relative_to(folder) for folder in _INSTALLED)
+    real = f"{os.path.realpath(path)}/"
+    is_packaged = "/site-packages/" in real or "/dist-packages/" in real
+    return not is_packaged and not real.startswith(_INSTALLED)
 
 
 def is_users(file: str) -> bool:

@@ -202,8 +202,11 @@ def _strings_of(value: Any) -> Iterator[str]:
 
 def _variables_of(file: str) -> dict[str, Any]:
     for module in list(sys.modules.values()):
-        if inspect.getattr_static(module, "__file__", None) == file:
-            return vars(module)
+        with suppress(AttributeError):
+            # `vars` would load a lazy module, and `getattr_static` is slow for thousands.
+            variables = object.__getattribute__(module, "__dict__")
+            if variables.get("__file__") == file:
+                return variables
     return {}
 
 
