@@ -11,7 +11,7 @@ from support import ROOT, texts, write_jsonl
 
 from tokenloom.runner import preflight
 from tokenloom.storage.staging import Staging
-from tokenloom.tokenizers import on_gigatoken, on_huggingface
+from tokenloom.tokenizers import added, on_gigatoken, on_huggingface
 from tokenloom.tokenizers.on_huggingface import HuggingFace
 from tokenloom.usercode import pickling
 
@@ -49,12 +49,12 @@ def pytest_sessionfinish():
 
 
 def cached_by(key, function):
-    """Like `lru_cache`, for a function of one argument that cannot be hashed."""
+    """Like `lru_cache`, for a function whose arguments cannot be hashed."""
     results = {}
 
-    def cached(argument):
-        name = key(argument)
-        result = results.pop(name) if name in results else function(argument)
+    def cached(*arguments):
+        name = key(*arguments)
+        result = results.pop(name) if name in results else function(*arguments)
         results[name] = result
         if len(results) > LOADED_TOKENIZERS:
             del results[next(iter(results))]
@@ -74,7 +74,9 @@ def remembering_between_runs():
         patch.setattr(on_gigatoken, "_huggingface", fast)
         spellings = cached_by(attrgetter("_tokenizer", "vocab_size"), HuggingFace.spellings)
         patch.setattr(HuggingFace, "spellings", spellings)
-        for name in ("_loaded", "_vocab_size", "_token_sizes"):
+        adding = cached_by(lambda spec, new: (spec.fingerprint, repr((spec, new))), added.adding)
+        patch.setattr(added, "adding", adding)
+        for name in ("_with_hidden_pieces", "_loaded", "_vocab_size", "_token_sizes"):
             uncached = getattr(on_huggingface, name).__wrapped__
             patch.setattr(on_huggingface, name, functools.lru_cache(LOADED_TOKENIZERS)(uncached))
         yield

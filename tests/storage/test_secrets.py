@@ -56,7 +56,7 @@ class Ranges(http.server.BaseHTTPRequestHandler):
 
 def test_credentials_in_a_url_reach_no_file_and_no_message(corpus):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Ranges) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         host, flags = f"127.0.0.1:{server.server_port}", ["--tokenizer", "bytes", "--verbose"]
         good = cli("build", f"http://me:hunter2@{host}/in/0.jsonl?sig=hunter2", "-o", "out", *flags)
         bad = cli(

@@ -67,7 +67,7 @@ def serving():
         "secret": SECRET,
         "endpoint_url": f"http://127.0.0.1:{server.port}",
     }
-    threading.Thread(target=server.serve_forever, daemon=True).start()
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     try:
         yield store
     finally:

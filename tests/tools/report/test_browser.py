@@ -63,7 +63,7 @@ def browse():
 
     handler = functools.partial(Files, directory=os.getcwd())
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         url, profile = (
             f"http://127.0.0.1:{server.server_port}/frames.html",
             Path("profile").absolute(),
