@@ -225,6 +225,18 @@ def test_a_run_says_so_when_other_work_holds_every_cpu(running_ray, monkeypatch,
     assert run.result() == [(0, 0)]
 
 
+@pytest.mark.slow
+def test_a_node_is_checked_before_its_first_task_too(running_ray):
+    def check():
+        raise TokenloomError("cannot see the output.")
+
+    running_ray.close()
+    with EngineChoice("ray", workers=1).start(0, Reporter()) as executor:
+        executor.on_every_node(check)  # This node is the driver's, so it stands for a late one.
+        with pytest.raises(TokenloomError, match=r"^The node .* cannot see the output"):
+            list(executor.run([int]))
+
+
 def test_an_exception_in_a_step_arrives_as_one_sentence(corpus, engine):
     with pytest.raises(TokenloomError) as caught:
         build("in", "out", with_step("fails"), engine, **KEYS)

@@ -35,7 +35,8 @@ def score(text, note, varied):
     if text == "poison":
         open("poisoned", "w").close()
         raise ValueError("bad text")
-    if os.path.exists("poisoned"):  # The error must not leave this actor its GPU.
+    if os.path.exists("poisoned"):  # Neither an error nor Ctrl-C may leave this actor its GPU.
+        open("stalled", "w").close()
         time.sleep(600)
     if not os.path.exists("died"):
         open("died", "w").close()
@@ -46,7 +47,7 @@ def after(text):
     log("after")
 """
 SCRIPT = """
-import json, os, time, tokenloom
+import json, os, signal, threading, time, tokenloom
 
 found = {{}}
 rows = tokenloom.open("rows")["train"].to_ray()  # This starts a private Ray.
@@ -69,13 +70,33 @@ job = {job!r}
 found["pools"] = tokenloom.run(job, output="out").digest
 for name in ("before", "score", "after"):
     found[name] = sorted(set(open(f"{{name}}.log")))
+
+def wait_for(condition):
+    deadline = time.monotonic() + 90
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+def press_ctrl_c():
+    wait_for(lambda: os.path.exists("stalled"))
+    os.kill(os.getpid(), signal.SIGINT)
+
 open("in/-.jsonl", "w").write('{{"text": "poison"}}')
 try:
     tokenloom.run(job, output="out")
 except tokenloom.TokenloomError as error:
     found["error"] = str(error)
-    while ray.available_resources().get("GPU") != 1:
-        time.sleep(0.1)
+    wait_for(lambda: ray.available_resources().get("GPU") == 1)
+
+os.remove("in/-.jsonl")
+if os.path.exists("stalled"):
+    os.remove("stalled")
+signal.signal(signal.SIGINT, signal.default_int_handler)
+threading.Thread(target=press_ctrl_c).start()
+try:
+    tokenloom.run(job, output="stopped")
+except KeyboardInterrupt:
+    wait_for(lambda: ray.available_resources().get("GPU") == 1)
 json.dump(found, open("found.json", "w"))
 """
 

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import cloudpickle
+import ray
 import ray.data
 
 from tokenloom.executors import ray_worker
 from tokenloom.executors.base import Pool
 from tokenloom.executors.packed import pack, unpack
+from tokenloom.executors.ray_execution import Execution, last_operator
 from tokenloom.executors.ray_pace import share_out
 
 
@@ -55,10 +57,14 @@ class PoolChain:
                     batch_size=1,  # A block is one row, and Ray wants a number when it gives GPUs.
                     batch_format="pyarrow",
                 )
-            for block in dataset.iter_batches(
-                batch_size=None, batch_format="pyarrow", prefetch_batches=0
-            ):
-                yield from unpack(block)
+            operator = last_operator(dataset)
+        execution = Execution(dataset.context, f"tokenloom_{uuid.uuid4().hex}")
+        try:
+            for bundle in execution.execute(operator):
+                for block in ray.get(bundle.block_refs):
+                    yield from unpack(block)
+        finally:
+            execution.shutdown()
 
     @property
     def _cpu_pools(self) -> int:

@@ -23,17 +23,15 @@ from ray.data._internal.execution.backpressure_policy import (
 )
 from ray.data._internal.execution.interfaces import BlockEntry, PhysicalOperator, RefBundle
 from ray.data._internal.execution.metadata_fetcher import InlineMetadataFetcher
-from ray.data._internal.execution.streaming_executor import StreamingExecutor
-from ray.data._internal.logical.optimizers import get_execution_plan
 from ray.data.block import BlockAccessor
 
 from tokenloom.executors import ray_worker
+from tokenloom.executors.ray_execution import Execution, last_operator
 from tokenloom.executors.ray_pace import Demand, Load, Outlook, assign
 from tokenloom.executors.ray_worker import Answer
 
 _PAUSE_SECONDS = 0.1
 _RECOUNT_SECONDS = 1.0
-_SECONDS_TO_STOP = 2.0
 
 
 @dataclass(eq=False)
@@ -87,7 +85,7 @@ class ActorPool:
     def stop(self) -> None:
         """Kill the actors. The next use starts others, which do the unfinished blocks."""
         if self._execution:
-            self._execution.shutdown(force=True)
+            self._execution.shutdown()
             self._execution = None
 
     def open(self, setup: bytes) -> Call:
@@ -133,10 +131,10 @@ class ActorPool:
         return {ray_worker.SETUPS: {call.name: call.setup for call in self._calls}}
 
 
-class _Execution(StreamingExecutor):  # type: ignore[misc]
+class _Execution(Execution):
     """One run of the dataset, from the start of its actors until they are killed.
 
-    It is a thread, which runs Ray Data's scheduling loop and hands out blocks between the steps.
+    Its thread hands out the queued blocks between the steps of Ray Data's loop.
     """
 
     def __init__(
@@ -151,7 +149,6 @@ class _Execution(StreamingExecutor):  # type: ignore[misc]
         context.set_config(ENABLED_BACKPRESSURE_POLICIES_CONFIG_KEY, [])
         context.op_resource_reservation_enabled = False
         name = f"tokenloom_{uuid.uuid4().hex}"
-        # First, since planning with an executor's context would turn Ray Data's logging back on.
         self._mapper = _endless_map(context, compute, name)
         self._mapper.add_map_task_kwargs_fn(task_arguments)
         super().__init__(context, name)
@@ -161,7 +158,6 @@ class _Execution(StreamingExecutor):  # type: ignore[misc]
         self.outlook = Outlook()
         self._queue: deque[RefBundle] = deque()
         self._has_news = threading.Event()
-        self._is_stopping = False
         self._sizer = _Sizer(self.actors, self._queue, cores)
         self.outputs = self.execute(self._mapper)
 
@@ -169,24 +165,17 @@ class _Execution(StreamingExecutor):  # type: ignore[misc]
         self._queue.append(bundle)
         self._has_news.set()
 
-    def shutdown(self, force: bool, exception: Exception | None = None) -> None:
-        """Always by force, or a step that never returns would keep its CPU."""
+    def shutdown(self, force: bool = True, exception: Exception | None = None) -> None:
         self._is_stopping = True
         self._has_news.set()
-        if self.is_alive() and threading.current_thread() is not self:
-            self.join(_SECONDS_TO_STOP)
-        super().shutdown(True, exception)
+        super().shutdown(force, exception)
 
     def _scheduling_loop_step(self, topology: Any) -> bool:
-        if self._is_stopping:
-            # Ray kills the actors first, and may then tell the user that their tasks will be retried.
-            for task in self._mapper.get_active_tasks():
-                ray.cancel(task.get_waitable())
-            return False
         self._actor_autoscaler = self._sizer  # `execute` sets Ray's own, just before this loop.
         self._has_news.clear()
         self._hand_out()
-        if not self._mapper.get_active_tasks():  # Ray's loop pauses only by waiting for tasks.
+        # Ray's loop pauses only by waiting for tasks.
+        if not self._mapper.get_active_tasks() and not self._is_stopping:
             self._has_news.wait(_PAUSE_SECONDS)
             self._hand_out()
         return super()._scheduling_loop_step(topology)
@@ -218,7 +207,7 @@ def _endless_map(
             batch_format="pyarrow",
             compute=compute,
         )
-        mapper: Any = get_execution_plan(dataset._logical_plan)[0].dag
+        mapper = last_operator(dataset)
     source = _EndlessInput("Input", [], context)
     mapper._input_dependencies = [source]  # In place of that one block.
     source._output_dependencies = [mapper]
