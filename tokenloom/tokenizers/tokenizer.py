@@ -30,6 +30,9 @@ from tokenloom.tokenizers.spec import TokenizerSpec
 if TYPE_CHECKING:
     from tokenloom.tokenizers.fast import Checked
 
+_SHORT_TEXT = 2**12
+"""The characters that the reference tokenizes in the time that a call of the word cache costs."""
+
 
 def reference_for(spec: TokenizerSpec) -> Reference:
     """The tokenizer as its own library runs it."""
@@ -80,7 +83,9 @@ class Tokenizer:
             >>> tokenizer.encode("Hi")  # With `tokenizer: bytes`.
             array([ 72, 105], dtype=uint8)
         """
-        return self._backend.encode(to_strings([text.encode()]))[0].astype(self.dtype)
+        is_short = self._caches_words and len(text) < _SHORT_TEXT
+        backend = self._reference if is_short else self._backend
+        return backend.encode(to_strings([text.encode()]))[0].astype(self.dtype)
 
     def encode_with_offsets(self, text: str) -> Located:
         """Tokenize a text, and find the characters that each token covers.
@@ -147,6 +152,11 @@ class Tokenizer:
 
         return Checked(self._spec, self._reference)
 
+    @property
+    def _caches_words(self) -> bool:
+        reference = self._reference
+        return self._is_fast and isinstance(reference, HuggingFace) and not reference.is_bpe
+
 
 class DocumentTokenizer(Tokenizer):
     """Adds what only the pipeline needs: encoding batches, and checking the fast path."""
@@ -159,8 +169,7 @@ class DocumentTokenizer(Tokenizer):
     @property
     def caches_words(self) -> bool:
         """Whether it takes the fast path of Unigram and WordPiece, which is the slower one."""
-        reference = self._reference
-        return self._is_fast and isinstance(reference, HuggingFace) and not reference.is_bpe
+        return self._caches_words
 
     def locate_documents(self, texts: list[str], checked: Ints) -> list[Located]:
         """`encode_with_offsets` for each text. The rows `checked` are verified by the reference."""
