@@ -291,7 +291,9 @@ def steps():
     Path("corpus_steps.py").write_text(CORPUS_STEPS.format(pid=os.getpid()))
 
 
-def test_a_corpus_step_runs_on_the_sample_and_is_named_as_not_predicted(steps):
+def test_a_corpus_step_runs_on_the_sample_and_is_named_as_not_predicted(steps, monkeypatch):
+    # On a busy machine the sample would shrink, and no longer be the whole of a small input.
+    monkeypatch.setattr("tokenloom.tools.estimate.sample._MOST_SECONDS", 10**6)
     texts = [f"{n:04} " + "x" * (200 + n * 7919 % 100) for n in range(4000)]
     job = job_for(write_jsonl("in.jsonl", texts), steps=[{"use": "corpus_steps.py:LongerHalf"}])
     result = predict(job, sample=SAMPLE)
