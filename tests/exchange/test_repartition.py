@@ -9,6 +9,7 @@ from tokenloom.exchange.repartition import Repartitioner
 from tokenloom.executors.base import InlineExecutor
 from tokenloom.progress import Reporter
 from tokenloom.storage.location import Location
+from tokenloom.storage.segments import Segment
 
 
 class Unruly(InlineExecutor):
@@ -44,10 +45,8 @@ def test_every_row_reaches_its_group_once(data, groups, fan_out, task_bytes):
 
 
 def test_requests_in_each_pass_grow_with_the_tasks_and_not_their_square(monkeypatch):
-    view, reads = Location.view, []
-    monkeypatch.setattr(
-        Location, "view", lambda self, *span: reads.append(self.url) or view(self, *span)
-    )
+    view, reads = Segment.view, []
+    monkeypatch.setattr(Segment, "view", lambda self: reads.append(self.location.url) or view(self))
     for tasks in (16, 64):
         rows = [{"group": n % tasks, "id": n} for n in range(1024)]
         repartition = Repartitioner(InlineExecutor(), Location.of("."), 4, 20_000, Reporter())
