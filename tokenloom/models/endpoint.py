@@ -109,7 +109,7 @@ class Session:
         """The calls that were answered."""
         self.failed = 0
         self.last_failure = ""
-        self.too_long = 0
+        self._too_long = 0
         self._last_too_long = ""
         self._requests = 0
         self._begun = 0
@@ -151,10 +151,10 @@ class Session:
     def has_mostly_failed(self, has_older_replies: bool) -> bool:
         """Whether to stop, once all calls have ended. A few new documents may all be bad ones."""
         fewest = _FEWEST_FAILURES if has_older_replies else 1
-        return self.failed > self.paid.calls + self.too_long and self.failed >= fewest
+        return self.failed > self.paid.calls + self._too_long and self.failed >= fewest
 
     def failing(self) -> EndpointError:
-        total = self.failed + self.paid.calls + self.too_long
+        total = self.failed + self.paid.calls + self._too_long
         return self._stop(
             f"most calls are failing ({self.failed:,} of {total:,} so far), the last with: "
             f"{self.last_failure}. Check the server and `request`"
@@ -162,9 +162,9 @@ class Session:
 
     def check_context(self) -> None:
         """Raise if the server found every prompt too long, as it does if `max_tokens` fills its context."""
-        if self.too_long >= _FEWEST_FAILURES and not self.paid.calls:
+        if self._too_long >= _FEWEST_FAILURES and not self.paid.calls:
             raise self._stop(
-                f"all {self.too_long:,} prompts are too long, the last with: {self._last_too_long}. "
+                f"all {self._too_long:,} prompts are too long, the last with: {self._last_too_long}. "
                 "Give the server a larger context, or lower max_chars or the request's max_tokens"
             )
 
@@ -295,7 +295,7 @@ class Session:
             self._pause(_asked_wait(response.headers), said)
             raise _BusyError
         if status == 413 or _EXCEEDS_CONTEXT.search(text):
-            self.too_long += 1
+            self._too_long += 1
             self._last_too_long = said
             return Reply("", TOO_LONG)
         if status < 500 and _REFUSED.search(text):

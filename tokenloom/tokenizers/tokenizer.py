@@ -83,9 +83,7 @@ class Tokenizer:
             >>> tokenizer.encode("Hi")  # With `tokenizer: bytes`.
             array([ 72, 105], dtype=uint8)
         """
-        is_short = self._caches_words and len(text) < _SHORT_TEXT
-        backend = self._reference if is_short else self._backend
-        return backend.encode(to_strings([text.encode()]))[0].astype(self.dtype)
+        return self._backend.encode(to_strings([text.encode()]))[0].astype(self.dtype)
 
     def encode_with_offsets(self, text: str) -> Located:
         """Tokenize a text, and find the characters that each token covers.
@@ -152,11 +150,6 @@ class Tokenizer:
 
         return Checked(self._spec, self._reference)
 
-    @property
-    def _caches_words(self) -> bool:
-        reference = self._reference
-        return self._is_fast and isinstance(reference, HuggingFace) and not reference.is_bpe
-
 
 class DocumentTokenizer(Tokenizer):
     """Adds what only the pipeline needs: encoding batches, and checking the fast path."""
@@ -169,7 +162,13 @@ class DocumentTokenizer(Tokenizer):
     @property
     def caches_words(self) -> bool:
         """Whether it takes the fast path of Unigram and WordPiece, which is the slower one."""
-        return self._caches_words
+        reference = self._reference
+        return self._is_fast and isinstance(reference, HuggingFace) and not reference.is_bpe
+
+    def encode(self, text: str) -> Array:
+        if self.caches_words and len(text) < _SHORT_TEXT:
+            return self.on_reference.encode(text)
+        return super().encode(text)
 
     def locate_documents(self, texts: list[str], checked: Ints) -> list[Located]:
         """`encode_with_offsets` for each text. The rows `checked` are verified by the reference."""
