@@ -22,7 +22,7 @@ from tokenloom.steps.step import Recipe
 from tokenloom.storage.location import Location, MissingFileError
 from tokenloom.storage.segments import DamagedError, Segment, SegmentWriter
 
-VERSION = "14"
+VERSION = "15"
 """Change this with any change to what a part holds, so that older parts are not reused."""
 
 # The prefixes of columns' names.
